@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 import duckdb
 import pyarrow.parquet as pq
@@ -113,3 +114,15 @@ def test_a_limit_is_named_and_can_be_raised(millpond):
     done = millpond("pipe", "--to", "stdout", stdin=deep, status=1)
     assert "max_depth" in done.stderr and "--set limits." in done.stderr
     assert millpond("pipe", "--to", "stdout", "--set", "limits.max_depth=80", stdin=deep).stdout == deep
+
+
+def test_a_reader_may_take_longer_over_one_batch_than_the_stall_limit(millpond):
+    lines = "".join(f'{{"n":{n},"text":"{"x" * 100}"}}\n' for n in range(40_000))
+    flags = ["--to", "stdout", "--timeout-ms", 60_000, "--set", "batching.drain_stall_seconds=2"]
+    process = millpond.start("pipe", millpond.write("in", lines), *flags)
+    pieces = []
+    while piece := process.stdout.read(1 << 16):
+        pieces.append(piece)
+        time.sleep(0.05)
+    assert process.wait() == 0, process.stderr.read()
+    assert b"".join(pieces) == lines.encode()

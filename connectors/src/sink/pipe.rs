@@ -123,6 +123,8 @@ impl Sink for Pipe {
                 self.rows_encoded += count;
                 if self.piece.len() >= PIECE_BYTES {
                     self.write_piece()?;
+                    // A slow reader may take longer over one flush than the stall limit.
+                    ticket.note_progress();
                 }
             }
         }

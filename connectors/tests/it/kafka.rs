@@ -158,6 +158,18 @@ fn an_outage_that_overfills_the_client_doubles_no_row_and_keeps_the_order() {
 }
 
 #[test]
+fn close_waits_while_a_slow_broker_takes_one_flush_in_many_round_trips() {
+    let broker = Broker::new();
+    let mut writer = broker.writer(Duration::from_secs(2));
+    // The client holds 25 messages, so the flush is confirmed well past the stall limit.
+    broker.0.broker_round_trip_time(1, Duration::from_millis(100)).unwrap();
+    writer.push(0..1000);
+    assert!(writer.pipeline.close().unwrap().is_complete());
+    broker.0.broker_round_trip_time(1, Duration::ZERO).unwrap();
+    broker.assert_holds(0..1000);
+}
+
+#[test]
 fn a_write_that_the_broker_forbids_ends_the_egress_and_aborts_its_acks() {
     let broker = Broker::new();
     let mut writer = broker.writer(PATIENCE);

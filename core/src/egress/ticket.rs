@@ -49,7 +49,7 @@ impl Ticket {
         self.discarded = self.discarded.saturating_add(rows as u64);
     }
 
-    /// Some of the rows are safe, and the sink is at work on the rest. The stall limit starts anew.
+    /// Some of the rows have moved on, and the sink is at work on the rest. The stall limit starts anew.
     #[doc(hidden)]
     pub fn note_progress(&self) {
         if let Some(queue) = self.queue.as_ref().filter(|queue| !queue.context.is_forked()) {

@@ -249,6 +249,8 @@ impl Outbox {
         }
         if self.in_client < before {
             (self.last_progress, self.warned_of_outage) = (Instant::now(), false);
+            // A slow broker may take longer over one flush than the stall limit.
+            self.open.values().next().inspect(|open| open.ticket.note_progress());
         }
         Ok(self.in_client < before)
     }
