@@ -1,10 +1,12 @@
-"""A host that tries one limit through the C library, and prints the status and the message it was left with.
+"""A host that tries one limit through the C library, and prints its status, message and delivered rows.
 
 limits_host.py LIBRARY YAML FUNCTION NUMBER
 """
 
 import ctypes
 import json
+import mmap
+import os
 import sys
 from ctypes import byref, c_char_p, c_int64, c_size_t, c_uint32, c_void_p
 
@@ -27,6 +29,10 @@ class Field(ctypes.Structure):
 
 class Slice(ctypes.Structure):
     _fields_ = (("data", c_char_p), ("length", c_size_t))
+
+
+class Report(ctypes.Structure):
+    _fields_ = (("counts", c_int64 * 8), ("json", c_char_p))
 
 
 class Refused(Exception):
@@ -108,6 +114,34 @@ def pushed_levels(count):
     push(lambda pa: pa.RecordBatch.from_pylist([value]))
 
 
+def pushed_rows(count):
+    push(lambda pa: pa.record_batch({"a": pa.Array.from_buffers(pa.null(), count, [None])}))
+
+
+def pushed_items(count):
+    def make(pa):
+        items = pa.Array.from_buffers(pa.null(), count, [None])
+        return pa.record_batch({"a": pa.LargeListArray.from_arrays([0, count], items)})
+
+    push(make)
+
+
+def pushed_mebibytes(count):
+    """A row for each. They are zeros that can only be read, so they take no memory until they are copied."""
+    zeros = mmap.mmap(-1, count << 20, mmap.MAP_PRIVATE, mmap.PROT_READ)
+
+    def make(pa):
+        column = pa.Array.from_buffers(pa.binary(1 << 20), count, [None, pa.py_buffer(zeros)])
+        return pa.record_batch({"a": column})
+
+    push(make)
+
+
+def pushed_mebibytes_before_a_crash(count):
+    pushed_mebibytes(count)
+    os._exit(0)
+
+
 pipeline = new("pipeline_open_yaml", sys.argv[2].encode())
 publisher = new("publisher_new", pipeline)
 outcome = (0, "")
@@ -115,5 +149,6 @@ try:
     globals()[sys.argv[3]](int(sys.argv[4]))
 except Refused as refused:
     outcome = refused.args
-call("pipeline_close", pipeline, c_int64(FOREVER), None)
-print(json.dumps(outcome))
+report = new("pipeline_close", pipeline, c_int64(FOREVER))
+(egress,) = json.loads(Report.from_address(report.value).json)["egress"]
+print(json.dumps([*outcome, egress["delivered"]]))

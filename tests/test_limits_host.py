@@ -3,6 +3,7 @@
 import json
 import sys
 
+import pytest
 from capped import GIB, MIB, capped
 from conftest import ROOT
 from test_c_abi import LIBRARY
@@ -10,15 +11,20 @@ from test_c_abi import LIBRARY
 LIMIT = 4
 
 
-def attempt(millpond, memory, function, number, limits="{}"):
-    """The status, the message and the rows that arrived, for a function of limits_host.py."""
-    yaml = f"limits: {limits}\negress: {{type: jsonl, path: out}}"
+def host(millpond, memory, function, number, yaml):
+    """What limits_host.py prints for one of its functions."""
     arguments = [ROOT / "tests/limits_host.py", LIBRARY, yaml, function, number]
     # Arrow's own allocator reserves more than the cap, and so may NumPy's threads on a large machine.
     env = {"ARROW_DEFAULT_MEMORY_POOL": "system", "OPENBLAS_NUM_THREADS": "1"}
+    return json.loads(capped(millpond, memory, *arguments, program=sys.executable, env=env).stdout or "null")
+
+
+def attempt(millpond, memory, function, number, limits="{}"):
+    """The status, the message and the rows that arrived."""
     (millpond.folder / "out").unlink(missing_ok=True)
-    done = capped(millpond, memory, *arguments, program=sys.executable, env=env)
-    return *json.loads(done.stdout), millpond.lines("out")
+    yaml = f"limits: {limits}\negress: {{type: jsonl, path: out}}"
+    status, message, _ = host(millpond, memory, function, number, yaml)
+    return status, message, millpond.lines("out")
 
 
 def accepted(*arguments):
@@ -87,3 +93,37 @@ def test_an_imported_batch_has_262144_fields_and_no_more(millpond):
     (row,) = accepted(millpond, GIB, "pushed_fields", 262_143)
     assert list(row["s"].items()) == [(f"k{n}", 7) for n in range(262_142)]
     assert "more than 262144 fields" in refused(millpond, GIB, "pushed_fields", 300_000)
+
+
+@pytest.mark.parametrize(
+    ("function", "most", "rows", "limit"),
+    [
+        ("pushed_rows", 2**31 - 1, 2**31 - 1, "2147483647 rows"),
+        ("pushed_items", 2**32, 1, "4294967296 items"),
+        ("pushed_mebibytes", 64 * 1024, 64 * 1024, f"{64 * GIB} bytes"),
+    ],
+)
+def test_an_imported_batch_may_be_as_large_as_stated_and_no_larger(millpond, function, most, rows, limit):
+    yaml = "egress: {type: drop, batch_size: 1e9}"
+    assert host(millpond, 512 * MIB, function, most, yaml) == [0, "", rows]
+    for number in [most + 1, 2 * most if function == "pushed_rows" else 10 * most]:
+        status, message, delivered = host(millpond, 512 * MIB, function, number, yaml)
+        assert (status, delivered) == (LIMIT, 0) and limit in message
+
+
+LOGGED = "durability: {path: wal/}\negress: {name: out, type: %s}"
+
+
+def test_the_log_keeps_a_record_of_1_gib_through_a_crash(millpond):
+    # A Parquet sink confirms nothing while its file is open.
+    host(millpond, 4 * GIB, "pushed_mebibytes_before_a_crash", 1024, LOGGED % "parquet, path: lake/")
+    drain = ["wal", "drain", millpond.write("pond.yaml", LOGGED % "drop"), "--report", "report.json"]
+    capped(millpond, 4 * GIB, *drain)
+    (egress,) = millpond.report()["egress"]
+    assert (egress["replayed"], egress["delivered"]) == (1024, 1024)
+
+
+@pytest.mark.parametrize("mebibytes", [1026, 60 * 1024])
+def test_the_log_refuses_a_larger_record_without_a_copy(millpond, mebibytes):
+    status, message, delivered = host(millpond, 512 * MIB, "pushed_mebibytes", mebibytes, LOGGED % "drop")
+    assert (status, delivered) == (LIMIT, 0) and "the log's limit of 1 GiB" in message

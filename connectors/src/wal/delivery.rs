@@ -6,7 +6,7 @@ use arrow_array::RecordBatch;
 use millpond_core::{Error, ErrorKind, FlushReason, Result, batch_bytes, catch_panic};
 
 use super::folder::wal_error;
-use super::format::{reason, reason_number, u32_at, u64_at};
+use super::format::{check_size, reason, reason_number, u32_at, u64_at};
 use super::ipc;
 
 /// The rows that some egresses take.
@@ -42,7 +42,10 @@ pub(super) fn encode(
         .map(|(egress, batch)| (1 << egress, batch));
     let mut bytes = opening(table, reason);
     for (egresses, batch) in shared.into_iter().chain(own) {
-        bytes.reserve(batch_bytes(batch) + 4096);
+        // A delivery far past the limit is refused before any of it is copied.
+        let size = batch_bytes(batch);
+        check_size(size.saturating_add(bytes.len()))?;
+        bytes.reserve(size + 4096);
         bytes.extend([egresses, batch.num_rows() as u64, 0].iter().flat_map(|number| number.to_le_bytes()));
         let start = bytes.len();
         ipc::write(batch, &mut bytes).map_err(|error| {

@@ -1,7 +1,7 @@
 //! The bytes of the log's files. `docs/wal.md` describes them, and every later version reads them.
 
-use millpond_core::FlushReason;
 use millpond_core::wal::each;
+use millpond_core::{Error, ErrorKind, FlushReason, Result};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -14,6 +14,16 @@ pub(super) const PREAMBLE: usize = 12;
 pub(super) const HEAD: usize = 24;
 pub(super) const KIND: usize = 4;
 pub(super) const MAX_FRAME: usize = (1 << 30) + (1 << 20);
+
+/// Refuses a record that no frame can hold.
+pub(super) fn check_size(bytes: usize) -> Result<()> {
+    if bytes > MAX_FRAME {
+        let message =
+            format!("a record of {bytes} bytes is past the log's limit of 1 GiB; push it in slices");
+        return Err(Error::new(ErrorKind::Limit, message));
+    }
+    Ok(())
+}
 
 pub(super) const START: u32 = 1;
 pub(super) const LAYOUT: u32 = 2;

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use arrow_array::RecordBatch;
 use millpond_core::lock::Mutex;
 use millpond_core::wal::{Appended, Entry, WalWriter, each};
-use millpond_core::{Ack, Error, ErrorKind, FlushReason, Result};
+use millpond_core::{Ack, FlushReason, Result};
 
 use super::delivery::{self, Stored};
-use super::format::{self, HEAD, KIND, MAX_FRAME, Start, position, write_frame};
+use super::format::{self, HEAD, KIND, Start, position, write_frame};
 use super::mapped::Mapped;
 use super::track::{Segment, Tail, Track};
 use super::{Shared, SyncMode, folder};
@@ -114,12 +114,7 @@ impl TrackWriter {
     /// Seals the open segment, and opens one with room for `needed` if the limit allows.
     #[cold]
     fn roll(&mut self, shared: &Shared, needed: usize) -> Result<Appended> {
-        if needed > MAX_FRAME {
-            return Err(Error::new(
-                ErrorKind::Limit,
-                format!("a record of {needed} bytes is past the log's limit of 1 GiB; push it in slices"),
-            ));
-        }
+        format::check_size(needed)?;
         let track = self.track.clone();
         if self.segment.take().is_some() {
             shared.seal(&track);
