@@ -3,6 +3,7 @@
 import os
 import random
 import re
+import resource
 import signal
 import struct
 import subprocess
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import duckdb
 import pytest
+from capped import MIB, capped
 from conftest import COMMAND, ROOT
 
 LIBRARY = Path(os.environ.get("MILLPOND_LIBRARY_DIR", COMMAND.parent)).resolve() / "libmillpond.so"
@@ -108,6 +110,42 @@ def test_a_backlog_of_ten_times_the_memory_bound_builds_up_and_drains_in_order(m
     assert built < 1.5 * early and drained < 1.25 * draining and drained < bound
     process.stdin.close()
     assert (process.wait(), logged()) == (0, 0)
+
+
+def backlog(millpond, chunks):
+    """A run that has logged that many chunks, and whose output nobody has read."""
+    with open(millpond.folder / "errors", "w") as errors:
+        process = millpond.start(
+            "run", millpond.write("pond.yaml", STREAM.replace("STALL", "600")), stderr=errors
+        )
+    for number in range(chunks):
+        process.stdin.write(chunk(number))
+    process.stdin.flush()
+    millpond.wait_until(lambda: f"to replay: {5000 * chunks} for" in millpond("wal", "inspect", "wal").stdout)
+    return process
+
+
+def test_a_backlog_larger_than_memory_is_opened_again_and_drained(millpond):
+    process = backlog(millpond, 200)
+    process.kill()
+    process.wait()
+    flags = ["--set", "streams.0.output.type=drop", "--report", "report.json"]
+    capped(millpond, 256 * MIB, "wal", "drain", "pond.yaml", *flags)
+    assert millpond.report()["egress"][0]["delivered"] == 200 * 5000
+
+
+def test_a_backlog_outlasts_a_lack_of_descriptors(millpond):
+    process = backlog(millpond, 20)
+    usual = resource.prlimit(process.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(process.pid, resource.RLIMIT_NOFILE, (4, usual[1]))
+    printed = []
+    reader = threading.Thread(target=lambda: printed.append(process.stdout.read()), daemon=True)
+    reader.start()
+    millpond.wait_until(lambda: "Too many open files" in (millpond.folder / "errors").read_text())
+    resource.prlimit(process.pid, resource.RLIMIT_NOFILE, usual)
+    process.stdin.close()
+    reader.join()
+    assert process.wait() == 0 and printed == [b"".join(map(chunk, range(20)))]
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import confluent_kafka as kafka
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from capped import MIB, capped
 
 REJECTS = {"type": "jsonl", "path": "rejects"}
 BACK = {"type": "jsonl", "path": "back"}
@@ -71,6 +72,19 @@ def test_a_row_whose_own_topic_is_missing_is_rejected_alone(servers, streams, mi
     (rejected,) = millpond.lines("rejects")
     assert json.loads(rejected["raw"]) == rows[2]
     assert f'there is no topic "{stem}-absent"' in rejected["error"]
+
+
+def test_a_sink_takes_10000_topics_and_rejects_the_rows_of_any_other(servers, millpond):
+    # A topic counts even if it is missing, so the broker need not have them all.
+    stem = uuid.uuid4().hex
+    topics = [servers.topic(name=f"{stem}-{n}") for n in (0, 9999, 10_000)]
+    millpond.write("in", "".join(f'{{"n":{n}}}\n' for n in [*range(100_000), 9999]))
+    sink = ["--to", f"kafka:{servers.broker}/{stem}-{{n}}", "--rejects", "rejects"]
+    capped(millpond, 512 * MIB, "pipe", "in", "--threads", 2, *sink)
+    assert [topic.values() for topic in topics] == [[{"n": 0}], [{"n": 9999}] * 2, []]
+    errors = {json.loads(record["raw"])["n"]: record["error"] for record in millpond.lines("rejects")}
+    assert errors.keys() == set(range(100_000)) - {0, 9999}
+    assert all(("limit of 10000" if n >= 10_000 else "no topic") in error for n, error in errors.items())
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,8 @@ def noise(rows):
 
 class Relay(http.server.BaseHTTPRequestHandler):
     """Passes requests on to the store. The server's `fault`, given a request and how often it has come,
-    returns a status to refuse it with, or "lose" to let it take effect and lose its answer."""
+    returns a status or a text in bytes to refuse it with, or "lose" to let it take effect and lose its
+    answer."""
 
     def relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -27,6 +28,9 @@ class Relay(http.server.BaseHTTPRequestHandler):
         fault = self.server.fault(self, self.server.tries[self.command, self.path])
         if isinstance(fault, int):
             self.send_error(fault)
+            return
+        if isinstance(fault, bytes):
+            self.wfile.write(b"HTTP/1.0 400 Bad Request\r\n\r\n" + fault)
             return
         store = http.client.HTTPConnection(self.server.store)
         store.request(self.command, self.path, body, self.headers)
@@ -107,6 +111,13 @@ def test_an_upload_that_cannot_be_completed_is_aborted(lake, streams, millpond, 
     assert millpond.report()["egress"][0]["delivered"] == 0
     assert not lake.objects()
     millpond.wait_until(lambda: not lake.unfinished())
+
+
+def test_a_refusal_that_repeats_a_long_token_shows_none_of_it(lake, streams, relay):
+    relay.fault = lambda request, _: f"bad token {request.headers['x-amz-security-token']}".encode()
+    sink = lake.output(endpoint=relay.url, session_token="hush" * 250)
+    errors = streams.run(streams.lines([{"n": 1}]), sink, status=2).stderr
+    assert "bad token <secret>" in errors and "hush" not in errors
 
 
 def test_close_waits_while_a_slow_store_takes_one_file_after_another(lake, streams, relay):

@@ -113,3 +113,17 @@ fn a_router_cannot_leave_the_folder() {
     let error = routed(&scene, &["../outside"], false).error.unwrap();
     assert!(error.message().contains("leaves the sink's folder") && !outside.exists(), "{error}");
 }
+
+#[test]
+fn a_route_has_1024_bytes_and_255_a_name_and_no_more() {
+    let scene = Scene::new();
+    let deep = |bytes: usize| format!("{}/", "d".repeat(99)).repeat(bytes / 100) + &"e".repeat(bytes % 100);
+    let routes = ["n".repeat(255), deep(1024), "n".repeat(256), deep(1025), deep(1_000_001)];
+    let report = routed(&scene, &Vec::from_iter(routes.iter().map(String::as_str)), true);
+    assert_eq!((report.delivered, report.dead_lettered), (2, 3));
+    assert!(routes[..2].iter().all(|route| all_files(&scene.path("lake").join(route)).len() == 1));
+    for rejected in read(&scene.path("rejects")) {
+        let error = rejected["error"].as_str().unwrap();
+        assert!(error.contains("255 bytes a name and 1024 in all") && error.len() < 2000, "{error:.3000}");
+    }
+}
