@@ -16,16 +16,16 @@ use std::slice;
 
 use super::copy::{SHORT, ShortCopy};
 use super::shape::{Check, Flag, HEADER, Var, WORD};
-use super::stage::append;
+use super::stage::{append, slice_at, span_at};
 use super::{Form, Frame, Place, RawRows, Shape};
 
 /// The bit of a layout's number that makes a frame a block.
 const BLOCK: u32 = 1 << 31;
 const BLOCK_HEADER: usize = HEADER + 4;
 /// Fewer rows are quicker as frames.
-const FEWEST_ROWS: usize = if cfg!(any(loom, miri)) { 2 } else { 16 };
+pub(super) const FEWEST_ROWS: usize = if cfg!(any(loom, miri)) { 2 } else { 16 };
 /// The structs are read once for each column, so they must stay in the first-level cache.
-const STRUCT_BYTES: usize = 12 << 10;
+pub(super) const STRUCT_BYTES: usize = 12 << 10;
 
 /// A whole block, as staging wrote it.
 #[derive(Clone, Copy)]
@@ -147,11 +147,8 @@ impl Shape {
         // SAFETY: the layout was checked against the struct's size, and the text is of these two forms.
         let length = |var: &Var| unsafe {
             let field = rows.row(0).add(var.offset);
-            if var.form == Form::Arena {
-                field.cast::<u32>().add(1).read_unaligned() as usize
-            } else {
-                field.cast::<usize>().add(1).read_unaligned()
-            }
+            let text = if var.form == Form::Arena { span_at(field, rows.arena) } else { slice_at(field) };
+            text.map_or(0, |(_, len)| len)
         };
         let text_bytes: usize = self.vars.iter().map(|var| SHORT.max(2 * length(var).min(room))).sum();
         let row_bytes = (self.block_row_bytes + text_bytes).max(1);
@@ -184,15 +181,11 @@ impl Shape {
                         draft.fixed(in_struct(at), own(flag), |value: u8| u8::from(value != 0))
                     }
                     Place::Var { index, .. } if self.vars[index].form == Form::Arena => {
-                        draft.texts::<C>(&self.vars[index], |field| {
-                            let [start, len] = field.cast::<[u32; 2]>().read_unaligned().map(|n| n as usize);
-                            Some((rows.arena.get(start..start.wrapping_add(len))?.as_ptr(), len))
-                        })?
+                        draft.texts::<C>(&self.vars[index], |field| span_at(field, rows.arena))?
                     }
-                    Place::Var { index, .. } => draft.texts::<C>(&self.vars[index], |field| {
-                        let from = field.cast::<*const u8>().read_unaligned();
-                        (!from.is_null()).then(|| (from, field.cast::<usize>().add(1).read_unaligned()))
-                    })?,
+                    Place::Var { index, .. } => {
+                        draft.texts::<C>(&self.vars[index], |field| slice_at(field))?
+                    }
                     Place::Constant(_) => {}
                 }
             }

@@ -7,6 +7,7 @@ use std::mem::MaybeUninit;
 
 use super::copy::{SHORT, ShortCopy, prefetch, prefetch_rest};
 use super::shape::{Check, HEADER, Var, WORD};
+use super::stage::{slice_at, span_at};
 use super::{Form, Nulls, RawRows, Shape, Stamp};
 
 /// Ends a list of offsets. The compiler does not unroll a loop that it cannot count, and lists
@@ -80,9 +81,9 @@ impl Shape {
                 (word, offset) = (word.add(2), offset.add(2));
             }
             macro_rules! append {
-                ($from:expr, $count:expr) => {{
-                    let (from, count): (*const u8, usize) = ($from, $count);
-                    if count > SHORT || from.is_null() || !C::copy(from, frame.add(len), count) {
+                ($text:expr) => {{
+                    let (from, count): (*const u8, usize) = $text;
+                    if count > SHORT || !C::copy(from, frame.add(len), count) {
                         return None;
                     }
                     len += count;
@@ -91,19 +92,15 @@ impl Shape {
                 }};
             }
             if let Some(stamp) = stamp {
-                append!(stamp.key.as_ptr(), stamp.key.len());
+                append!((stamp.key.as_ptr(), stamp.key.len()));
             }
             offset = offset.add(1);
             while *offset != END {
                 let field = row.add(*offset as usize);
                 if self.quick.arena {
-                    let [start, count] = field.cast::<[u32; 2]>().read_unaligned().map(|n| n as usize);
-                    append!(rows.arena.get(start..start.wrapping_add(count))?.as_ptr(), count);
+                    append!(span_at(field, rows.arena)?);
                 } else {
-                    append!(
-                        field.cast::<*const u8>().read_unaligned(),
-                        field.cast::<usize>().add(1).read_unaligned()
-                    );
+                    append!(slice_at(field)?);
                 }
                 offset = offset.add(1);
             }

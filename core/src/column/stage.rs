@@ -88,6 +88,30 @@ pub(super) enum Fault {
     OutsideArena(usize),
 }
 
+/// The bytes of a pointer and a length. The pointer may be null only if there are none.
+///
+/// # Safety
+/// `field` is a `Form::Slice` of a struct as [`RawRows::new`] requires.
+#[inline(always)]
+pub(super) unsafe fn slice_at(field: *const u8) -> Option<(*const u8, usize)> {
+    // SAFETY: as the caller vouches.
+    let (from, len) = unsafe {
+        (field.cast::<*const u8>().read_unaligned(), field.cast::<usize>().add(1).read_unaligned())
+    };
+    if from.is_null() { (len == 0).then_some((field, 0)) } else { Some((from, len)) }
+}
+
+/// The bytes of a start and a length, if they are in the arena.
+///
+/// # Safety
+/// `field` is a `Form::Arena` of a struct as [`RawRows::new`] requires.
+#[inline(always)]
+pub(super) unsafe fn span_at(field: *const u8, arena: &[u8]) -> Option<(*const u8, usize)> {
+    // SAFETY: as the caller vouches.
+    let [start, len] = unsafe { field.cast::<[u32; 2]>().read_unaligned() }.map(|n| n as usize);
+    Some((arena.get(start..start.wrapping_add(len))?.as_ptr(), len))
+}
+
 /// Finds a field's bytes, or none if it is null.
 ///
 /// # Safety
@@ -103,7 +127,6 @@ unsafe fn locate(
     unsafe {
         let field = row.add(var.offset);
         let pointer = || field.cast::<*const u8>().read_unaligned();
-        let length = || field.cast::<usize>().add(1).read_unaligned();
 
         if let Form::Framed(start) = var.form {
             return framed(arena, var.offset, start, var.nulls != Nulls::Never)
@@ -119,21 +142,16 @@ unsafe fn locate(
             return Ok(None);
         }
         Ok(Some(match var.form {
-            Form::Arena => {
-                let [start, len] = field.cast::<[u32; 2]>().read_unaligned().map(|n| n as usize);
-                let bytes = arena.get(start..start.wrapping_add(len)).ok_or(Fault::OutsideArena(index))?;
-                (bytes.as_ptr(), len)
-            }
+            Form::Arena => span_at(field, arena).ok_or(Fault::OutsideArena(index))?,
             Form::Array(len) if var.check == Check::None => (field, len),
             // Miri has no `strnlen`.
             Form::Array(len) if cfg!(miri) => (field, (0..len).take_while(|&at| *field.add(at) != 0).count()),
             Form::Array(len) => (field, libc::strnlen(field.cast(), len)),
-            Form::Slice if !pointer().is_null() => (pointer(), length()),
-            Form::Slice if length() == 0 => (field, 0),
+            Form::Slice => slice_at(field).ok_or(Fault::NullPointer(index))?,
             Form::CString if !pointer().is_null() => {
                 (pointer(), CStr::from_ptr(pointer().cast()).count_bytes())
             }
-            Form::Slice | Form::CString | Form::Framed(_) => return Err(Fault::NullPointer(index)),
+            Form::CString | Form::Framed(_) => return Err(Fault::NullPointer(index)),
         }))
     }
 }

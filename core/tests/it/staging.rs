@@ -77,7 +77,8 @@ impl Memory {
             }
             Form::CString | Form::Slice => {
                 let start = self.keep(if form == Form::Slice { &text } else { &ended });
-                self.put(at, start);
+                let is_unset = form == Form::Slice && text.is_empty() && rng.bool();
+                self.put(at, if is_unset { std::ptr::null() } else { start });
                 if form == Form::Slice {
                     self.put(at + size_of::<usize>(), text.len());
                 }
