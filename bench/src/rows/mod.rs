@@ -34,6 +34,7 @@ pub const ROWS: &[Row] = &[
     row("publish", BUILDERS, publish::single),
     row("publish_channel", "a crossbeam channel of owned structs", publish::channel),
     row("publish_many", BUILDERS, publish::many),
+    row("publish_many_rust", BUILDERS, publish::many_from_rust),
     row("sim", "Millpond's own publish", publish::simulation),
     row("wal", "a BufWriter of the same frames, synced as often", wal::periodic),
     row("merge_small", "arrow-rs: union schema, null arrays, concat_batches", merge::small),

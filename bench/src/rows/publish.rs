@@ -97,7 +97,7 @@ pub(super) fn mixed<const I: usize, const F: usize, const T: usize>(
     )
 }
 
-/// The fields of [`Event8`] as an event's value.
+/// The fields of [`Event8`], as a Rust program has them.
 #[derive(Row)]
 struct Order<'a> {
     ts: millpond::Timestamp,
@@ -108,6 +108,40 @@ struct Order<'a> {
     note: &'a str,
     qty: i32,
     buy: bool,
+}
+
+fn orders(events: &Rc<Events>) -> Vec<Order<'static>> {
+    let kept: &'static Events = Box::leak(Box::new(events.clone()));
+    let order = |row: &Event8| Order {
+        ts: millpond::Timestamp(row.ts),
+        id: row.id,
+        price: row.price,
+        fee: (row.has_fee == 1).then_some(row.fee),
+        sym: kept.text(row.sym),
+        note: kept.text(row.note),
+        qty: row.qty,
+        buy: row.buy,
+    };
+    kept.rows().iter().map(order).collect()
+}
+
+pub(super) fn many_from_rust() -> Pair {
+    let events = events();
+    let orders = orders(&events);
+    let ours = move |_: &mut Clock| {
+        let (digest, mut options) = (Arc::default(), Options::default());
+        options.egress.push(reading("out", &digest));
+        let pipeline = Pipeline::open(options).expect("the options are right");
+        let layout = pipeline.layout("events").expect("the row is right");
+        let mut publisher = pipeline.publisher().expect("it is open");
+        for rows in (0..ROUNDS).flat_map(|_| orders.chunks(256)) {
+            publisher.publish_many(&layout, rows).expect("the sink keeps up");
+        }
+        drop((publisher, pipeline));
+        *digest.lock().expect("no panic")
+    };
+    let peer = move |_: &mut Clock| builders(&events, ROUNDS);
+    Pair::new(RUN_ROWS, ours, peer, |ours, peer| ours == peer && ours.rows == RUN_ROWS)
 }
 
 /// The first half of the events go to `history` and the rest to `live`, and the clock moves for each.
@@ -139,18 +173,7 @@ fn simulate(orders: &[Order]) -> [usize; 2] {
 
 pub(super) fn simulation() -> Pair {
     let events = events();
-    let (peer, kept): (_, &'static Events) = (ours(&events, Host::publish), Box::leak(Box::new(events)));
-    let order = |row: &Event8| Order {
-        ts: millpond::Timestamp(row.ts),
-        id: row.id,
-        price: row.price,
-        fee: (row.has_fee == 1).then_some(row.fee),
-        sym: kept.text(row.sym),
-        note: kept.text(row.note),
-        qty: row.qty,
-        buy: row.buy,
-    };
-    let orders: Vec<Order> = kept.rows().iter().map(order).collect();
+    let (peer, orders) = (ours(&events, Host::publish), orders(&events));
     // The envelope makes the bytes differ, so the rows are counted.
     Pair::new(
         RUN_ROWS,

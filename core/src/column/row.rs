@@ -7,11 +7,12 @@
 use std::any::TypeId;
 use std::borrow::Cow;
 use std::marker::PhantomData;
-use std::mem::offset_of;
+use std::mem::{MaybeUninit, offset_of};
 use std::time::SystemTime;
 
 use arrow_schema::TimeUnit;
 
+use super::block::{FEWEST_ROWS, STRUCT_BYTES};
 use super::{FieldType, Form, Nulls, RawField, RawRows};
 use crate::{Error, Result};
 
@@ -222,4 +223,27 @@ pub(crate) fn describe_cells<C: Cells>(names: &[&str]) -> Result<(Vec<RawField>,
 pub(crate) fn lend<C: Cells>(cells: &C) -> RawRows<'_> {
     // SAFETY: cells are what they describe, and borrow what they point to.
     unsafe { RawRows::new(std::ptr::from_ref(cells).cast(), 0, 1, &[]) }
+}
+
+/// Room for the cells of as many rows as make a block.
+pub(crate) struct Run(MaybeUninit<[u64; STRUCT_BYTES / 8]>);
+
+impl Run {
+    #[inline(always)]
+    pub(crate) fn new() -> Self {
+        Self(MaybeUninit::uninit())
+    }
+
+    /// Like [`lend`], for as many rows from the start as fit. None if they are too few for a block.
+    #[inline(always)]
+    pub(crate) fn lend<'a, T: Row>(&'a mut self, rows: &'a [T]) -> Option<RawRows<'a>> {
+        const { assert!(align_of::<T::Cells<'a>>() <= align_of::<Self>()) };
+        let (first, size) = (self.0.as_mut_ptr().cast::<T::Cells<'a>>(), size_of::<T::Cells<'a>>());
+        let rows = &rows[..rows.len().min(size_of::<Self>() / size)];
+        // SAFETY: the room is aligned for cells, and holds that many. The rest is as in `lend`.
+        (rows.len() >= FEWEST_ROWS).then(|| unsafe {
+            rows.iter().enumerate().for_each(|(index, row)| first.add(index).write(row.cells()));
+            RawRows::new(first.cast(), size, rows.len(), &[])
+        })
+    }
 }

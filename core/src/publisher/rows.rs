@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Publisher, each};
 use crate::column::copy::{ShortCopy, with_copier};
-use crate::column::row::lend;
+use crate::column::row::{Run, lend};
 use crate::column::{RawRow, RawRows, Stamp};
 use crate::egress::ring::{Staged, Writer};
 use crate::gate::Count;
@@ -85,8 +85,13 @@ impl Publisher {
         rows: &[T],
         mut call: Call,
     ) -> Result<(), Partial> {
-        let layout = layout.raw();
-        rows.iter().enumerate().try_for_each(|(accepted, row)| {
+        let (layout, mut run, mut done) = (layout.raw(), Run::new(), 0);
+        while let Some(cells) = run.lend(&rows[done..]) {
+            self.publish_rows(&layout.0, cells, &mut call)
+                .map_err(|partial| Partial { accepted: done + partial.accepted, ..partial })?;
+            done += cells.count();
+        }
+        rows.iter().enumerate().skip(done).try_for_each(|(accepted, row)| {
             self.publish_row(layout, lend(&row.cells()), &mut call)
                 .map_err(|error| Partial { accepted, error })
         })
@@ -101,19 +106,22 @@ impl Publisher {
     }
 
     /// Publishes structs in a host's memory. Unless `waits`, a full queue is an error.
-    ///
-    /// It stages in place what it can, and takes each row that stops that along the general path.
     #[doc(hidden)]
     #[inline]
-    pub fn publish_raw(&mut self, layout: &RawLayout, mut rows: RawRows, waits: bool) -> Result<(), Partial> {
-        let (layout, total) = (&*layout.0, rows.count());
-        let (stamp, mut call) = (Stamp::default(), Call::new(waits));
+    pub fn publish_raw(&mut self, layout: &RawLayout, rows: RawRows, waits: bool) -> Result<(), Partial> {
+        self.publish_rows(&layout.0, rows, &mut Call::new(waits))
+    }
+
+    /// Stages in place what it can, and takes each row that stops that along the general path.
+    #[inline]
+    fn publish_rows(&mut self, layout: &Declared, mut rows: RawRows, call: &mut Call) -> Result<(), Partial> {
+        let (total, stamp) = (rows.count(), Stamp::default());
         while rows.count() > 0 {
             if layout.is_direct(false) {
                 rows.skip(publish_run(self.copier, self, layout, &rows, &stamp, false));
             }
             if rows.count() > 0 {
-                let outcome = publish_carefully(self.copier, self, layout, &rows, &stamp, &mut call);
+                let outcome = publish_carefully(self.copier, self, layout, &rows, &stamp, call);
                 outcome.map_err(|error| Partial { accepted: total - rows.count(), error })?;
                 rows.skip(1);
             }

@@ -92,6 +92,33 @@ fn a_derived_row_arrives_with_every_type() {
 }
 
 #[test]
+fn a_long_slice_of_derived_rows_arrives_up_to_the_first_that_is_refused() {
+    #[derive(Row)]
+    struct Note<'a> {
+        id: Option<u32>,
+        text: &'a str,
+    }
+    let (count, text) = (if cfg!(miri) { 520 } else { 2060 }, "x".repeat(2000));
+    for refused in [0, 300, 512, count - 1, count] {
+        let rows = Vec::from_iter((0..count).map(|n| Note {
+            id: (n % 3 != 0).then_some(n as u32),
+            text: &text[..if n == refused { 2000 } else { n % 40 }],
+        }));
+        let out = Probe::default();
+        let mut rig = Rig::with([out.egress("out", |_| ())], |options| options.limits.max_row_bytes = 1000);
+        let outcome = rig.publisher.publish_many(&rig.pipeline.layout("notes").unwrap(), &rows);
+        let stop = outcome.err().map(|partial| (partial.accepted, partial.error.kind()));
+        assert_eq!(stop, (refused < count).then_some((refused, ErrorKind::Limit)));
+        assert_eq!(rig.close().egress[0].delivered, refused as u64);
+        if refused > 0 {
+            let (got, each) = (batch(&out), || rows[..refused].iter());
+            assert_eq!(*got["id"], UInt32Array::from_iter(each().map(|row| row.id)));
+            assert_eq!(*got["text"], StringArray::from_iter_values(each().map(|row| row.text)));
+        }
+    }
+}
+
+#[test]
 fn a_packed_c_struct_arrives_in_every_form_of_text() {
     #[repr(C, packed)]
     struct Packed(u8, i64, [u8; 4], *const std::ffi::c_char, [u32; 2], u8, i16);
