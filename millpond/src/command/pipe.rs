@@ -9,6 +9,8 @@ use crate::{Builder, Config};
 
 /// Enough to keep a sink busy while the next batch is decoded. More would only cost memory.
 const QUEUED_BATCHES: usize = 2;
+/// The sinks gain nothing from larger batches, and faulting in their memory is slow.
+const BATCH_BYTES: &str = "16MiB";
 
 pub(super) fn config(pipe: &Pipe) -> Result<Config> {
     let mut builder = Builder::new();
@@ -36,6 +38,7 @@ pub(super) fn config(pipe: &Pipe) -> Result<Config> {
     }
     set("pipeline.processors.1.type", "batch");
     set("pipeline.processors.1.count", &pipe.count.to_string());
+    set("pipeline.processors.1.max_bytes", BATCH_BYTES);
     set("pipeline.processors.1.timeout_ms", &pipe.timeout_ms.to_string());
 
     for (position, target) in pipe.to.iter().enumerate() {

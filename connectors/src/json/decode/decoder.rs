@@ -10,7 +10,8 @@ use super::tree::Tree;
 use super::{PinnedSchema, Types, syntax};
 
 /// A part ends once it has this many values and nulls, so that sparse rows take bounded memory.
-const PART_CELLS: usize = 4 << 20;
+/// With their validity, that many numbers just fit a pooled block of 16 MiB.
+const PART_CELLS: usize = 2_000_000;
 /// With one more line, a part's text still fits Arrow's 31-bit offsets, even where `NaN` became `null`.
 const PART_BYTES: usize = 256 << 20;
 const PART_REJECTIONS: usize = 4096;
