@@ -125,6 +125,25 @@ def test_the_most_columns_reach_parquet(millpond):
     assert through_parquet(millpond, 512 * MIB, wide(16_384)) == [json.loads(wide(16_384))]
 
 
+@pytest.mark.parametrize("present", [2, 40], ids=["too few values to sample", "values that repeat"])
+def test_many_sparse_columns_share_a_row_group_over_many_batches(millpond, present):
+    rows = [
+        {f"k{(7 * n + i * 2000 // present) % 2000}": n % 3 + 0.5 for i in range(present)}
+        for n in range(20_000)
+    ]
+    millpond.write(
+        "in",
+        json.dumps({f"k{n}": 0.5 for n in range(2000)})
+        + "\n"
+        + "".join(json.dumps(row) + "\n" for row in rows),
+    )
+    pipe(millpond, GIB, "in", "--to", "parquet:lake/", "--report", "report.json")
+    files = [pq.read_metadata(path) for path in millpond.folder.glob("lake/*")]
+    assert sum(file.num_rows for file in files) == 20_001
+    assert sum(file.num_row_groups for file in files) == 1
+    assert millpond.report()["egress"][0]["batches"] > 5
+
+
 def test_keys_that_are_data_stop_at_max_columns_and_pass_when_pinned(millpond):
     lines = [f'{{"by_id":{{"{n}":true}}}}\n' for n in range(100_000)]
     millpond.write("in", "".join(lines))

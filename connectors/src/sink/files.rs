@@ -18,7 +18,7 @@ use super::name;
 use super::placement::{Placement, Share};
 use super::store::{Draft, Store};
 
-/// The most memory that all open files may hold rows back in.
+/// The most memory that several open files may hold rows back in. One alone keeps its format's bound.
 const MAX_HELD_MEMORY: usize = 128 << 20;
 /// The most that they may keep for their footers.
 const MAX_FOOTER_MEMORY: usize = 64 << 20;
@@ -240,7 +240,8 @@ impl<F: Format> Files<F> {
     }
 
     fn bound_memory(&mut self) -> Result<()> {
-        while self.open.values().map(|file| file.encoding.memory()).sum::<usize>() > MAX_HELD_MEMORY
+        while self.open.len() > 1
+            && self.open.values().map(|file| file.encoding.memory()).sum::<usize>() > MAX_HELD_MEMORY
             && let Some(largest) = self.open.values_mut().max_by_key(|file| file.encoding.memory())
         {
             largest.encoding.release()?;

@@ -144,7 +144,8 @@ fn dictionary_size(mut sample: Vec<i64>, width: usize, expected: usize) -> Optio
     }
     // Chao's estimate: values that were seen only once or twice tell how many were not seen.
     let size = seen + once * once.saturating_sub(1) / (2 * (twice + 1));
-    (size <= expected / 4 && size * width <= MAX_DICTIONARY_BYTES).then_some(size)
+    // The few values of a sparse column would pass for all that there are, so one must have repeated.
+    (once < seen && size <= expected / 4 && size * width <= MAX_DICTIONARY_BYTES).then_some(size)
 }
 
 #[cfg(test)]
@@ -167,6 +168,10 @@ mod tests {
         assert_eq!(choice(names(5_000)), Choice::Dictionary);
         assert_eq!(choice(names(u64::MAX)), Choice::Lengths);
         assert_eq!(choice(Float64Array::from_iter_values((0..4096).map(|_| random.f64()))), Choice::Plain);
+        for values in [0, 1, 3] {
+            let sparse = (0..1000).map(|row| (row < values).then(|| row.to_string()));
+            assert_eq!(choice(StringArray::from_iter(sparse)), Choice::Lengths);
+        }
     }
 
     #[test]

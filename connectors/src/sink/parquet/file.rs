@@ -15,7 +15,7 @@ use parquet::file::writer::SerializedFileWriter;
 use super::{encoding, failure, parallel};
 use crate::sink::format::Encoding;
 
-/// A row group ends once its encoders hold this much.
+/// A row group ends once its rows take this much in its encoders.
 const MAX_GROUP_MEMORY: usize = 64 << 20;
 /// Small pieces are gathered up to either limit. That gives the choice of encodings a fair sample,
 /// and spreads the encoders' cost per call.
@@ -43,6 +43,8 @@ pub(super) struct ParquetFile {
     columns: Vec<Vec<ArrowColumnWriter>>,
     encoded_bytes: usize,
     encoder_memory: usize,
+    /// What the writers took with no row. A dictionary starts at 72 KiB, and the next row group's would too.
+    empty_memory: usize,
 }
 
 impl ParquetFile {
@@ -62,6 +64,7 @@ impl ParquetFile {
             columns: Vec::new(),
             encoded_bytes: 0,
             encoder_memory: 0,
+            empty_memory: 0,
         })
     }
 
@@ -100,7 +103,7 @@ impl ParquetFile {
             self.encode_gathered(self.max_group_rows)?;
             self.encode(batch, bytes)?;
         }
-        if self.rows_left_in_group() == 0 || self.encoder_memory >= MAX_GROUP_MEMORY {
+        if self.rows_left_in_group() == 0 || self.encoder_memory >= self.empty_memory + MAX_GROUP_MEMORY {
             self.release()?;
         }
         Ok(())
@@ -135,6 +138,7 @@ impl ParquetFile {
         let writers = factory.and_then(|factory| factory.create_column_writers(0));
         let mut writers = writers.map_err(failure)?.into_iter();
         self.columns = choices.iter().map(|leaves| writers.by_ref().take(leaves.len()).collect()).collect();
+        self.empty_memory = self.columns.iter().flatten().map(ArrowColumnWriter::memory_size).sum();
         Ok(())
     }
 
