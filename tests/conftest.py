@@ -82,6 +82,13 @@ def millpond(tmp_path):
 
 
 @pytest.fixture
+def no_logins(monkeypatch):
+    """No client may find an address or a login other than those that the test gives it."""
+    for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
 def root():
     return ROOT
 

@@ -38,9 +38,7 @@ class Store(http.server.BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def store(monkeypatch):
-    for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
-        monkeypatch.delenv(name)
+def store(no_logins):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Store) as store:
         store.objects = {}
         threading.Thread(target=store.serve_forever, daemon=True).start()

@@ -216,10 +216,7 @@ def running():
 
 
 @pytest.fixture
-def servers(running, monkeypatch):
-    # No client may find an address or a login other than those that the test gives it.
-    for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
-        monkeypatch.delenv(name)
+def servers(running, no_logins):
     return Servers(running)
 
 
