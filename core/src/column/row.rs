@@ -226,9 +226,9 @@ pub(crate) fn lend<C: Cells>(cells: &C) -> RawRows<'_> {
 }
 
 /// Room for the cells of as many rows as make a block.
-pub(crate) struct Run(MaybeUninit<[u64; STRUCT_BYTES / 8]>);
+pub(crate) struct CellRoom(MaybeUninit<[u64; STRUCT_BYTES / 8]>);
 
-impl Run {
+impl CellRoom {
     #[inline(always)]
     pub(crate) fn new() -> Self {
         Self(MaybeUninit::uninit())

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Publisher, each};
 use crate::column::copy::{ShortCopy, with_copier};
-use crate::column::row::{Run, lend};
+use crate::column::row::{CellRoom, lend};
 use crate::column::{RawRow, RawRows, Stamp};
 use crate::egress::ring::{Staged, Writer};
 use crate::gate::Count;
@@ -85,8 +85,8 @@ impl Publisher {
         rows: &[T],
         mut call: Call,
     ) -> Result<(), Partial> {
-        let (layout, mut run, mut done) = (layout.raw(), Run::new(), 0);
-        while let Some(cells) = run.lend(&rows[done..]) {
+        let (layout, mut room, mut done) = (layout.raw(), CellRoom::new(), 0);
+        while let Some(cells) = room.lend(&rows[done..]) {
             self.publish_rows(&layout.0, cells, &mut call)
                 .map_err(|partial| Partial { accepted: done + partial.accepted, ..partial })?;
             done += cells.count();
