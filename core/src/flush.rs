@@ -3,7 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
+use arrow_array::{BinaryArray, RecordBatch};
+
+use crate::metadata;
 
 /// Why a batch ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +47,23 @@ pub struct TableBatch {
     pub table: Arc<str>,
     /// Its rows, in publish order.
     pub batch: RecordBatch,
+    json_text: Option<BinaryArray>,
+}
+
+impl TableBatch {
+    /// Takes the [`metadata::JSON_TEXT_COLUMN`] out of `batch`.
+    pub(crate) fn new(table: Arc<str>, mut batch: RecordBatch) -> Self {
+        let index = metadata::json_text_index(batch.schema_ref());
+        let json_text = index.map(|index| batch.remove_column(index).as_binary().clone());
+        Self { table, batch, json_text }
+    }
+
+    /// Each row as one line of JSON, if a stream decoded the rows from JSON. A row that came in
+    /// another way has a null.
+    #[doc(hidden)]
+    pub fn json_text(&self) -> Option<&BinaryArray> {
+        self.json_text.as_ref()
+    }
 }
 
 /// Rows of one table that were published one after another.

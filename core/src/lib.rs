@@ -44,7 +44,7 @@ pub use merge::{Merger, batch_bytes, conform, merge, union_schema};
 pub use options::{Egress, Limits, Observer, Options};
 pub use pipeline::Pipeline;
 pub use publisher::{Interrupter, Partial, Publisher};
-pub use report::{EgressReport, Report};
+pub use report::{EgressReport, Report, Unread};
 pub use route::{BoundTemplate, Escape, Expression, HostPredicate, Record, Router, Template, Value, When};
 pub use sim::{SimValue, Simulation, SimulationSettings, StreamType};
 pub use time::{Time, parse_duration};

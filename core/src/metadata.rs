@@ -2,10 +2,13 @@
 
 use std::collections::HashMap;
 
-use arrow_schema::Field;
+use arrow_schema::{DataType, Field, Schema};
 
 /// The only column of a message that was not decoded. It is `Binary`.
 pub const OPAQUE_COLUMN: &str = "__value__";
+/// A `Binary` column in which a stream sends each row's JSON text along to the JSON sinks.
+/// An egress takes it out before a sink sees the batch.
+pub const JSON_TEXT_COLUMN: &str = "\0millpond:json_text";
 /// The key under which JSON sinks write a column, where that is not its name.
 pub const JSON_KEY: &str = "millpond:json_key";
 /// How many digits of a second JSON sinks write for a timestamp column.
@@ -22,6 +25,12 @@ pub fn json_field(field: Field) -> Field {
 /// Whether a text field holds JSON.
 pub fn is_json(field: &Field) -> bool {
     field.extension_type_name() == Some(JSON_EXTENSION)
+}
+
+/// The index of the [`JSON_TEXT_COLUMN`], if the schema has it.
+pub fn json_text_index(schema: &Schema) -> Option<usize> {
+    let is_text = |field: &Field| field.name() == JSON_TEXT_COLUMN && *field.data_type() == DataType::Binary;
+    schema.fields().iter().rposition(|field| is_text(field))
 }
 
 /// Adds one entry to a field's metadata.

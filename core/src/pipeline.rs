@@ -191,7 +191,7 @@ impl Egresses {
         let egress =
             self.queues.iter().enumerate().map(|(egress, queue)| queue.report(|| totals(egress))).collect();
         let [published, unrouted, rejected] = self.context.gate.counts();
-        Report { published, unrouted, rejected, egress }
+        Report { published, unrouted, rejected, egress, ..Report::default() }
     }
 
     fn close(&self, timeout: Duration, cancel: bool) -> Result<Report> {

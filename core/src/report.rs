@@ -19,6 +19,25 @@ pub struct Report {
     pub rejected: u64,
     /// A line for each egress, and for `error_output` last.
     pub egress: Vec<EgressReport>,
+    /// Messages that a stream's source never read, because their retention had ended.
+    pub expired: u64,
+    /// An entry for each stream that ended before its input did.
+    pub unread: Vec<Unread>,
+}
+
+/// Where a stream stopped reading an input that has an end.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Unread {
+    /// The stream's index under `streams`.
+    pub stream: usize,
+    /// The file, or whatever else the stream was reading.
+    pub input: String,
+    /// The line of the first message that was not read, if the input has lines.
+    pub line: Option<u64>,
+    /// The value of the stream's `from` key with which another run goes on there. It is given
+    /// only if no message before that place is missing.
+    pub from: Option<String>,
 }
 
 /// What became of the records that one egress took. At any time,
@@ -72,10 +91,12 @@ fn message<S: Serializer>(error: &Option<Error>, serializer: S) -> Result<S::Ok,
 }
 
 impl Report {
-    /// Whether every record was delivered, dead-lettered or dropped on purpose, and no sink failed.
+    /// Whether every record was delivered, dead-lettered or dropped on purpose, no sink failed, and
+    /// no stream left input unread.
     pub fn is_complete(&self) -> bool {
         // The child of a fork gets a report with no lines, which vouches for nothing.
         !self.egress.is_empty()
+            && self.unread.is_empty()
             && self.egress.iter().all(|egress| {
                 egress.in_doubt + egress.lost + egress.retained + egress.pending == 0
                     && egress.error.is_none()
@@ -91,8 +112,19 @@ fn counts(f: &mut fmt::Formatter<'_>, counts: &[(u64, &str)]) -> fmt::Result {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} published", self.published)?;
-        counts(f, &[(self.unrouted, "unrouted"), (self.rejected, "rejected")])?;
-        self.egress.iter().try_for_each(|egress| write!(f, "; {egress}"))
+        counts(f, &[(self.unrouted, "unrouted"), (self.rejected, "rejected"), (self.expired, "expired")])?;
+        self.egress.iter().try_for_each(|egress| write!(f, "; {egress}"))?;
+        self.unread.iter().try_for_each(|unread| write!(f, "; {unread}"))
+    }
+}
+
+impl fmt::Display for Unread {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let input = crate::one_line(&self.input);
+        match self.line {
+            Some(line) => write!(f, "reading stopped at {input}, line {line}"),
+            None => write!(f, "reading stopped before the end of {input}"),
+        }
     }
 }
 

@@ -52,7 +52,7 @@ pub use millpond_core::{
     Ack, AckHooks, Batcher, BatcherSettings, Cursor, Delivery, EgressReport, Error, ErrorKind, Flush,
     FlushReason, Interrupter, Json, Layout, Level, Logger, OnConflict, Partial, Pipeline, Publisher, Pushed,
     Record, Refused, Report, Result, Row, Run, SimValue, Simulation, Sink, TableBatch, Ticket, Timestamp,
-    Value, merge, sink_fn,
+    Unread, Value, merge, sink_fn,
 };
 pub use millpond_derive::Row;
 pub use {arrow_array, arrow_schema};

@@ -87,7 +87,9 @@ impl Streams {
             sum.egress.extend(report.egress);
             sum
         });
-        sum.expect("there is at least one stream")
+        let mut sum = sum.expect("there is at least one stream");
+        sum.expired = self.control.expired();
+        sum
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow_array::builder::BinaryBuilder;
 use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
@@ -76,6 +76,9 @@ pub struct Chunk {
     pub columns: Option<RecordBatch>,
     /// Committed when every message is confirmed, as a row or as a rejected one.
     pub ack: Ack,
+    /// If a bad message stops the stream, this gets that message's `line`, and `ack` then covers only
+    /// the messages before it. Where the source gives none, `ack` is aborted.
+    pub stopped_at: Option<Arc<OnceLock<u64>>>,
     /// How many bytes were read since the chunk before, as they are stored.
     pub bytes_read: u64,
     /// Whether the source now waits for all that it has given to be confirmed.
@@ -96,6 +99,7 @@ impl Chunk {
             origin: origin.into(),
             columns: None,
             ack: Ack::none(),
+            stopped_at: None,
             bytes_read: 0,
             then_sync,
             bytes,

@@ -79,6 +79,11 @@ pub trait Source: Send {
         Ok(())
     }
 
+    /// How many messages have passed their retention unread since the last call. Called after each `next`.
+    fn take_expired(&mut self) -> u64 {
+        0
+    }
+
     /// Called once if the stream is stopped before the end.
     fn stop(&mut self, _log: &Logger) {}
 }

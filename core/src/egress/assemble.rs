@@ -150,10 +150,7 @@ impl Assembler {
         if let [Stretch { input, start, rows }] = *stretches {
             let Input { table, batch, .. } = &inputs[input];
             let batch = if rows == batch.num_rows() { batch.clone() } else { batch.slice(start, rows) };
-            return Ok((
-                vec![TableBatch { table: table.clone(), batch }],
-                vec![Run { table: 0, start: 0, rows }],
-            ));
+            return Ok((vec![TableBatch::new(table.clone(), batch)], vec![Run { table: 0, start: 0, rows }]));
         }
         let mut numbers: HashMap<&str, usize> = HashMap::new();
         let mut tables: Vec<Table> = Vec::new();
@@ -221,7 +218,7 @@ impl Table {
             batch = arrow_select::take::take_record_batch(&batch, &UInt64Array::from(order))
                 .map_err(|error| Error::limit(error.to_string()))?;
         }
-        Ok(TableBatch { table: inputs[self.slices[0].input].table.clone(), batch })
+        Ok(TableBatch::new(inputs[self.slices[0].input].table.clone(), batch))
     }
 }
 

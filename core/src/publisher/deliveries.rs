@@ -74,7 +74,8 @@ impl Publisher {
     }
 
     fn compile(&self, schema: &SchemaRef) -> Result<Routes> {
-        let (columns, most) = (schema.fields().len(), self.door.context.limits.max_columns);
+        let columns = schema.fields().len() - usize::from(crate::metadata::json_text_index(schema).is_some());
+        let most = self.door.context.limits.max_columns;
         if columns > most {
             return Err(Error::limit(format!(
                 "the delivery has {columns} columns, past max_columns ({most})"

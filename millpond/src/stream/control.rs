@@ -16,6 +16,7 @@ struct Shared {
     stopped: AtomicBool,
     cancelled: AtomicBool,
     bytes_read: AtomicU64,
+    expired: AtomicU64,
     publishers: Mutex<Vec<Interrupter>>,
 }
 
@@ -40,6 +41,15 @@ impl Control {
     /// How many bytes the sources have read, before decompression.
     pub fn bytes_read(&self) -> u64 {
         self.0.bytes_read.load(Ordering::Relaxed)
+    }
+
+    /// How many messages passed their retention before the sources could read them.
+    pub fn expired(&self) -> u64 {
+        self.0.expired.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn count_expired(&self, messages: u64) {
+        self.0.expired.fetch_add(messages, Ordering::Relaxed);
     }
 
     /// Has a later cancel end the waits of a stream's publisher.

@@ -103,7 +103,9 @@ impl Intake {
                 source.stop(&self.log);
                 break;
             }
-            let chunk = match source.next()? {
+            let next = source.next();
+            self.control.count_expired(source.take_expired());
+            let chunk = match next? {
                 Next::Chunk(chunk) => chunk,
                 Next::Idle => continue,
                 Next::End => break,

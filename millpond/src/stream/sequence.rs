@@ -40,6 +40,10 @@ impl<'a> Sequence<'a> {
             let mut shares = Shares::new(std::mem::take(&mut chunk.ack));
             match self.deliver(&chunk, attempt, &mut shares, feed) {
                 Ok(()) => shares.commit()?,
+                // The shares that were taken cover the messages before the bad one.
+                Err(error) if chunk.stopped_at.as_ref().is_some_and(|line| line.get().is_some()) => {
+                    return shares.commit().and(Err(error));
+                }
                 Err(error) => {
                     shares.abort(&error);
                     return Err(error);
@@ -63,6 +67,9 @@ impl<'a> Sequence<'a> {
             if let Some((index, error)) = rejected.first()
                 && !self.pipeline.has_error_output()
             {
+                if let Some(stopped_at) = &chunk.stopped_at {
+                    stopped_at.get_or_init(|| chunk.messages()[first + index].line);
+                }
                 return Err(error.at(place(chunk, first + index)));
             }
             let rejected = rejected.iter().map(|(index, error)| rejection(chunk, first + index, error));

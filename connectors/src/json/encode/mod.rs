@@ -9,7 +9,7 @@ use std::ops::Range;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, BinaryArray, RecordBatch};
 use millpond_core::metadata::OPAQUE_COLUMN;
-use millpond_core::{Flush, Result};
+use millpond_core::{Flush, Result, TableBatch};
 
 use value::Object;
 
@@ -21,6 +21,8 @@ pub struct Encoder<'a>(Rows<'a>);
 enum Rows<'a> {
     Objects(Object<'a>),
     Opaque(&'a BinaryArray),
+    /// The text that came with the rows, and the columns if some rows have none.
+    Text(&'a BinaryArray, Option<Object<'a>>),
 }
 
 impl<'a> Encoder<'a> {
@@ -36,15 +38,24 @@ impl<'a> Encoder<'a> {
         Ok(Self(Rows::Objects(Object::new(fields, batch.columns())?)))
     }
 
+    /// An encoder for a table of a flush. Rows that were decoded from JSON keep their own text.
+    pub fn for_table(table: &'a TableBatch) -> Result<Self> {
+        let Some(text) = table.json_text() else { return Self::new(&table.batch) };
+        let columns = || Object::new(table.batch.schema_ref().fields(), table.batch.columns());
+        Ok(Self(Rows::Text(text, (text.null_count() > 0).then(columns).transpose()?)))
+    }
+
     /// An encoder for each of [`Flush::tables`].
     pub fn for_tables(flush: &'a Flush) -> Result<Vec<Self>> {
-        flush.tables().iter().map(|table| Self::new(&table.batch)).collect()
+        flush.tables().iter().map(Self::for_table).collect()
     }
 
     /// Appends one row, with no line end. An opaque message keeps every byte.
     pub fn row(&mut self, row: usize, out: &mut Vec<u8>) {
         match &mut self.0 {
             Rows::Objects(object) => object.write(row, out),
+            Rows::Text(text, Some(object)) if text.is_null(row) => object.write(row, out),
+            Rows::Text(text, _) => out.extend_from_slice(text.value(row)),
             Rows::Opaque(messages) if messages.is_null(row) => out.extend_from_slice(b"null"),
             Rows::Opaque(messages) => out.extend_from_slice(messages.value(row)),
         }
