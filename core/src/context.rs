@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use crate::column::Shape;
+use crate::column::{Envelope, Shape};
 use crate::gate::Gate;
 use crate::layout::Layouts;
 use crate::options::Observer;
 use crate::os::Process;
+use crate::route::Test;
 use crate::sync::{self, AtomicBool, AtomicU64, Condvar, Mutex, Ordering, Padded};
-use crate::{Error, ErrorKind, Flush, Limits, Logger, Result};
+use crate::{Error, ErrorKind, Flush, Limits, Logger, RawField, RawLayout, Result, TableCheck};
 
 pub(crate) struct Context {
     pub gate: Gate,
@@ -23,6 +24,14 @@ pub(crate) struct Context {
     cancelled: AtomicBool,
     opened: Duration,
     on_flush: Option<Observer>,
+    table_checks: Vec<EgressCheck>,
+}
+
+/// A sink's check of table names, with the position and the name of its egress.
+pub(crate) struct EgressCheck {
+    pub egress: usize,
+    pub name: String,
+    pub check: TableCheck,
 }
 
 impl Context {
@@ -32,6 +41,7 @@ impl Context {
         log: Logger,
         on_flush: Option<Observer>,
         simulated: bool,
+        table_checks: Vec<EgressCheck>,
     ) -> Self {
         Self {
             gate: Gate::new(),
@@ -42,8 +52,9 @@ impl Context {
             pause: Default::default(),
             simulated: simulated.then(Padded::default),
             cancelled: AtomicBool::new(false),
-            opened: sync::now(),
+            opened: sync::wall(),
             on_flush,
+            table_checks,
         }
     }
 
@@ -79,15 +90,36 @@ impl Context {
         Ok(())
     }
 
+    /// Declares a layout, once each sink that may get its rows has accepted the table's name.
+    pub(crate) fn declare(
+        &self,
+        table: &str,
+        fields: &[RawField],
+        size: usize,
+        envelope: Option<Envelope>,
+    ) -> Result<RawLayout> {
+        // A layout that is wrong in itself goes straight to the error that says so.
+        if !self.table_checks.is_empty() && !table.is_empty() && fields.len() <= self.limits.max_columns {
+            let shape = Shape::compile(0, table, fields, size, envelope.clone())?;
+            for EgressCheck { egress, name, check } in &self.table_checks {
+                if !matches!(self.layouts.filters[*egress].for_shape(&shape), Test::Known([false, false])) {
+                    sync::callback("the sink's check of a table", || check(table))
+                        .map_err(|error| error.at(format_args!("egress {name:?}")))?;
+                }
+            }
+        }
+        self.layouts.declare(table, fields, size, envelope, &self.limits)
+    }
+
     pub(crate) fn shape(&self, id: u32) -> Shape {
         self.layouts.shape(id)
     }
 
     /// The time that a flush reports.
-    pub(crate) fn seconds(&self, now: Duration) -> f64 {
+    pub(crate) fn seconds(&self) -> f64 {
         match &self.simulated {
             Some(nanos) => nanos.0.load(Ordering::Relaxed) as f64 / 1e9,
-            None => now.saturating_sub(self.opened).as_secs_f64(),
+            None => sync::wall().saturating_sub(self.opened).as_secs_f64(),
         }
     }
 

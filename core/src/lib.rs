@@ -27,6 +27,7 @@ mod publisher;
 mod report;
 mod route;
 mod sim;
+mod stopwatch;
 mod sync;
 mod time;
 pub mod wal;
@@ -35,7 +36,7 @@ pub use ack::{Ack, AckHooks, Cursor};
 pub use batch::{Batcher, BatcherSettings, OnConflict, Pushed};
 pub use column::{FieldType, Form, Json, Nulls, RawField, RawRows, Row, Timestamp};
 pub use delivery::{Delivery, Refused};
-pub use egress::{Batching, OnFull, Rejected, Sink, Ticket, sink_fn};
+pub use egress::{Batching, OnFull, Rejected, Sink, TableCheck, Ticket, sink_fn};
 pub use error::{Error, ErrorKind, Result, catch_panic};
 pub use flush::{Flush, FlushReason, Run, TableBatch};
 pub use layout::{Layout, RawLayout};
@@ -47,6 +48,7 @@ pub use publisher::{Interrupter, Partial, Publisher};
 pub use report::{EgressReport, Report, Unread};
 pub use route::{BoundTemplate, Escape, Expression, HostPredicate, Record, Router, Template, Value, When};
 pub use sim::{SimValue, Simulation, SimulationSettings, StreamType};
+pub use stopwatch::Stopwatch;
 pub use time::{Time, parse_duration};
 
 /// What the code that `#[derive(Row)]` writes refers to.

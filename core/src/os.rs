@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::Once;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 
 fn signal_set(signals: &[libc::c_int], all_but_these: bool) -> libc::sigset_t {
     let mut set = MaybeUninit::zeroed();
@@ -110,6 +110,31 @@ impl Process {
     #[inline]
     pub fn is_parent(self) -> bool {
         FORKS.load(Ordering::Relaxed) != self.0
+    }
+}
+
+/// A static of which the child of a fork gets a new one, since the parent's may be locked for good.
+pub(crate) struct PerProcess<T>(AtomicPtr<(Process, T)>);
+
+impl<T: Default + Send + Sync> PerProcess<T> {
+    pub(crate) const fn new() -> Self {
+        Self(AtomicPtr::new(ptr::null_mut()))
+    }
+
+    pub(crate) fn get(&'static self) -> &'static T {
+        loop {
+            // Pairs with the exchange below.
+            let current = self.0.load(Ordering::Acquire);
+            // SAFETY: the pointer is null, or comes from a box that is never freed once it is stored.
+            if let Some((_, value)) = unsafe { current.as_ref() }.filter(|(made, _)| !made.is_parent()) {
+                return value;
+            }
+            let new = Box::into_raw(Box::new((Process::current(), T::default())));
+            if self.0.compare_exchange(current, new, Ordering::Release, Ordering::Relaxed).is_err() {
+                // SAFETY: the box was not stored, so no other thread has seen it.
+                drop(unsafe { Box::from_raw(new) });
+            }
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::column::row::describe;
-use crate::context::Context;
+use crate::context::{Context, EgressCheck};
 use crate::egress::{GRACE, Queue, Worker};
 use crate::layout::Layouts;
 use crate::route::Filter;
@@ -12,7 +12,7 @@ use crate::sync::{self, AtomicBool, JoinHandle, Mutex, NEVER, Ordering};
 use crate::wal::{Feeder, Wal};
 use crate::{
     Egress, Error, Layout, Logger, Options, Publisher, RawField, RawLayout, Report, Result, Row, Simulation,
-    SimulationSettings,
+    SimulationSettings, Stopwatch,
 };
 
 /// The least time that close gives a log for its last sync.
@@ -33,6 +33,8 @@ pub(crate) struct Egresses {
     threads: Mutex<Vec<Option<JoinHandle<()>>>>,
     simulation: Option<SimulationSettings>,
     simulation_taken: AtomicBool,
+    /// Kept until close, so that the engine's timers leave out pauses of the process.
+    pause_watch: crate::lock::Mutex<Option<Stopwatch>>,
 }
 
 impl Pipeline {
@@ -55,7 +57,12 @@ impl Pipeline {
             Filter::new(when.clone(), go_live_at).map_err(|error| error.at(format_args!("egress {name:?}")))
         };
         let layouts = Layouts::new(egress.iter().map(filter).collect::<Result<_>>()?, wal.is_some());
-        let context = Arc::new(Context::new(layouts, limits, log, on_flush, simulation.is_some()));
+        let check = |(egress, Egress { name, sink, .. }): (usize, &Egress)| {
+            Some(EgressCheck { egress, name: name.clone(), check: sink.table_check()? })
+        };
+        let checks = egress.iter().enumerate().filter_map(check).collect();
+        let context = Arc::new(Context::new(layouts, limits, log, on_flush, simulation.is_some(), checks));
+        let pause_watch = crate::lock::Mutex::new(sync::watch_for_pauses());
 
         let queue = |index, egress: &Egress, errors| {
             Queue::new(egress.name.clone(), egress.batching.clone(), index, context.clone(), errors)
@@ -76,7 +83,7 @@ impl Pipeline {
             }
         }
         let (threads, simulation_taken) = (Mutex::new(threads), AtomicBool::new(false));
-        let egresses = Egresses { context, queues, wal, threads, simulation, simulation_taken };
+        let egresses = Egresses { context, queues, wal, threads, simulation, simulation_taken, pause_watch };
         if let Some(wal) = &egresses.wal {
             let feeders = egresses.queues[..egresses.routed()].iter().cloned().map(Feeder).collect();
             wal.start(feeders).inspect_err(|_| drop(egresses.close(NEVER, true)))?;
@@ -85,7 +92,7 @@ impl Pipeline {
     }
 
     /// Declares that rows of type `T` go to `table`. Fails if another layout of that table has a
-    /// column of the same name and another type.
+    /// column of the same name and another type, or if a sink refuses the table's name.
     pub fn layout<T: Row>(&self, table: &str) -> Result<Layout<T>> {
         let (fields, size) = describe::<T>()?;
         self.raw_layout(table, &fields, size).map(Layout::new)
@@ -96,7 +103,7 @@ impl Pipeline {
     pub fn raw_layout(&self, table: &str, fields: &[RawField], size: usize) -> Result<RawLayout> {
         let context = &self.0.context;
         context.check_process()?;
-        context.layouts.declare(table, fields, size, None, &context.limits)
+        context.declare(table, fields, size, None)
     }
 
     /// A handle for one thread to publish with.
@@ -233,6 +240,7 @@ impl Egresses {
                 self.queues.iter().map(|queue| queue.batching.drain_stall).fold(LOG_GRACE, Duration::max);
             wal.close(stall.min(deadline.saturating_sub(sync::now()).saturating_add(LATE_LOG_GRACE)));
         }
+        drop(self.pause_watch.lock().take());
         Ok(self.report())
     }
 }

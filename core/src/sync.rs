@@ -11,20 +11,38 @@ mod chosen {
     use std::sync::LazyLock;
     pub(crate) use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering};
     use std::sync::atomic::{compiler_fence, fence};
-    use std::time::{Duration, Instant};
+    use std::time::Duration;
     pub(crate) use std::{thread::JoinHandle, thread_local as per_thread};
 
     pub(crate) use crate::lock::{Mutex, MutexGuard};
+    use crate::stopwatch::{self, Stopwatch};
 
-    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-
-    /// Monotonic time, from an origin of no meaning.
+    /// The time in which the process could run, from an origin of no meaning. Every timer of the
+    /// engine uses it, so that a pause of the process is no reason to give anything up.
     pub(crate) fn now() -> Duration {
         #[cfg(test)]
         if let Some(world) = crate::faults::World::current() {
             return world.now();
         }
-        START.elapsed()
+        stopwatch::running()
+    }
+
+    /// Like [`now`], but with the pauses. It is for a simulation's pace and the time of a flush.
+    pub(crate) fn wall() -> Duration {
+        #[cfg(test)]
+        if let Some(world) = crate::faults::World::current() {
+            return world.now();
+        }
+        stopwatch::wall()
+    }
+
+    /// [`now`] leaves pauses out for as long as the result is kept.
+    pub(crate) fn watch_for_pauses() -> Option<Stopwatch> {
+        #[cfg(test)]
+        if crate::faults::World::current().is_some() {
+            return None;
+        }
+        Some(Stopwatch::start())
     }
 
     #[derive(Default)]
@@ -48,7 +66,7 @@ mod chosen {
                 world.wait(self, until);
                 return _mutex.lock();
             }
-            self.real.wait_for(guard, until.saturating_sub(START.elapsed()))
+            self.real.wait_for(guard, until.saturating_sub(now()))
         }
 
         pub(crate) fn notify_all(&self) {

@@ -24,6 +24,13 @@ pub(crate) fn now() -> Duration {
     NOW.get()
 }
 
+pub(crate) use now as wall;
+
+/// A model has no pauses.
+pub(crate) fn watch_for_pauses() -> Option<crate::Stopwatch> {
+    None
+}
+
 #[derive(Default)]
 pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);
 

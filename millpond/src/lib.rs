@@ -51,8 +51,8 @@ pub use millpond_core::__derive;
 pub use millpond_core::{
     Ack, AckHooks, Batcher, BatcherSettings, Cursor, Delivery, EgressReport, Error, ErrorKind, Flush,
     FlushReason, Interrupter, Json, Layout, Level, Logger, OnConflict, Partial, Pipeline, Publisher, Pushed,
-    Record, Refused, Report, Result, Row, Run, SimValue, Simulation, Sink, TableBatch, Ticket, Timestamp,
-    Unread, Value, merge, sink_fn,
+    Record, Refused, Report, Result, Row, Run, SimValue, Simulation, Sink, TableBatch, TableCheck, Ticket,
+    Timestamp, Unread, Value, merge, sink_fn,
 };
 pub use millpond_derive::Row;
 pub use {arrow_array, arrow_schema};

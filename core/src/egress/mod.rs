@@ -30,7 +30,7 @@ pub(crate) use lane::{Lane, Patience};
 pub(crate) use queue::{Queue, Streak};
 pub use rejected::Rejected;
 pub(crate) use rejected::{REJECTED_TABLE, rejected_batch};
-pub use sink::{Sink, sink_fn};
+pub use sink::{Sink, TableCheck, sink_fn};
 pub use ticket::Ticket;
 pub(crate) use worker::Worker;
 #[cfg(all(test, not(loom)))]

@@ -214,7 +214,7 @@ impl Queue {
         state.cuts.push_back(Cut {
             records,
             reason,
-            at: state.at.unwrap_or_else(|| self.context.seconds(now)),
+            at: state.at.unwrap_or_else(|| self.context.seconds()),
             sync_after: false,
         });
         self.admit(state);

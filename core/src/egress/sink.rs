@@ -5,7 +5,10 @@ use std::time::Duration;
 use super::Ticket;
 use crate::{Flush, Result};
 
-/// Where an egress's flushes go. Every call comes on the egress's own thread.
+/// Says whether a sink can take the rows of a table, given its name. See [`Sink::table_check`].
+pub type TableCheck = Box<dyn Fn(&str) -> Result<()> + Send + Sync>;
+
+/// Where an egress's flushes go. Once the pipeline is open, every call comes on the egress's own thread.
 ///
 /// An [`Error::transient`](crate::Error::transient) has the same call made again after a pause.
 /// Any other error, or a panic, ends the egress: all that it holds is aborted, and publishes that
@@ -29,6 +32,24 @@ pub trait Sink: Send + 'static {
     fn close(&mut self) -> Result<()> {
         Ok(())
     }
+
+    /// A check of each table's name, so that a wrong one fails when its layout is declared and not
+    /// after its rows were accepted. It is asked for once, at open.
+    ///
+    /// The check runs on the thread that declares a layout whose rows this egress may take, with no
+    /// lock held. Its error fails the declaration.
+    fn table_check(&self) -> Option<TableCheck> {
+        None
+    }
+
+    /// Whether the sink confirms its tickets on a schedule of its own, as a file that ends at a
+    /// certain age does. `max_unconfirmed_seconds` then does not apply. It is asked once, at open.
+    ///
+    /// [`sync`](Self::sync) is still called when somebody waits: for a flush, for close, for room in
+    /// a write-ahead log, or because the sink holds 65,536 tickets.
+    fn confirms_on_schedule(&self) -> bool {
+        false
+    }
 }
 
 impl Sink for Box<dyn Sink> {
@@ -46,6 +67,14 @@ impl Sink for Box<dyn Sink> {
 
     fn close(&mut self) -> Result<()> {
         (**self).close()
+    }
+
+    fn table_check(&self) -> Option<TableCheck> {
+        (**self).table_check()
+    }
+
+    fn confirms_on_schedule(&self) -> bool {
+        (**self).confirms_on_schedule()
     }
 }
 

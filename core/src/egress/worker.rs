@@ -56,6 +56,10 @@ pub(crate) struct Worker {
     poll_at: Duration,
     /// When the oldest flush since the last sync will have been held for too long.
     sync_at: Duration,
+    /// How long that is. It is never, for a sink that confirms on its own schedule.
+    max_unconfirmed: Duration,
+    /// Whether a flush has been given since the last sync.
+    unsynced: bool,
     retry_at: Duration,
     backoff: Duration,
     jitter: fastrand::Rng,
@@ -70,6 +74,8 @@ impl Worker {
                 .map_or(NEVER, |interval| sync::now().saturating_add(interval)),
             jitter: fastrand::Rng::with_seed(sync::now().as_nanos() as u64 ^ queue.bit),
             assembler: Assembler::new(queue.batching.batch_bytes),
+            max_unconfirmed: if sink.confirms_on_schedule() { NEVER } else { queue.batching.max_unconfirmed },
+            unsynced: false,
             queue,
             sink,
             ready: VecDeque::new(),
@@ -141,8 +147,8 @@ impl Worker {
             return self.give_again(state, number);
         }
         let crowded = state.given.len() >= MAX_UNCONFIRMED_FLUSHES;
-        if state.sync_wanted || now >= self.sync_at || crowded && self.sync_at != NEVER {
-            (state.sync_wanted, self.sync_at) = (false, NEVER);
+        if state.sync_wanted || now >= self.sync_at || crowded && self.unsynced {
+            (state.sync_wanted, self.sync_at, self.unsynced) = (false, NEVER, false);
             if !state.given.is_empty() {
                 state.sync_asked = state.sync_asked.max(state.written);
                 return Next::Call(Call::Sync);
@@ -205,8 +211,8 @@ impl Worker {
         shares.extend(records.receipts.iter().map(Share::another));
         let given = Given { cut: state.written, rows: flush.rows() as u64, shares, confirmed: false };
         state.counts.batches += 1;
-        if state.given.is_empty() || self.sync_at == NEVER {
-            self.sync_at = now.saturating_add(self.queue.batching.max_unconfirmed);
+        if state.given.is_empty() || !self.unsynced {
+            (self.sync_at, self.unsynced) = (now.saturating_add(self.max_unconfirmed), true);
         }
         self.write(state, given)
     }

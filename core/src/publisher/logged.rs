@@ -68,7 +68,7 @@ impl Logged {
         reason: FlushReason,
         patience: &mut Patience,
     ) -> Result<()> {
-        let entry = Entry::Cut { egresses, reason, at: door.context.seconds(sync::now()) };
+        let entry = Entry::Cut { egresses, reason, at: door.context.seconds() };
         // Counted first, since on a shared track other publishers' records may follow the cut.
         let logged: Vec<_> = each(egresses).map(|egress| (egress, self.writer.progress(egress).0)).collect();
         drop(self.append(door, 0, &entry, patience)?);

@@ -75,7 +75,7 @@ impl Clock {
             lag_interval,
             factor: settings.factor,
             pace: settings.pace,
-            anchor: (sync::now(), 0),
+            anchor: (sync::wall(), 0),
         }
     }
 
@@ -100,7 +100,7 @@ impl Clock {
 
     fn lag_seconds(&self) -> f64 {
         if self.factor > 0.0 {
-            return sync::now().saturating_sub(self.due(self.now)).as_secs_f64();
+            return sync::wall().saturating_sub(self.due(self.now)).as_secs_f64();
         }
         Time::now().nanos.saturating_sub(self.timestamp()).max(0) as f64 / 1e9
     }
@@ -109,7 +109,7 @@ impl Clock {
         if self.factor == 0.0 {
             self.timers.iter_mut().for_each(|timer| timer.next = self.now.saturating_add(timer.interval));
         }
-        (self.live, self.go_live, self.factor, self.anchor) = (true, NEVER, 1.0, (sync::now(), self.now));
+        (self.live, self.go_live, self.factor, self.anchor) = (true, NEVER, 1.0, (sync::wall(), self.now));
     }
 
     /// The first of `ticks`, going live and the lag record.
@@ -149,13 +149,14 @@ fn sleep_until(due: Duration, door: &Door, patience: &mut Patience) -> Result<()
     let mut guard = lock.lock();
     loop {
         door.check_open()?;
-        let now = sync::now();
-        if now >= due {
+        let left = due.saturating_sub(sync::wall());
+        if left.is_zero() {
             return Ok(());
         }
         sync::may_wait("advance_to")?;
+        let now = sync::now();
         let until = patience.until(now, format_args!("the simulation's next time to be due"))?;
-        guard = woken.wait(lock, guard, until.min(due));
+        guard = woken.wait(lock, guard, until.min(now.saturating_add(left)));
     }
 }
 

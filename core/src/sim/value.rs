@@ -56,7 +56,7 @@ impl Layouts {
         context.check_process()?;
         let table = if stream == StreamType::Event { "events" } else { "telemetry" };
         let envelope = stream.envelope(self.zone.clone(), nested);
-        context.layouts.declare(table, fields, size, Some(envelope), &context.limits)
+        context.declare(table, fields, size, Some(envelope))
     }
 }
 

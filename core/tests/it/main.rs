@@ -14,6 +14,7 @@ mod predicates;
 mod probe;
 mod simulation;
 mod sink_errors;
+mod sink_hooks;
 mod staging;
 mod stress;
 mod templates;
