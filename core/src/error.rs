@@ -5,6 +5,8 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use crate::Report;
+
 /// The result of a call into Millpond.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -48,17 +50,28 @@ pub enum ErrorKind {
     Forked,
     /// Millpond or the host's code panicked.
     Panic,
+    /// A pipeline has closed, and not every record arrived. [`Error::report`] has the figures.
+    Incomplete,
 }
 
 /// A kind, and a message that says what happened and where. Cloning is cheap.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Error(Arc<(ErrorKind, String)>);
+#[derive(Clone, PartialEq)]
+pub struct Error(Arc<Details>);
+
+#[derive(PartialEq)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    report: Option<Report>,
+}
+
+impl Eq for Error {}
 
 impl Error {
     /// An error of any kind.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new((kind, message.into())))
+        Self(Arc::new(Details { kind, message: message.into(), report: None }))
     }
 
     /// What a sink returns when it cannot go on.
@@ -73,19 +86,41 @@ impl Error {
 
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
-        self.0.0
+        self.0.kind
     }
 
     /// The message, as `Display` writes it.
     pub fn message(&self) -> &str {
-        &self.0.1
+        &self.0.message
+    }
+
+    /// The final report, if this is the error of a close or a run that was not complete.
+    pub fn report(&self) -> Option<&Report> {
+        self.0.report.as_ref()
+    }
+
+    /// The report that this error carries, or else the error. `close().or_else(Error::into_report)`
+    /// gives the final report whether or not it is complete.
+    pub fn into_report(self) -> Result<Report> {
+        self.report().cloned().ok_or(self)
+    }
+
+    /// A final report as the outcome of a close.
+    #[doc(hidden)]
+    pub fn unless_complete(report: Report) -> Result<Report> {
+        if report.is_complete() {
+            return Ok(report);
+        }
+        let message = format!("not everything arrived: {report}");
+        Err(Self(Arc::new(Details { kind: ErrorKind::Incomplete, message, report: Some(report) })))
     }
 
     /// The same error, with `place` and a colon before its message.
     #[must_use]
     #[doc(hidden)]
     pub fn at(&self, place: impl fmt::Display) -> Self {
-        Self::new(self.kind(), format!("{place}: {}", self.message()))
+        let message = format!("{place}: {}", self.message());
+        Self(Arc::new(Details { kind: self.kind(), message, report: self.0.report.clone() }))
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {

@@ -132,19 +132,20 @@ impl Pipeline {
     /// Stops accepting records, writes all that were accepted, and returns the final report.
     ///
     /// It waits for each sink while that makes progress, and gives it up after
-    /// `drain_stall_seconds` without any. So look at [`Report::is_complete`]: the call itself fails
-    /// only inside a sink or an ack hook, or after a fork. Calling it again gives the same report.
+    /// `drain_stall_seconds` without any. Unless the report [is complete](Report::is_complete), it
+    /// fails with `Incomplete`, and [`Error::report`] has the report. Calling it again gives the
+    /// same result. It also fails inside a sink or an ack hook, and after a fork.
     pub fn close(&self) -> Result<Report> {
         self.close_within(NEVER)
     }
 
     /// Like [`Self::close`], but gives up whatever is not confirmed after `timeout`.
     pub fn close_within(&self, timeout: Duration) -> Result<Report> {
-        self.0.close(timeout, false)
+        self.0.close(timeout, false).and_then(Error::unless_complete)
     }
 
     /// Stops at once: aborts the acks of all that is not confirmed, and returns the final report.
-    /// It also ends a close that another thread is waiting in.
+    /// A loss is no failure here. It also ends a close that another thread is waiting in.
     pub fn cancel(&self) -> Result<Report> {
         self.0.close(NEVER, true)
     }
@@ -250,7 +251,7 @@ impl Drop for Pipeline {
         if self.0.context.is_forked() {
             // The child must touch neither the parent's threads nor its sinks.
             std::mem::forget(self.0.clone());
-        } else if !self.0.context.gate.is_closed() && self.close().is_err() {
+        } else if !self.0.context.gate.is_closed() && self.0.close(NEVER, false).is_err() {
             // Dropped inside a sink or a hook, for which close would wait.
             let egresses = self.0.clone();
             let _ = sync::spawn("millpond-close".into(), move || drop(egresses.close(NEVER, false)));

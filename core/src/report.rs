@@ -8,7 +8,6 @@ use crate::Error;
 
 /// What became of the records of a pipeline.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-#[must_use = "a close that lost records still succeeds; see `is_complete`"]
 #[non_exhaustive]
 pub struct Report {
     /// Records whose publish or push succeeded.

@@ -70,7 +70,7 @@ const STATUSES: &[(millpond_status, &CStr, Option<ErrorKind>)] = &[
     (MILLPOND_ABORTED, c"aborted", Some(ErrorKind::Aborted)),
     (MILLPOND_FORKED, c"forked", Some(ErrorKind::Forked)),
     (MILLPOND_PANIC, c"panic", Some(ErrorKind::Panic)),
-    (MILLPOND_INCOMPLETE, c"incomplete", None),
+    (MILLPOND_INCOMPLETE, c"incomplete", Some(ErrorKind::Incomplete)),
 ];
 
 /// A status, with a message that says what happened and where. Any thread may read it.

@@ -50,8 +50,7 @@ pub extern "C" fn millpond_pipeline_stats(
 ) -> millpond_status {
     reporting(out, error, Verdict::Live, || {
         let pipeline = &need(pipeline, "pipeline")?.0;
-        pipeline.check_process()?;
-        Ok(pipeline.stats())
+        Ok(pipeline.check_process().map(|()| pipeline.stats()))
     })
 }
 
@@ -69,8 +68,8 @@ pub extern "C" fn millpond_pipeline_close(
     report: Option<&mut *mut millpond_report>,
     error: Option<&mut *mut millpond_error>,
 ) -> millpond_status {
-    reporting(report, error, Verdict::MustBeComplete, || {
-        Ok(need(pipeline, "pipeline")?.0.close_within(limit(timeout_ns).unwrap_or(Duration::MAX))?)
+    reporting(report, error, Verdict::Final, || {
+        Ok(need(pipeline, "pipeline")?.0.close_within(limit(timeout_ns).unwrap_or(Duration::MAX)))
     })
 }
 
@@ -83,7 +82,7 @@ pub extern "C" fn millpond_pipeline_cancel(
     report: Option<&mut *mut millpond_report>,
     error: Option<&mut *mut millpond_error>,
 ) -> millpond_status {
-    reporting(report, error, Verdict::MayLose, || Ok(need(pipeline, "pipeline")?.0.cancel()?))
+    reporting(report, error, Verdict::Final, || Ok(need(pipeline, "pipeline")?.0.cancel()))
 }
 
 /// Frees the handle. A pipeline that is still open is closed first, and a loss is then only logged.

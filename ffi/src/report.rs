@@ -3,11 +3,11 @@
 use std::ffi::{CString, c_char};
 use std::ptr;
 
-use millpond_core::{EgressReport, Error, Report};
+use millpond_core::{EgressReport, Error, Report, Result};
 
 use crate::boundary::{Outcome, c_string, guard, invalid, null, quietly};
 use crate::error::status_of;
-use crate::{MILLPOND_INCOMPLETE, MILLPOND_OK, millpond_error, millpond_status};
+use crate::{MILLPOND_OK, millpond_error, millpond_status};
 
 /// What became of the records that one egress took:
 /// accepted = delivered + dead_lettered + dropped + in_doubt + lost + retained + pending.
@@ -138,16 +138,16 @@ fn export(report: &Report) -> Outcome<*mut millpond_report> {
 pub(crate) enum Verdict {
     /// The report is the call's whole purpose, so it needs somewhere to go.
     Live,
-    MayLose,
-    MustBeComplete,
+    /// The call ends a pipeline, and the caller may do without the report.
+    Final,
 }
 
-/// The body of a function that gives a report.
+/// The body of a function that gives a report. The report of an incomplete close is given with its error.
 pub(crate) fn reporting(
     mut out: Option<&mut *mut millpond_report>,
     error: Option<&mut *mut millpond_error>,
     verdict: Verdict,
-    body: impl FnOnce() -> Outcome<Report>,
+    body: impl FnOnce() -> Outcome<Result<Report>>,
 ) -> millpond_status {
     guard(error, || {
         match &mut out {
@@ -155,17 +155,11 @@ pub(crate) fn reporting(
             None if verdict == Verdict::Live => return Err(null("out")),
             None => {}
         }
-        let report = body()?;
-        if let Some(out) = out {
-            *out = export(&report)?;
+        let outcome = body()?;
+        if let Some((out, report)) = out.zip(outcome.as_ref().map_or_else(Error::report, Some)) {
+            *out = export(report)?;
         }
-        if verdict == Verdict::MustBeComplete && !report.is_complete() {
-            return Err(millpond_error::new(
-                MILLPOND_INCOMPLETE,
-                &format!("not everything arrived: {report}"),
-            ));
-        }
-        Ok(())
+        Ok(outcome.map(drop)?)
     })
 }
 

@@ -39,7 +39,7 @@ pub extern "C" fn millpond_streams_run(
     report: Option<&mut *mut millpond_report>,
     error: Option<&mut *mut millpond_error>,
 ) -> millpond_status {
-    reporting(report, error, Verdict::MustBeComplete, || Ok(inside(streams)?.run()?))
+    reporting(report, error, Verdict::Final, || Ok(inside(streams)?.run()))
 }
 
 /// Stops reading, and does not wait. What has been read is delivered, and then the run returns.
@@ -56,7 +56,7 @@ pub extern "C" fn millpond_streams_cancel(
     report: Option<&mut *mut millpond_report>,
     error: Option<&mut *mut millpond_error>,
 ) -> millpond_status {
-    reporting(report, error, Verdict::MayLose, || Ok(inside(streams)?.cancel()?))
+    reporting(report, error, Verdict::Final, || Ok(inside(streams)?.cancel()))
 }
 
 /// Gives the figures of all the streams together. It does not wait.
@@ -66,7 +66,7 @@ pub extern "C" fn millpond_streams_stats(
     out: Option<&mut *mut millpond_report>,
     error: Option<&mut *mut millpond_error>,
 ) -> millpond_status {
-    reporting(out, error, Verdict::Live, || Ok(inside(streams)?.stats()))
+    reporting(out, error, Verdict::Live, || Ok(Ok(inside(streams)?.stats())))
 }
 
 /// Frees the handle, and closes the sinks if there was no run.

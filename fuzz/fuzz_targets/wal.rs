@@ -39,7 +39,7 @@ fn replay(log: &Path) -> bool {
     let sinks = EGRESSES.map(|_| Kept::default());
     let mut options = options(sinks.iter().zip(EGRESSES).map(|(sink, name)| sink.egress(name)));
     options.wal = Some(wal);
-    let report = Pipeline::open(options).unwrap().close().unwrap();
+    let report = Pipeline::open(options).unwrap().close().or_else(millpond_core::Error::into_report).unwrap();
     for (line, sink) in report.egress.iter().zip(sinks) {
         let rows: usize = sink.take().iter().map(|batch| batch.num_rows()).sum();
         assert!(line.delivered <= rows as u64, "{line}");

@@ -4,7 +4,6 @@
 //! cargo run --release --example trades
 //! ```
 
-use std::process::ExitCode;
 use std::time::SystemTime;
 
 use millpond::{Builder, Egress, Row};
@@ -18,7 +17,7 @@ struct Trade<'a> {
     quantity: u32,
 }
 
-fn main() -> millpond::Result<ExitCode> {
+fn main() -> millpond::Result<()> {
     let pipeline = Builder::new()
         .add_egress(Egress::parquet("lake/{table}/").batch_size(8192))
         .add_egress(Egress::stdout().when("quantity >= 99999"))
@@ -34,5 +33,5 @@ fn main() -> millpond::Result<ExitCode> {
 
     let report = pipeline.close()?;
     eprintln!("{report}");
-    Ok(if report.is_complete() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(())
 }

@@ -18,7 +18,6 @@
 //! publisher.publish(&readings, &Reading { sensor: 2, celsius: 34.0 })?;
 //!
 //! let report = pipeline.close()?;
-//! assert!(report.is_complete());
 //! assert_eq!((report.egress[0].delivered, report.unrouted), (1, 1));
 //! # Ok::<(), millpond::Error>(())
 //! ```

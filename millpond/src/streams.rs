@@ -31,7 +31,7 @@ impl Streams {
     }
 
     /// Reads each source to its end, closes the pipelines, and returns the final report. Call it
-    /// once, and look at [`Report::is_complete`].
+    /// once. Like [`Pipeline::close`], it fails with `Incomplete` unless every record arrived.
     ///
     /// A stream that fails stops the others, and its error is returned. What they had read is
     /// still delivered, and [`stats`](Self::stats) has the final report.
@@ -53,7 +53,7 @@ impl Streams {
             let panicked = |_| Err(Error::new(ErrorKind::Panic, "a stream panicked"));
             let results: Vec<_> =
                 threads.into_iter().map(|thread| thread?.join().unwrap_or_else(panicked)).collect();
-            results.into_iter().collect::<Result<()>>().map(|()| self.stats())
+            results.into_iter().collect::<Result<()>>().and_then(|()| Error::unless_complete(self.stats()))
         })
     }
 
@@ -62,7 +62,7 @@ impl Streams {
         if result.is_err() {
             self.stop();
         }
-        result.and(pipeline.close().map(drop))
+        result.and(pipeline.close().or_else(Error::into_report).map(drop))
     }
 
     /// Stops reading. What has been read is delivered, and then `run` returns.

@@ -51,8 +51,7 @@ fn publish(publishers: usize, egresses: usize, batch_size: usize) -> usize {
         }
     };
     std::thread::scope(|scope| (0..publishers).for_each(|_| drop(scope.spawn(host))));
-    let report = pipeline.close().expect("this is no sink's thread");
-    assert!(report.is_complete());
+    let report = pipeline.close().expect("every row arrives");
     report.published as usize
 }
 

@@ -135,7 +135,7 @@ fn rows_that_the_client_has_queued_are_not_delivered_while_the_broker_is_down() 
     let mut writer = broker.writer(Duration::from_millis(700));
     broker.0.broker_down(1).unwrap();
     writer.push(0..10);
-    let report = writer.pipeline.close().unwrap();
+    let report = writer.pipeline.close().or_else(Error::into_report).unwrap();
     assert_eq!((report.egress[0].delivered, report.egress[0].in_doubt), (0, 10));
     let error = writer.cursor.error().unwrap();
     assert_eq!((error.kind(), writer.cursor.position()), (ErrorKind::Stalled, None));
@@ -176,7 +176,7 @@ fn a_write_that_the_broker_forbids_ends_the_egress_and_aborts_its_acks() {
     let forbidden = RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
     broker.0.request_errors(RDKafkaApiKey::Produce, &[forbidden; 10]);
     writer.push(0..10);
-    assert_eq!(writer.pipeline.close().unwrap().egress[0].delivered, 0);
+    assert_eq!(writer.pipeline.close().or_else(Error::into_report).unwrap().egress[0].delivered, 0);
     let error = writer.cursor.error().unwrap();
     assert!(error.message().contains(TOPIC) && error.message().contains("authorization"), "{error}");
 }

@@ -294,8 +294,8 @@ pub(super) fn run(seed: u64, verbose: bool) -> Report {
     // Another of the host's threads may end the pipeline at any step, and this one ends it last.
     let ending = |pipeline: &Pipeline, how| match how {
         0 => pipeline.cancel(),
-        1 => pipeline.close_within(DEADLINE),
-        _ => pipeline.close(),
+        1 => pipeline.close_within(DEADLINE).or_else(Error::into_report),
+        _ => pipeline.close().or_else(Error::into_report),
     };
     let (interloper, how) = (world.percent(25).then(|| world.below(3)), world.below(8));
     if let Some(how) = interloper {

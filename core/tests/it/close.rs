@@ -33,6 +33,16 @@ fn close_writes_a_partial_batch_and_cancel_aborts_it() {
 }
 
 #[test]
+fn a_close_that_lost_records_is_an_error_that_carries_the_report() {
+    let mut rig = Rig::new([egress("out", sink_fn(|_| Err(Error::fatal("no disk"))), |_| ())]);
+    rig.publish(0..3).unwrap();
+    let outcome = rig.pipeline.close();
+    assert_error(outcome.clone(), ErrorKind::Incomplete, &["3 in doubt", "no disk"]);
+    assert_eq!(rig.pipeline.close_within(HOUR), outcome);
+    assert_eq!(outcome.unwrap_err().report(), Some(&rig.pipeline.stats()));
+}
+
+#[test]
 fn every_publish_that_races_close_is_delivered_or_refused() {
     for _ in 0..if cfg!(miri) { 1 } else { 10 } {
         let out = Probe::default();
@@ -108,7 +118,7 @@ fn a_deadline_or_a_cancel_ends_a_close() {
             if cancel {
                 scope.spawn(|| (wait_until(|| stuck.ids().len() == 3), pipeline.cancel().unwrap()));
             }
-            pipeline.close_within(if cancel { HOUR } else { millis(20) }).unwrap()
+            pipeline.close_within(if cancel { HOUR } else { millis(20) }).unwrap_err().into_report().unwrap()
         });
         let line = &report.egress[0];
         assert_eq!(
@@ -159,7 +169,7 @@ fn a_sink_that_uses_up_the_deadline_costs_error_output_nothing() {
     });
     let stuck = Probe::held();
     let rig = stuck_beside(egress("errors", slow, |_| ()), &stuck, HOUR);
-    let errors = &rig.pipeline.close_within(millis(1500)).unwrap().egress[1];
+    let errors = &rig.pipeline.close_within(millis(1500)).or_else(Error::into_report).unwrap().egress[1];
     assert_eq!((errors.delivered, &errors.error), (1, &None));
     stuck.release();
 }

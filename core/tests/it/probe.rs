@@ -208,7 +208,7 @@ impl Rig {
 
     /// Closes, and checks that every line of the report adds up.
     pub fn close(&self) -> Report {
-        let report = self.pipeline.close().unwrap();
+        let report = self.pipeline.close().or_else(Error::into_report).unwrap();
         for line in &report.egress {
             assert_eq!(
                 line.accepted,

@@ -131,7 +131,7 @@ fn round(mut rng: Rng) -> u64 {
         });
         std::thread::sleep(Duration::from_micros(rng.u64(..60_000)));
         (
-            if cancel { pipeline.cancel() } else { pipeline.close() }.unwrap(),
+            if cancel { pipeline.cancel() } else { pipeline.close().or_else(Error::into_report) }.unwrap(),
             threads.map(|thread| thread.join().unwrap()),
         )
     });

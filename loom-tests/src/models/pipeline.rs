@@ -183,7 +183,7 @@ fn a_sink_that_is_given_up_and_then_confirms_changes_nothing() {
         let (hooks, lines) = (Seen::default(), Seen::default());
         let (pipeline, gone) = open_watched(&lines);
         pipeline.publisher().unwrap().push(delivery(hooks.ack("a"))).unwrap();
-        let report = pipeline.close_within(Duration::ZERO).unwrap();
+        let report = pipeline.close_within(Duration::ZERO).or_else(Error::into_report).unwrap();
         gone.wait_below(1, Duration::MAX).unwrap_err();
         assert_eq!(pipeline.stats(), report);
         assert_settled_as_reported(&hooks, &lines, &report);
@@ -197,7 +197,7 @@ fn cancel_and_close_return_the_same_report() {
         let (pipeline, gone) = open_watched(&lines);
         pipeline.publisher().unwrap().push(delivery(hooks.ack("a"))).unwrap();
         let other = pipeline.clone();
-        let closer = thread(move || other.close().unwrap());
+        let closer = thread(move || other.close().or_else(Error::into_report).unwrap());
         let report = pipeline.cancel().unwrap();
         assert_eq!(closer.join().unwrap(), report);
         gone.wait_below(1, Duration::MAX).unwrap_err();
@@ -212,7 +212,7 @@ fn race_a_failure(second: impl FnOnce(&mut Publisher, &RawLayout) -> bool) {
     assert!(publish(&mut publisher, &layout, 0));
     let accepted = 1 + u64::from(second(&mut publisher, &layout));
     assert_eq!(publisher.flush().unwrap_err().kind(), ErrorKind::Sink);
-    let line = &pipeline.close().unwrap().egress[0];
+    let line = &pipeline.close().unwrap_err().into_report().unwrap().egress[0];
     assert_eq!((line.accepted, line.in_doubt, line.lost), (accepted, 1, accepted - 1));
 }
 

@@ -63,7 +63,7 @@ impl Job for Replay {
             drop(ended.send(catch_panic("the replay", || trace.play(&mut simulation, &pipeline))))
         })?;
         let outcome = self.ended.1.recv().unwrap_or(Ok(()));
-        outcome.and(self.pipeline.close().map(drop))
+        outcome.and(self.pipeline.close().or_else(Error::into_report).map(drop))
     }
 
     fn stop(&self) {

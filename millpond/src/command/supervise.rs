@@ -28,7 +28,7 @@ pub(super) trait Job: Send + Sync + 'static {
 
 impl Job for Streams {
     fn run(&self) -> Result<()> {
-        Streams::run(self).map(drop)
+        Streams::run(self).or_else(Error::into_report).map(drop)
     }
 
     fn stop(&self) {

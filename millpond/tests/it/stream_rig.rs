@@ -14,7 +14,8 @@ use millpond::stream::{self, Control, DecodeSettings, StreamSettings};
 use millpond_connectors::source::{Chunk, Next, PATIENCE, Source, SourceOptions};
 use millpond_core::lock::Mutex;
 use millpond_core::{
-    Ack, BatcherSettings, Egress, Flush, FlushReason, Logger, Options, Pipeline, Report, Result, Sink, Ticket,
+    Ack, BatcherSettings, Egress, Error, Flush, FlushReason, Logger, Options, Pipeline, Report, Result, Sink,
+    Ticket,
 };
 
 pub const NEVER: Duration = Duration::from_secs(3600);
@@ -189,7 +190,7 @@ impl Rig {
 
     pub fn finish(&self, stream: JoinHandle<Result<()>>) -> (Result<()>, Report) {
         wait_until("the stream's end", || stream.is_finished());
-        (stream.join().unwrap(), self.pipeline.close().unwrap())
+        (stream.join().unwrap(), self.pipeline.close().or_else(Error::into_report).unwrap())
     }
 
     /// Each rejected line's number, error and bytes.

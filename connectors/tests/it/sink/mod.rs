@@ -17,7 +17,7 @@ use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use millpond_connectors::sink::{self, JsonlOptions};
 use millpond_core::lock::Mutex;
 use millpond_core::{
-    Ack, Delivery, Egress, EgressReport, Logger, Options, Pipeline, Publisher, Sink, Template,
+    Ack, Delivery, Egress, EgressReport, Error, Logger, Options, Pipeline, Publisher, Sink, Template,
 };
 use serde_json::Value;
 use tempfile::TempDir;
@@ -120,7 +120,7 @@ impl Running {
     }
 
     fn close(self) -> EgressReport {
-        self.pipeline.close().unwrap().egress.remove(0)
+        self.pipeline.close().or_else(Error::into_report).unwrap().egress.remove(0)
     }
 
     fn finish(self) {

@@ -155,7 +155,7 @@ impl Host {
     }
 
     fn end(&self, report: Result<Report>) -> Report {
-        let report = report.unwrap();
+        let report = report.or_else(Error::into_report).unwrap();
         for line in &report.egress {
             assert_eq!(
                 line.accepted,
