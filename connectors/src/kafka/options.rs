@@ -169,6 +169,20 @@ pub enum Column {
     Timestamp,
 }
 
+impl Column {
+    /// Its name in the rows.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Topic => "kafka_topic",
+            Self::Partition => "kafka_partition",
+            Self::Offset => "kafka_offset",
+            Self::Key => "kafka_key",
+            Self::KeyBytes => "kafka_key_bytes",
+            Self::Timestamp => "kafka_timestamp",
+        }
+    }
+}
+
 /// The options of a `kafka` source.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -96,6 +96,7 @@ struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     fn new(topic: &'a Template, key: Option<&'a Template>, table: &'a TableBatch) -> Result<Self> {
+        let encoder = Encoder::for_table(table)?;
         let TableBatch { table, batch, .. } = table;
         let key = key.map(|key| {
             let source = key.to_string();
@@ -105,12 +106,7 @@ impl<'a> Rows<'a> {
                 .and_then(|column| column.as_binary_opt())
                 .map_or_else(|| Key::Made(key.bind(table, batch)), Key::Bytes)
         });
-        Ok(Self {
-            topic: topic.bind(table, batch),
-            key,
-            opaque: Opaque::of(batch),
-            encoder: Encoder::new(batch)?,
-        })
+        Ok(Self { topic: topic.bind(table, batch), key, opaque: Opaque::of(batch), encoder })
     }
 }
 
