@@ -52,7 +52,9 @@ func TestStoppedStreamsReadNothingMoreAndCancelledOnesFail(t *testing.T) {
 	config := millpond.Config{YAML: "streams: [{input: {type: memory, messages: [a]}, output: {type: drop}}]"}
 	stopped, cancelled := must(millpond.OpenStreams(config)), must(millpond.OpenStreams(config))
 	stopped.Stop()
-	equal(t, must(stopped.Run(t.Context())).Published, 0)
+	unread, err := stopped.Run(t.Context())
+	is(t, err, millpond.ErrIncomplete, "reading stopped at memory, line 1")
+	equal(t, unread.Published, 0)
 	equal(t, must(cancelled.Cancel()).Published, 0)
 	equal(t, errOf(cancelled.Run(t.Context())) != nil, true)
 	is(t, errors.Join(stopped.Close(), cancelled.Close()), nil)

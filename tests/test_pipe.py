@@ -68,7 +68,7 @@ def test_without_rejects_the_first_conflict_stops_the_run_and_names_the_flags(mi
     webhooks = public_data / "github_webhooks.ndjson"
     done = millpond("pipe", webhooks, "--to", "parquet:lake/", status=1)
     assert re.search(r"\b72\b", done.stderr)
-    assert "--rejects" in done.stderr and "--on-conflict split" in done.stderr
+    assert f"--from {webhooks}:72 --rejects rejects.ndjson" in done.stderr
     assert_holds(millpond.folder / "lake", read_json(webhooks)[:71])
 
 

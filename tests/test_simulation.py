@@ -100,5 +100,6 @@ def test_a_signal_drains_a_replay_that_sleeps(millpond):
     )
     assert keys(process.stdout.readline().decode()) == ["a"]
     process.send_signal(signal.SIGTERM)
-    assert process.wait() == 0
+    assert process.wait() == 1
     assert process.stdout.read() == b""
+    assert b"reading stopped at trace, line 2" in process.stderr.read()

@@ -4,7 +4,7 @@ use std::{fmt, thread};
 
 use millpond_core::{Error, ErrorKind, Pipeline, Report, Result, catch_panic, os};
 
-use crate::stream::{self, Control, StreamSettings};
+use crate::stream::{self, Control, Ending, StreamSettings};
 
 /// The streams of a [`Config`](crate::Config), with their sinks open. Any thread may use it.
 ///
@@ -26,7 +26,8 @@ pub struct Streams {
 }
 
 impl Streams {
-    pub(crate) fn new(streams: Vec<(StreamSettings, Pipeline)>) -> Self {
+    pub(crate) fn new(mut streams: Vec<(StreamSettings, Pipeline)>) -> Self {
+        streams.iter_mut().enumerate().for_each(|(index, (settings, _))| settings.index = index);
         Self { streams, control: Control::new() }
     }
 
@@ -58,14 +59,20 @@ impl Streams {
     }
 
     fn run_one(&self, settings: &StreamSettings, pipeline: &Pipeline) -> Result<()> {
-        let result = catch_panic("a stream", || stream::run(settings, pipeline, &self.control));
+        // The sinks may open a file as late as the close, so the claim on the input lasts until then.
+        let mut _claim = None;
+        let result = catch_panic("a stream", || {
+            _claim = settings.selection.claim(&settings.input)?;
+            stream::run(settings, pipeline, &self.control)
+        });
         if result.is_err() {
             self.stop();
         }
         result.and(pipeline.close().or_else(Error::into_report).map(drop))
     }
 
-    /// Stops reading. What has been read is delivered, and then `run` returns.
+    /// Stops reading. What has been read is delivered, and then `run` returns. It fails with
+    /// `Incomplete` if that leaves part of a file unread, and [`Report::unread`] says where.
     pub fn stop(&self) {
         self.control.stop();
     }
@@ -79,15 +86,22 @@ impl Streams {
 
     /// The figures of all the streams together.
     pub fn stats(&self) -> Report {
-        let reports = self.streams.iter().map(|(_, pipeline)| pipeline.stats());
-        let sum = reports.reduce(|mut sum, report| {
+        let (mut sum, mut outcomes) = (Report::default(), self.control.outcomes());
+        for (settings, pipeline) in &self.streams {
+            let report = pipeline.stats();
+            if let Some(Ending::Unread(mut unread)) =
+                outcomes.remove(&settings.index).map(|outcome| outcome.ending)
+            {
+                let has_gap =
+                    report.egress.iter().any(|egress| egress.in_doubt + egress.lost + egress.pending > 0);
+                unread.from.take_if(|_| has_gap);
+                sum.unread.push(unread);
+            }
             sum.published += report.published;
             sum.unrouted += report.unrouted;
             sum.rejected += report.rejected;
             sum.egress.extend(report.egress);
-            sum
-        });
-        let mut sum = sum.expect("there is at least one stream");
+        }
         sum.expired = self.control.expired();
         sum
     }

@@ -2,27 +2,31 @@
 
 use std::fs::File;
 use std::io::{self, Seek, Write};
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use millpond_core::{Error, Result};
+use millpond_core::{Error, Logger, Result};
 
 use super::disk::{self, cannot};
+use super::last_line;
 use super::store::{Draft, Store};
+use crate::source;
 
 /// A folder whose files are appended to. To finish one is to sync it; it is then opened afresh
 /// for the next rows, which follows a file that was rotated away.
-pub(super) struct Append(PathBuf);
+pub(super) struct Append {
+    root: PathBuf,
+    log: Logger,
+}
 
 impl Append {
-    pub(super) fn open(root: &str) -> Result<Self> {
-        disk::absolute(root).map(Self).map_err(disk::at_open)
+    pub(super) fn open(root: &str, log: &Logger) -> Result<Self> {
+        Ok(Self { root: disk::absolute(root).map_err(disk::at_open)?, log: log.clone() })
     }
 }
 
 impl Store for Append {
     fn create(&mut self, path: &str) -> Result<Box<dyn Draft>> {
-        let path = self.0.join(path);
+        let path = self.root.join(path);
         let open = || {
             File::options().read(true).append(true).create(true).open(&path).map_err(cannot("open", &path))
         };
@@ -33,24 +37,22 @@ impl Store for Append {
             disk::change_folder(disk::folder_of(&path), open)?
         };
         let found = file.metadata().map_err(cannot("open", &path))?;
+        let refused = |cause| Err(Error::fatal(format!("cannot append to {}: {cause}", path.display())));
         if !found.is_file() {
-            return Err(Error::fatal(format!(
-                "cannot append to {}: it is not a regular file",
-                path.display()
-            )));
+            return refused("it is not a regular file");
         }
-        let mut last = [b'\n'];
-        if let Some(end) = found.len().checked_sub(1) {
-            file.read_at(&mut last, end).map_err(cannot("read", &path))?;
+        if source::is_claimed(&found) {
+            return refused("it is both an input and an output");
         }
-        Ok(Box::new(Tail { file, path, in_a_line: last != [b'\n'] }))
+        let in_a_line = last_line::prepare(&file, &path, &self.log)?;
+        Ok(Box::new(Tail { file, path, in_a_line }))
     }
 }
 
 struct Tail {
     file: File,
     path: PathBuf,
-    /// The file came with a last line that has no end. That line is somebody's data, and stays.
+    /// The file came with a last line that is whole, or still being written, and has no end.
     in_a_line: bool,
 }
 

@@ -86,7 +86,7 @@ pub fn jsonl(options: &JsonlOptions, log: &Logger) -> Result<Box<dyn Sink>> {
             if s3::is_url(root) { options.s3.open(root, log)? } else { Box::new(Folder::open(root, log)?) };
         return Ok(Files::boxed(Lines, placement, store, options.rolling.clone(), log));
     }
-    let mut store = Box::new(Append::open(root)?);
+    let mut store = Box::new(Append::open(root, log)?);
     match placement.fixed() {
         Some(path) if Path::new(path).is_dir() => {
             let message = format!("{path} is a folder; end the path with / to write rolled files into it");

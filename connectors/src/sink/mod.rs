@@ -12,6 +12,7 @@ mod files;
 mod folder;
 mod format;
 mod jsonl;
+mod last_line;
 mod name;
 #[cfg(feature = "parquet")]
 mod parquet;
@@ -26,6 +27,7 @@ use millpond_core::{Flush, Sink, sink_fn};
 #[cfg(feature = "parquet")]
 pub use self::parquet::{Compression, ParquetOptions, parquet};
 pub use jsonl::{JsonlOptions, jsonl};
+pub use last_line::prepare_stdout;
 pub use pipe::stdout;
 pub use rolling::Rolling;
 pub use s3::S3Options;

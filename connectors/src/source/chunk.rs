@@ -79,6 +79,8 @@ pub struct Chunk {
     /// If a bad message stops the stream, this gets that message's `line`, and `ack` then covers only
     /// the messages before it. Where the source gives none, `ack` is aborted.
     pub stopped_at: Option<Arc<OnceLock<u64>>>,
+    /// How many of the messages, from the first, lie before the place where the stream is to start.
+    pub earlier: usize,
     /// How many bytes were read since the chunk before, as they are stored.
     pub bytes_read: u64,
     /// Whether the source now waits for all that it has given to be confirmed.
@@ -100,6 +102,7 @@ impl Chunk {
             columns: None,
             ack: Ack::none(),
             stopped_at: None,
+            earlier: 0,
             bytes_read: 0,
             then_sync,
             bytes,

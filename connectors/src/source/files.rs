@@ -8,7 +8,7 @@ use millpond_core::{Error, ErrorKind, Logger, Result};
 use super::frame::Framer;
 use super::input::Input;
 use super::listing::Entry;
-use super::{Chunk, Framing, Next, Source};
+use super::{Chunk, Framing, Next, Position, Rest, Source};
 
 /// How long a chunk grows while a pipe keeps giving. A file's chunks do not depend on timing.
 const GATHER: Duration = Duration::from_millis(10);
@@ -23,7 +23,9 @@ pub(super) struct Files {
     /// Grows with a fast input, so that a slow one holds little memory.
     chunk_bytes: usize,
     /// Reported after the messages that came before it.
-    failure: Option<Error>,
+    failure: Option<(Error, Rest)>,
+    /// Where the stream is to start, until that input has ended.
+    from: Option<Position>,
 }
 
 struct Current {
@@ -33,13 +35,14 @@ struct Current {
 }
 
 impl Files {
-    pub(super) fn new(entries: Vec<Entry>, framing: Framing) -> Self {
+    pub(super) fn new(entries: Vec<Entry>, framing: Framing, from: Option<Position>) -> Self {
         Self {
             waiting: entries.into_iter(),
             framing,
             current: None,
             chunk_bytes: SMALLEST_CHUNK,
             failure: None,
+            from,
         }
     }
 }
@@ -49,6 +52,10 @@ fn unreadable(origin: &str, error: &io::Error) -> Error {
 }
 
 impl Current {
+    fn rest(&self) -> Rest {
+        Rest { input: self.origin.clone(), line: self.framer.line(), is_finite: !self.input.is_pipe }
+    }
+
     /// Reads about `chunk_bytes`, or what there is, and says whether the input has ended.
     fn gather(&mut self, chunk_bytes: &mut usize) -> io::Result<bool> {
         let (start, step) = (Instant::now(), LARGEST_READ.min(*chunk_bytes / 4));
@@ -74,29 +81,54 @@ impl Current {
 
 impl Source for Files {
     fn next(&mut self) -> Result<Next> {
-        if let Some(error) = &self.failure {
+        if let Some((error, _)) = &self.failure {
             return Err(error.clone());
         }
         let current = match &mut self.current {
             Some(current) => current,
             None => {
-                let Some(entry) = self.waiting.next() else { return Ok(Next::End) };
-                let origin = entry.to_string();
-                let input = Input::open(&entry).map_err(|error| unreadable(&origin, &error))?;
+                let Some(entry) = self.waiting.as_slice().first() else { return Ok(Next::End) };
+                let origin = entry.origin.clone();
+                let input =
+                    Input::open(entry, self.framing.json).map_err(|error| unreadable(&origin, &error))?;
+                self.waiting.next();
                 self.current.insert(Current { origin, input, framer: Framer::new(self.framing) })
             }
         };
         let ended = current.gather(&mut self.chunk_bytes).unwrap_or_else(|error| {
-            self.failure = Some(unreadable(&current.origin, &error));
+            self.failure = Some((unreadable(&current.origin, &error), current.rest()));
             true
         });
-        let next = current.framer.take(&current.origin).map_or(Next::Idle, |chunk| {
-            Next::Chunk(Chunk { bytes_read: current.input.take_count(), ..chunk })
+        let next = current.framer.take(&current.origin).map_or(Next::Idle, |mut chunk| {
+            chunk.bytes_read = current.input.take_count();
+            if let Some(from) = &mut self.from {
+                from.mark_earlier(&mut chunk);
+            }
+            Next::Chunk(chunk)
         });
         if ended {
+            // The line after the last is a place too, even if the last has no end.
+            if let Some(from) = self.from.take_if(|from| from.input == current.origin)
+                && (from.after > 0 || from.line > current.framer.line() + 1)
+            {
+                let message =
+                    format!("{} ends before the place to go on from, in line {}", from.input, from.line);
+                self.failure.get_or_insert((Error::new(ErrorKind::Source, message), current.rest()));
+            }
             self.current = None;
         }
         Ok(next)
+    }
+
+    fn rest(&self) -> Option<Rest> {
+        let waiting = self.waiting.as_slice();
+        let mut rest = match (&self.failure, &self.current) {
+            (Some((_, rest)), _) => rest.clone(),
+            (_, Some(current)) => current.rest(),
+            _ => Rest { input: waiting.first()?.origin.clone(), line: 1, is_finite: false },
+        };
+        rest.is_finite |= waiting.iter().any(|entry| entry.file().is_file());
+        Some(rest)
     }
 
     fn stop(&mut self, log: &Logger) {

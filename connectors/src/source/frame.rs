@@ -108,16 +108,14 @@ impl Framer {
         let first = loop {
             let rest = &self.buffer[self.at..];
             let Some(&byte) = rest.first() else { return Ok(false) };
-            let json = self.framing.json;
             match byte {
                 b'\n' => (self.line, self.indent) = (self.line + 1, 0),
+                _ if !self.framing.json => break byte,
                 b'\r' => self.indent = 0,
-                b' ' | b'\t' if json => self.indent += 1,
+                b' ' | b'\t' => self.indent += 1,
                 b',' if self.form == Form::Array => self.indent += 1,
                 b']' if self.form == Form::Array => self.form = Form::AfterArray,
-                0xef if rest.starts_with(BYTE_ORDER_MARK) && (json || self.form == Form::Unknown) => {
-                    self.at += 2
-                }
+                0xef if rest.starts_with(BYTE_ORDER_MARK) => self.at += 2,
                 0xef if !ended && rest.len() < 3 && BYTE_ORDER_MARK.starts_with(rest) => return Ok(false),
                 _ => break byte,
             }
@@ -201,7 +199,10 @@ impl Framer {
         } else if self.framing.json && text.starts_with(b"{") && !whole {
             self.state = State::Span(Span::new(self.indent, self.framing.max_depth), Some(text.len()));
         } else {
-            self.messages.push(Message::new(self.at..self.at + text.len(), self.line, Content::Whole));
+            // Of opaque input, an empty line that ends in CRLF comes this far.
+            if !text.is_empty() {
+                self.messages.push(Message::new(self.at..self.at + text.len(), self.line, Content::Whole));
+            }
             (self.at, self.state) = (self.at + line.len(), State::Between);
         }
         self.form = Form::Lines;

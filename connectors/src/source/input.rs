@@ -1,4 +1,4 @@
-//! The bytes of a file or a pipe as UTF-8, whatever they were stored as.
+//! The bytes of a file or a pipe, decompressed. Text comes as UTF-8, whatever it was stored as.
 //!
 //! No read waits for long: it fails with `WouldBlock`, and each layer goes on later where it was.
 
@@ -49,21 +49,23 @@ pub(super) struct Input {
     /// The first bytes of `reader`, until they have shown what it is.
     head: Option<Vec<u8>>,
     compressions: usize,
+    /// False for opaque messages, whose bytes stay as they are.
+    is_text: bool,
     read: Arc<AtomicU64>,
     /// Whether what was read is gone from its origin.
     pub(super) is_pipe: bool,
 }
 
 impl Input {
-    pub(super) fn open(entry: &Entry) -> io::Result<Self> {
-        let file = match entry {
-            Entry::Stdin => File::from(io::stdin().as_fd().try_clone_to_owned()?),
+    pub(super) fn open(entry: &Entry, is_text: bool) -> io::Result<Self> {
+        let file = match &entry.path {
+            None => File::from(io::stdin().as_fd().try_clone_to_owned()?),
             // Opening a named pipe would otherwise wait for its writer.
-            Entry::File(path) => File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?,
+            Some(path) => File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?,
         };
         let (is_pipe, read) = (!file.metadata()?.is_file(), Arc::<AtomicU64>::default());
         let reader = Box::new(Stored { file, flowing: false, read: read.clone() });
-        Ok(Self { reader, head: Some(Vec::new()), compressions: 0, read, is_pipe })
+        Ok(Self { reader, head: Some(Vec::new()), compressions: 0, is_text, read, is_pipe })
     }
 
     /// How many stored bytes were read since the last call.
@@ -85,7 +87,7 @@ impl Input {
                 read => head.extend_from_slice(&more[..read]),
             }
         }
-        foreign::check_signature(head)?;
+        foreign::check_signature(head, self.is_text)?;
         let head = self.head.take().unwrap_or_default();
         let whole =
             Cursor::new(head.clone()).chain(std::mem::replace(&mut self.reader, Box::new(io::empty())));
@@ -99,6 +101,7 @@ impl Input {
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
                 Box::new(zstd::Decoder::with_buffer(compressed(whole))?)
             }
+            _ if !self.is_text => Box::new(whole),
             [0xff, 0xfe, ..] | [1..0x80, 0, ..] => Box::new(Utf16::new(whole, u16::from_le_bytes)),
             [0xfe, 0xff, ..] | [0, 1..0x80, ..] => Box::new(Utf16::new(whole, u16::from_be_bytes)),
             _ => Box::new(whole),

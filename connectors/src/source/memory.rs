@@ -2,29 +2,48 @@
 
 use millpond_core::Result;
 
-use super::{Chunk, Framing, Next, Source};
+use super::{Chunk, Framing, Next, Position, Rest, Source};
+
+pub(super) const ORIGIN: &str = "memory";
 
 pub(super) struct Memory {
     messages: std::vec::IntoIter<String>,
     given: u64,
     max_line_bytes: usize,
+    from: Option<Position>,
 }
 
 impl Memory {
-    pub(super) fn new(messages: &[String], framing: Framing) -> Self {
-        Self { messages: Vec::from(messages).into_iter(), given: 0, max_line_bytes: framing.max_line_bytes }
+    pub(super) fn new(messages: &[String], framing: Framing, from: Option<Position>) -> Self {
+        Self {
+            messages: Vec::from(messages).into_iter(),
+            given: 0,
+            max_line_bytes: framing.max_line_bytes,
+            from,
+        }
     }
 }
 
 impl Source for Memory {
     fn next(&mut self) -> Result<Next> {
-        let mut chunk = Chunk::new("memory");
+        let mut chunk = Chunk::new(ORIGIN);
         while !chunk.is_full()
             && let Some(message) = self.messages.next()
         {
             self.given += 1;
             chunk.push(Some(message.as_bytes()), self.given, self.max_line_bytes);
         }
+        if let Some(from) = &mut self.from {
+            from.mark_earlier(&mut chunk);
+        }
         Ok(if chunk.messages().is_empty() { Next::End } else { Next::Chunk(chunk) })
+    }
+
+    fn rest(&self) -> Option<Rest> {
+        (self.messages.len() > 0).then(|| Rest {
+            input: ORIGIN.into(),
+            line: self.given + 1,
+            is_finite: true,
+        })
     }
 }

@@ -13,14 +13,18 @@ mod frame;
 mod input;
 mod listing;
 mod memory;
+mod outputs;
+mod position;
 mod span;
 mod utf16;
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 pub use chunk::{Chunk, Content, Message};
-use millpond_core::{Logger, Result};
+use millpond_core::{Error, ErrorKind, Logger, Result};
+pub(crate) use outputs::is_claimed;
+pub use outputs::{Claim, Output};
+pub use position::{Position, Start};
 
 /// The longest that [`Source::next`] waits for input.
 pub const PATIENCE: Duration = Duration::from_millis(50);
@@ -42,6 +46,26 @@ pub enum SourceOptions {
     },
     /// Topics, as one member of a consumer group.
     Kafka(crate::kafka::SourceOptions),
+}
+
+/// Which part of a source's input a stream takes. By default it takes all.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Selection {
+    /// Where it starts.
+    pub from: Option<Start>,
+    /// What the run writes, and so must not read.
+    pub outputs: Vec<Output>,
+}
+
+/// The input that a source has not yet given to its stream.
+#[derive(Clone, Debug)]
+pub struct Rest {
+    /// The origin that its first chunk would have.
+    pub input: String,
+    /// Its first message starts on this line or later, and none that was given starts later.
+    pub line: u64,
+    /// Whether some of it is known to have an end, as a file has and a pipe has not.
+    pub is_finite: bool,
 }
 
 /// How bytes are cut into messages.
@@ -84,26 +108,73 @@ pub trait Source: Send {
         0
     }
 
+    /// What is left to read, if anything is and the source keeps no position of its own.
+    fn rest(&self) -> Option<Rest> {
+        None
+    }
+
     /// Called once if the stream is stopped before the end.
     fn stop(&mut self, _log: &Logger) {}
 }
 
-/// The files that the source would read. Fails, with the kind `Config`, if a path names none.
-pub fn check(options: &SourceOptions) -> Result<Vec<PathBuf>> {
-    let SourceOptions::File { paths } = options else { return Ok(Vec::new()) };
-    let files = listing::list(paths)?.into_iter().filter_map(|entry| match entry {
-        listing::Entry::File(path) => Some(path),
-        listing::Entry::Stdin => None,
-    });
-    Ok(files.collect())
+impl Selection {
+    /// Fails, with the kind `Config`, if a path names no file, an input is an output too, or the
+    /// start is in none of the inputs.
+    pub fn check(&self, options: &SourceOptions) -> Result<()> {
+        self.list(options, &Logger::new(|_, _| {})).map(drop)
+    }
+
+    /// Protects the input files from sinks whose records name the files that they append to.
+    pub fn claim(&self, options: &SourceOptions) -> Result<Option<Claim>> {
+        if !self.outputs.iter().any(|output| matches!(output, Output::NamedByRecords(_))) {
+            return Ok(None);
+        }
+        let entries = self.list(options, &Logger::new(|_, _| {}))?;
+        Ok(Some(Claim::new(entries.iter().map(|entry| entry.file().into()))))
+    }
+
+    /// The source that `options` describe.
+    pub fn open(&self, options: &SourceOptions, framing: Framing, log: &Logger) -> Result<Box<dyn Source>> {
+        let entries = self.list(options, log)?;
+        let from = match &self.from {
+            Some(Start::End) => return Ok(Box::new(memory::Memory::new(&[], framing, None))),
+            Some(Start::At(position)) => Some(position.clone()),
+            None => None,
+        };
+        Ok(match options {
+            SourceOptions::Memory { messages } => Box::new(memory::Memory::new(messages, framing, from)),
+            SourceOptions::Kafka(options) => crate::kafka::source(options, framing, log)?,
+            SourceOptions::Stdin | SourceOptions::File { .. } => {
+                Box::new(files::Files::new(entries, framing, from))
+            }
+        })
+    }
+
+    fn list(&self, options: &SourceOptions, log: &Logger) -> Result<Vec<listing::Entry>> {
+        let entries = match options {
+            _ if self.from == Some(Start::End) => Vec::new(),
+            SourceOptions::Stdin => listing::list(&["-".into()], &self.outputs, log)?,
+            SourceOptions::File { paths } => listing::list(paths, &self.outputs, log)?,
+            SourceOptions::Memory { .. } | SourceOptions::Kafka(_) => Vec::new(),
+        };
+        let Some(Start::At(from)) = &self.from else { return Ok(entries) };
+        let is_known = match options {
+            SourceOptions::Memory { messages } => {
+                from.input == memory::ORIGIN && from.line <= messages.len() as u64 + 1
+            }
+            _ => entries.iter().any(|entry| entry.origin == from.input),
+        };
+        if !is_known {
+            let like = entries.first().map_or(memory::ORIGIN, |entry| &entry.origin);
+            let message =
+                format!("cannot go on from {from}, which is in none of the inputs; they start at {like}:1");
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        Ok(entries)
+    }
 }
 
-/// The source that `options` describe.
+/// The source that `options` describe, with all of its input.
 pub fn open(options: &SourceOptions, framing: Framing, log: &Logger) -> Result<Box<dyn Source>> {
-    Ok(match options {
-        SourceOptions::Memory { messages } => Box::new(memory::Memory::new(messages, framing)),
-        SourceOptions::Kafka(options) => crate::kafka::source(options, framing, log)?,
-        SourceOptions::Stdin => Box::new(files::Files::new(vec![listing::Entry::Stdin], framing)),
-        SourceOptions::File { paths } => Box::new(files::Files::new(listing::list(paths)?, framing)),
-    })
+    Selection::default().open(options, framing, log)
 }

@@ -193,8 +193,21 @@ fn another_format_is_named_once_and_a_cut_archive_fails_after_its_whole_lines() 
 
 #[test]
 fn without_a_decoder_each_line_is_kept_as_it_came() {
-    let outcome = read_as(b"\xef\xbb\xbf a,b\r\n\n{\n\xff", Framing { json: false, ..JSON });
-    assert_eq!(outcome.rows, ["20612c62", "7b", "ff"].map(|hex| json!({"__value__":hex})));
+    let outcome = read_as(b"\xef\xbb\xbf a,b\r\n\n\r\n\r{\n\xff", Framing { json: false, ..JSON });
+    assert_eq!(outcome.rows, ["efbbbf20612c62", "0d7b", "ff"].map(|hex| json!({"__value__":hex})));
+}
+
+#[test]
+fn opaque_bytes_that_start_like_another_encoding_stay_as_they_came() {
+    for start in [&b"a\0b\0"[..], b"\0a\0b", b"\xff\xfea\0", b"\xfe\xff\0a", b"\xff\xfe\0\0", b"\0\0\xfe\xff"]
+    {
+        let bytes = [start, b"\nxy\n"].concat();
+        let hex = String::from_iter(start.iter().map(|byte| format!("{byte:02x}")));
+        for stored in [gzip(&bytes), bytes] {
+            let outcome = read_as(stored, Framing { json: false, ..JSON });
+            assert_eq!(outcome.rows, [&*hex, "7879"].map(|hex| json!({"__value__":hex})));
+        }
+    }
 }
 
 #[test]
@@ -212,7 +225,9 @@ fn globs_and_folders_give_each_file_once_in_order_of_name() {
         );
     }
     for missing in ["absent.json", "*.csv"] {
-        let error = source::check(&SourceOptions::File { paths: vec![path(missing)] }).unwrap_err();
+        let error = source::Selection::default()
+            .check(&SourceOptions::File { paths: vec![path(missing)] })
+            .unwrap_err();
         assert!(error.kind() == ErrorKind::Config && error.message().contains(missing));
     }
 }

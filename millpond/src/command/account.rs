@@ -1,12 +1,12 @@
 //! The files in which the command accounts for a run: the report and the flush log.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use millpond_core::lock::Mutex;
-use millpond_core::{Error, Flush, Result};
+use millpond_core::{EgressReport, Error, Flush, Report, Result};
 use serde::Serialize;
 
 use super::wrong_call;
@@ -46,6 +46,37 @@ impl JsonFile {
             Ok(_) => Ok(()),
             Err(error) => Err(Error::fatal(format!("cannot write {}: {error}", self.path.display()))),
         }
+    }
+}
+
+/// What `--report` writes.
+#[derive(Serialize)]
+pub(super) struct FinalReport<'a> {
+    #[serde(flatten)]
+    pub report: &'a Report,
+    /// Why the run failed, if the figures do not say it all.
+    pub error: Option<&'a str>,
+}
+
+/// Writes the report of a run that read nothing, since `error` kept it from starting.
+pub(super) fn report_failed_start(path: &Path, egresses: Vec<String>, error: &Error) {
+    // The call may be wrong in naming an input here, so only an earlier report is replaced.
+    const START: &[u8] = b"{\"published\":";
+    let (mut start, file) =
+        (Vec::new(), if path == Path::new("-") { Path::new("/dev/stdout") } else { path });
+    let read = |file: File| file.take(START.len() as u64).read_to_end(&mut start);
+    if file.is_file() && (File::open(file).and_then(read).is_err() || !start.is_empty() && start != START) {
+        return;
+    }
+    let mut report = Report::default();
+    for name in egresses {
+        let mut egress = EgressReport::default();
+        egress.error = error.message().starts_with(&format!("egress {name:?}")).then(|| error.clone());
+        egress.name = name;
+        report.egress.push(egress);
+    }
+    if let Ok(file) = JsonFile::create(path) {
+        file.write(&FinalReport { report: &report, error: Some(error.message()) });
     }
 }
 

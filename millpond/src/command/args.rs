@@ -13,7 +13,7 @@ Examples:
 
 Exit status:
   0  every record was delivered, dead-lettered or dropped on purpose
-  1  some record was not
+  1  some record was not, or part of a file was left unread
   2  the call or the configuration is wrong
 
 The first SIGINT or SIGTERM stops reading and drains. The second cancels.";
@@ -143,7 +143,11 @@ pub(super) struct Pipe {
     pub timeout_ms: NonZeroU64,
     /// When a field comes with a second type: fail that line, or split the batch and go on
     #[arg(long, value_name = "WHAT", default_value = "fail", value_parser = ["fail", "split"])]
+    #[arg(overrides_with = "on_conflict")]
     pub on_conflict: String,
+    /// Go on from this place in the input, as an earlier run has printed it
+    #[arg(long, value_name = "FILE:LINE", overrides_with = "from")]
+    pub from: Option<String>,
     /// Append bad lines to FILE, with the reason, and go on
     #[arg(long, value_name = "FILE")]
     pub rejects: Option<String>,

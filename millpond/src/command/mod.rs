@@ -3,22 +3,23 @@
 mod account;
 mod args;
 mod check;
+mod hint;
 mod pipe;
 mod replay;
 mod supervise;
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use millpond_connectors::source::{self, SourceOptions};
+use millpond_connectors::source::Output;
 use millpond_core::{Error, ErrorKind, Result, one_line};
 
 use self::args::{Account, Arguments, Command, ConfigFile, Overrides, Wal};
+use self::hint::Call;
 use self::supervise::Supervisor;
+use crate::stream::StreamSettings;
 use crate::{Builder, Config};
 
 const INCOMPLETE: u8 = 1;
@@ -35,16 +36,16 @@ pub fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Pipe(pipe) => run(pipe::config(&pipe)?, &pipe.account, |error| pipe::hint(&pipe, error)),
-        Command::Run { file, account } => {
-            run(file.builder()?.build()?, &account, |error| match error.kind() {
-                ErrorKind::Conflict | ErrorKind::Invalid | ErrorKind::Limit => {
-                    Some("with an `error_output`, a stream sets bad lines aside and goes on")
-                }
-                _ => None,
-            })
+        Command::Pipe(pipe) => {
+            accounted(&pipe.account, pipe::config(&pipe), |config| run(config, &pipe.account, Call::Pipe))
         }
-        Command::Replay(replay) => replay::run(&replay),
+        Command::Run { file, account } => {
+            let config = file.builder().and_then(|builder| builder.build());
+            accounted(&account, config, |config| run(config, &account, Call::Run))
+        }
+        Command::Replay(replay) => {
+            accounted(&replay.account, replay::config(&replay), |config| replay::run(config, &replay))
+        }
         Command::Check(file) => {
             let config = file.builder()?.build()?;
             config.rehearse().map_err(|error| error.at(file.file.display()))?;
@@ -56,11 +57,13 @@ fn execute(command: Command) -> Result<ExitCode> {
             Ok(if sound { printed } else { ExitCode::from(INCOMPLETE) })
         }
         Command::Wal(Wal::Drain { file, skip_damage, account }) => {
-            let mut config = file.builder()?.without_host_predicates().build()?;
-            let supervisor = Supervisor::prepare(&mut config, &account)?;
-            let (logs, damaged) = config.open_logs(skip_damage)?;
-            let status = supervisor.supervise(logs, |_| None)?;
-            Ok(if damaged { ExitCode::from(INCOMPLETE) } else { status })
+            let config = file.builder().and_then(|mut builder| builder.without_host_predicates().build());
+            accounted(&account, config, |mut config| {
+                let supervisor = Supervisor::prepare(&mut config, &account)?;
+                let (logs, damaged) = config.open_logs(skip_damage)?;
+                let status = supervisor.supervise(logs, |_, _| Vec::new())?;
+                Ok(if damaged { ExitCode::from(INCOMPLETE) } else { status })
+            })
         }
         Command::Schema => Ok(print(Config::json_schema().as_bytes())),
         Command::Completions { shell } => {
@@ -71,43 +74,55 @@ fn execute(command: Command) -> Result<ExitCode> {
     }
 }
 
-fn run(
-    mut config: Config,
+/// Does `work`. If that cannot start, the report says why.
+fn accounted(
     account: &Account,
-    hint: impl Fn(&Error) -> Option<&'static str>,
+    config: Result<Config>,
+    work: impl FnOnce(Config) -> Result<ExitCode>,
 ) -> Result<ExitCode> {
-    let streams = &config.settings.streams;
-    if streams.is_empty() {
+    let egresses = config.iter().flat_map(|config| config.settings.egresses());
+    let names = Vec::from_iter(egresses.map(|egress| egress.name.clone()));
+    config.and_then(work).inspect_err(|error| {
+        if let Some(path) = &account.report {
+            account::report_failed_start(path, names, error);
+        }
+    })
+}
+
+fn run(mut config: Config, account: &Account, call: Call) -> Result<ExitCode> {
+    let settings = config.settings.stream_settings();
+    if settings.is_empty() {
         return Err(wrong_call(
             "there are no `streams` to run; `egress` alone is for a host or `millpond replay`",
         ));
     }
-    let inputs: Vec<_> =
-        streams.iter().map(|stream| stream.settings(&config.settings.limits).input).collect();
-    check_inputs(&inputs, &config, account)?;
+    check_inputs(&settings, account)?;
     let supervisor = Supervisor::prepare(&mut config, account)?;
     let streams = config.open_streams()?;
     // An output that has just been made may lie in a folder that is an input.
-    check_inputs(&inputs, &config, account)?;
-    supervisor.supervise(streams, hint)
+    check_inputs(&settings, account)?;
+    let control = streams.control.clone();
+    supervisor.supervise(streams, |report, _| hint::hints(call, &config, &control.outcomes(), report))
 }
 
 /// Refuses an input that is missing, or that is an output too: a report would replace it, and a
 /// sink that appends to it would never let it end.
-fn check_inputs(inputs: &[SourceOptions], config: &Config, account: &Account) -> Result<()> {
-    let appended = config.settings.egresses().filter_map(|egress| egress.sink.appended_file()).map(Path::new);
-    let accounts = [&account.report, &account.flush_log].into_iter().flatten().map(PathBuf::as_path);
-    let identity =
-        |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
-    let outputs: Vec<_> = appended.chain(accounts).filter_map(identity).collect();
-    for input in inputs {
-        for file in source::check(input)? {
-            if identity(&file).is_some_and(|file| outputs.contains(&file)) {
-                return Err(wrong_call(format!("{} is both an input and an output", file.display())));
-            }
-        }
+fn check_inputs(streams: &[StreamSettings], account: &Account) -> Result<()> {
+    let outputs = streams.iter().flat_map(|stream| &stream.selection.outputs);
+    let files = Vec::from_iter(
+        outputs.filter(|output| matches!(output, Output::File(_))).cloned().chain(account.outputs()),
+    );
+    streams.iter().try_for_each(|stream| {
+        let mut selection = stream.selection.clone();
+        selection.outputs.extend_from_slice(&files);
+        selection.check(&stream.input)
+    })
+}
+
+impl Account {
+    fn outputs(&self) -> impl Iterator<Item = Output> {
+        [&self.report, &self.flush_log].into_iter().flatten().map(|path| Output::file(path))
     }
-    Ok(())
 }
 
 impl ConfigFile {

@@ -1,6 +1,6 @@
 //! `millpond pipe`: flags to the configuration of one stream.
 
-use millpond_core::{Error, ErrorKind, Result};
+use millpond_core::{Error, Result};
 
 use super::args::Pipe;
 use super::wrong_call;
@@ -69,6 +69,9 @@ pub(super) fn config(pipe: &Pipe) -> Result<Config> {
         set("error_output.path", path);
     }
     pipe.overrides.apply(&mut builder);
+    if let Some(from) = &pipe.from {
+        builder.set("streams.0.from", from);
+    }
     builder.build().map_err(|error| in_terms_of_flags(pipe, &error))
 }
 
@@ -92,25 +95,10 @@ fn in_terms_of_flags(pipe: &Pipe, error: &Error) -> Error {
                 None => key.into(),
             }
         }
+        ["streams", "0", "from"] => "--from".into(),
         ["streams", "0", "error_output", ..] => "--rejects".into(),
         ["streams", "0", "pipeline", "processors", "0", "schema"] => "--schema".into(),
         _ => key.into(),
     };
     wrong_call(format!("{flag}: {cause}"))
-}
-
-/// Which flag would have let the stream go on.
-pub(super) fn hint(pipe: &Pipe, error: &Error) -> Option<&'static str> {
-    match error.kind() {
-        _ if pipe.rejects.is_some() => None,
-        ErrorKind::Conflict => Some(
-            "to go on, set such lines aside with --rejects FILE, keep them in batches of their own with \
-             --on-conflict split, or keep the field as JSON text with --schema PATH=json",
-        ),
-        ErrorKind::Invalid => Some("to go on, set such lines aside with --rejects FILE"),
-        ErrorKind::Limit => Some(
-            "to go on, set such lines aside with --rejects FILE, or raise the limit with --set limits.NAME=VALUE",
-        ),
-        _ => None,
-    }
 }

@@ -4,53 +4,74 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use millpond_connectors::json::decode::standardise;
-use millpond_connectors::source::{self, Content, Framing, Next, Source, SourceOptions};
+use millpond_connectors::source::{Chunk, Content, Framing, Next, Selection, Source, SourceOptions};
 use millpond_core::lock::Mutex;
 use millpond_core::{
-    Ack, Error, ErrorKind, Json, Pipeline, Rejected, Report, Result, Simulation, catch_panic,
+    Ack, Error, ErrorKind, Json, Pipeline, Rejected, Report, Result, Simulation, Unread, catch_panic,
 };
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::args;
+use super::hint::is_bad_line;
 use super::supervise::{Job, Supervisor, spawn};
-use super::{args, check_inputs};
+use crate::Config;
 use crate::config::LimitsConfig;
 
-pub(super) fn run(replay: &args::Replay) -> Result<ExitCode> {
+pub(super) fn config(replay: &args::Replay) -> Result<Config> {
     let mut builder = replay.file.builder()?;
     if replay.no_pace {
         builder.set("simulation.pace", false);
     }
     let mut config = builder.build()?;
     config.settings.simulation.get_or_insert_default();
+    Ok(config)
+}
+
+pub(super) fn run(mut config: Config, replay: &args::Replay) -> Result<ExitCode> {
     let input = SourceOptions::File { paths: vec![replay.trace.clone()] };
-    let LimitsConfig { max_line_bytes, max_depth, .. } = config.settings.limits;
-    let source =
-        source::open(&input, Framing { json: true, max_line_bytes, max_depth }, &Default::default())?;
-    let trace = Trace { source, max_depth, until: replay.until, bytes_read: Arc::default() };
-    check_inputs(&[input], &config, &replay.account)?;
+    let mut selection =
+        Selection { from: None, outputs: config.settings.outputs(&["events", "telemetry", "rejected"]) };
+    selection.outputs.extend(replay.account.outputs());
+    selection.check(&input)?;
+    let _claim = selection.claim(&input)?;
     let supervisor = Supervisor::prepare(&mut config, &replay.account)?;
+    let LimitsConfig { max_line_bytes, max_depth, .. } = config.settings.limits;
+    let source = selection.open(&input, Framing { json: true, max_line_bytes, max_depth }, &config.log)?;
+    let trace = Trace { source, max_depth, until: replay.until, progress: Arc::default() };
     let job = Replay {
         pipeline: Arc::new(config.open()?),
-        bytes_read: trace.bytes_read.clone(),
+        progress: trace.progress.clone(),
         trace: Mutex::new(Some(trace)),
         ended: unbounded(),
     };
-    supervisor.supervise(job, |error| {
-        is_bad_line(error).then_some("with an `error_output`, replay sets bad lines aside and goes on")
+    supervisor.supervise(job, |_, error| {
+        let hint = "with an `error_output`, replay sets bad lines aside; it always starts at the first line, so \
+                    give it a new destination too";
+        Vec::from_iter(error.is_some_and(is_bad_line).then(|| hint.into()))
     })
 }
 
 struct Replay {
     pipeline: Arc<Pipeline>,
     trace: Mutex<Option<Trace>>,
-    bytes_read: Arc<AtomicU64>,
-    /// The end of the trace, or a stop, whichever comes first.
-    ended: (Sender<Result<()>>, Receiver<Result<()>>),
+    progress: Arc<Progress>,
+    ended: (Sender<Ended>, Receiver<Ended>),
+}
+
+/// How the trace ended, or None for a stop.
+type Ended = Option<Result<()>>;
+
+/// What the trace's thread shares. The atomics guard no other memory, so all accesses are relaxed.
+#[derive(Default)]
+struct Progress {
+    bytes_read: AtomicU64,
+    is_stopped: AtomicBool,
+    unread: Mutex<Option<Unread>>,
 }
 
 impl Job for Replay {
@@ -60,14 +81,20 @@ impl Job for Replay {
         let (pipeline, ended) = (self.pipeline.clone(), self.ended.0.clone());
         let mut simulation = pipeline.simulation()?;
         spawn(move || {
-            drop(ended.send(catch_panic("the replay", || trace.play(&mut simulation, &pipeline))))
+            drop(ended.send(Some(catch_panic("the replay", || trace.play(&mut simulation, &pipeline)))))
         })?;
-        let outcome = self.ended.1.recv().unwrap_or(Ok(()));
-        outcome.and(self.pipeline.close().or_else(Error::into_report).map(drop))
+        let outcome = self.ended.1.recv().ok().flatten();
+        let closed = self.pipeline.close().or_else(Error::into_report).map(drop);
+        if outcome.is_none() {
+            // The close fails the trace's next call, and the trace then notes where it stands.
+            self.ended.1.iter().flatten().next();
+        }
+        outcome.unwrap_or(Ok(())).and(closed)
     }
 
     fn stop(&self) {
-        let _ = self.ended.0.send(Ok(()));
+        self.progress.is_stopped.store(true, Ordering::Relaxed);
+        let _ = self.ended.0.send(None);
     }
 
     fn cancel(&self) -> Result<()> {
@@ -75,11 +102,13 @@ impl Job for Replay {
     }
 
     fn stats(&self) -> Report {
-        self.pipeline.stats()
+        let mut report = self.pipeline.stats();
+        report.unread.extend(self.progress.unread.lock().clone());
+        report
     }
 
     fn bytes_read(&self) -> u64 {
-        self.bytes_read.load(Ordering::Relaxed)
+        self.progress.bytes_read.load(Ordering::Relaxed)
     }
 }
 
@@ -101,29 +130,44 @@ enum Kind {
     Telemetry,
 }
 
-fn is_bad_line(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Limit | ErrorKind::Conflict)
-}
-
 /// The source of a trace's lines, and where to leave off.
 struct Trace {
     source: Box<dyn Source>,
     max_depth: usize,
     until: Option<f64>,
-    /// It only feeds the progress line, so all accesses are relaxed.
-    bytes_read: Arc<AtomicU64>,
+    progress: Arc<Progress>,
 }
 
 impl Trace {
+    fn note_unread(&self, input: &str, line: u64) {
+        let mut unread = Unread::default();
+        (unread.input, unread.line) = (input.into(), Some(line));
+        *self.progress.unread.lock() = Some(unread);
+    }
+
+    /// The source's next chunk, or none at its end or at a stop.
+    fn next(&mut self) -> Result<Option<Chunk>> {
+        let failure = loop {
+            if self.progress.is_stopped.load(Ordering::Relaxed) {
+                break None;
+            }
+            match self.source.next() {
+                Ok(Next::Chunk(chunk)) => return Ok(Some(chunk)),
+                Ok(Next::Idle) => {}
+                Ok(Next::End) => return Ok(None),
+                Err(error) => break Some(error),
+            }
+        };
+        if let Some(rest) = self.source.rest().filter(|rest| rest.is_finite || failure.is_some()) {
+            self.note_unread(&rest.input, rest.line);
+        }
+        failure.map_or(Ok(None), Err)
+    }
+
     fn play(mut self, simulation: &mut Simulation, pipeline: &Pipeline) -> Result<()> {
         let mut rejects = pipeline.has_error_output().then(|| pipeline.publisher()).transpose()?;
-        'trace: loop {
-            let chunk = match self.source.next()? {
-                Next::Chunk(chunk) => chunk,
-                Next::Idle => continue,
-                Next::End => break,
-            };
-            self.bytes_read.fetch_add(chunk.bytes_read, Ordering::Relaxed);
+        'trace: while let Some(chunk) = self.next()? {
+            self.progress.bytes_read.fetch_add(chunk.bytes_read, Ordering::Relaxed);
             for message in chunk.messages() {
                 let (text, standard) = (chunk.raw(message), OnceCell::new());
                 let again = |error| match standard.get_or_init(|| standardise(text, self.max_depth)) {
@@ -134,22 +178,24 @@ impl Trace {
                     Ok(line) if self.until.is_some_and(|until| line.at > until) => break 'trace,
                     line => line.and_then(|line| publish(&line, simulation)),
                 };
-                match (published, &mut rejects) {
-                    (Ok(()), _) => {}
-                    (Err(error), _) if !is_bad_line(&error) => return Err(error),
+                let handled = match (published, &mut rejects) {
+                    (Ok(()), _) => Ok(()),
+                    (Err(error), _) if !is_bad_line(&error) => Err(error),
                     (Err(error), None) => {
-                        return Err(error.at(format_args!("{}, line {}", chunk.origin, message.line)));
+                        Err(error.at(format_args!("{}, line {}", chunk.origin, message.line)))
                     }
                     (Err(error), Some(rejects)) => {
                         let (source, raw) = (chunk.origin.to_string(), chunk.raw(message).to_vec());
                         let rejected =
                             Rejected { error: error.to_string(), source, line: Some(message.line), raw };
-                        rejects.reject(&[rejected], Ack::none())?;
+                        rejects.reject(&[rejected], Ack::none())
                     }
-                }
+                };
+                handled.inspect_err(|_| self.note_unread(&chunk.origin, message.line))?;
             }
         }
-        self.until.map_or(Ok(()), |until| simulation.advance_to(until))
+        let until = self.until.filter(|_| !self.progress.is_stopped.load(Ordering::Relaxed));
+        until.map_or(Ok(()), |until| simulation.advance_to(until))
     }
 }
 

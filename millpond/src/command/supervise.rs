@@ -10,12 +10,14 @@ use millpond_core::{Error, ErrorKind, Level, Logger, Report, Result, catch_panic
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::account::{FlushLine, JsonFile};
+use super::account::{FinalReport, FlushLine, JsonFile};
 use super::args::Account;
 use super::{INCOMPLETE, say, wrong_call};
 use crate::{Config, Streams};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
+/// How long a cancelled run is given to note where it stopped reading.
+const CANCEL_GRACE: Duration = Duration::from_secs(1);
 
 pub(super) trait Job: Send + Sync + 'static {
     /// Returns once the pipelines are closed.
@@ -86,10 +88,18 @@ impl Supervisor {
                 line.suspend(|| say(format_args!("warning: {message}")));
             }
         });
+        if config.settings.egresses().any(|egress| egress.sink.is_stdout()) {
+            millpond_connectors::sink::prepare_stdout(&config.log)?;
+        }
         Ok(Self { progress, report, flush_log, quiet: account.quiet })
     }
 
-    pub fn supervise(self, job: impl Job, hint: impl Fn(&Error) -> Option<&'static str>) -> Result<ExitCode> {
+    /// Runs `job`. If it fails, `hints` says how to go on.
+    pub fn supervise(
+        self,
+        job: impl Job,
+        hints: impl FnOnce(&Report, Option<&Error>) -> Vec<String>,
+    ) -> Result<ExitCode> {
         let (started, job) = (Instant::now(), Arc::new(job));
         let (sender, events) = unbounded();
         forward_signals(sender.clone())?;
@@ -99,12 +109,15 @@ impl Supervisor {
         self.progress.finish_and_clear();
 
         let mut report = job.stats();
+        let stopped =
+            || Error::new(ErrorKind::Interrupted, "a signal stopped the run before the end of its input");
+        let error = outcome.err().or_else(|| (!report.unread.is_empty()).then(stopped));
         if let Some(file) = &self.report {
-            file.write(&report);
+            file.write(&FinalReport { report: &report, error: error.as_ref().map(Error::message) });
         }
         let complete = report.is_complete();
-        let advice = outcome.as_ref().err().and_then(hint);
-        let mut errors = Vec::from_iter(outcome.err());
+        let hints = hints(&report, error.as_ref());
+        let mut errors = Vec::from_iter(error);
         // Taken out of the summary, which would only say them again.
         for error in report.egress.iter_mut().filter_map(|egress| egress.error.take()) {
             if !errors.iter().any(|said| said.message().contains(error.message())) {
@@ -116,9 +129,7 @@ impl Supervisor {
         );
 
         errors.iter().for_each(|error| say(format_args!("error: {error}")));
-        if let Some(advice) = advice {
-            say(format_args!("hint: {advice}"));
-        }
+        hints.iter().for_each(|hint| say(format_args!("hint: {hint}")));
         let failed = !complete || !errors.is_empty();
         if failed || !self.quiet {
             say(format_args!("{report} ({:.2} s)", started.elapsed().as_secs_f64()));
@@ -139,6 +150,7 @@ impl Supervisor {
                 Some(Event::Done(outcome)) => return outcome,
                 Some(Event::Signal) if stopped => {
                     job.cancel()?;
+                    let _ = events.recv_timeout(CANCEL_GRACE);
                     return Err(Error::new(ErrorKind::Cancelled, "cancelled by a second signal"));
                 }
                 Some(Event::Signal) => {

@@ -262,6 +262,19 @@ impl Settings {
         self.egress.iter().chain(&self.error_output).chain(streams)
     }
 
+    /// The settings of each stream, in order.
+    #[cfg(feature = "command")]
+    pub fn stream_settings(&self) -> Vec<StreamSettings> {
+        self.streams.iter().map(|stream| stream.settings(&self.limits)).collect()
+    }
+
+    /// The files that the pipeline's own egresses write the rows of `tables` to.
+    #[cfg(feature = "command")]
+    pub fn outputs(&self, tables: &[&str]) -> Vec<millpond_connectors::source::Output> {
+        let egresses = self.egress.iter().chain(&self.error_output);
+        egresses.flat_map(|egress| tables.iter().filter_map(|table| stream::output(egress, table))).collect()
+    }
+
     /// Calls an egress that has no name by its type: `parquet`, `parquet-2` and so on.
     fn name_egresses(&mut self) {
         let mut taken: HashSet<_> = self.egresses().map(|egress| egress.name.clone()).collect();

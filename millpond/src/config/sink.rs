@@ -74,6 +74,17 @@ impl SinkConfig {
         matches!(self, Self::Stdout)
     }
 
+    /// The path of a file sink, and whether a router adds folders to it.
+    pub fn path(&self) -> Option<(&Template, bool)> {
+        let files = match self {
+            Self::Jsonl(files) => files,
+            #[cfg(feature = "parquet")]
+            Self::Parquet(files, _) => files,
+            _ => return None,
+        };
+        Some((&files.path, files.path_router.is_some()))
+    }
+
     /// The one file that the sink appends to, if it has just one.
     pub fn appended_file(&self) -> Option<&str> {
         let Self::Jsonl(Files { path, path_router: None, .. }) = self else { return None };

@@ -1,9 +1,10 @@
 //! The keys of a stream: its source and its processors.
 
+use std::path::Path;
 use std::time::Duration;
 
 use millpond_connectors::json::PinnedSchema;
-use millpond_connectors::source::SourceOptions;
+use millpond_connectors::source::{Output, SourceOptions, Start};
 use millpond_core::{BatcherSettings, OnConflict};
 use serde_json::{Value as Json, json};
 
@@ -13,6 +14,7 @@ use super::egress::{EgressConfig, Role};
 use super::forms::{Bytes, Choice, Count, Span, Text};
 use super::keys::{ByType, Context, Form, Key, List, Make, Maybe, Nested, Section, Typed, key};
 use super::node::{Entry, Fault, Node, Value};
+use super::sink::SinkConfig;
 use crate::stream::{DecodeSettings, StreamSettings};
 
 /// A new source is a row of `TYPES` and an arm in `keys`.
@@ -133,6 +135,20 @@ impl Form<PinnedSchema> for Pins {
     }
 }
 
+impl Form<Start> for Text {
+    fn read(&self, node: &Node, _: &Context) -> Result<Start, Fault> {
+        node.scalar("a place in the input")?.parse().map_err(|cause: &str| node.fault(cause))
+    }
+
+    fn show(&self, start: &Start) -> Option<Node> {
+        Some(Node::text(start))
+    }
+
+    fn schema(&self) -> Json {
+        json!({"type": "string", "pattern": "^end$|:[0-9]+(\\+[0-9]+)?$"})
+    }
+}
+
 /// A stream's `pipeline` key.
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Processing {
@@ -172,7 +188,7 @@ impl Section for Processing {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct StreamConfig {
-    /// The source, the table and the window. `settings` adds the rest.
+    /// The source, the start, the table and the window. `settings` adds the rest.
     base: StreamSettings,
     pipeline: Processing,
     /// Moved to `egress` once it is read.
@@ -201,6 +217,8 @@ impl Section for StreamConfig {
     fn keys(&mut self) -> Vec<Key<'_>> {
         vec![
             key("input", ByType, &mut self.base.input, "The source of the stream's messages.").required(),
+            key("from", Maybe(Text), &mut self.base.selection.from,
+                "Where in the input to go on, as an earlier run has printed it: FILE:LINE, or end."),
             key("table", Text, &mut self.base.table, "The table that the rows carry."),
             key("window", Count, &mut self.base.window, "The most messages that may be read and not yet confirmed."),
             key("pipeline", Nested, &mut self.pipeline, "How messages become batches."),
@@ -216,10 +234,28 @@ impl Section for StreamConfig {
         if self.output.is_empty() == self.egress.is_empty() {
             return Err("a stream needs either `output` or `egress`".into());
         }
+        if self.base.selection.from.is_some() && matches!(self.base.input, SourceOptions::Kafka(_)) {
+            return Err("a kafka source takes no `from`, since it goes on from its group's offsets".into());
+        }
         self.egress.append(&mut self.output);
         self.pipeline.thread_num.get_or_insert(self.base.thread_num);
         self.settings(&LimitsConfig::default()).check().map_err(|error| error.to_string())
     }
+}
+
+/// The table of the rows that `error_output` gets.
+const REJECTED_TABLE: &str = "rejected";
+
+/// The files that an egress writes the rows of `table` to.
+pub(crate) fn output(egress: &EgressConfig, table: &str) -> Option<Output> {
+    let Some((path, has_router)) = egress.sink.path() else {
+        return matches!(egress.sink, SinkConfig::Stdout).then(|| Output::file(Path::new("-")));
+    };
+    Some(match egress.kind() {
+        "parquet" => Output::rolled(path, table, has_router, "parquet"),
+        _ if path.to_string().ends_with('/') => Output::rolled(path, table, has_router, "jsonl"),
+        _ => Output::appended(path, table),
+    })
 }
 
 impl StreamConfig {
@@ -229,6 +265,14 @@ impl StreamConfig {
         stream.max_line_bytes = limits.max_line_bytes;
         stream.max_depth = limits.max_depth;
         stream.max_columns = limits.engine.max_columns;
+        let outputs = &mut stream.selection.outputs;
+        outputs.extend(self.egress.iter().filter_map(|egress| output(egress, &self.base.table)));
+        outputs.extend(self.error_output.iter().filter_map(|egress| output(egress, REJECTED_TABLE)));
+        // With a log, the source waits for the log and not for the egresses.
+        stream.rolls_files =
+            outputs.iter().any(|output| matches!(output, Output::Folders(..))) && self.durability.is_none();
+        outputs.extend(self.durability.iter().flat_map(|log| Output::log(&log.options().path)));
+        stream.keeps_text = self.egress.iter().any(|egress| !matches!(egress.kind(), "parquet" | "drop"));
         for mut processor in self.pipeline.processors.iter().cloned() {
             let on_conflict = processor.on_conflict().unwrap_or(OnConflict::Fail);
             match processor {

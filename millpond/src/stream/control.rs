@@ -1,10 +1,13 @@
 //! How another thread ends a stream and watches it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use millpond_core::Interrupter;
 use millpond_core::lock::Mutex;
+
+use super::Outcome;
 
 /// A handle on the streams that are run with it. Clones share it.
 #[derive(Clone, Default)]
@@ -18,6 +21,7 @@ struct Shared {
     bytes_read: AtomicU64,
     expired: AtomicU64,
     publishers: Mutex<Vec<Interrupter>>,
+    outcomes: Mutex<BTreeMap<usize, Outcome>>,
 }
 
 impl Control {
@@ -50,6 +54,15 @@ impl Control {
 
     pub(super) fn count_expired(&self, messages: u64) {
         self.0.expired.fetch_add(messages, Ordering::Relaxed);
+    }
+
+    /// How each stream that has ended did so, by its index.
+    pub(crate) fn outcomes(&self) -> BTreeMap<usize, Outcome> {
+        self.0.outcomes.lock().clone()
+    }
+
+    pub(super) fn note_outcome(&self, stream: usize, outcome: Outcome) {
+        self.0.outcomes.lock().insert(stream, outcome);
     }
 
     /// Has a later cancel end the waits of a stream's publisher.

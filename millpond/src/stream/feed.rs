@@ -8,8 +8,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 use millpond_connectors::json::decode::{widen, widens};
 use millpond_connectors::source::PATIENCE;
 use millpond_core::{
-    Ack, Batcher, BatcherSettings, Delivery, Error, ErrorKind, FlushReason, Pipeline, Publisher, Rejected,
-    Result,
+    Batcher, BatcherSettings, Delivery, Error, ErrorKind, FlushReason, Pipeline, Publisher, Rejected, Result,
 };
 
 use super::shares::Shares;
@@ -82,7 +81,7 @@ impl<'a> Feed<'a> {
             control,
             publisher,
             table: settings.table.as_str().into(),
-            window: Window::new(settings.window),
+            window: Window::new(settings),
             batch,
             start: Instant::now(),
             unsynced: false,
@@ -110,7 +109,7 @@ impl<'a> Feed<'a> {
                 count = count.min(batch.settings.count - batch.rows);
             }
             let slice = if count == rows.num_rows() { rows.clone() } else { rows.slice(done, count) };
-            let delivery = Delivery::new(self.table.clone(), slice, self.ack(count, shares));
+            let delivery = Delivery::new(self.table.clone(), slice, self.window.track(count, shares));
             done += count;
             match &mut self.batch {
                 Some(batch) => {
@@ -127,7 +126,7 @@ impl<'a> Feed<'a> {
     pub(super) fn reject(&mut self, mut lines: &[Rejected], shares: &mut Shares) -> Result<()> {
         while !lines.is_empty() {
             let (now, later) = lines.split_at(self.wait_for_room()?.min(lines.len()));
-            let ack = self.ack(now.len(), shares);
+            let ack = self.window.track(now.len(), shares);
             self.unsynced = true;
             self.publisher.reject(now, ack).inspect_err(|_| self.broken = true)?;
             lines = later;
@@ -145,7 +144,7 @@ impl<'a> Feed<'a> {
 
     /// Delivers what the Batcher holds, or aborts it if it can or should no longer be delivered.
     pub(super) fn finish(&mut self, mut outcome: Result<()>) -> Result<()> {
-        if !self.broken && !self.control.is_cancelled() {
+        if self.is_whole() {
             outcome = outcome.and(self.drain(FlushReason::Close));
         }
         if let Some(batch) = &mut self.batch {
@@ -154,15 +153,16 @@ impl<'a> Feed<'a> {
         self.check_cancelled().and(outcome)
     }
 
+    /// Whether every row that it took has reached the pipeline, once it has finished.
+    pub(super) fn is_whole(&self) -> bool {
+        !self.broken && !self.control.is_cancelled()
+    }
+
     fn check_cancelled(&self) -> Result<()> {
         if self.control.is_cancelled() {
             return Err(Error::new(ErrorKind::Cancelled, "the stream was cancelled"));
         }
         Ok(())
-    }
-
-    fn ack(&mut self, messages: usize, shares: &mut Shares) -> Ack {
-        Ack::composite([self.window.track(messages), shares.take()])
     }
 
     /// Does what is due, and says how long the caller may wait before the next call.
@@ -181,14 +181,15 @@ impl<'a> Feed<'a> {
     fn wait_for_room(&mut self) -> Result<usize> {
         loop {
             let patience = self.attend()?;
-            if let room @ 1.. = self.window.room() {
+            let batched = self.batch.as_ref().map_or(0, |batch| batch.rows);
+            if let room @ 1.. = self.window.room(batched) {
                 return Ok(room);
             }
-            // A sink may be holding its confirmations back until its file is full.
-            if std::mem::take(&mut self.unsynced) {
+            // A sink may be holding its confirmations back until it is asked.
+            if self.window.waits_for_sinks() && std::mem::take(&mut self.unsynced) {
                 self.pipeline.request_sync();
             }
-            self.window.wait(patience).inspect_err(|_| self.broken = true)?;
+            self.window.wait(batched, patience).inspect_err(|_| self.broken = true)?;
         }
     }
 

@@ -10,6 +10,7 @@ use millpond_connectors::source::{Chunk, Next, PATIENCE, Source};
 use millpond_core::lock::Mutex;
 use millpond_core::{Logger, Pipeline, Result, catch_panic, os};
 
+use super::bookmark::Reading;
 use super::{Control, StreamSettings};
 
 /// A chunk on its way to be delivered, or the source's failure.
@@ -33,6 +34,8 @@ pub(super) struct Intake {
     settled: Mutex<Option<Types>>,
     /// Guards no other memory, so its accesses are relaxed.
     ended: AtomicBool,
+    /// Set by the reader as it returns.
+    reading: Mutex<Reading>,
 }
 
 impl Intake {
@@ -45,6 +48,7 @@ impl Intake {
             log: pipeline.log().clone(),
             settled: Mutex::new(None),
             ended: AtomicBool::new(false),
+            reading: Mutex::default(),
         }
     }
 
@@ -59,6 +63,11 @@ impl Intake {
     /// Makes the threads return.
     pub(super) fn end(&self) {
         self.ended.store(true, Ordering::Relaxed);
+    }
+
+    /// How the source was left, once the threads have returned.
+    pub(super) fn reading(&self) -> Reading {
+        std::mem::take(&mut self.reading.lock())
     }
 
     /// Starts the threads. The result gives, in the source's order, where each chunk will arrive.
@@ -83,7 +92,10 @@ impl Intake {
                 })?;
             }
             os::thread("millpond-read").spawn_scoped(scope, move || {
-                if let Err(error) = catch_panic("the source", || self.read(source.as_mut(), &order, &jobs)) {
+                let read = catch_panic("the source", || self.read(source.as_mut(), &order, &jobs));
+                *self.reading.lock() =
+                    Reading { rest: source.rest(), has_ended: read == Ok(true), has_failed: read.is_err() };
+                if let Err(error) = read {
                     let (done, arrival) = bounded(1);
                     let _ = (done.send(Err(error)), order.send(arrival));
                 }
@@ -92,12 +104,13 @@ impl Intake {
         })
     }
 
+    /// Says whether it came to the source's end.
     fn read(
         &self,
         source: &mut dyn Source,
         order: &Sender<Receiver<Arrival>>,
         jobs: &Sender<(Chunk, Sender<Arrival>)>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         while !self.ended.load(Ordering::Relaxed) {
             if self.control.is_stopped() {
                 source.stop(&self.log);
@@ -108,7 +121,7 @@ impl Intake {
             let chunk = match next? {
                 Next::Chunk(chunk) => chunk,
                 Next::Idle => continue,
-                Next::End => break,
+                Next::End => return Ok(true),
             };
             self.control.count_read(chunk.bytes_read);
             let (done, mut arrival) = bounded(1);
@@ -123,7 +136,7 @@ impl Intake {
                 let _ = jobs.send((chunk, done));
             }
         }
-        Ok(())
+        Ok(false)
     }
 
     fn attempt(&self, chunk: &Chunk, decoder: Option<&mut Decoder>) -> Result<Option<Attempt>> {

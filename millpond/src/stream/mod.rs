@@ -10,6 +10,7 @@
 //! taught more since, its work is done again in order. So the rows and the rejected lines are always
 //! those of one decoder that reads from the first line to the last.
 
+mod bookmark;
 mod control;
 mod feed;
 mod intake;
@@ -20,8 +21,9 @@ mod window;
 
 use std::thread;
 
+pub(crate) use bookmark::{Ending, Outcome};
 pub use control::Control;
-use millpond_connectors::source::{self, Source};
+use millpond_connectors::source::Source;
 use millpond_core::{Error, ErrorKind, Pipeline, Result, catch_panic};
 pub use settings::{DecodeSettings, StreamSettings};
 
@@ -38,7 +40,7 @@ use sequence::Sequence;
 /// pipeline's own error: what the Batcher held has then been aborted.
 pub fn run(settings: &StreamSettings, pipeline: &Pipeline, control: &Control) -> Result<()> {
     run_source(
-        source::open(&settings.input, settings.framing(), pipeline.log())?,
+        settings.selection.open(&settings.input, settings.framing(), pipeline.log())?,
         settings,
         pipeline,
         control,
@@ -55,14 +57,18 @@ pub fn run_source(
     settings.check()?;
     let mut feed = Feed::new(settings, pipeline, control)?;
     let intake = Intake::new(settings, pipeline, control);
-    thread::scope(|scope| {
+    let mut sequence = Sequence::new(&intake, pipeline);
+    let result = thread::scope(|scope| {
         let outcome = catch_panic("the stream", || {
             let chunks = intake.start(scope, source).map_err(|error| {
                 Error::new(ErrorKind::Source, format!("cannot start the stream's threads: {error}"))
             })?;
-            Sequence::new(&intake, pipeline).run(&chunks, &mut feed)
+            sequence.run(&chunks, &mut feed)
         });
         intake.end();
         feed.finish(outcome)
-    })
+    });
+    let ending = sequence.bookmark.ending(settings, intake.reading(), feed.is_whole());
+    control.note_outcome(settings.index, Outcome { ending, error: result.clone().err() });
+    result
 }

@@ -5,8 +5,9 @@ use std::collections::HashSet;
 use crossbeam_channel::Receiver;
 use millpond_connectors::json::decode::{Decoder, Part, Split};
 use millpond_connectors::source::Chunk;
-use millpond_core::{Error, FlushReason, Pipeline, Rejected, Result};
+use millpond_core::{Error, ErrorKind, FlushReason, Pipeline, Rejected, Result};
 
+use super::bookmark::Bookmark;
 use super::feed::Feed;
 use super::intake::{Arrival, Attempt, Intake};
 use super::shares::Shares;
@@ -19,6 +20,7 @@ pub(super) struct Sequence<'a> {
     pipeline: &'a Pipeline,
     decoder: Option<Decoder>,
     warned: HashSet<String>,
+    pub(super) bookmark: Bookmark,
 }
 
 fn place(chunk: &Chunk, index: usize) -> String {
@@ -27,7 +29,13 @@ fn place(chunk: &Chunk, index: usize) -> String {
 
 impl<'a> Sequence<'a> {
     pub(super) fn new(intake: &'a Intake, pipeline: &'a Pipeline) -> Self {
-        Self { intake, pipeline, decoder: intake.decoder(), warned: HashSet::new() }
+        Self {
+            intake,
+            pipeline,
+            decoder: intake.decoder(),
+            warned: HashSet::new(),
+            bookmark: Bookmark::default(),
+        }
     }
 
     pub(super) fn run(&mut self, chunks: &Receiver<Receiver<Arrival>>, feed: &mut Feed<'_>) -> Result<()> {
@@ -36,6 +44,9 @@ impl<'a> Sequence<'a> {
                 // The source failed with this chunk in hand, and its error is next.
                 continue;
             };
+            // A source's failure comes after all its chunks. A worker's panic comes in place of one.
+            self.bookmark.has_all_chunks =
+                arrival.as_ref().is_err_and(|error| error.kind() != ErrorKind::Panic);
             let (mut chunk, attempt) = arrival?;
             let mut shares = Shares::new(std::mem::take(&mut chunk.ack));
             match self.deliver(&chunk, attempt, &mut shares, feed) {
@@ -50,6 +61,7 @@ impl<'a> Sequence<'a> {
                 }
             }
         }
+        self.bookmark.has_all_chunks = true;
         Ok(())
     }
 
@@ -62,20 +74,11 @@ impl<'a> Sequence<'a> {
     ) -> Result<()> {
         let mut first = 0;
         while first < chunk.messages().len() {
-            let Part { taken, batch, rejected, split, .. } = self.part(chunk, first, attempt.take())?;
-            feed.push(batch, shares)?;
-            if let Some((index, error)) = rejected.first()
-                && !self.pipeline.has_error_output()
-            {
-                if let Some(stopped_at) = &chunk.stopped_at {
-                    stopped_at.get_or_init(|| chunk.messages()[first + index].line);
-                }
-                return Err(error.at(place(chunk, first + index)));
-            }
-            let rejected = rejected.iter().map(|(index, error)| rejection(chunk, first + index, error));
-            feed.reject(&rejected.collect::<Vec<_>>(), shares)?;
-            first += taken;
-            if let Some(split) = split {
+            self.bookmark.reach(chunk, first);
+            let part = self.part(chunk, first, attempt.take())?;
+            self.hand_on(chunk, first, &part, shares, feed)?;
+            first += part.taken;
+            if let Some(split) = part.split.filter(|_| first >= chunk.earlier) {
                 self.warn_once(split, chunk, first);
                 feed.drain(FlushReason::Conflict)?;
             }
@@ -85,6 +88,45 @@ impl<'a> Sequence<'a> {
             self.pipeline.request_sync();
         }
         Ok(())
+    }
+
+    /// Hands on the rows and the rejected lines of the part that starts at message `first`.
+    fn hand_on(
+        &mut self,
+        chunk: &Chunk,
+        first: usize,
+        part: &Part,
+        shares: &mut Shares,
+        feed: &mut Feed<'_>,
+    ) -> Result<()> {
+        // Messages before the stream's start have taught the decoder their types, and go no further.
+        let earlier = chunk.earlier.saturating_sub(first).min(part.taken);
+        let (left_out, rejected) =
+            part.rejected.split_at(part.rejected.partition_point(|(index, _)| *index < earlier));
+        let rows = match earlier - left_out.len() {
+            0 => part.batch.clone(),
+            skipped => part.batch.slice(skipped, part.batch.num_rows() - skipped),
+        };
+        // With nowhere to put a rejected message, a part ends at its first.
+        if let Some((index, error)) = rejected.first().filter(|_| !self.pipeline.has_error_output()) {
+            self.bookmark.pass(chunk, first..first + index, || feed.push(rows, shares))?;
+            return Err(self.halt(chunk, first + index, error));
+        }
+        let rejected =
+            Vec::from_iter(rejected.iter().map(|(index, error)| rejection(chunk, first + index, error)));
+        self.bookmark.pass(chunk, first..first + part.taken, || {
+            feed.push(rows, shares)?;
+            feed.reject(&rejected, shares)
+        })
+    }
+
+    /// Stops the stream at message `index`, when all before it have been handed on.
+    fn halt(&mut self, chunk: &Chunk, index: usize, error: &Error) -> Error {
+        self.bookmark.reach(chunk, index);
+        if let Some(stopped_at) = &chunk.stopped_at {
+            stopped_at.get_or_init(|| chunk.messages()[index].line);
+        }
+        error.at(place(chunk, index))
     }
 
     /// The worker's part if it began with the right types, or else one decoded here.

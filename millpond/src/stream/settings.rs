@@ -2,18 +2,26 @@
 
 use millpond_connectors::json::PinnedSchema;
 use millpond_connectors::json::decode::DecodeOptions;
-use millpond_connectors::source::{Framing, SourceOptions};
+use millpond_connectors::source::{Framing, Selection, SourceOptions};
 use millpond_core::{BatcherSettings, Error, ErrorKind, OnConflict, Result};
 
 /// A source and its processors.
 #[derive(Clone, Debug, PartialEq)]
 pub struct StreamSettings {
+    /// Its place among the streams that run together.
+    pub index: usize,
     /// The source.
     pub input: SourceOptions,
+    /// Which part of the source's input it takes.
+    pub selection: Selection,
     /// The table that the rows carry.
     pub table: String,
     /// The most messages that may be unsettled at once.
     pub window: usize,
+    /// Whether a sink confirms only when a file ends, which the window must then leave to it.
+    pub rolls_files: bool,
+    /// Whether a sink may write JSON, and so wants each decoded message's own text.
+    pub keeps_text: bool,
     /// How many threads decode.
     pub thread_num: usize,
     /// The longest message.
@@ -48,10 +56,14 @@ impl StreamSettings {
     pub fn new(input: SourceOptions) -> Self {
         let limits = DecodeOptions::default();
         Self {
+            index: 0,
             input,
+            selection: Selection::default(),
             table: "events".into(),
-            // A full window makes sinks close their files, and an unsettled message holds no memory.
+            // An unsettled message holds no memory.
             window: 100_000_000,
+            rolls_files: false,
+            keeps_text: false,
             thread_num: std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8)),
             max_line_bytes: limits.max_line_bytes,
             max_depth: limits.max_depth,
@@ -61,18 +73,21 @@ impl StreamSettings {
         }
     }
 
-    /// Refuses a number that is out of its range.
-    pub fn check(&self) -> Result<()> {
-        let ranges = [
-            ("window", self.window, usize::MAX),
-            ("thread_num", self.thread_num, 256),
+    /// The name, the value and the largest value of each limit on a message.
+    pub(crate) fn limits(&self) -> [(&'static str, usize, usize); 3] {
+        [
             // Arrow counts a column's text in 31 bits.
             ("max_line_bytes", self.max_line_bytes, 1 << 30),
             // Everything that walks a nested column recurses.
             ("max_depth", self.max_depth, 256),
             ("max_columns", self.max_columns, 1_000_000),
-        ];
-        for (name, value, most) in ranges {
+        ]
+    }
+
+    /// Refuses a number that is out of its range.
+    pub fn check(&self) -> Result<()> {
+        let ranges = [("window", self.window, usize::MAX), ("thread_num", self.thread_num, 256)];
+        for (name, value, most) in ranges.into_iter().chain(self.limits()) {
             if !(1..=most).contains(&value) {
                 let bound = if value == 0 { "at least 1".into() } else { format!("at most {most}") };
                 return Err(Error::new(ErrorKind::Config, format!("{name} must be {bound}, not {value}")));

@@ -213,6 +213,22 @@ fn without_error_output_a_bad_line_stops_the_stream_after_the_rows_before_it() {
 }
 
 #[test]
+fn a_bad_line_lets_its_chunk_commit_up_to_there_once_the_rows_before_it_are_confirmed() {
+    let (rig, cursor, stopped_at) = (Rig::new(false), Cursor::new(), Arc::default());
+    let (chunks, _, stream) = rig.start_chunks(batching(100, NEVER));
+    for (first, lines) in [(10, ["{}", "{}", "{}"]), (13, ["{}", "bad", "{}"]), (16, ["{}", "{}", "{}"])] {
+        let mut chunk = chunk(first, &lines, cursor.track(first + 3));
+        chunk.stopped_at = Some(Arc::clone(&stopped_at));
+        // The stream may have ended before the last.
+        let _ = chunks.send(chunk);
+    }
+    wait_until("the stream's end", || stream.is_finished());
+    assert_eq!(cursor.position(), None);
+    assert_eq!(rig.finish(stream).1.egress[0].delivered, 4);
+    assert_eq!((cursor.position(), stopped_at.get()), (Some(16), Some(&14)));
+}
+
+#[test]
 fn split_starts_a_batch_at_each_conflict_and_warns_once_per_column() {
     let rig = Rig::new(false);
     let lines = [r#"{"a":1}"#, r#"{"a":2}"#, r#"{"a":"x"}"#, r#"{"a":3}"#];

@@ -1,0 +1,78 @@
+//! A place in a stream's input, at which a later run can go on.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::Chunk;
+
+/// The place before a message: `events.ndjson:1042`, or `array.json:1+500` where the messages
+/// share a line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Position {
+    /// The origin of the message's chunk.
+    pub input: String,
+    /// The line on which it starts, from 1.
+    pub line: u64,
+    /// How many other messages start on that line before it.
+    pub after: u64,
+}
+
+/// Where a stream begins to deliver.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// At this message. Those before it are read only to learn their types.
+    At(Position),
+    /// Nowhere, since an earlier run has delivered the whole input.
+    End,
+}
+
+impl Position {
+    /// Marks the messages of `chunk` that lie before this place, and counts them off. The chunks
+    /// must come in order, from the first, and none may be of a later input.
+    pub(super) fn mark_earlier(&mut self, chunk: &mut Chunk) {
+        let messages = chunk.messages();
+        chunk.earlier = if *chunk.origin == self.input {
+            let before = messages.partition_point(|message| message.line < self.line);
+            let on_the_line = messages[before..].partition_point(|message| message.line == self.line);
+            let passed = self.after.min(on_the_line as u64);
+            self.after -= passed;
+            before + passed as usize
+        } else {
+            messages.len()
+        };
+    }
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.input, self.line)?;
+        if self.after > 0 { write!(f, "+{}", self.after) } else { Ok(()) }
+    }
+}
+
+impl fmt::Display for Start {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::At(position) => position.fmt(f),
+            Self::End => f.write_str("end"),
+        }
+    }
+}
+
+impl FromStr for Start {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let position = || {
+            let (input, place) = text.rsplit_once(':')?;
+            let (line, after) = place.split_once('+').unwrap_or((place, "0"));
+            let line = line.parse().ok().filter(|&line| line > 0)?;
+            Some(Self::At(Position { input: input.into(), line, after: after.parse().ok()? }))
+        };
+        if text == "end" {
+            Ok(Self::End)
+        } else {
+            position().ok_or("expected FILE:LINE, FILE:LINE+COUNT or `end`")
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! How far a stream has come in its input, and so where another run would go on.
+
+use std::ops::Range;
+
+use millpond_connectors::source::{Chunk, Position, Rest, SourceOptions, Start};
+use millpond_core::{Error, Unread};
+
+use super::StreamSettings;
+
+/// How a stream ended.
+#[derive(Clone, Debug)]
+#[cfg_attr(
+    not(feature = "command"),
+    expect(dead_code, reason = "only the command's hints ask for the error")
+)]
+pub(crate) struct Outcome {
+    pub(crate) ending: Ending,
+    pub(crate) error: Option<Error>,
+}
+
+/// How much of its input a stream took.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Ending {
+    /// All of it.
+    Finished,
+    /// What had come of an input that has no end, or that keeps its own position.
+    Stopped,
+    /// Less than there is.
+    Unread(Unread),
+}
+
+/// The place before the first message that the stream has not handed on.
+#[derive(Default)]
+pub(super) struct Bookmark {
+    /// None until a message has come.
+    place: Option<Position>,
+    /// Whether the stream has come to where it was told to start.
+    has_started: bool,
+    /// Whether messages have arrived that lie after `place`.
+    is_inside_chunk: bool,
+    /// Whether some of those may have been handed on too.
+    is_handing_on: bool,
+    /// Whether every chunk that the source gave has arrived.
+    pub(super) has_all_chunks: bool,
+}
+
+impl Bookmark {
+    /// Moves to just before message `index`. All before it have been passed.
+    pub(super) fn reach(&mut self, chunk: &Chunk, index: usize) {
+        self.move_to(&chunk.origin, chunk.messages()[index].line);
+        self.has_started |= index >= chunk.earlier;
+        self.is_inside_chunk = true;
+    }
+
+    /// Runs `hand_on`, and if that succeeds moves past the `messages`.
+    pub(super) fn pass<E>(
+        &mut self,
+        chunk: &Chunk,
+        messages: Range<usize>,
+        hand_on: impl FnOnce() -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.is_handing_on = true;
+        hand_on()?;
+        self.is_handing_on = false;
+        self.has_started |= messages.end > chunk.earlier;
+        self.is_inside_chunk = messages.end < chunk.messages().len();
+        let messages = &chunk.messages()[messages];
+        if let Some(last) = messages.last() {
+            let on_its_line = messages.iter().rev().take_while(|message| message.line == last.line).count();
+            self.move_to(&chunk.origin, last.line).after += on_its_line as u64;
+        }
+        Ok(())
+    }
+
+    fn move_to(&mut self, input: &str, line: u64) -> &mut Position {
+        self.place.take_if(|place| place.line != line || place.input != input);
+        self.place.get_or_insert_with(|| Position { input: input.into(), line, after: 0 })
+    }
+
+    /// `reading` is how the source was left. `is_whole` says that no row which was handed on has
+    /// been aborted since.
+    pub(super) fn ending(mut self, settings: &StreamSettings, reading: Reading, is_whole: bool) -> Ending {
+        let mut unread = Unread::default();
+        unread.stream = settings.index;
+        let is_all_handed_on = self.has_all_chunks && !self.is_inside_chunk && is_whole;
+        // The group's offsets say where a topic goes on.
+        if let SourceOptions::Kafka(options) = &settings.input {
+            if !options.stop_at_end || is_all_handed_on && reading.has_ended {
+                return Ending::Stopped;
+            }
+            unread.input = format!("topic {}", options.topics.join(", "));
+            return Ending::Unread(unread);
+        }
+        match reading.rest {
+            None if is_all_handed_on => return Ending::Finished,
+            Some(rest) if is_all_handed_on && !rest.is_finite && !reading.has_failed => {
+                return Ending::Stopped;
+            }
+            Some(rest) if is_all_handed_on || self.place.is_none() => {
+                _ = self.move_to(&rest.input, rest.line)
+            }
+            _ => {}
+        }
+        let place = match &settings.selection.from {
+            Some(Start::At(from)) if !self.has_started => Some(from.clone()),
+            _ => self.place,
+        };
+        let Some(place) = place else { return Ending::Stopped };
+        unread.from = (is_whole && !self.is_handing_on).then(|| place.to_string());
+        (unread.input, unread.line) = (place.input, Some(place.line));
+        Ending::Unread(unread)
+    }
+}
+
+/// How a stream left its source.
+#[derive(Default)]
+pub(super) struct Reading {
+    /// What the source had not given.
+    pub(super) rest: Option<Rest>,
+    pub(super) has_ended: bool,
+    pub(super) has_failed: bool,
+}
