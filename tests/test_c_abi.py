@@ -7,6 +7,7 @@ import ctypes
 import gc
 import os
 import re
+import struct
 import subprocess
 from ctypes import POINTER, byref, c_char_p, c_int64, c_size_t, c_uint32, c_void_p
 from decimal import Decimal
@@ -52,12 +53,12 @@ def test_the_library_has_a_soname_and_exports_the_functions_of_the_header_alone(
 def test_functions_structs_and_numbers_are_those_of_the_committed_list(tmp_path):
     constants = re.findall(r"^#define (MILLPOND_\w+) \S", header(), flags=re.MULTILINE)
     prints = [f'printf("{name} = %lld\\n", (long long)({name}));' for name in constants]
-    for body, struct in re.findall(r"typedef struct \{(.*?)\} (\w+);", header(), flags=re.DOTALL):
-        prints.append(f'printf("{struct}: %zu bytes\\n", sizeof({struct}));')
+    for body, type_name in re.findall(r"typedef struct \{(.*?)\} (\w+);", header(), flags=re.DOTALL):
+        prints.append(f'printf("{type_name}: %zu bytes\\n", sizeof({type_name}));')
         for member in body.split(";")[:-1]:
             name = re.search(r"(\w+)(\)\(|$)", member)[1]
             prints.append(
-                f'printf("{struct} at %zu: {without_names(member)}\\n", offsetof({struct}, {name}));'
+                f'printf("{type_name} at %zu: {without_names(member)}\\n", offsetof({type_name}, {name}));'
             )
     (tmp_path / "abi.c").write_text(
         "#include <millpond.h>\n#include <stdio.h>\nint main(void) {" + "\n".join(prints) + "}"
@@ -262,6 +263,25 @@ def test_slices_of_each_type_merge_and_come_back_equal(merge, values, flags):
     other = pa.record_batch({"other": [1]})
     result = merge([other, slices[3]], flags)
     assert result["plain"].to_pylist() == [None, *slices[3]["plain"].to_pylist()]
+
+
+def with_leftovers(kind, validity):
+    """Three texts, of which the second has bytes that are not UTF-8."""
+    if kind == pa.string_view():
+        views = b"".join(struct.pack("<i12s", len(text), text) for text in [b"a", b"\xff\xc3", "é".encode()])
+        return pa.Array.from_buffers(kind, 3, [pa.py_buffer(validity), pa.py_buffer(views)])
+    offsets = struct.pack("<4i" if kind == pa.utf8() else "<4q", 0, 1, 3, 5)
+    return pa.Array.from_buffers(kind, 3, list(map(pa.py_buffer, [validity, offsets, b"a\xff\xc3\xc3\xa9"])))
+
+
+@pytest.mark.parametrize("kind", [pa.utf8(), pa.large_utf8(), pa.string_view()], ids=str)
+def test_bytes_that_are_not_utf8_pass_under_a_null_and_nowhere_else(merge, kind):
+    texts = with_leftovers(kind, b"\x05")
+    texts.validate(full=True)
+    batch = pa.record_batch({"plain": texts, "nested": pa.StructArray.from_arrays([texts], ["t"])})
+    assert merge([batch, batch.slice(1)]).to_pylist() == batch.to_pylist() + batch.to_pylist()[1:]
+    with pytest.raises(ValueError, match=r"(?i)utf-?8"):
+        merge([pa.record_batch({"plain": with_leftovers(kind, b"\x03")})])
 
 
 def test_a_batch_with_rows_and_no_columns_keeps_its_rows(merge):

@@ -16,7 +16,7 @@ use arrow_data::{ArrayData, BufferSpec, layout};
 use arrow_schema::{DataType, Field, SchemaRef, UnionMode};
 use millpond_core::{Error, ErrorKind, Result};
 
-use super::{ArrowArray, entry};
+use super::{ArrowArray, entry, text};
 
 const MAX_ROWS: usize = i32::MAX as usize;
 /// Of one array, with its offset. No product with a width overflows below it.
@@ -290,7 +290,15 @@ impl Importer<'_> {
             DataType::RunEndEncoded(..) if !node.rows.is_empty() => offset = node.rows.start,
             _ => {}
         }
-        let builder = ArrayData::builder(data_type.clone()).len(node.rows.len()).offset(offset);
-        builder.nulls(nulls).buffers(buffers).child_data(children).align_buffers(true).build().map_err(wrong)
+        let build = |buffers, children| {
+            let builder = ArrayData::builder(data_type.clone()).len(node.rows.len()).offset(offset);
+            builder.nulls(nulls.clone()).buffers(buffers).child_data(children).align_buffers(true).build()
+        };
+        let built = build(buffers.clone(), children).or_else(|error| {
+            let cleared =
+                nulls.as_ref().and_then(|nulls| text::without_leftovers(data_type, &buffers, nulls));
+            build(cleared.ok_or(error)?, Vec::new())
+        });
+        built.map_err(wrong)
     }
 }

@@ -3,6 +3,7 @@
 
 mod array;
 mod schema;
+mod text;
 
 use std::ffi::{c_char, c_void};
 use std::sync::Arc;
