@@ -102,7 +102,8 @@ impl Context {
         if !self.table_checks.is_empty() && !table.is_empty() && fields.len() <= self.limits.max_columns {
             let shape = Shape::compile(0, table, fields, size, envelope.clone())?;
             for EgressCheck { egress, name, check } in &self.table_checks {
-                if !matches!(self.layouts.filters[*egress].for_shape(&shape), Test::Known([false, false])) {
+                let test = self.layouts.filters[*egress].for_shape(&shape, &self.layouts.names);
+                if !matches!(test, Test::Known([false, false])) {
                     sync::callback("the sink's check of a table", || check(table))
                         .map_err(|error| error.at(format_args!("egress {name:?}")))?;
                 }
@@ -123,7 +124,15 @@ impl Context {
         }
     }
 
-    pub(crate) fn observe(&self, egress: &str, flush: &Flush) {
+    /// Warns of configured fields that the early records lack, and says whether to look again later.
+    pub(crate) fn review_names(&self) -> bool {
+        let [published, ..] = self.gate.counts();
+        self.layouts.names.review(published, &self.log)
+    }
+
+    /// Sees a flush of the egress with this position and name.
+    pub(crate) fn observe(&self, index: usize, egress: &str, flush: &Flush) {
+        self.layouts.names.see_flush(index, flush);
         if let Some(observer) = &self.on_flush {
             observer(egress, flush);
         }

@@ -10,7 +10,7 @@ use arrow_schema::Schema;
 
 use crate::column::row::kind;
 use crate::column::{Envelope, Shape};
-use crate::route::{Filter, Test};
+use crate::route::{Filter, Names, Test};
 use crate::sync::Mutex;
 use crate::{Error, Limits, RawField, Result, Row, union_schema};
 
@@ -113,15 +113,18 @@ impl Known {
 pub(crate) struct Layouts {
     pipeline: u64,
     pub filters: Vec<Filter>,
+    /// The fields that the filters and the sinks' templates name, and that have not come so far.
+    pub names: Arc<Names>,
     /// Whether records go to a log.
     pub logged: bool,
     known: Mutex<Known>,
 }
 
 impl Layouts {
-    pub(crate) fn new(filters: Vec<Filter>, logged: bool) -> Self {
+    pub(crate) fn new(filters: Vec<Filter>, names: Names, logged: bool) -> Self {
         static PIPELINES: AtomicU64 = AtomicU64::new(0);
-        Self { pipeline: PIPELINES.fetch_add(1, Ordering::Relaxed), filters, logged, known: Mutex::default() }
+        let pipeline = PIPELINES.fetch_add(1, Ordering::Relaxed);
+        Self { pipeline, filters, names: Arc::new(names), logged, known: Mutex::default() }
     }
 
     pub(crate) fn owner(&self, simulation: bool) -> Owner {
@@ -175,6 +178,7 @@ impl Layouts {
         if union.fields().len() > limits.max_columns {
             return Err(too_many(union.fields().len()));
         }
+        self.names.see_layout(&shape);
         let layout = RawLayout(Arc::new(self.route(shape, fields, limits)));
         known.tables.insert(table.into(), union);
         known.layouts.push(layout.clone());
@@ -207,7 +211,7 @@ impl Layouts {
         }
         let (mut known, mut tests) = ([0u64; 2], Vec::new());
         for (egress, filter) in self.filters.iter().enumerate() {
-            match filter.for_shape(&shape) {
+            match filter.for_shape(&shape, &self.names) {
                 Test::Known(answers) => {
                     known.iter_mut().zip(answers).for_each(|(set, takes)| *set |= u64::from(takes) << egress)
                 }

@@ -46,7 +46,10 @@ pub use options::{Egress, Limits, Observer, Options};
 pub use pipeline::Pipeline;
 pub use publisher::{Interrupter, Partial, Publisher};
 pub use report::{EgressReport, Report, Unread};
-pub use route::{BoundTemplate, Escape, Expression, HostPredicate, Record, Router, Template, Value, When};
+pub use route::{
+    BoundTemplate, Escape, Expression, FolderKey, HostPredicate, Missing, Record, Router, Template, Value,
+    When,
+};
 pub use sim::{SimValue, Simulation, SimulationSettings, StreamType};
 pub use stopwatch::Stopwatch;
 pub use time::{Time, parse_duration};

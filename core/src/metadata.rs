@@ -13,6 +13,8 @@ pub const JSON_TEXT_COLUMN: &str = "\0millpond:json_text";
 pub const JSON_KEY: &str = "millpond:json_key";
 /// How many digits of a second JSON sinks write for a timestamp column.
 pub const JSON_DIGITS: &str = "millpond:json_digits";
+/// Marks a timestamp column whose zone `UTC` JSON sinks write as `+00:00`, and not as `Z`.
+pub const JSON_UTC: &str = "millpond:json_utc";
 
 const EXTENSION_NAME: &str = "ARROW:extension:name";
 const JSON_EXTENSION: &str = "arrow.json";

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::egress::MAX_BATCH_BYTES;
 use crate::gate::MAX_EGRESSES;
 use crate::wal::Wal;
-use crate::{Batching, Error, Flush, Logger, Result, SimulationSettings, Sink, When};
+use crate::{Batching, Error, Flush, Logger, Result, SimulationSettings, Sink, Template, When};
 
 /// Sees each flush once, with its egress's name, before the sink does.
 pub type Observer = Arc<dyn Fn(&str, &Flush) + Send + Sync>;
@@ -20,6 +20,8 @@ pub struct Egress {
     pub sink: Box<dyn Sink>,
     /// Which records it takes.
     pub when: When,
+    /// The templates that its sink fills in, so that a misspelt field in one is noticed.
+    pub templates: Vec<Template>,
     /// Its limits.
     pub batching: Batching,
 }
@@ -27,7 +29,13 @@ pub struct Egress {
 impl Egress {
     /// An egress that takes every record, with the default limits.
     pub fn new(name: impl Into<String>, sink: impl Sink) -> Self {
-        Self { name: name.into(), sink: Box::new(sink), when: When::Always, batching: Batching::default() }
+        Self {
+            name: name.into(),
+            sink: Box::new(sink),
+            when: When::Always,
+            templates: Vec::new(),
+            batching: Batching::default(),
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use crate::column::row::describe;
 use crate::context::{Context, EgressCheck};
 use crate::egress::{GRACE, Queue, Worker};
 use crate::layout::Layouts;
-use crate::route::Filter;
+use crate::route::{Filter, Names};
 use crate::sync::{self, AtomicBool, JoinHandle, Mutex, NEVER, Ordering};
 use crate::wal::{Feeder, Wal};
 use crate::{
@@ -56,7 +56,8 @@ impl Pipeline {
         let filter = |Egress { name, when, .. }: &Egress| {
             Filter::new(when.clone(), go_live_at).map_err(|error| error.at(format_args!("egress {name:?}")))
         };
-        let layouts = Layouts::new(egress.iter().map(filter).collect::<Result<_>>()?, wal.is_some());
+        let names = Names::new(egress.iter().chain(&error_output));
+        let layouts = Layouts::new(egress.iter().map(filter).collect::<Result<_>>()?, names, wal.is_some());
         let check = |(egress, Egress { name, sink, .. }): (usize, &Egress)| {
             Some(EgressCheck { egress, name: name.clone(), check: sink.table_check()? })
         };
@@ -196,8 +197,12 @@ impl Egresses {
 
     fn report(&self) -> Report {
         let totals = |egress| Some(self.wal.as_ref().filter(|_| egress < self.routed())?.totals(egress));
-        let egress =
-            self.queues.iter().enumerate().map(|(egress, queue)| queue.report(|| totals(egress))).collect();
+        let line = |(egress, queue): (usize, &Arc<Queue>)| {
+            let mut line = queue.report(|| totals(egress));
+            line.error = line.error.or_else(|| self.context.layouts.names.failure(egress));
+            line
+        };
+        let egress = self.queues.iter().enumerate().map(line).collect();
         let [published, unrouted, rejected] = self.context.gate.counts();
         Report { published, unrouted, rejected, egress, ..Report::default() }
     }
@@ -241,6 +246,8 @@ impl Egresses {
                 self.queues.iter().map(|queue| queue.batching.drain_stall).fold(LOG_GRACE, Duration::max);
             wal.close(stall.min(deadline.saturating_sub(sync::now()).saturating_add(LATE_LOG_GRACE)));
         }
+        let [published, ..] = self.context.gate.counts();
+        self.context.layouts.names.conclude(published, &self.context.log);
         drop(self.pause_watch.lock().take());
         Ok(self.report())
     }

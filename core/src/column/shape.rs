@@ -26,6 +26,15 @@ pub(crate) struct Envelope {
     pub nested: bool,
 }
 
+const UTC_OFFSET: &str = "+00:00";
+
+impl Envelope {
+    fn time_type(&self, unit: TimeUnit) -> DataType {
+        let zone = self.zone.clone().map(|zone| if *zone == *UTC_OFFSET { "UTC".into() } else { zone });
+        DataType::Timestamp(unit, zone)
+    }
+}
+
 /// Where a column's value lies in a frame.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Place {
@@ -72,7 +81,7 @@ pub(crate) struct Shape {
     pub id: u32,
     pub table: Arc<str>,
     pub schema: SchemaRef,
-    /// One for each column that is not a struct, in the schema's order.
+    /// One for each column that is not a struct, in the schema's order, with the type that it has in a frame.
     pub(crate) places: Vec<(Place, DataType)>,
     pub(crate) envelope: Option<Envelope>,
     pub(crate) size: usize,
@@ -123,6 +132,7 @@ fn unset_bytes(places: &[Place], words: Range<usize>) -> (Vec<usize>, Vec<(Flag,
 impl Shape {
     /// The envelope's columns, which come before the value's.
     pub(crate) const ENVELOPE_COLUMNS: usize = 4;
+    const STAMP_COLUMN: usize = 2;
 
     pub(crate) fn compile(
         id: u32,
@@ -147,11 +157,8 @@ impl Shape {
         let mut places = Vec::new();
         let mut ends = 0;
         if let Some(envelope) = &envelope {
-            let time = Field::new(
-                "timestamp",
-                DataType::Timestamp(TimeUnit::Nanosecond, envelope.zone.clone()),
-                false,
-            );
+            let time = Field::new("timestamp", envelope.time_type(TimeUnit::Microsecond), false);
+            let time = metadata::with(time, metadata::JSON_UTC, UTC_OFFSET);
             columns = vec![
                 Field::new("stream_type", DataType::Utf8, false),
                 Field::new("sim_ts", DataType::Float64, false),
@@ -185,9 +192,10 @@ impl Shape {
         }
         let block_row_bytes = super::block::row_bytes(&places);
         let (padding, nullable) = unset_bytes(&places, words_at..words_at + words.len() * WORD);
-        let places =
+        let mut places: Vec<_> =
             places.into_iter().zip(columns.iter().map(|column| column.data_type().clone())).collect();
         if let Some(envelope) = &envelope {
+            places[Self::STAMP_COLUMN].1 = envelope.time_type(TimeUnit::Nanosecond);
             let value = columns.split_off(Self::ENVELOPE_COLUMNS);
             if envelope.nested {
                 columns.push(Field::new_struct("value", value, true));
@@ -218,6 +226,12 @@ impl Shape {
             ends_at,
             fixed_len,
         })
+    }
+
+    /// A simulation's `timestamp`. A frame has it in nanoseconds, as the clock and the log do, and the
+    /// column in whole microseconds, which every reader of Parquet takes.
+    pub(crate) fn stamp_column(&self) -> Option<usize> {
+        self.envelope.as_ref().map(|_| Self::STAMP_COLUMN)
     }
 
     pub(crate) fn is_nested(&self) -> bool {

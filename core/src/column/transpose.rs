@@ -336,9 +336,17 @@ impl Columns {
     /// Takes the rows so far, of which there must be some.
     pub(crate) fn finish(&mut self) -> RecordBatch {
         let rows = take(&mut self.rows);
-        let places = self.columns.iter_mut().zip(&self.shape.places);
-        let mut arrays: Vec<ArrayRef> =
-            places.map(|(column, (place, data_type))| column.finish(*place, data_type, rows)).collect();
+        let places = self.columns.iter_mut().zip(&self.shape.places).enumerate();
+        let finish = |(index, (column, (place, data_type))): (_, (&mut Column, &(Place, DataType)))| {
+            if self.shape.stamp_column() != Some(index) {
+                return column.finish(*place, data_type, rows);
+            }
+            for time in column.values.bytes.as_chunks_mut().0 {
+                *time = i64::from_ne_bytes(*time).div_euclid(1000).to_ne_bytes();
+            }
+            column.finish(*place, self.shape.schema.field(index).data_type(), rows)
+        };
+        let mut arrays: Vec<ArrayRef> = places.map(finish).collect();
         if self.shape.is_nested()
             && let DataType::Struct(fields) = self.shape.schema.field(Shape::ENVELOPE_COLUMNS).data_type()
         {

@@ -20,6 +20,8 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(10);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
 /// How often a worker looks whether `error_output` has room again.
 const ERROR_OUTPUT_POLL: Duration = Duration::from_millis(5);
+/// How often it looks whether a configured field that has not come is due for its warning.
+const NAMES_REVIEW: Duration = Duration::from_secs(1);
 
 /// Work that is done without the lock.
 pub(crate) enum Call {
@@ -30,6 +32,7 @@ pub(crate) enum Call {
     Sync,
     Close,
     WarnOfTimer,
+    ReviewNames,
 }
 
 /// A cut, without its acks.
@@ -54,6 +57,7 @@ pub(crate) struct Worker {
     next_tick: Duration,
     streak: Streak,
     poll_at: Duration,
+    review_at: Duration,
     /// When the oldest flush since the last sync will have been held for too long.
     sync_at: Duration,
     /// How long that is. It is never, for a sink that confirms on its own schedule.
@@ -73,6 +77,11 @@ impl Worker {
                 .flush_interval
                 .map_or(NEVER, |interval| sync::now().saturating_add(interval)),
             jitter: fastrand::Rng::with_seed(sync::now().as_nanos() as u64 ^ queue.bit),
+            review_at: if queue.context.layouts.names.any_awaited() {
+                sync::now() + NAMES_REVIEW
+            } else {
+                NEVER
+            },
             assembler: Assembler::new(queue.batching.batch_bytes),
             max_unconfirmed: if sink.confirms_on_schedule() { NEVER } else { queue.batching.max_unconfirmed },
             unsynced: false,
@@ -157,7 +166,10 @@ impl Worker {
         if now >= self.poll_at {
             return Next::Call(Call::Poll);
         }
-        let mut until = self.next_tick.min(self.poll_at).min(self.sync_at);
+        if now >= self.review_at {
+            return Next::Call(Call::ReviewNames);
+        }
+        let mut until = self.next_tick.min(self.poll_at).min(self.sync_at).min(self.review_at);
         if let Some(cut) = state.cuts.front_mut().filter(|_| !crowded) {
             if self.ready.is_empty() {
                 return Next::Call(Call::Assemble(Work(
@@ -240,7 +252,10 @@ impl Worker {
                         *reason,
                         *at,
                     )?);
-                    ready.iter().for_each(|assembled| queue.context.observe(&queue.name, &assembled.flush));
+                    let index = queue.bit.ilog2() as usize;
+                    ready
+                        .iter()
+                        .for_each(|assembled| queue.context.observe(index, &queue.name, &assembled.flush));
                 }
                 Call::Write(ticket) => sink.write(&ready[0].flush, Ticket::new(queue.clone(), *ticket))?,
                 Call::Poll => {
@@ -251,6 +266,10 @@ impl Worker {
                 Call::Sync => sink.sync()?,
                 Call::Close => sink.close()?,
                 Call::WarnOfTimer => queue.warn_of_timer(),
+                Call::ReviewNames => {
+                    self.review_at =
+                        if queue.context.review_names() { sync::now() + NAMES_REVIEW } else { NEVER }
+                }
             }
             Ok(())
         })
@@ -323,7 +342,7 @@ impl Worker {
 
     fn succeeded(&mut self, state: &mut State, call: &Call) {
         match call {
-            Call::Assemble(_) | Call::WarnOfTimer => return,
+            Call::Assemble(_) | Call::WarnOfTimer | Call::ReviewNames => return,
             Call::Poll => {}
             Call::Sync => self.poll_at = Duration::ZERO,
             Call::Close => state.phase = Phase::Ended,

@@ -82,9 +82,11 @@ impl Publisher {
             )));
         }
         union_schema(&Schema::empty(), schema)?;
+        let layouts = &self.door.context.layouts;
+        layouts.names.see_delivery(schema);
         Ok(Routes {
             schema: schema.clone(),
-            tests: self.door.context.layouts.filters.iter().map(|filter| filter.for_schema(schema)).collect(),
+            tests: layouts.filters.iter().map(|filter| filter.for_schema(schema, &layouts.names)).collect(),
         })
     }
 

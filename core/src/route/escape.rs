@@ -11,11 +11,16 @@ const HASH_BYTES: usize = 36;
 /// File systems and Kafka allow about 250 bytes, and a file that is being written has a longer name.
 const NAME_BYTES: usize = 200;
 
+/// Hive's name for the partition of nulls.
+const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
+
 /// A value's place in a name.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Place {
     /// Whether the name holds another field, so that the signs between them must be escaped.
     pub shared: bool,
+    /// Whether it is all that follows `key=` in its name, where readers take it for a column's value.
+    pub is_partition: bool,
     longest: usize,
 }
 
@@ -23,13 +28,22 @@ impl Place {
     /// In a name of so many `values`, and so many bytes of its own.
     pub(super) fn new(values: usize, literal_bytes: usize, shared: bool) -> Self {
         let share = NAME_BYTES.saturating_sub(literal_bytes) / values.max(1);
-        Self { shared, longest: share.clamp(HASH_BYTES, LONGEST) }
+        Self { shared, is_partition: false, longest: share.clamp(HASH_BYTES, LONGEST) }
     }
 }
 
 /// Whether `literal` has a sign that no value in a shared name has.
 pub(super) fn separates(literal: &str) -> bool {
     literal.contains(|c: char| !c.is_alphanumeric() && !matches!(c, '%' | '~'))
+}
+
+/// Whether a partition's value keeps `c` as it is. One reader, fastparquet, decodes no escape, so this
+/// is all that is visible and means nothing to a file system, a URL, a glob or a reader.
+fn suits_partition(c: char) -> bool {
+    let invisible = c.is_control()
+        || c.is_whitespace()
+        || matches!(c, '\u{ad}' | '\u{61c}' | '\u{200b}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}');
+    c.is_ascii_alphanumeric() || " ._-+,@()&;$!'".contains(c) || !c.is_ascii() && !invisible
 }
 
 /// What a template's values are made safe for.
@@ -44,29 +58,39 @@ pub enum Escape {
 }
 
 impl Escape {
-    /// No text gives this name: a path's never starts with `_`, and no UTF-8 has the byte FF.
+    /// No text gives this name: in a path its first sign is escaped, and no UTF-8 has the byte FF.
     pub(super) fn null(self) -> Option<&'static str> {
         match self {
-            Self::Path => Some("__HIVE_DEFAULT_PARTITION__"),
+            Self::Path => Some(NULL_PARTITION),
             Self::Topic => Some("_xFFnull"),
             Self::None => None,
         }
     }
 
     /// Appends `text`.
-    pub(super) fn write(self, text: &str, Place { shared, longest }: Place, name: &mut String) {
+    pub(super) fn write(self, text: &str, Place { shared, is_partition, longest }: Place, name: &mut String) {
         let (lead, empty, hashed) = match self {
             Self::None => return name.push_str(text),
             Self::Path => ("%", "__EMPTY__", "~"),
             Self::Topic => ("_x", "_xFFempty", "_xFE"),
         };
-        if text.is_empty() {
+        let is_partition = is_partition && self == Self::Path;
+        if text.is_empty() && !is_partition {
             return name.push_str(empty);
+        }
+        // DuckDB 1 reads a partition named `null` as null.
+        let reads_as_null =
+            self == Self::Path && (text.eq_ignore_ascii_case("null") || text == NULL_PARTITION);
+        let is_plain = text.len() <= longest && text.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        if self == Self::Path && is_plain && !reads_as_null {
+            return name.push_str(text);
         }
         let start = name.len();
         let mut shortened = start;
         for (at, c) in text.char_indices() {
             let kept = match c {
+                _ if at == 0 && reads_as_null => false,
+                _ if is_partition => suits_partition(c),
                 // Readers pass over what starts with these, and `..` leaves the folder.
                 '.' | '_' if at == 0 => false,
                 '_' if self == Self::Topic && text[at..].starts_with("_x") => false,
@@ -75,8 +99,7 @@ impl Escape {
                 '.' | '_' | '-' => !shared,
                 _ => c.is_ascii_alphanumeric() || self == Self::Path && c.is_alphanumeric(),
             };
-            // DuckDB reads a partition of this name as null.
-            if kept && !(at == 0 && self == Self::Path && text.eq_ignore_ascii_case("null")) {
+            if kept {
                 name.push(c);
             } else {
                 c.encode_utf8(&mut [0; 4]).bytes().for_each(|byte| _ = write!(name, "{lead}{byte:02X}"));

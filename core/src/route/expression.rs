@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use arrow_schema::Schema;
 
+use super::parse::FieldName;
 use super::record::Access;
-use super::{Record, Value};
+use super::{Names, Record, Value};
 use crate::column::Shape;
 use crate::{Result, Time};
 
@@ -20,7 +21,7 @@ pub struct Expression(Arc<Parsed>);
 
 pub(super) struct Parsed {
     pub source: String,
-    pub paths: Vec<Vec<String>>,
+    pub fields: Vec<FieldName>,
     pub root: Node,
 }
 
@@ -35,7 +36,7 @@ pub(super) enum Node {
 }
 
 pub(super) enum Operand {
-    /// An index into the paths.
+    /// An index into the fields.
     Field(usize),
     Constant(Value<'static>),
     /// Quoted text, which beside a timestamp means the time that it spells.
@@ -49,9 +50,19 @@ impl Expression {
         super::parse::expression(source).map(|parsed| Self(Arc::new(parsed)))
     }
 
-    pub(super) fn bind(&self, schema: &Schema) -> Bound {
-        let accesses = self.0.paths.iter().map(|path| Access::new(schema, path)).collect();
-        Bound { expression: self.clone(), accesses }
+    pub(super) fn fields(&self) -> &[FieldName] {
+        &self.0.fields
+    }
+
+    /// Whether it is nothing but the name of a field.
+    pub(super) fn is_one_field(&self) -> bool {
+        matches!(self.fields(), [field] if field.path == [self.0.source.trim()])
+    }
+
+    pub(super) fn bind(&self, schema: &Schema, names: &Arc<Names>) -> Bound {
+        let accesses = Vec::from_iter(self.fields().iter().map(|field| Access::new(schema, &field.path)));
+        let names = accesses.iter().any(Access::enters_json).then(|| names.clone());
+        Bound { expression: self.clone(), accesses, names }
     }
 }
 
@@ -77,15 +88,20 @@ impl fmt::Debug for Expression {
 pub(crate) struct Bound {
     expression: Expression,
     accesses: Vec<Access>,
+    /// Set if a field lies inside JSON text, where only the records show whether it exists.
+    names: Option<Arc<Names>>,
 }
 
 impl Bound {
     /// Whether a path means the table's name, for want of a field called `table`.
     fn is_table(&self, path: usize) -> bool {
-        self.accesses[path].is_missing() && self.expression.0.paths[path] == ["table"]
+        self.accesses[path].is_missing() && self.expression.fields()[path].path == ["table"]
     }
 
     pub(super) fn accepts(&self, record: &Record) -> bool {
+        if let Some(names) = &self.names {
+            names.see_record(record);
+        }
         let field = |path| {
             if self.is_table(path) {
                 Value::Text(record.table().into())

@@ -2,16 +2,21 @@
 
 mod escape;
 mod expression;
+mod json;
+mod names;
 mod parse;
 mod record;
+mod spelling;
 mod template;
 mod value;
 mod when;
 
 pub use escape::Escape;
 pub use expression::Expression;
+pub(crate) use names::Names;
 pub use record::Record;
-pub use template::{BoundTemplate, Template};
+pub use spelling::Missing;
+pub use template::{BoundTemplate, FolderKey, Template};
 pub use value::Value;
 pub(crate) use when::{Filter, Test};
 pub use when::{HostPredicate, Router, When};

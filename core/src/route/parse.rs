@@ -27,26 +27,34 @@ pub(super) fn expression(source: &str) -> Result<Parsed> {
             source.len()
         )));
     }
-    let mut parser = Parser { source, rest: source, paths: Vec::new(), depth: 0 };
+    let mut parser = Parser { source, rest: source, fields: Vec::new(), depth: 0 };
     let root = parser.any()?;
     if !parser.rest.trim().is_empty() {
         return Err(parser.expected("`and`, `or`, a comparison or the end"));
     }
-    Ok(Parsed { source: source.into(), paths: parser.paths, root })
+    Ok(Parsed { source: source.into(), fields: parser.fields, root })
+}
+
+/// A field, as an expression or a template names it.
+pub(super) struct FieldName {
+    pub path: Vec<String>,
+    /// Whether a step has backticks that it does not need, which says that it is meant as written.
+    pub deliberate: bool,
 }
 
 /// Reads a dotted path from the start of `text`. A name between backticks may hold anything else.
-pub(super) fn path(mut text: &str) -> Option<(Vec<String>, &str)> {
-    let mut names = Vec::new();
+pub(super) fn path(mut text: &str) -> Option<(FieldName, &str)> {
+    let mut field = FieldName { path: Vec::new(), deliberate: false };
     loop {
         let (name, rest) = match text.strip_prefix('`') {
             Some(quoted) => quoted.split_once('`')?,
             None => Some(text.split_at(word_len(text))).filter(|(name, _)| !name.is_empty())?,
         };
-        names.push(name.to_owned());
+        field.deliberate |= text.starts_with('`') && word_len(name) == name.len();
+        field.path.push(name.to_owned());
         match rest.strip_prefix('.') {
             Some(rest) => text = rest,
-            None => return Some((names, rest)),
+            None => return Some((field, rest)),
         }
     }
 }
@@ -61,7 +69,7 @@ fn word_len(text: &str) -> usize {
 struct Parser<'a> {
     source: &'a str,
     rest: &'a str,
-    paths: Vec<Vec<String>>,
+    fields: Vec<FieldName>,
     depth: usize,
 }
 
@@ -200,10 +208,10 @@ impl Parser<'_> {
         self.rest = start;
         match (keyword, path(start)) {
             (Some("null"), _) => Err(self.expected("a value (to test for null, write `is null`)")),
-            (None, Some((path, rest))) => {
+            (None, Some((field, rest))) => {
                 self.rest = rest;
-                self.paths.push(path);
-                Ok(Operand::Field(self.paths.len() - 1))
+                self.fields.push(field);
+                Ok(Operand::Field(self.fields.len() - 1))
             }
             _ => Err(self.expected("a field or a value")),
         }

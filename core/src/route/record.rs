@@ -1,15 +1,18 @@
 //! One record, seen the same way whether it is a staged row or a row of a batch.
 
+use std::borrow::Cow;
+use std::cmp::Reverse;
+
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
-use arrow_schema::{DataType, Field, Schema};
+use arrow_schema::{DataType, Fields, Schema};
 
-use super::Value;
+use super::{Value, json};
 use crate::column::{Frame, Place, Shape};
 use crate::metadata;
 
-/// Where a dotted path leads in one schema. There may be several columns, as for a simulation's
-/// `value`, of which each record fills one.
+/// Where a dotted path leads in one schema. There may be several columns, of which the first that is
+/// not null counts: the kinds of a simulation's `value`, or a nested field and a key that holds dots.
 #[derive(Debug, Default)]
 pub(super) struct Access(Vec<Column>);
 
@@ -23,11 +26,19 @@ struct Column {
 
 impl Access {
     pub(super) fn new(schema: &Schema, path: &[String]) -> Self {
-        let Some((first, rest)) = path.split_first() else { return Self::default() };
-        let named =
-            |field: &Field| field.name() == first || field.metadata().get(metadata::JSON_KEY) == Some(first);
-        let fields = schema.fields().iter().enumerate().filter(|(_, field)| named(field));
-        Self(fields.filter_map(|(index, field)| Column::new(index, field, rest)).collect())
+        let mut columns = Vec::new();
+        find_columns(schema.fields(), path, &[], &mut columns);
+        Self(columns)
+    }
+
+    /// Whether the schema itself shows that the field exists.
+    pub(super) fn reaches_a_column(&self) -> bool {
+        self.0.iter().any(|column| !column.enters_json())
+    }
+
+    /// Whether the path goes on inside JSON text.
+    pub(super) fn enters_json(&self) -> bool {
+        self.0.iter().any(Column::enters_json)
     }
 
     pub(super) fn is_missing(&self) -> bool {
@@ -44,16 +55,40 @@ impl Access {
     }
 }
 
-impl Column {
-    fn new(index: usize, mut field: &Field, mut rest: &[String]) -> Option<Self> {
-        let mut indices = vec![index];
-        while let (DataType::Struct(children), Some((name, tail))) = (field.data_type(), rest.split_first()) {
-            let (index, child) = children.find(name)?;
-            indices.push(index);
-            (field, rest) = (child, tail);
+/// The steps that are left of `path` after the key `key`, which may spell several with dots between them.
+pub(super) fn after_key<'p>(path: &'p [String], mut key: &str) -> Option<&'p [String]> {
+    for (index, step) in path.iter().enumerate() {
+        match key.strip_prefix(step.as_str())? {
+            "" => return Some(&path[index + 1..]),
+            rest => key = rest.strip_prefix('.')?,
         }
-        let inside_json = metadata::is_json(field).then(|| rest.to_vec());
-        (rest.is_empty() || inside_json.is_some()).then_some(Self { indices, inside_json })
+    }
+    None
+}
+
+/// Adds the columns under `fields` that `path` leads to, the most deeply nested reading first.
+fn find_columns(fields: &Fields, path: &[String], indices: &[usize], found: &mut Vec<Column>) {
+    let matches = fields.iter().enumerate().filter_map(|(index, field)| {
+        let json_key = field.metadata().get(metadata::JSON_KEY).filter(|_| indices.is_empty());
+        let rest = after_key(path, field.name()).or_else(|| after_key(path, json_key?))?;
+        Some((index, field, rest))
+    });
+    let mut matches = Vec::from_iter(matches);
+    matches.sort_by_key(|(_, _, rest)| Reverse(rest.len()));
+    for (index, field, rest) in matches {
+        let indices = [indices, &[index]].concat();
+        match field.data_type() {
+            DataType::Struct(children) if !rest.is_empty() => find_columns(children, rest, &indices, found),
+            _ if metadata::is_json(field) => found.push(Column { indices, inside_json: Some(rest.to_vec()) }),
+            _ if rest.is_empty() => found.push(Column { indices, inside_json: None }),
+            _ => {}
+        }
+    }
+}
+
+impl Column {
+    fn enters_json(&self) -> bool {
+        self.inside_json.as_ref().is_some_and(|rest| !rest.is_empty())
     }
 }
 
@@ -89,12 +124,16 @@ impl<'a> Record<'a> {
         self.table
     }
 
-    /// The value of a field, or of a dotted path into structs and JSON: `value.temp`.
-    pub fn get(&self, path: &str) -> Value<'a> {
-        let schema = match self.storage {
+    fn schema(&self) -> &'a Schema {
+        match self.storage {
             Storage::Staged(shape, _) => &shape.schema,
             Storage::Batch(batch, _) => batch.schema_ref(),
-        };
+        }
+    }
+
+    /// The value of a field, or of a dotted path into structs and JSON: `value.temp`.
+    pub fn get(&self, path: &str) -> Value<'a> {
+        let schema = self.schema();
         let mut access = Access::new(schema, &[path.into()]);
         if access.is_missing() {
             access = Access::new(schema, &path.split('.').map(String::from).collect::<Vec<_>>());
@@ -107,13 +146,24 @@ impl<'a> Record<'a> {
         for column in &access.0 {
             match (self.column(&column.indices), &column.inside_json) {
                 (Value::Null, _) => {}
-                (Value::Text(std::borrow::Cow::Borrowed(text)), Some(path)) => {
-                    return Value::of_json(text, path);
-                }
+                (Value::Text(Cow::Borrowed(text)), Some(path)) => match json::value(text, path) {
+                    Value::Null => {}
+                    value => return value,
+                },
                 (value, _) => return value,
             }
         }
         Value::Null
+    }
+
+    /// Calls `each` with the dotted name of every key in the JSON text that `path` leads into, down
+    /// to the depth of the path.
+    pub(super) fn json_names(&self, path: &[String], each: &mut dyn FnMut(&str)) {
+        for column in Access::new(self.schema(), path).0.iter().filter(|column| column.enters_json()) {
+            if let (Value::Text(text), Some(rest)) = (self.column(&column.indices), &column.inside_json) {
+                json::names(&text, rest.len(), &mut path[..path.len() - rest.len()].join("."), each);
+            }
+        }
     }
 
     fn column(&self, indices: &[usize]) -> Value<'a> {
@@ -124,7 +174,15 @@ impl<'a> Record<'a> {
             Storage::Staged(shape, frame) => {
                 // A layout's only struct is its last column, so the places just go on into it.
                 let place = indices.iter().sum();
-                Value::of_cell(frame.cell(shape, place), &shape.places[place].1)
+                match Value::of_cell(frame.cell(shape, place), &shape.places[place].1) {
+                    Value::Timestamp { nanos, utc_offset } if shape.stamp_column() == Some(place) => {
+                        Value::Timestamp {
+                            nanos: nanos - i128::from((nanos as i64).rem_euclid(1000)),
+                            utc_offset,
+                        }
+                    }
+                    value => value,
+                }
             }
             Storage::Batch(batch, row) => {
                 let mut array = batch.column(indices[0]);

@@ -8,6 +8,7 @@ use chrono::format::{Fixed, Item, Numeric, StrftimeItems};
 use chrono::{DateTime, FixedOffset};
 
 use super::escape::{Place, separates};
+use super::parse::FieldName;
 use super::record::Access;
 use super::{Escape, Record, Value};
 use crate::{Error, Result, Time};
@@ -25,7 +26,16 @@ pub struct Template(Arc<(String, Vec<Piece>)>);
 enum Piece {
     Literal(String),
     Table(Place),
-    Field { path: Vec<String>, format: Option<TimeFormat>, place: Place },
+    Field { name: FieldName, format: Option<TimeFormat>, place: Place },
+}
+
+/// A folder of a path that is named as Hive names a partition: `key=...`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FolderKey {
+    /// The text before the `=`.
+    pub key: String,
+    /// The steps of the field's path, if all after the `=` is one field with no format.
+    pub field: Option<Vec<String>>,
 }
 
 struct TimeFormat {
@@ -98,6 +108,13 @@ impl Template {
             place_values(&mut pieces[start..end], after);
             start = end;
         }
+        for index in 0..pieces.len() {
+            if is_partition_value(&pieces, index)
+                && let Piece::Table(place) | Piece::Field { place, .. } = &mut pieces[index]
+            {
+                place.is_partition = true;
+            }
+        }
         Ok(Self(Arc::new((source.into(), pieces))))
     }
 
@@ -128,11 +145,54 @@ impl Template {
         self.0.1.iter().any(|piece| matches!(piece, Piece::Field { .. }))
     }
 
+    /// The path's folders that are named `key=...`, in order. The name after the last `/` counts only
+    /// if the path `ends_in_folder`.
+    #[doc(hidden)]
+    pub fn folder_keys(&self, ends_in_folder: bool) -> Vec<FolderKey> {
+        let pieces = &self.0.1;
+        // Each name's text up to its first value, and the piece that this value is.
+        let mut names = vec![(String::new(), None)];
+        for (index, piece) in pieces.iter().enumerate() {
+            let mut text = piece.literal().to_owned();
+            if let Piece::Field { format: Some(format), .. } = piece {
+                // A format may have folders of its own, as `%Y/month=%m` does.
+                format.write(0, 0, &mut text);
+            } else if let (Piece::Table(_) | Piece::Field { .. }, Some((_, value))) =
+                (piece, names.last_mut())
+            {
+                value.get_or_insert(index);
+            }
+            let mut parts = text.split('/');
+            if let (Some(part), Some((start, None))) = (parts.next(), names.last_mut()) {
+                start.push_str(part);
+            }
+            names.extend(parts.map(|part| (part.to_owned(), None)));
+        }
+        names.truncate(names.len() - usize::from(!ends_in_folder));
+        let folder_key = |(start, value): (String, Option<usize>)| {
+            let (key, _) = start.split_once('=').filter(|(key, _)| !key.is_empty())?;
+            let field =
+                match value.filter(|&index| is_partition_value(pieces, index)).map(|index| &pieces[index]) {
+                    Some(Piece::Field { name, .. }) => Some(name.path.clone()),
+                    _ => None,
+                };
+            Some(FolderKey { key: key.into(), field })
+        };
+        names.into_iter().filter_map(folder_key).collect()
+    }
+
+    pub(super) fn fields(&self) -> impl Iterator<Item = &FieldName> {
+        self.0
+            .1
+            .iter()
+            .filter_map(|piece| if let Piece::Field { name, .. } = piece { Some(name) } else { None })
+    }
+
     /// Compiles it for the rows of one batch.
     pub fn bind<'a>(&'a self, table: &'a str, batch: &'a RecordBatch) -> BoundTemplate<'a> {
         let slot = |piece: &Piece| match piece {
-            Piece::Field { path, .. } => {
-                Slot { access: Access::new(batch.schema_ref(), path), ..Slot::default() }
+            Piece::Field { name, .. } => {
+                Slot { access: Access::new(batch.schema_ref(), &name.path), ..Slot::default() }
             }
             _ => Slot::default(),
         };
@@ -145,6 +205,20 @@ impl Template {
             not_a_time: None,
         }
     }
+}
+
+/// Whether the piece at `index` is a value that is all of a name but its `key=`. Pieces take turns:
+/// a literal, which may be empty, stands on each side of a value.
+fn is_partition_value(pieces: &[Piece], index: usize) -> bool {
+    if matches!(pieces[index], Piece::Literal(_)) {
+        return false;
+    }
+    let (before, after) = (pieces[index - 1].literal(), pieces[index + 1].literal());
+    let start = before.rsplit_once('/').map(|(_, start)| start).or((index == 1).then_some(before));
+    let has_key = start
+        .and_then(|start| start.split_once('='))
+        .is_some_and(|(key, rest)| !key.is_empty() && rest.is_empty());
+    has_key && (after.starts_with('/') || after.is_empty() && index + 2 == pieces.len())
 }
 
 /// Shares out one name's room. It starts in the first of `pieces`, and has `after` bytes past the last.
@@ -177,7 +251,7 @@ impl Piece {
         if let Some(rest) = inside.strip_prefix("table}") {
             return Ok((Self::Table(Place::default()), rest));
         }
-        let (path, rest) = super::parse::path(inside)
+        let (name, rest) = super::parse::path(inside)
             .ok_or("a field's name must follow `{`; write `{{` for the brace itself")?;
         let (format, rest) = rest.split_once('}').ok_or("a `{` is not closed")?;
         let format = match format.strip_prefix(':') {
@@ -187,7 +261,7 @@ impl Piece {
             None if format.is_empty() => None,
             None => return Err("a name with spaces or signs goes between backticks"),
         };
-        Ok((Self::Field { path, format, place: Place::default() }, rest))
+        Ok((Self::Field { name, format, place: Place::default() }, rest))
     }
 }
 
@@ -240,13 +314,13 @@ impl BoundTemplate<'_> {
             match piece {
                 Piece::Literal(text) => self.text.push_str(text),
                 Piece::Table(place) => escape.write(self.table, *place, &mut self.text),
-                Piece::Field { path, format, place } => {
+                Piece::Field { name, format, place } => {
                     let value = Record::new(self.table, self.batch, row).read(&slot.access);
                     if format.as_ref().and_then(|format| slot.spell_time(&value, format)).is_some() {
                         // The format is the user's own, so its slashes make folders.
                         self.text.push_str(&slot.text);
                     } else if let Some(text) = slot.spell(&value) {
-                        self.not_a_time = format.as_ref().map(|_| &path[..]).or(self.not_a_time);
+                        self.not_a_time = format.as_ref().map(|_| &name.path[..]).or(self.not_a_time);
                         escape.write(text, *place, &mut self.text);
                     } else {
                         self.text.push_str(escape.null()?);

@@ -7,8 +7,6 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::*;
 use arrow_array::{Array, downcast_dictionary_array, downcast_run_array};
 use arrow_schema::{DataType, TimeUnit};
-use serde::de::{Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
 
 use crate::column::Cell;
 use crate::time::parse_offset;
@@ -178,53 +176,5 @@ impl<'a> Value<'a> {
             ),
             _ => Self::Other,
         }
-    }
-
-    /// The value at `path` inside JSON text.
-    pub(super) fn of_json(mut text: &'a str, path: &[String]) -> Self {
-        for key in path {
-            match serde_json::Deserializer::from_str(text).deserialize_map(Member(key)) {
-                Ok(Some(member)) => text = member.get(),
-                _ => return Self::Null,
-            }
-        }
-        match text.trim_ascii() {
-            "null" => Self::Null,
-            "true" => Self::Bool(true),
-            "false" => Self::Bool(false),
-            text if text.starts_with('"') => {
-                serde_json::from_str(text).map_or(Self::Other, |Unquoted(text)| Self::Text(text))
-            }
-            text => text
-                .parse()
-                .map(Self::Integer)
-                .or_else(|_| text.parse().map(Self::Number))
-                .unwrap_or(Self::Other),
-        }
-    }
-}
-
-/// A JSON string, borrowed unless it has escapes.
-#[derive(serde::Deserialize)]
-struct Unquoted<'a>(#[serde(borrow)] Cow<'a, str>);
-
-/// Finds an object's last member of a name.
-struct Member<'k>(&'k str);
-
-impl<'a> Visitor<'a> for Member<'_> {
-    type Value = Option<&'a RawValue>;
-
-    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<M: MapAccess<'a>>(self, mut members: M) -> Result<Self::Value, M::Error> {
-        let mut found = None;
-        while let Some((Unquoted(key), value)) = members.next_entry()? {
-            if key == self.0 {
-                found = Some(value);
-            }
-        }
-        Ok(found)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_schema::Schema;
 
 use super::expression::Bound;
-use super::{Expression, Record};
+use super::{Expression, Names, Record};
 use crate::column::Shape;
 use crate::{Error, Result, Time, catch_panic};
 
@@ -94,19 +94,19 @@ impl Filter {
         }
     }
 
-    pub(crate) fn for_schema(&self, schema: &Schema) -> Test {
+    pub(crate) fn for_schema(&self, schema: &Schema, names: &Arc<Names>) -> Test {
         match self {
             Self::Always => Test::Known([true; 2]),
             Self::Phase(_, expression) | Self::Expression(expression) => {
-                Test::Expression(expression.bind(schema))
+                Test::Expression(expression.bind(schema, names))
             }
             Self::Host(predicate) => Test::Host(predicate.clone()),
         }
     }
 
     /// Settles at declaration whatever does not depend on a row's fields.
-    pub(crate) fn for_shape(&self, shape: &Shape) -> Test {
-        match (self, self.for_schema(&shape.schema)) {
+    pub(crate) fn for_shape(&self, shape: &Shape, names: &Arc<Names>) -> Test {
+        match (self, self.for_schema(&shape.schema, names)) {
             (Self::Phase(live, _), _) if shape.envelope.is_some() => Test::Known([!live, *live]),
             (_, Test::Expression(bound)) => {
                 bound.constant(shape).map_or(Test::Expression(bound), |answer| Test::Known([answer; 2]))

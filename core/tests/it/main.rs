@@ -9,6 +9,7 @@ mod backpressure;
 mod batches;
 mod close;
 mod layouts;
+mod names;
 mod pool;
 mod predicates;
 mod probe;

@@ -341,3 +341,19 @@ fn factor_is_the_wall_seconds_that_a_simulation_second_takes() {
         assert!(began.elapsed() >= millis(99));
     }
 }
+
+#[test]
+fn a_timestamp_is_whole_microseconds_in_utc_to_predicates_and_sinks_alike() {
+    let probe = Probe::default();
+    let egress = when(probe.egress("out", |_| ()), "timestamp == '1969-12-31T23:59:59.000001Z'");
+    let (rig, mut simulation) = start([egress], |settings| {
+        settings.logical_start_time = Time { nanos: -1_000_000_000, offset: Some(0) }
+    });
+    simulation.advance_to(1.9e-6).unwrap();
+    simulation.publish_event("k", 1).unwrap();
+    rig.close();
+    let flushes = probe.flushes.all();
+    let expected = arrow_array::TimestampMicrosecondArray::from(vec![-999_999]).with_timezone("UTC");
+    assert_eq!(&*flushes[0].tables()[0].batch["timestamp"], &expected as &dyn arrow_array::Array);
+    assert_eq!(records(&flushes[0]).next().unwrap().get("sim_ts"), Value::Number(1.9e-6));
+}

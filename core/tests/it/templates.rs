@@ -113,3 +113,32 @@ fn a_wrong_template_is_refused_with_its_column() {
     Template::parse(&"x".repeat(4096)).unwrap();
     assert_error(Template::parse(&"{a}".repeat(1 << 20)), ErrorKind::Limit, &["4096"]);
 }
+
+#[test]
+fn a_partition_s_value_is_escaped_only_where_a_reader_or_a_file_system_needs_it() {
+    let cases = [
+        (Some(""), ""),
+        (Some(".."), ".."),
+        (Some("_São Paulo, SP+€"), "_São Paulo, SP+€"),
+        (Some("a/b=%~*\n\u{202e}"), "a%2Fb%3D%25%7E%2A%0A%E2%80%AE"),
+        (Some("Null"), "%4Eull"),
+        (Some("__HIVE_DEFAULT_PARTITION__"), "%5F_HIVE_DEFAULT_PARTITION__"),
+        (None, "__HIVE_DEFAULT_PARTITION__"),
+    ];
+    let paths = render("k={v}/lake/k={v}", vec![("v", texts(&cases.map(|(text, _)| text)))], Escape::Path);
+    assert_eq!(paths, cases.map(|(_, name)| format!("k={name}/lake/k={name}")));
+    let others = render("k=1/{v}/={v}/k={v}.json", vec![("v", texts(&[Some("..")]))], Escape::Path);
+    assert_eq!(others, ["k=1/%2E./=%2E./k=%2E..json"]);
+}
+
+#[test]
+fn a_path_lists_its_folders_that_have_a_key() {
+    let template =
+        Template::parse("a=1/{table}/r={id.h}/t={table}/y={t:%Y/m=%m}/x={a}-{b}/{a}={b}/last={z}").unwrap();
+    let keys = |ends_in_folder| {
+        let spell = |FolderKey { key, field }| format!("{key}:{}", field.unwrap_or_default().join("."));
+        Vec::from_iter(template.folder_keys(ends_in_folder).into_iter().map(spell))
+    };
+    assert_eq!(keys(true), ["a:", "r:id.h", "t:", "y:", "m:", "x:", "last:z"]);
+    assert_eq!(keys(false), keys(true)[..6]);
+}

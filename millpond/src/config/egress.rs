@@ -80,6 +80,7 @@ impl EgressConfig {
         let sink = self.sink.open(log).map_err(|error| error.at(format_args!("egress {:?}", self.name)))?;
         let mut egress = Egress::new(self.name.clone(), sink);
         egress.batching = self.batching.clone();
+        egress.templates = self.sink.templates();
         egress.when = match &self.when {
             Condition::Builtin(when) => when.clone(),
             Condition::Host(predicate) => When::Host(predicate.value.clone()),

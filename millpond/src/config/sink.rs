@@ -85,6 +85,14 @@ impl SinkConfig {
         Some((&files.path, files.path_router.is_some()))
     }
 
+    /// The paths, topics and keys that the sink fills in for each record.
+    pub fn templates(&self) -> Vec<Template> {
+        match self {
+            Self::Kafka(options) => options.key.iter().chain([&options.topic]).cloned().collect(),
+            _ => Vec::from_iter(self.path().map(|(path, _)| path.clone())),
+        }
+    }
+
     /// The one file that the sink appends to, if it has just one.
     pub fn appended_file(&self) -> Option<&str> {
         let Self::Jsonl(Files { path, path_router: None, .. }) = self else { return None };

@@ -3,7 +3,7 @@
 use arrow_array::timezone::Tz;
 use arrow_schema::{Field, TimeUnit};
 use chrono::{DateTime, Datelike, Offset, TimeZone};
-use millpond_core::metadata::JSON_DIGITS;
+use millpond_core::metadata::{JSON_DIGITS, JSON_UTC};
 
 use super::text::{Literal, append};
 
@@ -39,6 +39,7 @@ impl<'a> Timestamps<'a> {
                 let offset = fixed.offset_from_utc_datetime(&DateTime::UNIX_EPOCH.naive_utc()).fix();
                 (offset.local_minus_utc().into(), format!("{offset}\""))
             }
+            (None, Some("UTC")) if field.metadata().contains_key(JSON_UTC) => (0, "+00:00\"".into()),
             (None, Some(zone)) if !zone.is_empty() => (0, "Z\"".into()),
             (None, _) => (0, "\"".into()),
         };

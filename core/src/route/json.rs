@@ -1,0 +1,82 @@
+//! Fields inside a column of JSON text.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::Value;
+use super::record::after_key;
+
+/// The value at `path` inside `text`. A key that holds dots counts if no nested field has a value.
+pub(super) fn value<'a>(text: &'a str, path: &[String]) -> Value<'a> {
+    if path.is_empty() {
+        return scalar(text.trim_ascii());
+    }
+    // Of a key that stands twice, the last counts. The others are by how many steps they leave.
+    let (mut nested, mut dotted) = (None, BTreeMap::new());
+    members(text, |key, member| match after_key(path, key) {
+        Some(rest) if rest.len() + 1 == path.len() => nested = Some((member, rest)),
+        Some(rest) => _ = dotted.insert(rest.len(), (member, rest)),
+        None => {}
+    });
+    let mut values =
+        nested.into_iter().chain(dotted.into_values().rev()).map(|(text, rest)| value(text, rest));
+    values.find(|value| *value != Value::Null).unwrap_or(Value::Null)
+}
+
+/// Calls `each` with the dotted name of every key down to `depth` levels. `name` is that of `text`.
+pub(super) fn names(text: &str, depth: usize, name: &mut String, each: &mut dyn FnMut(&str)) {
+    let prefix = name.len();
+    members(text, |key, member| {
+        name.truncate(prefix);
+        name.extend([".", key]);
+        each(name);
+        if depth > 1 {
+            names(member, depth - 1, name, each);
+        }
+    });
+}
+
+fn scalar(text: &str) -> Value<'_> {
+    match text {
+        "null" => Value::Null,
+        "true" => Value::Bool(true),
+        "false" => Value::Bool(false),
+        _ if text.starts_with('"') => {
+            serde_json::from_str(text).map_or(Value::Other, |Unquoted(text)| Value::Text(text))
+        }
+        _ => text
+            .parse()
+            .map(Value::Integer)
+            .or_else(|_| text.parse().map(Value::Number))
+            .unwrap_or(Value::Other),
+    }
+}
+
+/// Calls `each` with the key and the text of every member, if `text` is an object.
+fn members<'a>(text: &'a str, each: impl FnMut(&str, &'a str)) {
+    let _ = serde_json::Deserializer::from_str(text).deserialize_map(Members(each));
+}
+
+/// A JSON string, borrowed unless it has escapes.
+#[derive(serde::Deserialize)]
+struct Unquoted<'a>(#[serde(borrow)] Cow<'a, str>);
+
+struct Members<F>(F);
+
+impl<'a, F: FnMut(&str, &'a str)> Visitor<'a> for Members<F> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<M: MapAccess<'a>>(mut self, mut members: M) -> Result<(), M::Error> {
+        while let Some((Unquoted(key), value)) = members.next_entry::<_, &RawValue>()? {
+            (self.0)(&key, value.get());
+        }
+        Ok(())
+    }
+}

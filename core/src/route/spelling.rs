@@ -1,0 +1,173 @@
+//! A field that the configuration names and no record has had: is it rare, or misspelt?
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::{Error, sync};
+
+/// A field that is still missing after this many records gets its warning.
+pub(super) const EARLY_RECORDS: u64 = 1000;
+/// Where records come slowly, it gets it this long after the first.
+const EARLY_TIME: Duration = Duration::from_secs(10);
+/// A longer name is not compared with others.
+const LONGEST_NAME: usize = 256;
+
+/// The name of a field that has not come so far, and the evidence that it is misspelt.
+#[derive(Debug)]
+pub struct Missing {
+    /// With dots between its steps.
+    name: String,
+    /// The setting that has it, such as ``the `when` of egress "hot"``.
+    setting: String,
+    /// Whether it was quoted without need, which says that it is meant as written.
+    deliberate: bool,
+    folded: Vec<char>,
+    /// A name that did come, and is near this one.
+    near: Option<String>,
+    /// When the first records were seen to lack it.
+    since: Option<Duration>,
+    warned: bool,
+}
+
+impl Missing {
+    /// The field `name`, as `setting` has it. If it is `deliberate`, no name counts as near it.
+    pub fn new(name: String, setting: String, deliberate: bool) -> Self {
+        Self { folded: fold(&name), name, setting, deliberate, near: None, since: None, warned: false }
+    }
+
+    /// The field's name, with dots between its steps.
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether a near name has come.
+    pub(super) fn has_near(&self) -> bool {
+        self.near.is_some()
+    }
+
+    pub(super) fn has_warned(&self) -> bool {
+        self.warned
+    }
+
+    /// From here on, no name counts as near it.
+    pub(super) fn trust(&mut self) {
+        self.deliberate = true;
+    }
+
+    /// Takes note of the name of a field that came.
+    pub fn consider(&mut self, other: &str) {
+        if self.deliberate || self.has_near() || other.len() > LONGEST_NAME {
+            return;
+        }
+        let lacks_parent = other.split_once('.').is_some_and(|(_, rest)| rest == self.name);
+        if lacks_parent
+            || cuts_a_word_short(&self.name, other)
+            || cuts_a_word_short(other, &self.name)
+            || one_slip_apart(&self.folded, &fold(other))
+        {
+            self.near = Some(other.into());
+        }
+    }
+
+    /// Its warning, if the `records` that have lacked it are more than the early ones.
+    pub fn warning_if_overdue(&mut self, records: u64) -> Option<String> {
+        if records == 0 || self.warned {
+            return None;
+        }
+        let now = sync::now();
+        let waited = now.saturating_sub(*self.since.get_or_insert(now));
+        if records >= EARLY_RECORDS || waited >= EARLY_TIME { self.take_warning() } else { None }
+    }
+
+    /// The warning that it is missing, the first time only.
+    pub fn take_warning(&mut self) -> Option<String> {
+        let hint = self.near.as_ref().map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
+        let warning = || {
+            format!("{} names the field `{}`, which no record has had so far{hint}", self.setting, self.name)
+        };
+        (!self.warned).then(warning).inspect(|_| self.warned = true)
+    }
+
+    /// The error with which a run ends in which it never came, if it looks misspelt. `quotes` says
+    /// how to write the name so that it counts as deliberate.
+    pub fn failure(&self, quotes: impl fmt::Display) -> Option<Error> {
+        let near = self.near.as_ref()?;
+        Some(Error::config(format!(
+            "{} names the field `{}`, which no record had; did you mean `{near}`? If the name is right, \
+             write it {quotes}",
+            self.setting, self.name
+        )))
+    }
+}
+
+/// Without the case and the signs in which `userId`, `user_id` and `user.id` differ.
+fn fold(name: &str) -> Vec<char> {
+    name.chars()
+        .filter(|c| !matches!(c, '_' | '-' | ' ' | '.' | '@' | '"'))
+        .flat_map(char::to_lowercase)
+        .collect()
+}
+
+/// True of `time` and `timestamp`. In `user_id` and `userId` a new word follows, so not of `user` and those.
+fn cuts_a_word_short(short: &str, long: &str) -> bool {
+    let last_step = short.rsplit('.').next().unwrap_or(short);
+    let rest = long.strip_prefix(short).filter(|rest| !rest.is_empty());
+    last_step.chars().count() >= 3 && rest.is_some_and(|rest| rest.chars().all(char::is_lowercase))
+}
+
+/// Whether they are equal, or differ by two letters swapped, or by one added, left out or replaced.
+fn one_slip_apart(a: &[char], b: &[char]) -> bool {
+    let start = a.iter().zip(b).take_while(|(a, b)| a == b).count();
+    let end = a[start..].iter().rev().zip(b[start..].iter().rev()).take_while(|(a, b)| a == b).count();
+    // `lat` and `lot` are two words, and `disk1` and `disk2` are two things.
+    let is_long = a.len().max(b.len()) >= 4;
+    match (&a[start..a.len() - end], &b[start..b.len() - end]) {
+        ([], []) => !a.is_empty(),
+        ([letter], []) | ([], [letter]) => is_long && !letter.is_numeric(),
+        ([ours], [theirs]) => is_long && !ours.is_numeric() && !theirs.is_numeric(),
+        ([first, second], theirs) => a.len() >= 3 && !first.is_numeric() && theirs == [*second, *first],
+        _ => false,
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::Missing;
+
+    fn is_near(name: &str, other: &str) -> bool {
+        let mut missing = Missing::new(name.into(), String::new(), false);
+        missing.consider(other);
+        missing.has_near()
+    }
+
+    #[test]
+    fn a_slip_is_near_and_another_word_is_not() {
+        for (name, other) in [
+            ("lat", "Lat"),
+            ("histroy", "history"),
+            ("regon", "region"),
+            ("regiom", "region"),
+            ("userId", "user_id"),
+            ("timestamp", "@timestamp"),
+            ("time", "timestamp"),
+            ("temperature", "temp"),
+            ("waited", "value.waited"),
+            ("größe", "Größe"),
+        ] {
+            assert!(is_near(name, other), "{name} and {other}");
+        }
+        for (name, other) in [
+            ("lat", "lon"),
+            ("x", "y"),
+            ("id", "idle"),
+            ("disk1", "disk2"),
+            ("disk12", "disk21"),
+            ("user", "user_id"),
+            ("error", "errorCount"),
+            ("min_price", "max_price"),
+            ("value.temp", "value"),
+        ] {
+            assert!(!is_near(name, other), "{name} and {other}");
+        }
+    }
+}
