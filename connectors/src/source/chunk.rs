@@ -164,7 +164,14 @@ impl Chunk {
         let batch = RecordBatch::try_from_iter_with_nullable([column]).expect("one column makes a batch");
         let rejected =
             Vec::from_iter(messages.get(good).and_then(|message| Some((good, message.value().err()?))));
-        Part { taken: good + rejected.len(), batch, rejected, split: None }
+        Part {
+            taken: good + rejected.len(),
+            batch,
+            rejected,
+            rewritten: Vec::new(),
+            split: None,
+            evidence: None,
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float64Type, Int64Type, UInt64Type};
-use arrow_array::{Array, RecordBatch, StructArray};
+use arrow_array::{Array, RecordBatch, StructArray, make_array};
 use arrow_cast::display::array_value_to_string;
 use arrow_schema::DataType;
 use millpond_connectors::json::decode::{DecodeOptions, Decoder};
@@ -32,6 +32,12 @@ fn value(array: &dyn Array, row: usize) -> Value {
                 .map(|(field, column)| (field.name(), value(column, row)))
                 .filter(|(_, v)| !v.is_null())
                 .collect()
+        }
+        // Arrow writes a time only in a zone that is an offset.
+        DataType::Timestamp(unit, Some(zone)) if &**zone == "UTC" => {
+            let times =
+                array.to_data().into_builder().data_type(DataType::Timestamp(*unit, Some("+00:00".into())));
+            value(&make_array(times.build().unwrap()), row)
         }
         _ => array_value_to_string(array, row).unwrap().into(),
     }

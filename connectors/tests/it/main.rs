@@ -4,6 +4,7 @@
 extern crate millpond_core as millpond;
 
 mod decode;
+mod decode_guided;
 mod decode_property;
 mod decoded;
 mod json_encode;

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::Scope;
 
 use crossbeam_channel::{Receiver, SendTimeoutError, Sender, bounded};
-use millpond_connectors::json::decode::{DecodeOptions, Decoder, Part, Types};
+use millpond_connectors::json::decode::{Audit, DecodeOptions, Decoder, Part, Types};
 use millpond_connectors::source::{Chunk, Next, PATIENCE, Source};
 use millpond_core::lock::Mutex;
 use millpond_core::{Logger, Pipeline, Result, catch_panic, os};
@@ -54,6 +54,10 @@ impl Intake {
 
     pub(super) fn decoder(&self) -> Option<Decoder> {
         self.options.as_ref().map(Decoder::new)
+    }
+
+    pub(super) fn audit(&self) -> Option<Audit> {
+        self.options.as_ref().map(|options| Audit::new(options, &self.log))
     }
 
     pub(super) fn settle(&self, types: Option<Types>) {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crossbeam_channel::Receiver;
-use millpond_connectors::json::decode::{Decoder, Part, Split};
+use millpond_connectors::json::decode::{Audit, Decoder, Part, Split};
 use millpond_connectors::source::Chunk;
 use millpond_core::{Error, ErrorKind, FlushReason, Pipeline, Rejected, Result};
 
@@ -19,6 +19,7 @@ pub(super) struct Sequence<'a> {
     intake: &'a Intake,
     pipeline: &'a Pipeline,
     decoder: Option<Decoder>,
+    audit: Option<Audit>,
     warned: HashSet<String>,
     pub(super) bookmark: Bookmark,
 }
@@ -33,6 +34,7 @@ impl<'a> Sequence<'a> {
             intake,
             pipeline,
             decoder: intake.decoder(),
+            audit: intake.audit(),
             warned: HashSet::new(),
             bookmark: Bookmark::default(),
         }
@@ -62,7 +64,7 @@ impl<'a> Sequence<'a> {
             }
         }
         self.bookmark.has_all_chunks = true;
-        Ok(())
+        self.audit.as_mut().map_or(Ok(()), Audit::finish)
     }
 
     fn deliver(
@@ -75,9 +77,17 @@ impl<'a> Sequence<'a> {
         let mut first = 0;
         while first < chunk.messages().len() {
             self.bookmark.reach(chunk, first);
-            let part = self.part(chunk, first, attempt.take())?;
+            let mut part = self.part(chunk, first, attempt.take())?;
+            let stop = self.audit.as_mut().and_then(|audit| {
+                audit.review(&mut part, chunk.earlier.saturating_sub(first), |index| {
+                    place(chunk, first + index)
+                })
+            });
             self.hand_on(chunk, first, &part, shares, feed)?;
             first += part.taken;
+            if let Some(error) = stop {
+                return Err(self.halt(chunk, first, &error));
+            }
             if let Some(split) = part.split.filter(|_| first >= chunk.earlier) {
                 self.warn_once(split, chunk, first);
                 feed.drain(FlushReason::Conflict)?;
@@ -147,7 +157,9 @@ impl<'a> Sequence<'a> {
     }
 
     fn warn_once(&mut self, split: Split, chunk: &Chunk, index: usize) {
-        if self.warned.len() < MAX_WARNED_COLUMNS && self.warned.insert(split.column) {
+        // The audit has warned of a split that makes room for columns.
+        let is_conflict = split.error.kind() == ErrorKind::Conflict;
+        if is_conflict && self.warned.len() < MAX_WARNED_COLUMNS && self.warned.insert(split.column) {
             let error = split.error.at(place(chunk, index));
             self.pipeline
                 .log()

@@ -1,5 +1,6 @@
 //! What a stream is told to do.
 
+use arrow_schema::SchemaRef;
 use millpond_connectors::json::PinnedSchema;
 use millpond_connectors::json::decode::DecodeOptions;
 use millpond_connectors::source::{Framing, Selection, SourceOptions};
@@ -32,6 +33,8 @@ pub struct StreamSettings {
     pub max_columns: usize,
     /// The `json_to_arrow` processor. Without it, messages are opaque.
     pub decode: Option<DecodeSettings>,
+    /// The columns that the table already has in the sinks' files. The decoder starts with their types.
+    pub known: Option<SchemaRef>,
     /// The `batch` processor.
     pub batch: Option<BatcherSettings>,
 }
@@ -69,6 +72,7 @@ impl StreamSettings {
             max_depth: limits.max_depth,
             max_columns: limits.max_columns,
             decode: None,
+            known: None,
             batch: None,
         }
     }
@@ -108,6 +112,7 @@ impl StreamSettings {
         let decode = self.decode.as_ref()?;
         let mut options = DecodeOptions::default();
         options.schema = decode.schema.clone();
+        options.known = self.known.clone();
         options.split = decode.on_conflict == OnConflict::Split;
         options.end_at_rejection = !has_error_output;
         options.max_line_bytes = self.max_line_bytes;

@@ -36,6 +36,10 @@ impl Lead {
         (head && (self.len <= BLOCK || bytes[at + BLOCK..].starts_with(&self.tail))).then_some(at + self.len)
     }
 
+    pub(super) fn forget(&mut self) {
+        self.wanted = u64::MAX;
+    }
+
     pub(super) fn remember(&mut self, lead: &[u8]) {
         let (head, tail) = lead.split_at(lead.len().min(BLOCK));
         self.head[..head.len()].copy_from_slice(head);
@@ -67,6 +71,10 @@ pub(super) struct Column {
     pub(super) first: Guesses,
     pub(super) children: Vec<usize>,
     pub(super) by_name: HashMap<Box<[u8]>, usize>,
+    /// The withdrawn column whose name it has taken.
+    pub(super) replaced: Option<usize>,
+    /// Of a list: the row that each of its values is in.
+    pub(super) rows: Vec<u32>,
     /// The nearest list above it, or the row: the one whose items it has a value for.
     pub(super) level: usize,
     /// Of a list or the row: how many items it has, and how many columns have a value for each.
@@ -89,6 +97,8 @@ impl Column {
             first: [0; 2],
             children: Vec::new(),
             by_name: HashMap::new(),
+            replaced: None,
+            rows: Vec::new(),
             level,
             items: 0,
             width: 0,
@@ -104,6 +114,7 @@ impl Column {
     pub(super) fn clear(&mut self) {
         (self.len, self.null_count, self.items, self.integers) = (0, 0, 0, None);
         self.nulls.clear();
+        self.rows.clear();
         self.text.truncate(0);
         self.values.truncate(0);
         if self.has_offsets() {
@@ -180,6 +191,7 @@ impl Column {
             }
         }
         let values = self.len - self.null_count + usize::from(self.has_offsets());
+        self.rows.truncate(self.len - self.null_count);
         self.values.truncate(values * self.value_bytes());
         if let (true, Some(end)) = (self.has_offsets(), self.values.last_chunk()) {
             let end = i32::from_ne_bytes(*end) as usize;
@@ -188,7 +200,22 @@ impl Column {
         }
     }
 
-    pub(super) fn convert_integers(&mut self) {
+    /// Of a list: the row that `item` is in, and the first item of a later row.
+    pub(super) fn row_of(&self, item: usize) -> (u32, usize) {
+        let ends = &self.values.as_chunks().0[1..];
+        let end = |bytes: &[u8; 4]| i32::from_ne_bytes(*bytes) as usize;
+        let row = self.rows[ends.partition_point(|bytes| end(bytes) <= item)];
+        (row, end(&ends[self.rows.partition_point(|&other| other <= row) - 1]))
+    }
+
+    /// Brings all its values to the type that it has at the end of the batch. A `timestamp` is
+    /// gathered as nanoseconds.
+    pub(super) fn convert_values(&mut self) {
+        if self.shape.has_microseconds() {
+            for value in self.values.as_chunks_mut().0 {
+                *value = (i64::from_ne_bytes(*value) / 1000).to_ne_bytes();
+            }
+        }
         let Some((count, kind)) = self.integers.take() else { return };
         for value in &mut self.values.as_chunks_mut().0[..count] {
             let integer = i64::from_ne_bytes(*value);

@@ -6,37 +6,48 @@ use chrono::{DateTime, Utc};
 use millpond_core::ErrorKind;
 
 use super::column::Column;
-use super::learn::{excerpt, kind_of};
+use super::learn::{describe, excerpt, kind_of};
 use super::number::Number;
 use super::parse::{Parsed, Parser, Stop};
 use super::pin::Pin;
 use super::scan::byte;
 use super::text;
-use super::types::Kind;
+use super::types::{Kind, NANOSECONDS, Origin};
 
 impl Parser {
     pub(super) fn convert(&mut self, bytes: &[u8], at: usize, id: usize, pin: Pin) -> Parsed {
         let column = &mut self.tree.columns[id];
-        let (end, pushed) = match (kind_of(byte(bytes, at)), pin) {
+        let (end, found, pushed) = match (kind_of(byte(bytes, at)), pin) {
             (Some(Kind::Utf8), Pin::Timestamp(_) | Pin::Decimal { .. }) => {
                 self.scratch.truncate(0);
                 let end = text::read(bytes, at, &mut self.scratch).map_err(|_| Stop::Syntax)?;
-                (end, push_text(column, pin, &String::from_utf8_lossy(&self.scratch)))
+                (end, Kind::Utf8, push_text(column, pin, &String::from_utf8_lossy(&self.scratch)))
             }
             (Some(other), _) => return self.conflict(id, other, ""),
             (None, _) => {
                 let number = Number::read(bytes, at).ok_or(Stop::Syntax)?;
+                let found = if number.is_integer() { Kind::Int64 } else { Kind::Float64 };
                 if matches!(pin, Pin::Bool | Pin::Text) {
-                    return self.conflict(
-                        id,
-                        if number.is_integer() { Kind::Int64 } else { Kind::Float64 },
-                        "",
-                    );
+                    return self.conflict(id, found, "");
                 }
-                (at + number.text().len(), push_number(column, pin, number))
+                // The rows do not say whether their numbers counted seconds or the column's unit.
+                if matches!(pin, Pin::Timestamp(_)) && column.shape.origin == Origin::Earlier {
+                    let cause = format!(
+                        "{}, but this value is a number of no known unit; pin it to `timestamp` for seconds, or \
+                         to one such as `timestamp[ms]`",
+                        describe(&column.shape)
+                    );
+                    return self.refuse(ErrorKind::Conflict, id, Some(Kind::Converted), &cause);
+                }
+                (at + number.text().len(), found, push_number(column, pin, number))
             }
         };
         if pushed.is_some() {
+            let nanos = column.values.last_chunk().filter(|_| column.shape.has_microseconds());
+            if nanos.is_some_and(|nanos| i64::from_ne_bytes(*nanos) % 1000 != 0) {
+                let seen = column.shape.seen | NANOSECONDS;
+                self.tree.teach(id, Kind::Converted, seen);
+            }
             return Ok(end);
         }
         let advice = match pin {
@@ -48,8 +59,8 @@ impl Parser {
             _ => "",
         };
         let value = excerpt(&String::from_utf8_lossy(&bytes[at..end]));
-        let cause = format!("is pinned to {}, which cannot hold {value}{advice}", pin.data_type());
-        self.refuse(ErrorKind::Conflict, id, &cause)
+        let cause = format!("{}, which cannot hold {value}{advice}", describe(&column.shape));
+        self.refuse(ErrorKind::Conflict, id, Some(found), &cause)
     }
 }
 

@@ -3,10 +3,16 @@
 use std::ops::Range;
 
 use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
 use millpond_core::{Error, ErrorKind, Limits, Result};
 
+use super::evidence::{Evidence, Ground, Objection};
+use super::guide::{Expected, Guide};
+use super::learn::{Refusal, type_name};
 use super::parse::{Parser, Stop};
+use super::path::Path;
 use super::tree::Tree;
+use super::types::{Kind, Origin};
 use super::{PinnedSchema, Types, syntax};
 
 /// A part ends once it has this many values and nulls, so that sparse rows take bounded memory.
@@ -16,6 +22,8 @@ const PART_CELLS: usize = 2_000_000;
 const PART_BYTES: usize = 256 << 20;
 const PART_REJECTIONS: usize = 4096;
 const LONGEST_LINE: usize = 1 << 30;
+/// When columns leave to make room, the type of one with a longer path is forgotten. That bounds the memory.
+const LONGEST_KEPT_PATH: usize = 4096;
 
 /// The settings of a [`Decoder`].
 #[derive(Clone, Debug, PartialEq)]
@@ -23,6 +31,11 @@ const LONGEST_LINE: usize = 1 << 30;
 pub struct DecodeOptions {
     /// The columns whose types are declared.
     pub schema: PinnedSchema,
+    /// The columns of rows that were written before, as by an earlier run. When a message brings one of
+    /// them, it starts with that type, as if it had been learned. A pin counts for more.
+    pub known: Option<SchemaRef>,
+    /// Keys that a message may not have at its top, since its source adds columns of those names.
+    pub reserved: Vec<String>,
     /// Whether a conflict with earlier messages starts learning anew, instead of rejecting the message.
     pub split: bool,
     /// Whether a part ends at its first rejected message, so that no later one shapes it.
@@ -39,6 +52,8 @@ impl Default for DecodeOptions {
     fn default() -> Self {
         Self {
             schema: PinnedSchema::default(),
+            known: None,
+            reserved: Vec::new(),
             split: false,
             end_at_rejection: false,
             max_line_bytes: 64 << 20,
@@ -58,11 +73,25 @@ pub struct Part {
     pub batch: RecordBatch,
     /// The others, in order, each by its index among the `taken`.
     pub rejected: Vec<(usize, Error)>,
-    /// Set if the next message is in conflict with these, and their types have been forgotten.
+    /// The indices among the `taken` of those that became rows only once their doubled keys were dropped.
+    pub rewritten: Vec<usize>,
+    /// Set if the next message does not go with these, and their columns have been forgotten.
     pub split: Option<Split>,
+    /// None if the messages were not decoded.
+    pub(crate) evidence: Option<Evidence>,
 }
 
-/// The conflict that ended a part.
+impl Part {
+    /// Keeps only what became of its first `taken` messages.
+    pub(super) fn truncate(&mut self, taken: usize) {
+        self.rejected.retain(|(index, _)| *index < taken);
+        self.rewritten.retain(|index| *index < taken);
+        (self.taken, self.batch, self.split) =
+            (taken, self.batch.slice(0, taken - self.rejected.len()), None);
+    }
+}
+
+/// The conflict that ended a part, or with an error of the kind `Limit`, the lack of room for a column.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Split {
@@ -74,7 +103,11 @@ pub struct Split {
 
 /// What to do about a message that did not become a row.
 enum Verdict {
+    /// It is a row after all, without its doubled keys.
+    Rewritten,
     Reject(Error),
+    /// It is rejected for what other messages have taught.
+    Object(Error, Ground),
     Split(Split),
     NextPart,
 }
@@ -91,17 +124,19 @@ enum Verdict {
 /// ```
 pub struct Decoder {
     options: DecodeOptions,
+    /// What it knows after a conflict has split the batch.
     pinned: Types,
     parser: Parser,
 }
 
 impl Decoder {
-    /// A decoder that knows only the pinned types.
+    /// A decoder that knows only the types that its options give.
     pub fn new(options: &DecodeOptions) -> Self {
         let options =
             DecodeOptions { max_line_bytes: options.max_line_bytes.min(LONGEST_LINE), ..options.clone() };
-        let pinned = Tree::pinned(&options.schema);
-        Self { parser: Parser::new(&pinned, &options), options, pinned }
+        let pinned = Tree::pinned(Guide::new(&options.schema, None));
+        let first = Tree::pinned(Guide::new(&options.schema, options.known.as_deref()));
+        Self { parser: Parser::new(&first, &options), options, pinned }
     }
 
     /// What it knows now.
@@ -125,6 +160,7 @@ impl Decoder {
     ) -> Part {
         let most_rejected = if self.options.end_at_rejection { 1 } else { PART_REJECTIONS };
         let (mut taken, mut rejected, mut split, mut read) = (0, Vec::new(), None, 0);
+        let (mut rewritten, mut objections) = (Vec::new(), Vec::new());
         for message in messages {
             let outcome = match message {
                 Ok(Some(range)) => {
@@ -137,6 +173,11 @@ impl Decoder {
             match outcome {
                 Ok(()) => {}
                 Err(Verdict::Reject(error)) => rejected.push((taken, error)),
+                Err(Verdict::Object(error, ground)) => {
+                    rejected.push((taken, error));
+                    objections.push(Objection { message: taken, rows: self.parser.tree.rows(), ground });
+                }
+                Err(Verdict::Rewritten) => rewritten.push(taken),
                 Err(Verdict::NextPart) => break,
                 Err(Verdict::Split(conflict)) => {
                     split = Some(conflict);
@@ -148,11 +189,17 @@ impl Decoder {
                 break;
             }
         }
-        let batch = self.parser.tree.finish();
-        if split.is_some() {
-            self.parser.tree = Tree::new(&self.pinned);
+        let tree = &mut self.parser.tree;
+        let (values, widest, batch) = (tree.first_values(), std::mem::take(&mut tree.widest), tree.finish());
+        let evidence = Some(Evidence { types: tree.types().clone(), values, objections, widest });
+        match &split {
+            Some(split) if split.error.kind() == ErrorKind::Limit => {
+                *tree = Tree::new(&without_columns(tree.types()))
+            }
+            Some(_) => *tree = Tree::new(&self.pinned),
+            None => {}
         }
-        Part { taken, batch, rejected, split }
+        Part { taken, batch, rejected, rewritten, split, evidence }
     }
 
     #[inline(always)]
@@ -172,7 +219,7 @@ impl Decoder {
         let message = rewritten.as_deref().unwrap_or(message);
         if rewritten.is_some() {
             match self.parser.row(message, 0..message.len()) {
-                Ok(()) => return Ok(()),
+                Ok(()) => return Err(Verdict::Rewritten),
                 Err(again) => stop = again,
             }
         }
@@ -186,18 +233,45 @@ impl Decoder {
                     self.parser.max_cells
                 ),
             )),
-            (Stop::Refused, Some((error, column))) => {
-                let fits_alone =
-                    || Parser::new(&self.pinned, &self.options).row(message, 0..message.len()).is_ok();
-                if self.options.split && error.kind() == ErrorKind::Conflict && fits_alone() {
-                    Verdict::Split(Split { column, error })
-                } else {
-                    Verdict::Reject(error)
-                }
-            }
+            (Stop::Refused, Some(refusal)) => self.judge_refusal(message, refusal),
             _ => Verdict::Reject(Error::new(ErrorKind::Invalid, "invalid JSON")),
         })
     }
+
+    /// Decides on a message that is valid JSON, and does not fit the columns.
+    fn judge_refusal(&self, message: &[u8], refusal: Refusal) -> Verdict {
+        let (Refusal { error, id, path, shape, found }, tree) = (refusal, &self.parser.tree);
+        let lacks_room = error.kind() == ErrorKind::Limit;
+        let may_split = match error.kind() {
+            ErrorKind::Limit => tree.crowd.is_some_and(|crowd| crowd > self.options.max_columns / 2),
+            ErrorKind::Conflict => self.options.split,
+            _ => false,
+        };
+        if may_split && Parser::new(&self.pinned, &self.options).row(message, 0..message.len()).is_ok() {
+            return Verdict::Split(Split { column: path, error });
+        }
+        // The message has been taken back, so a type that is still there came from others.
+        let id = tree.columns.get(id).filter(|column| column.shape.kind != Kind::Null).map(|_| id);
+        let is_earlier = shape.origin == Origin::Earlier;
+        match found {
+            Some(found) if is_earlier || shape.origin == Origin::Learned && id.is_some() => {
+                Verdict::Object(error, Ground::Type { id, path, known: type_name(&shape), found, is_earlier })
+            }
+            _ if lacks_room => Verdict::Object(error, Ground::Columns(tree.columns.len() - 1)),
+            _ => Verdict::Reject(error),
+        }
+    }
+}
+
+/// Makes room after crowds of columns: all leave, and each has its type again if a message brings it back.
+fn without_columns(types: &Types) -> Types {
+    let mut guide = Guide::clone(&types.guide);
+    for (id, shape) in types.shapes.iter().enumerate().skip(1).filter(|(_, shape)| shape.kind != Kind::Null) {
+        if let Some(path) = Path::within(id, LONGEST_KEPT_PATH, |id| &types.shapes[id]) {
+            guide.expect(path, Expected { kind: shape.kind, seen: shape.seen, pin: shape.pin });
+        }
+    }
+    Types { crowd: None, ..Tree::pinned(guide) }
 }
 
 /// What a message longer than `limit` is rejected with.

@@ -60,7 +60,7 @@ impl Slab {
             return laid;
         }
         column.pad(len);
-        column.convert_integers();
+        column.convert_values();
         if column.null_count > 0 {
             laid.valid =
                 self.add(len.div_ceil(8), |bits| column.value_runs().for_each(|run| set_bits(bits, run)));

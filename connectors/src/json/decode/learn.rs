@@ -6,9 +6,34 @@ use super::number::Number;
 use super::parse::{Parsed, Parser, Stop};
 use super::scan::byte;
 use super::syntax;
-use super::types::{INEXACT, Kind, NEGATIVE, Shape};
+use super::tree::ROW;
+use super::types::{INEXACT, Kind, NEGATIVE, Origin, Shape};
 
 const ADVICE: &str = "to keep such values as text, pin it to `json`";
+
+/// Why a message was refused, as things stood before it was taken back.
+pub(super) struct Refusal {
+    pub(super) error: Error,
+    pub(super) id: usize,
+    pub(super) path: String,
+    pub(super) shape: Shape,
+    /// The kind of the value, if the column's type is what refused it.
+    pub(super) found: Option<Kind>,
+}
+
+/// A column's type under Arrow's name for it.
+pub(super) fn type_name(shape: &Shape) -> String {
+    shape.given_type().map_or_else(|| name(shape.kind), |given| given.to_string())
+}
+
+/// What is said of a column's type in an error, such as "is pinned to Int8".
+pub(super) fn describe(shape: &Shape) -> String {
+    match shape.origin {
+        Origin::Pin(_) => format!("is pinned to {}", type_name(shape)),
+        Origin::Earlier => format!("is {} in the rows already written", type_name(shape)),
+        Origin::Learned | Origin::AbovePin => format!("is {}", type_name(shape)),
+    }
+}
 
 /// The kind that a value starting with `first` would give a new column, unless it is a number.
 pub(super) fn kind_of(first: u8) -> Option<Kind> {
@@ -39,42 +64,64 @@ impl Parser {
     #[cold]
     pub(super) fn add_key(&mut self, parent: usize) -> Parsed {
         let name = str::from_utf8(&self.scratch).map_err(|_| Stop::Syntax)?;
-        self.add_column(Shape::unknown(parent, name))
+        let shape = Shape::unknown(parent, name);
+        if parent == ROW && self.reserved.iter().any(|reserved| reserved == name) {
+            let cause = format!("the message has a key `{name}`, and the source adds a column of that name");
+            let error = Error::new(ErrorKind::Invalid, cause);
+            self.refusal = Some(Refusal { error, id: ROW, path: name.into(), shape, found: None });
+            return Err(Stop::Refused);
+        }
+        self.add_column(shape)
     }
 
     fn add_column(&mut self, shape: Shape) -> Parsed {
         let parent = shape.parent;
         let id = self.tree.add(shape);
+        self.tree.adopt_pin(id);
         if id > self.max_columns {
             let advice = match parent {
                 0 => String::new(),
                 _ => format!("; if the keys of `{}` are data, pin it to `json`", self.spell(parent)),
             };
             let cause = format!("is one more than max_columns ({}) allows{advice}", self.max_columns);
-            return self.refuse(ErrorKind::Limit, id, &cause);
+            return self.refuse(ErrorKind::Limit, id, None, &cause);
         }
         if self.tree.cells > self.max_cells { Err(Stop::Cells) } else { Ok(id) }
     }
 
     fn spell(&self, id: usize) -> String {
-        excerpt(&self.tree.path(id).to_string())
+        self.tree.path_within(id, usize::MAX).map(|path| excerpt(&path.to_string())).unwrap_or_default()
     }
 
-    pub(super) fn refuse(&mut self, kind: ErrorKind, id: usize, cause: &str) -> Parsed {
-        let path = self.spell(id);
-        self.refusal = Some((Error::new(kind, format!("column `{path}` {cause}")), path));
+    pub(super) fn refuse(&mut self, kind: ErrorKind, id: usize, found: Option<Kind>, cause: &str) -> Parsed {
+        let (path, shape) = (self.spell(id), self.tree.columns[id].shape.clone());
+        let error = Error::new(kind, format!("column `{path}` {cause}"));
+        self.refusal = Some(Refusal { error, id, path, shape, found });
         Err(Stop::Refused)
     }
 
     /// Refuses a value of the kind `found`. `since` says why neither kind can take in the other.
     pub(super) fn conflict(&mut self, id: usize, found: Kind, since: &str) -> Parsed {
         let shape = &self.tree.columns[id].shape;
-        let known = match shape.pin {
-            Some(pin) => format!("is pinned to {}", pin.data_type()),
-            None => format!("is {}", name(shape.kind)),
+        let folder = if shape.origin == Origin::Earlier { " and write to a new folder" } else { "" };
+        let cause =
+            format!("{}, but this value is {}{since}; {ADVICE}{folder}", describe(shape), name(found));
+        self.refuse(ErrorKind::Conflict, id, Some(found), &cause)
+    }
+
+    /// Gives a column that has had only nulls the type that it has in earlier rows, if it has one.
+    fn follow_earlier_rows(&mut self, id: usize) -> Parsed<bool> {
+        let guide = &self.tree.types().guide;
+        let Some(expected) = self.tree.path_within(id, guide.longest).and_then(|path| guide.earlier(&path))
+        else {
+            return Ok(false);
         };
-        let cause = format!("{known}, but this value is {}{since}; {ADVICE}", name(found));
-        self.refuse(ErrorKind::Conflict, id, &cause)
+        expected.apply(self.tree.change(id), Origin::Earlier);
+        self.tree.columns[id].clear();
+        if expected.kind == Kind::List {
+            self.add_column(Shape::unknown(id, "item"))?;
+        }
+        Ok(true)
     }
 
     #[inline(never)]
@@ -87,7 +134,7 @@ impl Parser {
         depth: usize,
     ) -> Parsed {
         let start = self.skip_space(bytes, at);
-        if start > at {
+        if start > at || self.tree.columns[id].shape.kind == Kind::Null && self.follow_earlier_rows(id)? {
             return self.value(bytes, start, id, row, depth);
         }
         let column = &mut self.tree.columns[id];
@@ -143,7 +190,7 @@ impl Parser {
             (Kind::Null | Kind::Int64 | Kind::UInt64, None) if number.is_integer() => {
                 let cause =
                     format!("gets {}, which fits no 64-bit integer; pin it to a decimal or `json`", text());
-                return self.refuse(ErrorKind::Conflict, id, &cause);
+                return self.refuse(ErrorKind::Conflict, id, None, &cause);
             }
             (Kind::Int64 | Kind::UInt64, None) if seen & INEXACT != 0 => {
                 return self.conflict(id, found, ", which would round an earlier integer");
@@ -153,7 +200,7 @@ impl Parser {
                 None if integer.is_some() => return self.conflict(id, found, ", and would be rounded"),
                 None => {
                     let cause = format!("gets {}, which Float64 cannot hold; {ADVICE}", text());
-                    return self.refuse(ErrorKind::Conflict, id, &cause);
+                    return self.refuse(ErrorKind::Conflict, id, None, &cause);
                 }
             },
             _ => return self.conflict(id, found, ""),

@@ -8,20 +8,26 @@
 //!   syntax    only after a failure: what exactly is wrong, and which keys are doubled
 //!   tree      the columns, and the journal that takes a bad line back; layout makes them arrays
 //!   types     what has been learned, in a form that threads share
+//!   guide     what it is told beforehand: earlier rows' types, and pins, whose columns are in pinned
+//! audit     adds up each part's evidence, and judges the run as a whole
 //! ```
 //!
 //! What a decoder makes of a message depends only on the message and on its [`Types`]. So a decoder
 //! that adopts another's types goes on exactly as that one would have.
 
+mod audit;
 mod column;
 mod convert;
 mod decoder;
+mod evidence;
+mod guide;
 mod layout;
 mod learn;
 mod number;
 mod parse;
 mod path;
 mod pin;
+mod pinned;
 mod quick;
 mod scan;
 mod syntax;
@@ -30,6 +36,7 @@ mod tree;
 mod types;
 mod widen;
 
+pub use audit::Audit;
 pub(crate) use decoder::too_long;
 pub use decoder::{DecodeOptions, Decoder, Part, Split};
 pub use pin::PinnedSchema;

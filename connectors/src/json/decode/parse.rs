@@ -5,9 +5,9 @@
 
 use std::ops::Range;
 
-use millpond_core::Error;
 use millpond_core::pool::Bytes;
 
+use super::learn::Refusal;
 use super::quick::{self, Window};
 use super::scan::{self, byte, is_space};
 use super::tree::{ROW, Tree};
@@ -31,14 +31,15 @@ pub(super) type Parsed<T = usize> = Result<T, Stop>;
 
 pub(super) struct Parser {
     pub(super) tree: Tree,
-    /// Why the last value was refused, and the path of its column.
-    pub(super) refusal: Option<(Error, String)>,
+    /// Why the last value was refused.
+    pub(super) refusal: Option<Refusal>,
     pub(super) scratch: Bytes,
     /// Where the message ends.
     pub(super) end: usize,
     pub(super) max_depth: usize,
     pub(super) max_columns: usize,
     pub(super) max_cells: usize,
+    pub(super) reserved: Vec<String>,
 }
 
 impl Parser {
@@ -52,6 +53,7 @@ impl Parser {
             max_columns: options.max_columns,
             // A value takes two bytes or more, so only nulls can bring a line past this.
             max_cells: (options.max_line_bytes / 2).max(1 << 25),
+            reserved: options.reserved.clone(),
         }
     }
 
@@ -144,7 +146,7 @@ impl Parser {
             None => {
                 let value = syntax::read_key(bytes, self.skip_space(bytes, at), &mut self.scratch);
                 let value = value.map_err(|_| Stop::Syntax)?;
-                let known = self.tree.columns[id].by_name.get(&*self.scratch).copied();
+                let known = self.tree.column_of_key(id, &self.scratch);
                 let child = known.map_or_else(|| self.add_key(id), Ok)?;
                 self.tree.columns[child].lead.remember(&bytes[at..value]);
                 (child, value)
@@ -172,7 +174,9 @@ impl Parser {
                 }
             }
         }
+        let row = self.tree.rows() - 1;
         let list = &mut self.tree.columns[id];
+        list.rows.push(row as u32);
         list.push(list.items as i32);
         Ok(at + 1)
     }

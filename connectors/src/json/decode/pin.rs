@@ -19,7 +19,7 @@ pub(super) enum Pin {
     Float32,
     Float64,
     Text,
-    /// With no unit, the column holds nanoseconds and a number counts seconds.
+    /// With no unit, a number counts seconds, and the column holds microseconds until a value is finer.
     Timestamp(Option<TimeUnit>),
     Decimal {
         precision: u8,
@@ -71,7 +71,7 @@ impl Pin {
             Self::Float64 => DataType::Float64,
             Self::Text | Self::Json => DataType::Utf8,
             Self::Timestamp(unit) => {
-                DataType::Timestamp(unit.unwrap_or(TimeUnit::Nanosecond), Some("+00:00".into()))
+                DataType::Timestamp(unit.unwrap_or(TimeUnit::Microsecond), Some("UTC".into()))
             }
             Self::Decimal { precision, scale } => DataType::Decimal128(precision, scale as i8),
         }

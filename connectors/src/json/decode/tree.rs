@@ -8,21 +8,26 @@ use arrow_schema::{DataType, Fields};
 
 use super::column::Column;
 use super::layout::{Laid, Slab};
-use super::path::{Path, Step};
-use super::pin::{Pin, PinnedSchema};
-use super::types::{INEXACT, Kind, NEGATIVE, Shape, Types};
+use super::path::Path;
+use super::types::{Kind, Presence, Shape, Types};
 
 pub(super) const ROW: usize = 0;
+/// This many new columns in one message are a crowd.
+const CROWD: usize = 1000;
 
 pub(super) struct Tree {
     pub(super) columns: Vec<Column>,
     /// The values and nulls that the batch would have if it ended now.
     pub(super) cells: usize,
+    /// See [`Types::crowd`].
+    pub(super) crowd: Option<usize>,
+    /// The row of this batch that brought the most new columns, and how many.
+    pub(super) widest: (usize, usize),
     types: Types,
     /// Whether `columns` know more than `types`.
     learned: bool,
-    /// Each column that the current line changed, with the kind and flags that it had.
-    journal: Vec<(usize, Kind, u8)>,
+    /// Each column that the current line changed, with the shape that it had.
+    journal: Vec<(usize, Shape)>,
     slab: Slab,
 }
 
@@ -39,6 +44,8 @@ impl Tree {
         let mut tree = Self {
             columns: vec![Column::new(types.shapes[ROW].clone(), ROW)],
             cells: 0,
+            crowd: types.crowd,
+            widest: (0, 0),
             types: types.clone(),
             learned: false,
             journal: Vec::new(),
@@ -49,36 +56,9 @@ impl Tree {
         tree
     }
 
-    /// The types before any line.
-    pub(super) fn pinned(schema: &PinnedSchema) -> Types {
-        let mut tree = Self::new(&Types::new(vec![Shape { kind: Kind::Struct, ..Shape::unknown(ROW, "") }]));
-        for (path, pin) in &schema.pins {
-            let mut id = ROW;
-            for step in &path.0 {
-                let (kind, name) = match step {
-                    Step::Key(key) => (Kind::Struct, key.as_str()),
-                    Step::Item => (Kind::List, "item"),
-                };
-                tree.columns[id].shape.kind = kind;
-                let known = tree.columns[id].by_name.get(name.as_bytes()).copied();
-                id = known.unwrap_or_else(|| tree.add(Shape::unknown(id, name)));
-            }
-            let shape = &mut tree.columns[id].shape;
-            (shape.pin, shape.seen) = (Some(*pin), NEGATIVE | INEXACT);
-            shape.kind = match pin {
-                Pin::Bool => Kind::Bool,
-                Pin::Integer { signed: true, bits: 64 } => Kind::Int64,
-                Pin::Float64 => Kind::Float64,
-                Pin::Text => Kind::Utf8,
-                Pin::Json => Kind::Json,
-                _ => Kind::Converted,
-            };
-        }
-        tree.snapshot()
-    }
-
-    fn snapshot(&self) -> Types {
-        Types::new(self.columns.iter().map(|column| column.shape.clone()).collect())
+    pub(super) fn snapshot(&self) -> Types {
+        let shapes = self.columns.iter().map(|column| column.shape.clone()).collect();
+        Types::new(shapes, self.types.guide.clone(), self.crowd)
     }
 
     /// The types of the last batch.
@@ -95,12 +75,20 @@ impl Tree {
         let id = self.columns.len();
         let parent = &mut self.columns[shape.parent];
         parent.children.push(id);
-        parent.by_name.insert(shape.name.as_bytes().into(), id);
+        let replaced = parent.by_name.insert(shape.name.as_bytes().into(), id);
         let level = if parent.shape.kind == Kind::List { shape.parent } else { parent.level };
         self.columns[level].width += 1;
         self.cells += self.columns[level].items;
         self.columns.push(Column::new(shape, level));
+        self.columns[id].replaced = replaced;
         id
+    }
+
+    /// A column's shape, to be changed in a way that can be taken back.
+    pub(super) fn change(&mut self, id: usize) -> &mut Shape {
+        let shape = &mut self.columns[id].shape;
+        self.journal.push((id, shape.clone()));
+        shape
     }
 
     /// Changes what is known of a column.
@@ -110,7 +98,7 @@ impl Tree {
         if (before, column.shape.seen) == (kind, seen) {
             return;
         }
-        self.journal.push((id, before, column.shape.seen));
+        self.journal.push((id, column.shape.clone()));
         (column.shape.kind, column.shape.seen) = (kind, seen);
         if before == Kind::Null {
             column.clear();
@@ -127,19 +115,37 @@ impl Tree {
     /// Keeps the line since `mark`.
     #[inline(always)]
     pub(super) fn keep(&mut self, mark: Mark) {
-        self.learned |= !self.journal.is_empty() | (self.columns.len() > mark.columns);
+        if !self.journal.is_empty() | (self.columns.len() > mark.columns) {
+            self.keep_lessons(mark);
+        }
+    }
+
+    #[cold]
+    fn keep_lessons(&mut self, mark: Mark) {
+        self.learned = true;
         self.journal.clear();
+        let added = self.columns.len() - mark.columns;
+        if added > self.widest.1 {
+            self.widest = (mark.rows, added);
+        }
+        if added >= CROWD {
+            self.crowd = self.crowd.map(|crowd| crowd + added);
+        }
     }
 
     /// Takes back the line since `mark`: its values, its new columns and its widenings.
     pub(super) fn roll_back(&mut self, mark: Mark) {
         self.truncate(ROW, mark.rows, mark.columns as u32);
         (self.columns[ROW].items, self.cells) = (mark.rows, mark.cells);
-        while let Some((id, kind, seen)) = self.journal.pop() {
+        while let Some((id, shape)) = self.journal.pop() {
             let column = &mut self.columns[id];
-            (column.shape.kind, column.shape.seen, column.integers) = (kind, seen, None);
-            if kind == Kind::Null {
+            (column.shape, column.integers) = (shape, None);
+            if column.shape.kind == Kind::Null {
                 column.clear();
+            }
+            if column.shape.presence == Presence::Awaited {
+                // A key that is guessed is not seen to come.
+                column.lead.forget();
             }
         }
         while self.columns.len() > mark.columns
@@ -148,7 +154,10 @@ impl Tree {
             self.columns[column.level].width -= 1;
             let parent = &mut self.columns[column.shape.parent];
             parent.children.pop();
-            parent.by_name.remove(column.shape.name.as_bytes());
+            match column.replaced {
+                Some(replaced) => parent.by_name.insert(column.shape.name.as_bytes().into(), replaced),
+                None => parent.by_name.remove(column.shape.name.as_bytes()),
+            };
         }
     }
 
@@ -166,16 +175,9 @@ impl Tree {
         }
     }
 
-    pub(super) fn path(&self, mut id: usize) -> Path {
-        let mut steps = Vec::new();
-        while id != ROW {
-            let shape = &self.columns[id].shape;
-            let in_list = self.columns[shape.parent].shape.kind == Kind::List;
-            steps.push(if in_list { Step::Item } else { Step::Key(shape.name.to_string()) });
-            id = shape.parent;
-        }
-        steps.reverse();
-        Path(steps)
+    /// The path of the column `id`, unless it has more than `most` bytes.
+    pub(super) fn path_within(&self, id: usize, most: usize) -> Option<Path> {
+        Path::within(id, most, |id| &self.columns[id].shape)
     }
 
     /// Takes out the rows, with every column known so far.
@@ -206,7 +208,8 @@ impl Tree {
     }
 
     fn arrays(&self, parent: usize, fields: &Fields, laid: &mut [Laid], slab: &Buffer) -> Vec<ArrayRef> {
-        let children = self.columns[parent].children.iter().zip(fields);
+        let in_schema = |id: &&usize| self.columns[**id].shape.presence != Presence::Withdrawn;
+        let children = self.columns[parent].children.iter().filter(in_schema).zip(fields);
         children.map(|(&id, field)| self.array(id, field.data_type(), laid, slab)).collect()
     }
 

@@ -1,13 +1,15 @@
 //! Brings rows that were decoded before a column widened up to its new type.
 //!
-//! The decoder widens only when every integer that the column has held fits, so this is exact.
+//! The decoder widens only when every value that the column has held fits, so this is exact.
 
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Float64Type, Int64Type, UInt64Type};
+use arrow_array::types::{
+    Float64Type, Int64Type, TimestampMicrosecondType, TimestampNanosecondType, UInt64Type,
+};
 use arrow_array::{Array, ArrayRef, ListArray, RecordBatch, StructArray};
-use arrow_schema::{DataType, FieldRef, Fields, Schema};
+use arrow_schema::{DataType, FieldRef, Fields, Schema, TimeUnit};
 
 /// The type in `later` of the field at `index`, which is usually at the same index there.
 fn later_type<'a>(field: &'a FieldRef, index: usize, later: &'a Fields) -> &'a DataType {
@@ -15,7 +17,7 @@ fn later_type<'a>(field: &'a FieldRef, index: usize, later: &'a Fields) -> &'a D
     later.get(index).filter(same_name).or_else(|| later.iter().find(same_name)).unwrap_or(field).data_type()
 }
 
-/// Whether an integer column of `earlier` has a wider type in `later`.
+/// Whether an integer or `timestamp` column of `earlier` has a wider type in `later`.
 pub fn widens(earlier: &Schema, later: &Schema) -> bool {
     any_widens(earlier.fields(), later.fields())
 }
@@ -28,6 +30,7 @@ fn type_widens(earlier: &DataType, later: &DataType) -> bool {
     use DataType::*;
     match (earlier, later) {
         (Int64, UInt64 | Float64) | (UInt64, Float64) => true,
+        (Timestamp(TimeUnit::Microsecond, _), Timestamp(TimeUnit::Nanosecond, _)) => true,
         (Struct(earlier), Struct(later)) => any_widens(earlier, later),
         (List(earlier), List(later)) => type_widens(earlier.data_type(), later.data_type()),
         _ => false,
@@ -69,6 +72,11 @@ fn widen_array(array: &ArrayRef, later: &DataType) -> ArrayRef {
                 values,
                 list.nulls().cloned(),
             ))
+        }
+        (Timestamp(_, zone), _) => {
+            let micros = array.as_primitive::<TimestampMicrosecondType>();
+            let nanos = micros.unary::<_, TimestampNanosecondType>(|v| v.wrapping_mul(1000));
+            Arc::new(nanos.with_timezone_opt(zone.clone()))
         }
         (Int64, UInt64) => Arc::new(array.as_primitive::<Int64Type>().unary::<_, UInt64Type>(|v| v as u64)),
         (Int64, _) => Arc::new(array.as_primitive::<Int64Type>().unary::<_, Float64Type>(|v| v as f64)),
