@@ -7,6 +7,7 @@ import random
 import threading
 import time
 from collections import Counter
+from dataclasses import dataclass
 
 import pytest
 
@@ -17,10 +18,31 @@ def noise(rows):
     return "".join(json.dumps({"n": n, "noise": chance.randbytes(5000).hex()}) + "\n" for n in range(rows))
 
 
+@dataclass
+class Reply:
+    """An answer in place of the store's. Without a `body` it is the store's own, after `spaces` seconds."""
+
+    status: int = 200
+    body: bytes | None = None
+    takes_effect: bool = False
+    spaces: float = 0
+
+
+def error(code):
+    return f"<Error><Code>{code}</Code><Message>Try again.</Message><ETag>0</ETag></Error>".encode()
+
+
+def step(request):
+    """Which step of an upload a request is."""
+    if request.command == "POST":
+        return "complete" if "uploadId" in request.path else "begin"
+    return "part" if "partNumber" in request.path else request.command.lower()
+
+
 class Relay(http.server.BaseHTTPRequestHandler):
     """Passes requests on to the store. The server's `fault`, given a request and how often it has come,
-    returns a status or a text in bytes to refuse it with, or "lose" to let it take effect and lose its
-    answer."""
+    returns a status or a text in bytes to refuse it with, "lose" to let it take effect and lose its
+    answer, or a Reply."""
 
     def relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -32,11 +54,16 @@ class Relay(http.server.BaseHTTPRequestHandler):
         if isinstance(fault, bytes):
             self.wfile.write(b"HTTP/1.0 400 Bad Request\r\n\r\n" + fault)
             return
+        if isinstance(fault, Reply) and not fault.takes_effect:
+            self.answer(fault)
+            return
         store = http.client.HTTPConnection(self.server.store)
         store.request(self.command, self.path, body, self.headers)
         answer = store.getresponse()
         content = answer.read()
-        if fault != "lose":
+        if isinstance(fault, Reply):
+            self.answer(fault, content)
+        elif fault != "lose":
             self.send_response_only(answer.status)
             for name, value in answer.getheaders():
                 if name.lower() != "transfer-encoding":
@@ -44,7 +71,15 @@ class Relay(http.server.BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(content)
 
-    do_PUT = do_POST = do_HEAD = do_DELETE = relay
+    def answer(self, reply, content=b""):
+        self.send_response_only(reply.status)
+        self.end_headers()
+        for _ in range(int(reply.spaces * 10)):
+            self.wfile.write(b" ")
+            time.sleep(0.1)
+        self.wfile.write(content if reply.body is None else reply.body)
+
+    do_GET = do_PUT = do_POST = do_HEAD = do_DELETE = relay
 
     def log_message(self, *_):
         pass
@@ -111,6 +146,86 @@ def test_an_upload_that_cannot_be_completed_is_aborted(lake, streams, millpond, 
     assert millpond.report()["egress"][0]["delivered"] == 0
     assert not lake.objects()
     millpond.wait_until(lambda: not lake.unfinished())
+
+
+def write_large_and_small(lake, streams, millpond, relay, env=None, **more):
+    """Writes one object in parts and one whole, and sees that each row is there once."""
+    source = {"type": "file", "path": millpond.write("noise", noise(901))}
+    sink = lake.output(type="jsonl", max_file_rows=900, endpoint=relay.url, connect_timeout="off", **more)
+    errors = streams.run(source, sink, env=env).stderr
+    rows = [json.loads(line) for key in sorted(lake.objects()) for line in lake.get(key).splitlines()]
+    assert rows == millpond.lines("noise")
+    assert not lake.unfinished()
+    return errors
+
+
+@pytest.mark.parametrize("word", ["InternalError", "SlowDown"])
+def test_a_key_may_hold_the_name_of_an_error(lake, streams, millpond, relay, word):
+    # These keys may not read, so the completion's own reply has to be understood.
+    relay.fault = lambda request, _: 403 if request.command == "HEAD" else None
+    assert "warning" not in write_large_and_small(
+        lake, streams, millpond, relay, path=f"{lake.url}code={word}/"
+    )
+
+
+PASSING = {
+    "error": Reply(body=error("ServiceUnavailable")),
+    "spaces": Reply(body=b" \n "),
+    "cut off": Reply(body=b'<?xml version="1.0"?><Compl'),
+    "throttled": Reply(400, error("ThrottlingException")),
+}
+
+
+@pytest.mark.parametrize("reply", PASSING)
+def test_a_200_with_no_result_and_a_400_for_throttling_are_tried_again(lake, streams, millpond, relay, reply):
+    failed = set()
+
+    def fail_each_step_once(request, _):
+        if request.command in ("PUT", "POST") and step(request) not in failed:
+            failed.add(step(request))
+            return PASSING[reply]
+
+    relay.fault = fail_each_step_once
+    write_large_and_small(lake, streams, millpond, relay)
+    assert failed == {"begin", "part", "complete", "put"}
+
+
+@pytest.mark.parametrize("body", [error("InternalError"), b"  "], ids=["error", "spaces"])
+def test_after_an_unclear_reply_an_object_that_exists_is_not_sent_again(lake, streams, millpond, relay, body):
+    sent = []
+
+    def garble(request, _):
+        if step(request) in ("complete", "put"):
+            sent.append(step(request))
+            return Reply(body=body, takes_effect=True)
+
+    relay.fault = garble
+    write_large_and_small(lake, streams, millpond, relay)
+    assert sorted(sent) == ["complete", "put"]
+
+
+def test_a_completion_that_is_kept_alive_may_outlast_the_timeout(lake, streams, millpond, relay):
+    slow = Reply(takes_effect=True, spaces=4)
+    relay.fault = lambda request, _: {"complete": slow, "head": 403}.get(step(request))
+    write_large_and_small(lake, streams, millpond, relay, env={"AWS_TIMEOUT": "3s"})
+
+
+def test_virtual_hosted_style_does_not_lose_the_buckets_name(servers, lake, streams):
+    style = {"AWS_VIRTUAL_HOSTED_STYLE_REQUEST": "true"}
+    # Without the bucket's name, the store would take the first folder for it.
+    elsewhere = lake.output(path=f"s3://absent/{servers.bucket}/{lake.prefix}")
+    assert "s3://absent/" in streams.run(streams.lines([{"n": 1}]), elsewhere, status=2, env=style).stderr
+    streams.run(streams.lines([{"n": 2}]), lake.output(), env=style)
+    assert lake.numbers() == [2]
+
+
+@pytest.mark.parametrize(("connect_timeout", "status"), [(5, 2), ("off", 1)])
+def test_an_endpoint_that_leads_to_another_bucket_is_refused(servers, lake, streams, connect_timeout, status):
+    endpoint = f"{servers.s3['http']}/{servers.bucket}"
+    sink = lake.output(path=f"s3://{lake.prefix}", endpoint=endpoint, connect_timeout=connect_timeout)
+    errors = streams.run(streams.lines([{"n": 1}]), sink, status=status).stderr
+    assert f'takes this address for the bucket "{servers.bucket}"' in errors
+    assert not lake.objects()
 
 
 def test_a_refusal_that_repeats_a_long_token_shows_none_of_it(lake, streams, relay):

@@ -5,17 +5,24 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, bounded};
-use millpond_core::{Error, ErrorKind, Logger, Result, os};
+use millpond_core::{Error, ErrorKind, Logger, Result, Stopwatch, os};
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
-use object_store::{Certificate, ClientOptions, RetryConfig};
+use object_store::path::Path;
+use object_store::{Certificate, ClientConfigKey, ClientOptions, RetryConfig};
 use tokio::runtime::{Builder, Runtime};
 
+use super::address::Address;
 use super::failure::{self, Failure};
+use super::replies::Connector;
 use super::{S3Options, config};
 
 const MAX_CAUSE_CHARS: usize = 300;
-/// Below the default `drain_stall_seconds`, so that a store that hangs is named as the cause.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long a reply may take to begin, and then between any two of its bytes. It is below the default
+/// `drain_stall_seconds`, so that a store that hangs is named as the cause.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(20);
+/// Ends a reply that is kept alive for ever.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(3600);
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) struct Bucket {
     client: AmazonS3,
@@ -25,25 +32,20 @@ pub(super) struct Bucket {
     /// The endpoint or the region, for messages.
     place: String,
     secrets: Vec<String>,
+    /// Whether only the reply to the start of an upload shows that requests reach this bucket.
+    pub is_ambiguous: bool,
     pub log: Logger,
     /// Guards no other memory, so its accesses are relaxed.
     is_failing: AtomicBool,
 }
 
-pub(super) fn check_endpoint(endpoint: &str) -> Result<()> {
-    if endpoint.contains('@') {
-        return Err(config("the endpoint has no login; set access_key_id and secret_access_key"));
-    }
-    let is_plain = endpoint.bytes().all(|byte| byte.is_ascii_alphanumeric() || b":/.-_[]%~".contains(&byte));
-    let has_scheme = ["http://", "https://"].iter().any(|scheme| endpoint.starts_with(scheme));
-    if is_plain && has_scheme && !endpoint.contains(":///") && reqwest::Url::parse(endpoint).is_ok() {
-        return Ok(());
-    }
-    Err(config(format!("the endpoint {endpoint:?} is not a URL such as https://host:9000")))
+pub(super) fn parse_key(prefix: &str, path: &str) -> Result<Path> {
+    let key = format!("{prefix}{path}");
+    Path::parse(&key).map_err(|error| Error::fatal(format!("{key:?} is no object's name: {error}")))
 }
 
 fn connection() -> Result<ClientOptions> {
-    let options = ClientOptions::new().with_timeout(REQUEST_TIMEOUT);
+    let options = ClientOptions::new().with_timeout(REQUEST_TIMEOUT).with_read_timeout(SILENCE_TIMEOUT);
     let Some(path) = std::env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty()) else {
         return Ok(options);
     };
@@ -63,6 +65,9 @@ fn settings(mut builder: AmazonS3Builder, options: &S3Options) -> AmazonS3Builde
             // A token belongs to the keys that it came with.
             && !(key == Key::Token && options.access_key_id.is_some())
         {
+            // AWS_TIMEOUT limits silence, as the default does, and not a reply that is kept alive.
+            let is_timeout = key == Key::Client(ClientConfigKey::Timeout);
+            let key = if is_timeout { Key::Client(ClientConfigKey::ReadTimeout) } else { key };
             builder = builder.with_config(key, value);
         }
     }
@@ -98,10 +103,22 @@ impl Bucket {
             .collect();
         let endpoint = setting(Key::S3Endpoint).or_else(|| setting(Key::Endpoint));
         let region = setting(Key::Region).unwrap_or_else(|| "us-east-1".into());
+        let is_virtual_hosted = setting(Key::VirtualHostedStyleRequest)
+            .is_some_and(|value| ["1", "true", "on", "yes", "y"].contains(&&*value.to_ascii_lowercase()));
+        let mut is_ambiguous = false;
         if let Some(endpoint) = &endpoint {
-            check_endpoint(endpoint)?;
-            builder = builder.with_allow_http(endpoint.starts_with("http://"));
+            let address = Address::new(endpoint, name, is_virtual_hosted)?;
+            is_ambiguous = address.is_ambiguous;
+            // In this style the client takes the URL as it is, and adds no bucket to it.
+            builder = builder
+                .with_virtual_hosted_style_request(true)
+                .with_config(Key::S3Endpoint, address.url)
+                .with_allow_http(endpoint.starts_with("http://"));
         }
+        // For an access point's alias, Amazon names the bucket behind it.
+        let is_alias = name.ends_with("-s3alias");
+        let expected_bucket = (is_ambiguous && !is_alias).then(|| name.into());
+        let builder = builder.with_http_connector(Connector { expected_bucket });
         // The engine tries again, with its own backoff and its own limit.
         let retry = RetryConfig { max_retries: 0, ..RetryConfig::default() };
         let client =
@@ -116,6 +133,7 @@ impl Bucket {
             name: name.into(),
             place: endpoint.map_or(format!("in the region {region}"), |endpoint| format!("at {endpoint}")),
             secrets,
+            is_ambiguous,
             log: log.clone(),
             is_failing: AtomicBool::new(false),
         })
@@ -143,6 +161,26 @@ impl Bucket {
             Ok(outcome) => outcome.map_err(|error| failure::of(&error)).inspect(|_| self.succeeded()),
             Err(error) if error.is_timeout() => Err(Failure::silence()),
             Err(_) => Err(Failure::panic()),
+        }
+    }
+
+    /// Makes a request, and again after each transient failure, for up to `timeout`.
+    pub(super) fn call_until<
+        T: Send + 'static,
+        F: Future<Output = object_store::Result<T>> + Send + 'static,
+    >(
+        &self,
+        timeout: Duration,
+        request: impl Fn(AmazonS3) -> F,
+    ) -> Result<T, Failure> {
+        let waited = Stopwatch::start();
+        loop {
+            match self.call(timeout.saturating_sub(waited.elapsed()), &request) {
+                Err(failure) if failure.is_transient && waited.elapsed() + 2 * RETRY_PAUSE < timeout => {
+                    std::thread::sleep(RETRY_PAUSE);
+                }
+                outcome => return outcome,
+            }
         }
     }
 

@@ -4,6 +4,30 @@ use std::error::Error;
 
 use object_store::client::HttpError;
 
+use super::replies::element;
+
+/// The errors that may pass, whatever their status. All that speak of throttling may too.
+const PASSING_CODES: [&str; 14] = [
+    "BadDigest",
+    "BandwidthLimitExceeded",
+    "ExpiredToken",
+    "IDPCommunicationError",
+    "IncompleteBody",
+    "InternalError",
+    "LimitExceededException",
+    "PriorRequestNotComplete",
+    "RequestLimitExceeded",
+    // A process was paused between signing a request and sending it.
+    "RequestTimeTooSkewed",
+    "RequestTimeout",
+    "RequestTimeoutException",
+    "SlowDown",
+    "TooManyRequestsException",
+];
+/// How the client begins to say that a success did not hold its result.
+const UNREADABLE_REPLIES: [&str; 3] =
+    ["Got invalid multipart response", "Got invalid list response", "ETag Header missing"];
+
 pub(super) struct Failure {
     pub is_transient: bool,
     pub status: Option<u16>,
@@ -24,32 +48,35 @@ pub(super) fn of(error: &object_store::Error) -> Failure {
     let chain: Vec<_> = std::iter::successors(Some(error as &dyn Error), |&error| error.source()).collect();
     let innermost = chain.last().map(ToString::to_string).unwrap_or_default();
     if !chain.iter().any(|error| error.is::<HttpError>()) {
-        return of_response(&innermost);
+        let mut texts = chain.iter().map(ToString::to_string);
+        return match texts.find(|text| UNREADABLE_REPLIES.iter().any(|start| text.starts_with(start))) {
+            Some(cause) => Failure { is_transient: true, status: None, cause },
+            None => of_response(&innermost),
+        };
     }
     // Without keys, the client asks the machine's metadata service for some.
     let whole = error.to_string();
-    let hint =
-        if whole.contains("/latest/") { "there are no keys, and the instance gave none: " } else { "" };
+    let is_for_keys = ["/latest/api/token", "/latest/meta-data/"].iter().any(|path| whole.contains(path));
+    let hint = if is_for_keys { "there are no keys, and the instance gave none: " } else { "" };
     Failure { is_transient: true, status: None, cause: format!("{hint}{innermost}") }
 }
 
 /// The client keeps the type of this error to itself, so its text is all there is.
 fn of_response(text: &str) -> Failure {
     let status = text.split_once("status code: ").and_then(|(_, rest)| rest.get(..3)?.parse().ok());
-    let element = |name: &str| Some(text.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
-    let code = element("Code");
+    let code = element(text, "Code");
     let is_transient = matches!(status, Some(408 | 409 | 429 | 500 | 502..))
-        || matches!(code, Some("InternalError" | "SlowDown" | "RequestTimeout"));
+        || code.is_some_and(|code| code.contains("Throttl") || PASSING_CODES.contains(&code));
     // The rest of the body may repeat the request's headers, and a session token with them.
     let cause = match code {
         Some(code) => {
             let hint = match code {
                 "SignatureDoesNotMatch" => " Check the secret access key.",
                 "InvalidAccessKeyId" => " Check the access key id.",
-                "AccessDenied" => " Check that the bucket exists, and that the keys may write to it.",
+                "AccessDenied" => " Check that the bucket exists, and that the keys are allowed to do this.",
                 _ => "",
             };
-            format!("{code}: {}{hint}", element("Message").unwrap_or_default())
+            format!("{code}: {}{hint}", element(text, "Message").unwrap_or_default())
         }
         None => text.into(),
     };

@@ -3,9 +3,17 @@
 //! The options exist in every build. Without the `s3` feature, checking such a path is an error.
 
 #[cfg(feature = "s3")]
+mod address;
+#[cfg(feature = "s3")]
 mod bucket;
+#[allow(dead_code)]
+mod contents;
 #[cfg(feature = "s3")]
 mod failure;
+#[cfg(feature = "s3")]
+mod reader;
+#[cfg(feature = "s3")]
+mod replies;
 #[cfg(feature = "s3")]
 mod upload;
 
@@ -14,12 +22,15 @@ use std::time::Duration;
 
 use millpond_core::{Error, ErrorKind, Logger, Result, Template};
 
+#[allow(unused_imports)]
+pub(super) use self::contents::{Contents, Level, Object};
 use super::Rolling;
 use super::store::Store;
 
 const SCHEME: &str = "s3://";
 /// An object has at most 10,000 parts.
 const MAX_OBJECT_BYTES: u64 = 64 << 30;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How to reach the store of a path that starts with `s3://`. What is not set here comes from the
 /// usual `AWS_` variables.
@@ -48,7 +59,7 @@ impl Default for S3Options {
             access_key_id: None,
             secret_access_key: None,
             session_token: None,
-            connect_timeout: Some(Duration::from_secs(5)),
+            connect_timeout: Some(CONNECT_TIMEOUT),
         }
     }
 }
@@ -111,7 +122,7 @@ impl S3Options {
             "needs both access_key_id and secret_access_key, or neither"
         } else {
             #[cfg(feature = "s3")]
-            return self.endpoint.as_deref().map_or(Ok(()), bucket::check_endpoint);
+            return self.endpoint.as_deref().map_or(Ok(()), |url| address::parse_endpoint(url).map(drop));
             #[cfg(not(feature = "s3"))]
             return Err(unbuilt());
         };
@@ -121,12 +132,35 @@ impl S3Options {
     /// Opens the folder `root`, and proves that an object can be made in it.
     #[cfg(feature = "s3")]
     pub(super) fn open(&self, root: &str, log: &Logger) -> Result<Box<dyn Store>> {
-        let (name, prefix) = split(root);
-        let uploads = upload::Uploads::new(bucket::Bucket::new(self, name, log)?, prefix);
+        let (bucket, prefix) = self.locate(root, log)?;
+        let mut uploads = upload::Uploads::new(bucket, prefix);
         if let Some(timeout) = self.connect_timeout {
             uploads.probe(timeout).map_err(super::disk::at_open)?;
         }
         Ok(Box::new(uploads))
+    }
+
+    /// Reads what the folder `root` holds. This call makes no request.
+    #[allow(dead_code)]
+    #[cfg(feature = "s3")]
+    pub(super) fn contents(&self, root: &str, log: &Logger) -> Result<Box<dyn Contents>> {
+        let (bucket, prefix) = self.locate(root, log)?;
+        let timeout = self.connect_timeout.unwrap_or(CONNECT_TIMEOUT);
+        Ok(Box::new(reader::Reader { bucket, prefix, timeout }))
+    }
+
+    /// The client of the bucket of `root`, and the folder in it, which is empty or ends in `/`.
+    #[cfg(feature = "s3")]
+    fn locate(&self, root: &str, log: &Logger) -> Result<(bucket::Bucket, String)> {
+        let (name, folder) = split(root);
+        let prefix = folder.split_terminator('/').map(|name| format!("{name}/")).collect();
+        Ok((bucket::Bucket::new(self, name, log)?, prefix))
+    }
+
+    #[allow(dead_code)]
+    #[cfg(not(feature = "s3"))]
+    pub(super) fn contents(&self, _: &str, _: &Logger) -> Result<Box<dyn Contents>> {
+        Err(unbuilt())
     }
 
     #[cfg(not(feature = "s3"))]

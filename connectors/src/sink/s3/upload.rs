@@ -1,7 +1,7 @@
 //! Files as objects. A small one is put whole, and a larger one in parts while it is written.
 //!
 //! Every object has a name that no other gets, so a request that is repeated because its answer was
-//! lost can replace only its own bytes.
+//! lost can replace only its own bytes, and an object of the right size under that name is the file.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path;
 use object_store::{MultipartId, ObjectStoreExt, PutPayload};
 
-use super::bucket::Bucket;
+use super::bucket::{Bucket, parse_key};
 use super::failure::{self, Failure};
 use crate::sink::name;
 use crate::sink::store::{Draft, Store};
@@ -23,6 +23,8 @@ const PART_BYTES: usize = 8 << 20;
 /// Over all the objects of a sink.
 const PARTS_IN_FLIGHT: usize = 4;
 const ABORT_TIMEOUT: Duration = Duration::from_secs(2);
+/// Short, so that the failure that led to the question is reported within the stall limit.
+const QUESTION_TIMEOUT: Duration = Duration::from_secs(3);
 /// The client's own timeout ends the wait.
 const PATIENT: Duration = Duration::MAX;
 
@@ -32,23 +34,23 @@ pub(super) struct Uploads {
     prefix: String,
     /// Holds an item for each part in flight.
     slots: (Sender<()>, Receiver<()>),
+    /// Whether a probe must pass before the first object is written.
+    needs_probe: bool,
 }
 
 impl Uploads {
-    pub(super) fn new(bucket: Bucket, prefix: &str) -> Self {
-        let prefix = prefix.split_terminator('/').map(|name| format!("{name}/")).collect();
-        Self { bucket: Arc::new(bucket), prefix, slots: bounded(PARTS_IN_FLIGHT) }
+    pub(super) fn new(bucket: Bucket, prefix: String) -> Self {
+        let needs_probe = bucket.is_ambiguous;
+        Self { bucket: Arc::new(bucket), prefix, slots: bounded(PARTS_IN_FLIGHT), needs_probe }
     }
 
     fn upload(&self, path: &str) -> Result<Upload> {
-        let key = format!("{}{path}", self.prefix);
-        let key = Path::parse(&key)
-            .map_err(|error| Error::fatal(format!("{key:?} is no object's name: {error}")))?;
         Ok(Upload {
             bucket: self.bucket.clone(),
             slots: self.slots.clone(),
-            key,
+            key: parse_key(&self.prefix, path)?,
             id: None,
+            may_be_complete: false,
             tail: Vec::new(),
             length: 0,
             stored: Vec::new(),
@@ -57,23 +59,23 @@ impl Uploads {
     }
 
     /// Starts an upload and aborts it, which tries address, keys and bucket, and leaves nothing.
-    pub(super) fn probe(&self, timeout: Duration) -> Result<()> {
-        let (start, mut upload) = (Instant::now(), self.upload(&format!(".{}.tmp", name::unique()))?);
-        let pause = Duration::from_millis(200);
-        loop {
-            match upload.begin(timeout.saturating_sub(start.elapsed())) {
-                Ok(_) => return Ok(()),
-                Err(failure) if failure.is_transient && start.elapsed() + 2 * pause < timeout => {
-                    std::thread::sleep(pause);
-                }
-                Err(failure) => return Err(self.bucket.error("write to", &self.prefix, &failure)),
-            }
-        }
+    pub(super) fn probe(&mut self, timeout: Duration) -> Result<()> {
+        let mut upload = self.upload(&format!(".{}.tmp", name::unique()))?;
+        let id = self.bucket.call_until(timeout, |s3| {
+            let key = upload.key.clone();
+            async move { s3.create_multipart(&key).await }
+        });
+        upload.id = Some(id.map_err(|failure| self.bucket.error("write to", &self.prefix, &failure))?);
+        self.needs_probe = false;
+        Ok(())
     }
 }
 
 impl Store for Uploads {
     fn create(&mut self, path: &str) -> Result<Box<dyn Draft>> {
+        if self.needs_probe {
+            self.probe(QUESTION_TIMEOUT).inspect_err(|error| self.bucket.notice(error))?;
+        }
         Ok(Box::new(self.upload(path)?))
     }
 }
@@ -99,6 +101,8 @@ struct Upload {
     key: Path,
     /// Set while the store has an unfinished upload.
     id: Option<MultipartId>,
+    /// Whether a request that makes the object has ended with no clear reply.
+    may_be_complete: bool,
     /// The bytes that do not fill a part yet.
     tail: Vec<u8>,
     length: u64,
@@ -108,12 +112,12 @@ struct Upload {
 }
 
 impl Upload {
-    fn begin(&mut self, timeout: Duration) -> Result<MultipartId, Failure> {
+    fn begin(&mut self) -> Result<MultipartId, Failure> {
         if let Some(id) = &self.id {
             return Ok(id.clone());
         }
         let key = self.key.clone();
-        let id = self.bucket.call(timeout, |s3| async move { s3.create_multipart(&key).await })?;
+        let id = self.bucket.call(PATIENT, |s3| async move { s3.create_multipart(&key).await })?;
         Ok(self.id.insert(id).clone())
     }
 
@@ -143,7 +147,7 @@ impl Upload {
             Part::Sent(_) => None,
         });
         let Some((place, bytes)) = unsent else { return Ok(false) };
-        let (id, key, number) = (self.begin(PATIENT)?, self.key.clone(), self.stored.len() + place);
+        let (id, key, number) = (self.begin()?, self.key.clone(), self.stored.len() + place);
         let _ = self.slots.0.send(());
         let slot = Slot(self.slots.1.clone());
         self.pending[place] = Part::Sent(self.bucket.start(|s3| async move {
@@ -176,31 +180,42 @@ impl Upload {
 
     fn complete(&mut self) -> Result<(), Failure> {
         let key = self.key.clone();
-        if self.length < PART_BYTES as u64 {
+        let outcome = if self.length < PART_BYTES as u64 {
             let bytes = self.tail.clone().into();
-            return self.bucket.call(PATIENT, |s3| async move { s3.put(&key, bytes).await }).map(drop);
-        }
-        if !self.tail.is_empty() {
-            self.end_part();
-        }
-        self.collect(false)?;
-        self.send_all()?;
-        self.collect(true)?;
-        let (id, parts, length) = (self.begin(PATIENT)?, self.stored.clone(), self.length);
-        let same_key = key.clone();
-        match self.bucket.call(PATIENT, |s3| async move { s3.complete_multipart(&key, &id, parts).await }) {
-            // An earlier try may have completed it, and lost the answer.
-            Err(gone) if gone.status == Some(404) => {
-                match self.bucket.call(PATIENT, |s3| async move { s3.head(&same_key).await }) {
-                    Ok(object) if object.size == length => {}
-                    Err(failure) if failure.is_transient => return Err(failure),
-                    _ => return Err(gone),
-                }
+            self.bucket.call(PATIENT, |s3| async move { s3.put(&key, bytes).await })
+        } else {
+            if !self.tail.is_empty() {
+                self.end_part();
             }
-            outcome => drop(outcome?),
-        }
+            self.collect(false)?;
+            self.send_all()?;
+            self.collect(true)?;
+            let (id, parts) = (self.begin()?, self.stored.clone());
+            self.bucket.call(PATIENT, |s3| async move { s3.complete_multipart(&key, &id, parts).await })
+        };
+        outcome.map(drop).or_else(|failure| self.look_for_object(failure))?;
         self.id = None;
         Ok(())
+    }
+
+    /// Succeeds if the object is there in spite of `failure`. This try or an earlier one may have made it.
+    fn look_for_object(&mut self, mut failure: Failure) -> Result<(), Failure> {
+        self.may_be_complete |= failure.is_transient;
+        let is_gone = failure.status == Some(404) && self.id.is_some();
+        if !self.may_be_complete && !is_gone {
+            return Err(failure);
+        }
+        let key = self.key.clone();
+        match self.bucket.call(QUESTION_TIMEOUT, |s3| async move { s3.head(&key).await }) {
+            Ok(object) if object.size == self.length => return Ok(()),
+            Err(unanswered) if unanswered.is_transient => failure.is_transient = true,
+            Err(denied) if is_gone && denied.status == Some(403) => {
+                failure.cause.insert_str(0, "the object may be complete, but to ask takes s3:GetObject: ");
+            }
+            // The store may still be joining the parts for an earlier try.
+            _ => failure.is_transient |= is_gone && self.may_be_complete,
+        }
+        Err(failure)
     }
 
     fn error(&self, failure: &Failure) -> Error {
