@@ -46,6 +46,10 @@ class Servers:
     def __call__(self, *arguments):
         return subprocess.run([SCRIPT, *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
 
+    def topics(self):
+        admin = AdminClient(self.client)
+        return set(admin.list_topics(timeout=30).topics)
+
     def topic(self, partitions=1, name=None, **config):
         return Topic(self, name or unique("topic"), partitions, config)
 
@@ -87,12 +91,16 @@ class Topic:
             {"value": f'{{"n":{n},"note":"message {n}"}}', "partition": n % self.partitions} for n in numbers
         )
 
-    def committed(self):
-        """The numbers of the messages that the group's offsets have passed."""
+    def offsets(self):
+        """The group's offset in each partition for which it has one."""
         asked = [kafka.ConsumerGroupTopicPartitions(self.group)]
         offsets = self.admin.list_consumer_group_offsets(asked)[self.group].result().topic_partitions
+        return {each.partition: each.offset for each in offsets if each.offset >= 0}
+
+    def committed(self):
+        """The numbers of the messages that the group's offsets have passed."""
         step = self.partitions
-        return {n for each in offsets for n in range(each.partition, max(each.offset, 0) * step, step)}
+        return {n for number, offset in self.offsets().items() for n in range(number, offset * step, step)}
 
     def shares(self):
         """How many partitions each member of the group has."""

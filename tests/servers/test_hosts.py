@@ -26,3 +26,14 @@ def test_a_host_publishes_to_kafka_and_s3(millpond, servers, lake, language):
     millpond("-c", BUILDS[language], program="/bin/sh", env=env)
     millpond(json.dumps({"egress": [topic.output(), lake.output()]}), program=folder / "a.out", env=env)
     assert [value["n"] for value in topic.values()] == lake.numbers() == list(range(1000))
+    if language != "c":
+        return
+
+    # The host declares the table `numbers`. Its topic is refused then, before any egress has a row.
+    by_table = json.dumps({"egress": [topic.output(topic=topic.name + "-{table}"), lake.output()]})
+    errors = millpond(by_table, program=folder / "a.out", env=env, status=1).stderr
+    assert f'there is no topic "{topic.name}-numbers"' in errors
+    assert len(lake.numbers()) == 1000
+    numbers = servers.topic(name=f"{topic.name}-numbers")
+    millpond(by_table, program=folder / "a.out", env=env)
+    assert len(numbers.values()) == 1000

@@ -150,14 +150,6 @@ def test_the_source_adds_columns_and_sets_bad_messages_aside(servers, streams, m
     assert len(topic.committed()) == 4
 
 
-def test_a_bad_message_with_no_error_output_stops_the_offsets_before_it(servers, streams):
-    topic = servers.topic()
-    topic.send_numbers(5)
-    topic.send([{"value": "{broken"}, {"value": "{}"}])
-    assert "partition 0, line 5" in streams.run(topic.input(), BACK, status=1).stderr
-    assert topic.committed() <= set(range(5))
-
-
 def test_a_bounded_job_ends_with_several_topics_codecs_and_transactions(servers, streams, millpond):
     plain, empty, transacted = servers.topic(2), servers.topic(2), servers.topic(2)
     for n, codec in enumerate(["gzip", "snappy", "lz4", "zstd"]):

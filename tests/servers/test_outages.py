@@ -1,7 +1,9 @@
 """A server is stopped in mid-run."""
 
 import json
+import os
 import re
+import signal
 import threading
 import time
 from pathlib import Path
@@ -76,6 +78,33 @@ def test_while_the_broker_is_away_nothing_is_acknowledged_and_then_all_goes_on(
     read.reconnect()
     millpond.wait_until(lambda: len(read.committed()) == 6000)
     assert "waits for the brokers" in streams.drain(reader)
+
+
+def test_max_outage_ends_a_source_whose_broker_is_paused(servers, streams, millpond):
+    topic = servers.topic()
+    process = streams.start(topic.input(max_outage=1), {"type": "drop"})
+    millpond.wait_until(lambda: topic.shares() == [1])
+    broker = json.loads(servers("status"))["pids"]["kafka"]
+    os.kill(broker, signal.SIGSTOP)
+    try:
+        process.wait(timeout=20)
+    finally:
+        os.kill(broker, signal.SIGCONT)
+    assert "no broker has answered for 1s (max_outage)" in streams.finish(process, status=1)
+
+
+def test_neither_a_long_fetch_nor_a_pause_of_the_source_is_an_outage(servers, streams, millpond):
+    topic = servers.topic()
+    source = topic.input({"fetch.wait.max.ms": 3000}, max_outage=1)
+    process = streams.start(source, {"type": "jsonl", "path": "back"})
+    millpond.wait_until(lambda: topic.shares() == [1])
+    time.sleep(3)
+    process.send_signal(signal.SIGSTOP)
+    time.sleep(4.5)
+    process.send_signal(signal.SIGCONT)
+    topic.send_numbers(1)
+    millpond.wait_until(lambda: millpond.lines("back") or process.poll() is not None)
+    assert "warning" not in streams.drain(process)
 
 
 def test_while_the_store_is_away_no_offset_moves_and_then_all_goes_on(outage, lake, streams, millpond, size):

@@ -1,15 +1,16 @@
 //! What the producer and the consumer share: their properties, their first contact with the
 //! brokers, and what librdkafka has to say.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use millpond_core::lock::Mutex;
-use millpond_core::{Error, Logger, Result};
-use rdkafka::client::Client;
+use millpond_core::{Error, Logger, Result, Stopwatch, os};
+use rdkafka::client::{Client, DefaultClientContext};
 use rdkafka::config::RDKafkaLogLevel as Level;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::types::RDKafkaType;
 use rdkafka::{ClientConfig, ClientContext};
 
 use super::Cluster;
@@ -18,6 +19,11 @@ use super::options::{HIDDEN, config, is_secret};
 /// How often one kind of librdkafka's warnings is passed on.
 const REPEAT_WARNING: Duration = Duration::from_secs(60);
 const ASK_AGAIN: Duration = Duration::from_millis(50);
+/// Well inside `drain_stall_seconds`, so that a broker that is back is found in time.
+const MAX_RECONNECT_BACKOFF: Duration = Duration::from_secs(2);
+/// The properties of a topic for which Millpond has defaults.
+const TOPIC_PROPERTIES: [&str; 4] =
+    ["auto.offset.reset", "delivery.timeout.ms", "message.timeout.ms", "partitioner"];
 
 /// Millpond's `defaults`, then the user's properties. Those that are `reserved` are refused, each
 /// with its reason.
@@ -26,7 +32,16 @@ pub(super) fn settings(
     defaults: &[(&str, &str)],
     reserved: &[(&str, &str)],
 ) -> Result<ClientConfig> {
-    let given = &cluster.properties.0;
+    // Started by librdkafka, OpenSSL would clean up at exit, before the open pipelines are closed.
+    openssl_sys::init();
+    // librdkafka also takes a topic's properties with `topic.` in front. Under one name, the user's
+    // value replaces the default, and does not compete with it.
+    let plain = |name: &'_ String| match name.strip_prefix("topic.") {
+        Some(rest) if TOPIC_PROPERTIES.contains(&rest) => rest.to_owned(),
+        _ => name.clone(),
+    };
+    let given: BTreeMap<_, _> =
+        cluster.properties.0.iter().map(|(name, value)| (plain(name), value.clone())).collect();
     let brokers = ["bootstrap.servers", "metadata.broker.list"].map(|name| (name, "use `brokers`"));
     if let Some((name, reason)) = brokers.iter().chain(reserved).find(|(name, _)| given.contains_key(*name)) {
         return Err(config(format!("the property {name} cannot be set: {reason}")));
@@ -34,8 +49,7 @@ pub(super) fn settings(
     let shared = [
         ("bootstrap.servers", &*cluster.brokers.join(",")),
         ("client.id", "millpond"),
-        // Well inside drain_stall_seconds, so that a broker that is back is found in time.
-        ("reconnect.backoff.max.ms", "2000"),
+        ("allow.auto.create.topics", "false"),
         ("socket.keepalive.enable", "true"),
         ("topic.metadata.propagation.max.ms", "5000"),
     ];
@@ -43,6 +57,8 @@ pub(super) fn settings(
     settings.extend(shared.iter().chain(defaults).map(|&(name, value)| (name.into(), value.into())));
     settings.extend(given.clone());
     settings.set_log_level(if given.contains_key("debug") { Level::Debug } else { Level::Info });
+    let backoff = MAX_RECONNECT_BACKOFF.max(duration(&settings, "reconnect.backoff.ms"));
+    set_default(&mut settings, "reconnect.backoff.max.ms", backoff.as_millis());
     match settings.create_native_config() {
         Ok(_) => Ok(settings),
         // The error's own text ends with the value.
@@ -58,6 +74,37 @@ pub(super) fn effective(settings: &ClientConfig, name: &str) -> Option<String> {
     settings.create_native_config().ok()?.get(name).ok()
 }
 
+/// The value of a property that is a number.
+pub(super) fn number(settings: &ClientConfig, name: &str) -> f64 {
+    effective(settings, name).and_then(|text| text.parse().ok()).unwrap_or_default()
+}
+
+/// The value of a property that is a number of milliseconds.
+pub(super) fn duration(settings: &ClientConfig, name: &str) -> Duration {
+    Duration::try_from_secs_f64(number(settings, name) / 1000.0).unwrap_or_default()
+}
+
+pub(super) fn set_default(settings: &mut ClientConfig, name: &str, value: impl Display) {
+    if settings.get(name).is_none() {
+        settings.set(name, value.to_string());
+    }
+}
+
+/// Refuses properties that do not go together. librdkafka compares them only when it makes a client,
+/// so this makes one that knows no broker. It leaves out TLS, whose files may be on another machine.
+pub(super) fn check(cluster: &Cluster, settings: &ClientConfig, kind: RDKafkaType) -> Result<()> {
+    let is_left_out =
+        |name: &str| matches!(name, "bootstrap.servers" | "group.id" | "debug") || name.starts_with("ssl.");
+    let kept = settings.config_map().into_iter().filter(|(name, _)| !is_left_out(name));
+    let trial: ClientConfig = kept.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+    let make = || Client::new(&trial, trial.create_native_config()?, kind, DefaultClientContext);
+    os::without_signals(make).map(drop).map_err(|error| {
+        let problem =
+            if let KafkaError::ClientCreation(problem) = error { problem } else { error.to_string() };
+        config(format!("the Kafka properties cannot work: {}", hide(&secrets(cluster), &problem)))
+    })
+}
+
 fn secrets(cluster: &Cluster) -> Vec<String> {
     let secret = cluster.properties.0.iter().filter(|(name, value)| is_secret(name) && !value.is_empty());
     secret.map(|(_, value)| value.clone()).collect()
@@ -65,6 +112,10 @@ fn secrets(cluster: &Cluster) -> Vec<String> {
 
 fn hide(secrets: &[String], text: &str) -> String {
     secrets.iter().fold(text.into(), |text, secret| text.replace(secret, HIDDEN))
+}
+
+pub(super) fn no_topic(name: &str) -> String {
+    format!("there is no topic {name:?}; create it, or set the property allow.auto.create.topics")
 }
 
 /// Takes in a client's errors and log, and words messages about its brokers.
@@ -127,16 +178,17 @@ impl Voice {
     pub(super) fn hear_log(&self, level: Level, facility: &str, line: &str) {
         // Each line starts with the name of a thread.
         let line = line.strip_prefix("[thrd:").and_then(|rest| rest.split_once("]: ")).map_or(line, |x| x.1);
-        // A connection that the broker closed is told only here. Each offset that was reset is worth a line.
+        // A connection that the broker closed is told only here. The source tells of an offset
+        // that was reset, in its own words.
         let is_due = match facility {
             _ if matches!(level, Level::Debug) => true,
             "FAIL" | "GETPID" => {
                 self.heard.lock().note(Code::BrokerTransportFailure, line);
                 false
             }
-            "ERROR" | "FATAL" => false,
+            "ERROR" | "FATAL" | "OFFSET" => false,
             _ if matches!(level, Level::Info | Level::Notice) => false,
-            "OFFSET" | "CONFWARN" => true,
+            "CONFWARN" => true,
             _ => {
                 let warned = &mut self.heard.lock().warned;
                 let is_due = warned.get(facility).is_none_or(|last| last.elapsed() > REPEAT_WARNING);
@@ -163,7 +215,7 @@ impl Voice {
         timeout: Duration,
         serve: impl Fn(),
     ) -> Result<usize> {
-        let start = Instant::now();
+        let start = Stopwatch::start();
         // Short at first, so that a refused login is seen at once.
         let mut patience = Duration::from_millis(250);
         // What a broker last said, which a slow answer after it must not hide.
@@ -177,7 +229,7 @@ impl Voice {
                 (Some(Some((name, found))), _) => match found.error().map(Code::from) {
                     None => break Ok(found.partitions().len()),
                     // It may be in the making.
-                    Some(Code::UnknownTopicOrPartition) => (format!("there is no topic {name:?}"), false),
+                    Some(Code::UnknownTopicOrPartition) => (no_topic(name), false),
                     Some(code) => (format!("the topic {name:?}: {code}"), code != Code::LeaderNotAvailable),
                 },
                 (None, Some((Code::Authentication, reason))) => {

@@ -122,7 +122,7 @@ impl SinkOptions {
             return Err(config("an `arrow` message holds many rows, so topic and key can use only {table}"));
         }
         #[cfg(feature = "kafka")]
-        return super::sink::settings(self).map(drop);
+        return super::sink::check(self);
         #[cfg(not(feature = "kafka"))]
         Err(super::unbuilt::error())
     }
@@ -237,7 +237,7 @@ impl SourceOptions {
             ));
         }
         #[cfg(feature = "kafka")]
-        return super::source::settings(self).map(drop);
+        return super::source::check(self);
         #[cfg(not(feature = "kafka"))]
         Err(super::unbuilt::error())
     }

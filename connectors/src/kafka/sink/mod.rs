@@ -13,36 +13,44 @@
 mod messages;
 mod outbox;
 mod reports;
+mod tables;
 
 use std::time::Duration;
 
-use millpond_core::{Flush, Logger, Result, Sink, Ticket};
+use millpond_core::{Flush, Logger, Result, Sink, TableCheck, Ticket};
 use rdkafka::ClientConfig;
+use rdkafka::types::RDKafkaType;
 
 use super::options::config;
 use super::{SinkOptions, client};
 use messages::Messages;
 use outbox::Outbox;
+use tables::TableTopics;
 
 /// How soon reports are looked for while messages are on their way.
 const BUSY_POLL: Duration = Duration::from_millis(1);
 /// An idle client still has errors and log lines to be taken off its queue.
 const IDLE_POLL: Duration = Duration::from_secs(1);
+/// Bounds the client's memory, unless one message may be larger.
+const QUEUE_KBYTES: u64 = 65536;
 
-pub(super) fn settings(options: &SinkOptions) -> Result<ClientConfig> {
+pub(super) fn check(options: &SinkOptions) -> Result<()> {
+    client::check(&options.cluster, &settings(options)?, RDKafkaType::RD_KAFKA_PRODUCER)
+}
+
+fn settings(options: &SinkOptions) -> Result<ClientConfig> {
     let reserved = [
         ("delivery.report.only.error", "a row is delivered only when its report says so"),
         ("transactional.id", "the sink makes no transactions"),
     ];
-    let defaults = [("partitioner", "murmur2_random"), ("queue.buffering.max.kbytes", "65536")];
-    let mut settings = client::settings(&options.cluster, &defaults, &reserved)?;
-    let acks = client::effective(&settings, "acks");
-    if acks.as_deref() == Some("0") {
+    let mut settings = client::settings(&options.cluster, &[("partitioner", "murmur2_random")], &reserved)?;
+    if client::effective(&settings, "acks").as_deref() == Some("0") {
         return Err(config("the property acks cannot be 0: a row is delivered only when a broker says so"));
     }
-    if settings.get("enable.idempotence").is_none() {
-        settings.set("enable.idempotence", (acks.as_deref() == Some("-1")).to_string());
-    }
+    let is_idempotent = allows_idempotence(&settings);
+    client::set_default(&mut settings, "enable.idempotence", is_idempotent);
+    let message_kbytes = (client::number(&settings, "message.max.bytes") as u64).div_ceil(1024);
+    client::set_default(&mut settings, "queue.buffering.max.kbytes", QUEUE_KBYTES.max(message_kbytes));
     // The engine decides how long an outage may last.
     if ["message.timeout.ms", "delivery.timeout.ms"].iter().all(|name| settings.get(name).is_none()) {
         settings.set("message.timeout.ms", "0");
@@ -50,17 +58,36 @@ pub(super) fn settings(options: &SinkOptions) -> Result<ClientConfig> {
     Ok(settings)
 }
 
+/// Whether librdkafka would take `enable.idempotence` beside the user's properties.
+fn allows_idempotence(settings: &ClientConfig) -> bool {
+    let number = |name| client::number(settings, name);
+    // Its own default for this is far above 5, and is lowered as needed.
+    let limits_requests = ["max.in.flight", "max.in.flight.requests.per.connection"]
+        .iter()
+        .any(|name| settings.get(name).is_some());
+    number("acks") < 0.0
+        && number("retries") >= 1.0
+        && (!limits_requests || number("max.in.flight") <= 5.0)
+        && number("queue.buffering.backpressure.threshold") <= 1.0
+        && client::effective(settings, "queuing.strategy").as_deref() != Some("lifo")
+}
+
 /// Opens a `kafka` sink. It reaches the brokers now, so an address, a login or a fixed topic that
 /// cannot work fails here.
 pub fn sink(options: &SinkOptions, log: &Logger) -> Result<Box<dyn Sink>> {
     options.check()?;
     let outbox = Outbox::open(options, &settings(options)?, log)?;
-    Ok(Box::new(Kafka { messages: Messages::new(options, outbox.max_message_bytes), outbox }))
+    Ok(Box::new(Kafka {
+        messages: Messages::new(options, outbox.max_message_bytes),
+        outbox,
+        options: options.clone(),
+    }))
 }
 
 struct Kafka {
     messages: Messages,
     outbox: Outbox,
+    options: SinkOptions,
 }
 
 impl Sink for Kafka {
@@ -73,6 +100,11 @@ impl Sink for Kafka {
         self.outbox.attend()?;
         self.outbox.check_progress()?;
         Ok(Some(if self.outbox.is_empty() { IDLE_POLL } else { BUSY_POLL }))
+    }
+
+    fn table_check(&self) -> Option<TableCheck> {
+        let topics = TableTopics::new(&self.options, &self.outbox.producer)?;
+        Some(Box::new(move |table| topics.check(table)))
     }
 }
 

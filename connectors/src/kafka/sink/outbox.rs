@@ -52,7 +52,7 @@ struct Open {
 }
 
 pub(super) struct Outbox {
-    producer: BaseProducer<Reports>,
+    pub producer: Arc<BaseProducer<Reports>>,
     voice: Arc<Voice>,
     format: Format,
     topic_varies_by_row: bool,
@@ -75,10 +75,6 @@ pub(super) struct Outbox {
     warned_of_halving: bool,
 }
 
-fn number(settings: &ClientConfig, name: &str) -> f64 {
-    client::effective(settings, name).and_then(|text| text.parse().ok()).unwrap_or_default()
-}
-
 impl Outbox {
     pub(super) fn open(options: &SinkOptions, settings: &ClientConfig, log: &Logger) -> Result<Self> {
         let voice = Arc::new(Voice::new(&options.cluster, log));
@@ -95,12 +91,12 @@ impl Outbox {
             })?;
         }
         Ok(Self {
-            producer,
+            producer: Arc::new(producer),
             voice,
             format: options.format,
             topic_varies_by_row: options.topic.varies_by_row(),
-            linger: Duration::from_secs_f64(number(settings, "linger.ms") / 1000.0),
-            max_message_bytes: number(settings, "message.max.bytes") as usize,
+            linger: client::duration(settings, "linger.ms"),
+            max_message_bytes: client::number(settings, "message.max.bytes") as usize,
             open: BTreeMap::new(),
             flush: 0,
             in_client: 0,
@@ -205,7 +201,7 @@ impl Outbox {
             }
             Code::InvalidRecord => (format!("the topic {topic:?} refused a message: {code}"), true),
             Code::UnknownTopic | Code::UnknownTopicOrPartition => {
-                (format!("there is no topic {topic:?}"), self.topic_varies_by_row)
+                (client::no_topic(topic), self.topic_varies_by_row)
             }
             Code::TopicAuthorizationFailed | Code::InvalidTopic => {
                 (format!("cannot write to the topic {topic:?}: {code}"), self.topic_varies_by_row)

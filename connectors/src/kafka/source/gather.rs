@@ -63,7 +63,7 @@ impl Gather {
                 }
                 Column::KeyBytes => ("kafka_key_bytes", Arc::new(keys.clone()), true),
                 Column::Timestamp => {
-                    let times = self.times.take().unwrap_or_default().finish().with_timezone("+00:00");
+                    let times = self.times.take().unwrap_or_default().finish().with_timezone("UTC");
                     ("kafka_timestamp", Arc::new(times), true)
                 }
             }

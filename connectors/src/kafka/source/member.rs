@@ -4,65 +4,34 @@
 //! of the partitions that are owned now. So an ack that comes after its partition was revoked moves
 //! a cursor that nobody reads.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
-use std::thread::Builder;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use millpond_core::lock::Mutex;
-use millpond_core::{Cursor, Error, ErrorKind, os};
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, RebalanceProtocol};
-use rdkafka::error::{KafkaError, KafkaResult};
-use rdkafka::types::RDKafkaRespErr;
-use rdkafka::{ClientContext, Offset, TopicPartitionList};
+use millpond_core::{Error, ErrorKind, Stopwatch};
+use rdkafka::consumer::{Consumer, RebalanceProtocol};
+use rdkafka::error::KafkaResult;
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use crate::kafka::client::Voice;
+use super::bounds::Bounds;
+use super::commits::{Commits, Offsets};
+use super::errand::Errand;
+use super::events::{Change, Client};
+use super::outage::OutageWatch;
+use super::progress::Progress;
+use crate::kafka::SourceOptions;
+use crate::kafka::client::{self, Voice};
 
-/// How long the last commit and leaving the group may take.
-const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long the brokers may take to say where a new partition starts.
-const START_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a commit is waited for. The last one shares this time with leaving the group.
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A partition's number and the index of its topic.
 pub(super) type Key = (i32, usize);
 
-pub(super) enum Change {
-    Assign(TopicPartitionList),
-    Revoke(TopicPartitionList),
-}
-
-/// The client calls this inside `poll`. A rebalance is only noted, and waits until it is applied.
-pub(super) struct Events {
-    pub voice: Voice,
-    pub changes: Mutex<Vec<Change>>,
-}
-
-impl ClientContext for Events {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, line: &str) {
-        self.voice.hear_log(level, facility, line);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.voice.hear_error(&error, reason);
-    }
-}
-
-impl ConsumerContext for Events {
-    fn rebalance(&self, _: &BaseConsumer<Self>, kind: RDKafkaRespErr, partitions: &mut TopicPartitionList) {
-        self.changes.lock().push(match kind {
-            RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS => Change::Assign(partitions.clone()),
-            _ => Change::Revoke(partitions.clone()),
-        });
-    }
-}
-
-#[derive(Default)]
 pub(super) struct Partition {
-    pub cursor: Cursor,
-    /// The offset at which reading began. Committing it keeps a group that started at the newest
-    /// message from starting there again.
-    pub first: Option<i64>,
+    pub progress: Progress,
+    /// Where the client was last seen to stand. It also passes what it does not hand on.
+    pub position: Option<i64>,
     /// Whether it has been read to where the source stops.
     pub is_done: bool,
     /// What the client was last told.
@@ -70,20 +39,52 @@ pub(super) struct Partition {
 }
 
 pub(super) struct Member {
-    pub consumer: Arc<BaseConsumer<Events>>,
-    pub topics: Vec<String>,
+    pub consumer: Arc<Client>,
+    pub topics: Vec<Arc<str>>,
     pub owned: BTreeMap<Key, Partition>,
-    /// Partitions that the group has asked for, and since when.
-    leaving: Option<(TopicPartitionList, Instant)>,
+    pub outage: OutageWatch,
+    bounds: Bounds,
+    commits: Commits,
+    /// The rebalances that wait until it is known where the partitions of the first one start.
+    pending: VecDeque<Change>,
+    has_warned_of_starts: bool,
+    /// Partitions that the group has asked for, and how long ago.
+    leaving: Option<(TopicPartitionList, Stopwatch)>,
     /// Whether the group has settled on what this member owns.
     is_assigned: bool,
-    /// Whether a partition that has no offset is read from its end.
-    starts_at_end: bool,
+    is_closing: bool,
+}
+
+fn offsets(owned: &mut BTreeMap<Key, Partition>, topics: &[Arc<str>]) -> Offsets {
+    let each = owned.iter_mut();
+    each.filter_map(|(&(number, topic), owned)| {
+        Some((topics[topic].clone(), number, owned.progress.offset()?))
+    })
+    .collect()
 }
 
 impl Member {
-    pub(super) fn new(consumer: Arc<BaseConsumer<Events>>, topics: Vec<String>, starts_at_end: bool) -> Self {
-        Self { consumer, topics, owned: BTreeMap::new(), leaving: None, is_assigned: false, starts_at_end }
+    pub(super) fn new(
+        consumer: Arc<Client>,
+        options: &SourceOptions,
+        settings: &ClientConfig,
+        bounds: Bounds,
+    ) -> Self {
+        let topics: Vec<Arc<str>> = options.topics.iter().map(|topic| topic.as_str().into()).collect();
+        let fetch_wait = client::duration(settings, "fetch.wait.max.ms");
+        Self {
+            outage: OutageWatch::new(consumer.clone(), topics[0].clone(), options.max_outage, fetch_wait),
+            commits: Commits::new(consumer.clone(), client::duration(settings, "auto.commit.interval.ms")),
+            consumer,
+            topics,
+            owned: BTreeMap::new(),
+            bounds,
+            pending: VecDeque::new(),
+            has_warned_of_starts: false,
+            leaving: None,
+            is_assigned: false,
+            is_closing: false,
+        }
     }
 
     pub(super) fn voice(&self) -> &Voice {
@@ -95,7 +96,7 @@ impl Member {
     }
 
     pub(super) fn key(&self, topic: &str, partition: i32) -> Option<Key> {
-        Some((partition, self.topics.iter().position(|known| known == topic)?))
+        Some((partition, self.topics.iter().position(|known| **known == *topic)?))
     }
 
     fn keys(&self, list: &TopicPartitionList) -> Vec<Key> {
@@ -112,51 +113,52 @@ impl Member {
 
     /// Applies the rebalances that have come, and says whether one asks for partitions back.
     pub(super) fn rebalance(&mut self) -> KafkaResult<bool> {
-        let changes = std::mem::take(&mut *self.consumer.context().changes.lock());
-        let has_changed = !changes.is_empty();
-        for change in changes {
+        self.pending.extend(std::mem::take(&mut *self.consumer.context().changes.lock()));
+        let has_changed = !self.pending.is_empty();
+        while let Some(change) = self.pending.pop_front() {
             self.hand_over(None)?;
             match change {
-                Change::Assign(mut list) => {
-                    self.owned.extend(self.keys(&list).into_iter().map(|key| (key, Partition::default())));
-                    self.is_assigned = true;
-                    if self.starts_at_end
-                        && let Err(error) = self.pin_starts(&mut list)
-                    {
-                        self.voice().warn(format_args!(
-                            "cannot find where the new partitions end, so one that changes hands before its \
-                             first message is read will start at its end again: {error}"
-                        ));
+                Change::Assign(list) if self.is_closing => self.assign(&list)?,
+                Change::Assign(list) => match self.bounds.starts(&self.consumer, &list) {
+                    Ok(starts) => self.take_on(&starts)?,
+                    Err(error) => {
+                        if !std::mem::replace(&mut self.has_warned_of_starts, true) {
+                            self.voice().warn(format_args!(
+                                "cannot find where the new partitions start, so they wait: {error}"
+                            ));
+                        }
+                        self.pending.push_front(Change::Assign(list));
+                        break;
                     }
-                    if self.is_cooperative() {
-                        self.consumer.incremental_assign(&list)?;
-                    } else {
-                        self.consumer.assign(&list)?;
-                    }
-                }
+                },
                 Change::Revoke(list) => {
-                    (self.leaving, self.is_assigned) = (Some((list, Instant::now())), false)
+                    (self.leaving, self.is_assigned) = (Some((list, Stopwatch::start())), false)
                 }
             }
         }
         Ok(has_changed && self.leaving.is_some())
     }
 
-    /// Gives the partitions that have no offset their present end. Left to the client, each later
-    /// owner of a quiet one would look for the end anew, and skip what had come in between.
-    fn pin_starts(&mut self, list: &mut TopicPartitionList) -> KafkaResult<()> {
-        if list.count() == 0 {
-            return Ok(());
+    fn assign(&self, list: &TopicPartitionList) -> KafkaResult<()> {
+        if self.is_cooperative() {
+            self.consumer.incremental_assign(list)
+        } else {
+            self.consumer.assign(list)
         }
-        let committed = self.consumer.committed_offsets(list.clone(), START_TIMEOUT)?;
-        for each in committed.elements().iter().filter(|each| each.offset() == Offset::Invalid) {
-            each.error()?;
-            let (topic, number) = (each.topic(), each.partition());
-            let (_, end) = self.consumer.fetch_watermarks(topic, number, START_TIMEOUT)?;
-            list.set_partition_offset(topic, number, Offset::Offset(end))?;
-            if let Some(owned) = self.key(topic, number).and_then(|key| self.owned.get_mut(&key)) {
-                owned.first = Some(end);
-            }
+    }
+
+    fn take_on(&mut self, starts: &TopicPartitionList) -> KafkaResult<()> {
+        for each in starts.elements() {
+            let Some(key) = self.key(each.topic(), each.partition()) else { continue };
+            let start = if let Offset::Offset(offset) = each.offset() { Some(offset) } else { None };
+            let progress = Progress::new(start, self.bounds.stop(each.topic(), each.partition()));
+            self.owned.insert(key, Partition { progress, position: None, is_done: false, is_paused: None });
+        }
+        self.assign(starts)?;
+        (self.is_assigned, self.has_warned_of_starts) = (true, false);
+        self.commits.forget();
+        if self.bounds.starts_at_end {
+            self.commit_now("the new partitions' next owner may start at their end again");
         }
         Ok(())
     }
@@ -166,8 +168,7 @@ impl Member {
     pub(super) fn hand_over(&mut self, patience: Option<Duration>) -> KafkaResult<()> {
         let Some((list, since)) = &self.leaving else { return Ok(()) };
         let keys = self.keys(list);
-        let is_open =
-            keys.iter().filter_map(|key| self.owned.get(key)).any(|owned| owned.cursor.open_count() > 0);
+        let is_open = keys.iter().filter_map(|key| self.owned.get(key)).any(|owned| owned.progress.is_open());
         let is_lost = self.consumer.assignment_lost();
         if is_open && !is_lost && patience.is_some_and(|patience| since.elapsed() < patience) {
             return Ok(());
@@ -179,8 +180,7 @@ impl Member {
             );
         }
         if !is_lost {
-            // The client commits what is stored before it lets a partition go.
-            self.store_offsets();
+            self.commit_now("the partitions' next owner may read some messages again");
         }
         keys.iter().for_each(|key| drop(self.owned.remove(key)));
         match self.leaving.take() {
@@ -202,7 +202,7 @@ impl Member {
                 if pause { &mut paused } else { &mut resumed }.push((&self.topics[topic], number));
             }
         }
-        let list = |partitions: &[(&String, i32)]| {
+        let list = |partitions: &[(&Arc<str>, i32)]| {
             let mut list = TopicPartitionList::new();
             partitions.iter().for_each(|(topic, number)| _ = list.add_partition(topic, *number));
             list
@@ -222,57 +222,41 @@ impl Member {
     }
 
     pub(super) fn is_done(&self) -> bool {
-        self.is_assigned && self.owned.values().all(|owned| owned.is_done)
+        self.is_assigned && self.pending.is_empty() && self.owned.values().all(|owned| owned.is_done)
     }
 
-    /// For each partition, the offset of the first message that is not confirmed.
-    fn offsets(&self) -> Option<TopicPartitionList> {
-        let mut list = TopicPartitionList::new();
-        for (&(number, topic), owned) in &self.owned {
-            if let Some(offset) = owned.cursor.position().map(|position| position as i64).or(owned.first) {
-                list.add_partition_offset(&self.topics[topic], number, Offset::Offset(offset)).ok()?;
-            }
+    /// Commits in the background, if that is due.
+    pub(super) fn commit_when_due(&mut self) {
+        self.commits.attend(|| offsets(&mut self.owned, &self.topics));
+    }
+
+    /// Commits and waits. If that fails, it warns of the `consequence`.
+    pub(super) fn commit_now(&mut self, consequence: &str) {
+        let offsets = offsets(&mut self.owned, &self.topics);
+        if let Err(cause) = self.commits.now(offsets, &Stopwatch::start(), COMMIT_TIMEOUT) {
+            self.voice()
+                .warn(format_args!("a commit of the group's offsets failed, so {consequence}: {cause}"));
         }
-        (list.count() > 0).then_some(list)
-    }
-
-    /// Gives the offsets to the client, which commits them in the background. Unlike the call for a
-    /// single offset, this one adds nothing to them.
-    pub(super) fn store_offsets(&self) {
-        // It fails only for partitions that are no longer assigned, whose offsets must stay.
-        let _ = self.offsets().map(|offsets| self.consumer.store_offsets(&offsets));
     }
 
     /// Commits, and leaves the group. The client would wait for absent brokers for most of a
-    /// minute, so it does so on a thread that can be left behind.
+    /// minute, so it leaves on a thread that can be left behind.
     pub(super) fn leave(mut self) {
-        let events = self.consumer.context().clone();
-        let (commit, committed) = crossbeam_channel::bounded(1);
-        let leave = move || {
-            // The client commits what is stored once more as it leaves, and must not go back.
-            self.store_offsets();
-            let offsets = self.offsets();
-            let _ = commit.send(offsets.map_or(Ok(()), |list| self.consumer.commit(&list, CommitMode::Sync)));
-            // What was left unconfirmed has been reported by the pipeline.
-            self.owned.clear();
-            self.starts_at_end = false;
-            let is_closing = self.consumer.close_queue().is_ok();
-            while is_closing && !self.consumer.closed() {
+        let waited = Stopwatch::start();
+        self.commit_now("the next start may read some messages again");
+        // What was left unconfirmed has been reported by the pipeline.
+        self.owned.clear();
+        self.is_closing = true;
+        let leaving = Errand::start("millpond-leave", move || {
+            self.consumer.close_queue()?;
+            while !self.consumer.closed() {
                 let _ = (self.rebalance(), self.hand_over(None));
                 self.consumer.poll(Duration::from_millis(5));
             }
-        };
-        let deadline = Instant::now() + LEAVE_TIMEOUT;
-        let _ = os::without_signals(|| Builder::new().name("millpond-leave".into()).spawn(leave));
-        let cause = match committed.recv_deadline(deadline) {
-            // The channel ends when the thread does.
-            Ok(Ok(())) => return drop(committed.recv_deadline(deadline)),
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => events.voice.trouble().unwrap_or_else(|| "no broker answered".into()),
-        };
-        events.voice.warn(format_args!(
-            "the last commit failed, so the next start may read some messages again: {cause}"
-        ));
-        let _ = committed.recv_deadline(deadline);
+            Ok(())
+        });
+        if leaving.wait(&waited, COMMIT_TIMEOUT).is_none() {
+            leaving.abandon();
+        }
     }
 }

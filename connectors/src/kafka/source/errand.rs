@@ -1,0 +1,56 @@
+//! A call to the brokers that runs on a thread of its own, since it blocks while they are silent.
+
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, bounded};
+use millpond_core::{Stopwatch, os};
+use rdkafka::error::KafkaResult;
+
+/// Dropping it waits for the call, so that no thread is in the client after its owner has gone.
+pub(super) struct Errand {
+    outcome: Receiver<KafkaResult<()>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Errand {
+    pub(super) fn start(name: &str, call: impl FnOnce() -> KafkaResult<()> + Send + 'static) -> Self {
+        let (done, outcome) = bounded(1);
+        let thread = os::without_signals(|| os::thread(name).spawn(move || drop(done.send(call()))));
+        Self { outcome, thread: thread.ok() }
+    }
+
+    /// The outcome, if the call has ended. It is given once.
+    pub(super) fn outcome(&self) -> Option<Result<(), String>> {
+        self.receive(Duration::ZERO)
+    }
+
+    /// The outcome, if the call ends before `waited` shows `limit`.
+    pub(super) fn wait(&self, waited: &Stopwatch, limit: Duration) -> Option<Result<(), String>> {
+        loop {
+            let outcome = self.receive(limit.saturating_sub(waited.elapsed()));
+            if outcome.is_some() || waited.elapsed() >= limit {
+                return outcome;
+            }
+        }
+    }
+
+    fn receive(&self, timeout: Duration) -> Option<Result<(), String>> {
+        match self.outcome.recv_timeout(timeout) {
+            Ok(outcome) => Some(outcome.map_err(|error| error.to_string())),
+            Err(RecvTimeoutError::Timeout) => None,
+            Err(RecvTimeoutError::Disconnected) => Some(Err("the thread for the call could not run".into())),
+        }
+    }
+
+    /// Leaves the call to end by itself.
+    pub(super) fn abandon(mut self) {
+        self.thread = None;
+    }
+}
+
+impl Drop for Errand {
+    fn drop(&mut self) {
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}

@@ -1,0 +1,20 @@
+//! The offsets that a partition holds, as the client last heard. The `rdkafka` crate has only the
+//! call that asks a broker.
+
+use std::ffi::CString;
+use std::ops::Range;
+
+use rdkafka::bindings::rd_kafka_get_watermark_offsets;
+use rdkafka::consumer::Consumer;
+
+use super::events::Client;
+
+/// None before the first fetch, and after one that failed.
+pub(super) fn last_fetched(consumer: &Client, topic: &str, partition: i32) -> Option<Range<i64>> {
+    let (topic, mut low, mut high) = (CString::new(topic).ok()?, -1, -1);
+    let client = consumer.client().native_ptr();
+    // SAFETY: `consumer` keeps the client alive, and any thread may call it. The name ends in a NUL,
+    // and no pointer is kept past the call.
+    unsafe { rd_kafka_get_watermark_offsets(client, topic.as_ptr(), partition, &mut low, &mut high) };
+    (low >= 0 && high >= 0).then_some(low..high)
+}
