@@ -73,7 +73,7 @@ def test_an_odd_first_line_stops_the_run_and_the_pin_that_it_names_mends_it(mill
     millpond.write("in", lines([{"v": "n/a"}, *({"v": n} for n in range(9999))]))
     flags = ["in", "--to", "stdout", "--threads", threads]
     said = millpond("pipe", *flags, "--rejects", "bad", status=1).stderr
-    assert "in, line 1 taught" in said and "pin it to `int64`" in said
+    assert "Utf8 from in, line 1;" in said and "Pin it to `int64`" in said
     assert [record["line"] for record in millpond.lines("bad")] == list(range(2, 1001))
     done = millpond("pipe", *flags, "--rejects", "odd", "--schema", "v=int64")
     assert done.stdout == lines({"v": n} for n in range(9999)) and len(millpond.lines("odd")) == 1

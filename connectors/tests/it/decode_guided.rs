@@ -194,7 +194,7 @@ fn a_type_of_fewer_than_10_messages_stops_the_run_after_1000_refusals_however_li
             let (taken, error) = audited(&options, &lines, group).unwrap();
             assert_eq!(taken, 1021);
             assert!(
-                [column, pin, "line 14 taught", "only 9"].iter().all(|word| error.contains(word)),
+                [column, pin, "from line 14;", "fitted 9 "].iter().all(|word| error.contains(word)),
                 "{error}"
             );
             let founded = repeated(&[(odd, 9), (usual, 999), (odd, 1), (usual, 2000)]);

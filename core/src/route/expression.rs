@@ -148,20 +148,28 @@ impl Node {
             Self::IsNull(operand) => Some(matches!(operand.value(field, &Value::Null), Value::Null)),
             Self::Compare(left, wanted, right) => {
                 let left = left.value(field, &Value::Null);
-                Some(wanted[(left.compare(&right.value(field, &left))? as i8 + 1) as usize])
+                Some(wanted[(right.order_of(&left, field)? as i8 + 1) as usize])
             }
             Self::In(left, items) => {
                 let left = left.value(field, &Value::Null);
-                combine(
-                    items.iter().map(|item| left.compare(&item.value(field, &left)).map(Ordering::is_eq)),
-                    true,
-                )
+                combine(items.iter().map(|item| item.order_of(&left, field).map(Ordering::is_eq)), true)
             }
         }
     }
 }
 
 impl Operand {
+    /// Whether `left` is less than, equal to or greater than this.
+    #[inline]
+    fn order_of<'a>(&'a self, left: &Value, field: &impl Fn(usize) -> Value<'a>) -> Option<Ordering> {
+        if let (Value::Text(text), Self::Time(time)) = (left, self) {
+            // JSON has its times as text, unless they are pinned.
+            let spelled = Time::parse_iso(text)?;
+            return Some(i128::from(spelled.nanos).cmp(&time.nanos_beside(spelled.offset)));
+        }
+        left.compare(&self.value(field, left))
+    }
+
     /// Its value, when it is to be compared with `other`.
     #[inline]
     fn value<'a>(&'a self, field: &impl Fn(usize) -> Value<'a>, other: &Value) -> Value<'a> {

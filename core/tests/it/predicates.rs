@@ -30,7 +30,7 @@ fn accepted(expression: &str) -> Vec<u64> {
             ok: true,
             timestamp: day(0),
             big: (1 << 53) + 1,
-            value: Json(r#"{"temp": 35, "at": {"row": "é"}}"#),
+            value: Json(r#"{"temp": 35, "at": {"row": "é"}, "since": "2026-03-01T01:00:00+02:00"}"#),
         },
         Reading {
             id: 1,
@@ -83,6 +83,9 @@ fn expressions_mean_the_same_for_rows_and_deliveries() {
         ("timestamp >= timestamp \"1970-01-02T00:00:00Z\"", &[1, 2]),
         ("timestamp < 1970-01-02T09:00:00+09:00", &[0]),
         ("\"1970-01-02\" == timestamp", &[1]),
+        ("value.since == 2026-02-28T23:00:00Z", &[0]),
+        ("value.since >= 2026-03-01 and not (value.temp < 2026-03-01)", &[]),
+        ("value.since in (2026-03-01T01:00)", &[0]),
         ("table == \"readings\"", &[0, 1, 2]),
         ("table != \"readings\"", &[]),
     ];

@@ -35,7 +35,7 @@ struct Refusals {
     has_fraction: bool,
 }
 
-/// Adds up what the parts of one stream show. See the module's documentation.
+/// Adds up what the parts of one stream show: types that refuse more than they take, and misspelt pins.
 pub struct Audit {
     log: Logger,
     max_columns: usize,
@@ -155,14 +155,15 @@ impl Audit {
                     _ => "json",
                 };
                 let teacher = id.and_then(|id| support[id].first.as_deref()).filter(|_| !is_earlier);
-                let (basis, folder) = match teacher {
-                    Some(place) => (format!("a type that {place} taught"), ""),
-                    None => ("the type in the rows already written".into(), ", and write to a new folder"),
+                let (source, folder) = match teacher {
+                    Some(place) => (place, ""),
+                    None => ("the rows already written", ", and write to a new folder"),
                 };
-                let others = if pin == "json" { "" } else { " to take them, or to `json`" };
+                let pins =
+                    if pin == "json" { String::new() } else { format!("to `{pin}` to take those, or ") };
                 let message = format!(
-                    "column `{path}` has refused {} messages for being {known}, {basis} and only {count} of \
-                     the messages had; pin it to `{pin}`{others} to take every value{folder}",
+                    "column `{path}` took the type {known} from {source}; that type has fitted {count} and \
+                     refused {} of the messages. Pin it {pins}to `json` to take every value{folder}",
                     refusals.messages
                 );
                 Some(Error::new(ErrorKind::Conflict, message))

@@ -52,7 +52,7 @@ impl Parser {
         }
         let advice = match pin {
             Pin::Timestamp(None) => {
-                "; it takes ISO 8601 or seconds since 1970, in the years 1678 to 2261, \
+                "; it takes ISO 8601 or seconds since 1970, to the nanosecond and in the years 1678 to 2261, \
                  and timestamp[ms] or timestamp[us] take other numbers and years"
             }
             Pin::Timestamp(_) => "; it takes ISO 8601 or a count since 1970, in whole units",
@@ -96,6 +96,11 @@ fn push_text(column: &mut Column, pin: Pin, text: &str) -> Option<()> {
         let number = Number::read(text.as_bytes(), 0).filter(|number| number.text() == text)?;
         return push_number(column, pin, number);
     };
+    // The parser would drop the digits past nanoseconds.
+    let fraction = text.split_once('.').map_or("", |(_, fraction)| fraction);
+    if fraction.bytes().take_while(u8::is_ascii_digit).skip(9).any(|digit| digit != b'0') {
+        return None;
+    }
     let time = parse_time(text.trim())?;
     let nanos = i128::from(time.timestamp()) * 1_000_000_000 + i128::from(time.timestamp_subsec_nanos());
     let step = match unit.unwrap_or(TimeUnit::Nanosecond) {
