@@ -182,20 +182,6 @@ def test_input_may_be_compressed_twice_and_no_more(millpond):
         assert "compressed more than 2 times" in done.stderr
 
 
-@pytest.mark.parametrize(
-    ("partitions", "most", "warnings"), [(64, None, 0), (65, None, 1), (320, None, 1), (80, 80, 0)]
-)
-def test_partitions_past_max_open_files_cost_one_warning_and_no_row(millpond, partitions, most, warnings):
-    millpond.write("in", "".join(f'{{"p":{n % partitions},"n":{n}}}\n' for n in range(3 * partitions)))
-    flags = ["--set", f"streams.0.egress.0.max_open_files={most}"] if most else []
-    done = pipe(millpond, 256 * MIB, "in", "--to", "parquet:lake/{p}/", *flags, descriptors=128)
-    assert len(re.findall(r"warning: .*max_open_files \(64\).*raise it", done.stderr)) == warnings
-    for partition in range(partitions):
-        (file,) = (millpond.folder / f"lake/{partition}").iterdir()
-        numbers = pq.ParquetFile(file).read()["n"].to_pylist()
-        assert numbers == list(range(partition, 3 * partitions, partitions))
-
-
 def test_wide_rows_in_many_partitions_stay_near_the_memory_bound_of_a_sink(millpond):
     millpond.write("in", "".join(f'{{"p":{n},' + wide(8000)[1:] for n in range(40)))
     capped(millpond, 400 * MIB, "pipe", "in", "--threads", 2, "--to", "parquet:lake/{p}/")

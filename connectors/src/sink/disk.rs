@@ -31,14 +31,42 @@ pub(super) fn at_open(error: Error) -> Error {
 
 /// A failed sync is always fatal: the system may have dropped the pages, and a second sync would
 /// then succeed without them.
+pub(super) fn sync_bytes(file: &File, path: &Path) -> Result<()> {
+    file.sync_all().map_err(|error| Error::fatal(format!("cannot sync {}: {error}", path.display())))
+}
+
+/// [`sync_bytes`] for a file that has a name.
 pub(super) fn sync(file: &File, path: &Path) -> Result<()> {
-    let path = path.display();
-    file.sync_all().map_err(|error| Error::fatal(format!("cannot sync {path}: {error}")))?;
+    sync_bytes(file, path)?;
     // Writes to a file that has lost its name succeed, and nobody can read them.
     if file.metadata().is_ok_and(|file| file.nlink() == 0) {
+        let path = path.display();
         return Err(Error::fatal(format!("{path} or its folder was removed while it was being written")));
     }
     Ok(())
+}
+
+/// Opens a file in `folder` that has no name, where the system can give it one later.
+#[cfg(target_os = "linux")]
+pub(super) fn create_unnamed(folder: &Path) -> Option<File> {
+    use std::os::unix::fs::OpenOptionsExt;
+    let file = File::options().write(true).custom_flags(libc::O_TMPFILE).open(folder).ok();
+    file.filter(|file| by_descriptor(file).exists())
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn create_unnamed(_: &Path) -> Option<File> {
+    None
+}
+
+/// Gives a file from [`create_unnamed`] a name, unless that is taken.
+pub(super) fn link(file: &File, to: &Path) -> io::Result<()> {
+    use rustix::fs::{AtFlags, CWD, linkat};
+    Ok(linkat(CWD, by_descriptor(file), CWD, to, AtFlags::SYMLINK_FOLLOW)?)
+}
+
+fn by_descriptor(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file)).into()
 }
 
 /// Has the system begin to write the file's pages out, and does not wait. An error stays with the
@@ -72,17 +100,23 @@ pub(super) fn change_folder<T>(folder: &Path, change: impl FnOnce() -> Result<T>
 
 /// Makes `folder` and what is missing above it, and syncs each new entry.
 pub(super) fn make_folder(folder: &Path) -> Result<()> {
-    let missing: Vec<_> = folder.ancestors().take_while(|folder| !folder.is_dir()).collect();
-    missing.into_iter().rev().try_for_each(|folder| {
-        change_folder(folder_of(folder), || match fs::create_dir(folder) {
-            Err(_) if folder.is_dir() => Ok(()),
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Err(Error::fatal(format!(
-                "cannot make the folder {}: a file has that name",
-                folder.display()
-            ))),
-            made => made.map_err(cannot("make the folder", folder)),
-        })
-    })
+    missing_folders(folder)
+        .try_for_each(|folder| change_folder(folder_of(folder), || make_one_folder(folder)))
+}
+
+/// `folder` and those above it that do not exist, outermost first.
+pub(super) fn missing_folders(folder: &Path) -> impl Iterator<Item = &Path> {
+    Vec::from_iter(folder.ancestors().take_while(|folder| !folder.is_dir())).into_iter().rev()
+}
+
+pub(super) fn make_one_folder(folder: &Path) -> Result<()> {
+    match fs::create_dir(folder) {
+        Err(_) if folder.is_dir() => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+            Err(Error::fatal(format!("cannot make the folder {}: a file has that name", folder.display())))
+        }
+        made => made.map_err(cannot("make the folder", folder)),
+    }
 }
 
 /// Fixes what a relative folder means, since the host may change its working folder later.

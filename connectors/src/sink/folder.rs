@@ -1,86 +1,159 @@
 //! A local folder, in which files appear only when they are whole.
 
+use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Once};
 
+use millpond_core::lock::Mutex;
 use millpond_core::{Logger, Result};
 
 use super::disk::{self, cannot};
-use super::name;
-use super::store::{Draft, Store};
+use super::store::{Contents, Draft, Store};
+use super::{leftovers, name};
 
 /// The disk gets to work after each step of this size, so that little is left for the sync.
 const WRITE_BACK_BYTES: u64 = 4 << 20;
 
 pub(super) struct Folder {
     root: PathBuf,
+    shared: Arc<Shared>,
+}
+
+/// What a folder shares with its drafts.
+struct Shared {
+    /// Folders with an entry that is not synced.
+    changed: Mutex<BTreeSet<PathBuf>>,
+    /// For files with given names: where this sink last wrote each, and that file's inode.
+    editions: Option<Mutex<HashMap<PathBuf, (PathBuf, u64)>>>,
+    name_taken: Once,
     log: Logger,
-    name_taken: Arc<Once>,
 }
 
 impl Folder {
+    /// A folder in which every file has a name of its own.
+    pub(super) fn for_rolled_files(root: &str, log: &Logger) -> Result<Self> {
+        Self::open(root, false, log).map_err(disk::at_open)
+    }
+
+    /// A folder in which a file replaces the one that the same sink wrote under its name.
+    pub(super) fn for_named_files(root: &str, log: &Logger) -> Result<Self> {
+        Self::open(root, true, log).map_err(disk::at_open)
+    }
+
     /// Makes the folder, and proves that a file can be made in it.
-    pub(super) fn open(root: &str, log: &Logger) -> Result<Self> {
-        let open = || {
-            let root = disk::absolute(root)?;
-            let mut folder = Self { root, log: log.clone(), name_taken: Arc::new(Once::new()) };
-            folder.create("probe")?;
-            Ok(folder)
+    fn open(root: &str, replaces: bool, log: &Logger) -> Result<Self> {
+        let editions = replaces.then(|| Mutex::new(HashMap::new()));
+        let shared = Shared {
+            changed: Mutex::new(BTreeSet::new()),
+            editions,
+            name_taken: Once::new(),
+            log: log.clone(),
         };
-        open().map_err(disk::at_open)
+        let mut folder = Self { root: disk::absolute(root)?, shared: Arc::new(shared) };
+        leftovers::sweep(&folder.root, !replaces);
+        folder.create("probe")?;
+        folder.sync()?;
+        Ok(folder)
+    }
+}
+
+impl Shared {
+    fn make_folder(&self, folder: &Path) -> Result<()> {
+        disk::missing_folders(folder).try_for_each(|folder| {
+            disk::make_one_folder(folder)
+                .map(|()| _ = self.changed.lock().insert(disk::folder_of(folder).into()))
+        })
     }
 }
 
 impl Store for Folder {
     fn create(&mut self, path: &str) -> Result<Box<dyn Draft>> {
-        let path = self.root.join(path);
+        let (path, shared) = (self.root.join(path), self.shared.clone());
         let folder = disk::folder_of(&path);
-        disk::make_folder(folder)?;
-        let hidden = folder.join(format!(".{}.tmp", name::unique()));
-        let file = File::create_new(&hidden).map_err(cannot("make a file in", folder))?;
-        let (log, name_taken) = (self.log.clone(), self.name_taken.clone());
-        Ok(Box::new(Hidden { file, length: 0, hidden, path, log, name_taken }))
+        shared.make_folder(folder)?;
+        // No name hides a file from every reader, so it has none if the system allows.
+        let (file, hidden) = match disk::create_unnamed(folder) {
+            Some(file) => (file, None),
+            None => {
+                let hidden = leftovers::hidden_name(folder);
+                let file = File::create_new(&hidden).map_err(cannot("make a file in", folder))?;
+                _ = file.try_lock();
+                (file, Some(hidden))
+            }
+        };
+        Ok(Box::new(Unfinished { file, length: 0, hidden, path, shared }))
     }
-}
 
-/// A file under a hidden name, which goes with it if it is dropped.
-struct Hidden {
-    file: File,
-    length: u64,
-    hidden: PathBuf,
-    path: PathBuf,
-    log: Logger,
-    name_taken: Arc<Once>,
-}
-
-impl Hidden {
-    /// Gives the file its name or, if that is taken, one that sorts after it.
-    fn reveal(&self) -> io::Result<()> {
-        let path = &self.path;
-        match disk::rename_new(&self.hidden, path) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-            renamed => return renamed,
+    fn sync(&mut self) -> Result<()> {
+        let mut changed = self.shared.changed.lock();
+        while let Some(folder) = changed.first() {
+            disk::change_folder(folder, || Ok(()))?;
+            changed.pop_first();
         }
-        let mut other = path.file_stem().unwrap_or_default().to_owned();
-        other.push(format!("_{}.", name::unique()));
-        other.push(path.extension().unwrap_or_default());
-        disk::rename_new(&self.hidden, &path.with_file_name(&other))?;
-        self.name_taken.call_once(|| {
-            self.log.warn(format_args!(
-                "{} exists and is never replaced, so further rows are in files beside it, starting with {}; \
-                 a path that ends in / keeps such files in one folder",
-                path.display(),
-                other.display()
-            ));
-        });
         Ok(())
     }
 }
 
-impl Draft for Hidden {
+/// A file with no name, or a hidden one. It goes if it is dropped.
+struct Unfinished {
+    file: File,
+    length: u64,
+    hidden: Option<PathBuf>,
+    path: PathBuf,
+    shared: Arc<Shared>,
+}
+
+impl Unfinished {
+    fn name_as(&self, path: &Path) -> io::Result<()> {
+        self.hidden
+            .as_ref()
+            .map_or_else(|| disk::link(&self.file, path), |hidden| disk::rename_new(hidden, path))
+    }
+
+    /// Gives the file its name or, if that is taken, one that sorts after it.
+    fn reveal(&self) -> io::Result<PathBuf> {
+        let path = &self.path;
+        match self.name_as(path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            named => return named.map(|()| path.clone()),
+        }
+        let mut other = path.file_stem().unwrap_or_default().to_owned();
+        other.push(format!("_{}.", name::unique()));
+        other.push(path.extension().unwrap_or_default());
+        self.name_as(&path.with_file_name(&other))?;
+        self.shared.name_taken.call_once(|| {
+            self.shared.log.warn(format_args!(
+                "{} exists and is never replaced, so this run's rows are beside it, in {}; a path that ends \
+                 in / keeps the files of many runs in one folder",
+                path.display(),
+                other.display()
+            ));
+        });
+        Ok(path.with_file_name(other))
+    }
+
+    /// Puts the file in the place of this sink's last edition of it, if that is still there.
+    fn replace(&mut self, last: Option<(PathBuf, u64)>) -> io::Result<PathBuf> {
+        let is_there =
+            |(path, inode): &(PathBuf, u64)| path.symlink_metadata().is_ok_and(|file| file.ino() == *inode);
+        let Some((path, _)) = last.filter(is_there) else { return self.reveal() };
+        // Only a rename replaces a file in one step, and it needs a name to start from.
+        let hidden = match &mut self.hidden {
+            Some(hidden) => hidden,
+            none => {
+                let hidden = leftovers::hidden_name(disk::folder_of(&path));
+                disk::link(&self.file, &hidden)?;
+                none.insert(hidden)
+            }
+        };
+        fs::rename(hidden, &path).map(|()| path)
+    }
+}
+
+impl Draft for Unfinished {
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
         // A repeat starts at the same place, and so covers what a failed write left.
         self.file.write_all_at(bytes, self.length).map_err(cannot("write", &self.path))?;
@@ -93,15 +166,54 @@ impl Draft for Hidden {
     }
 
     fn finish(&mut self) -> Result<()> {
-        let path = &self.path;
-        disk::sync(&self.file, path)?;
-        disk::change_folder(disk::folder_of(path), || self.reveal().map_err(cannot("name the file", path)))
+        let (path, shared) = (self.path.clone(), self.shared.clone());
+        if self.hidden.is_some() {
+            disk::sync(&self.file, &path)
+        } else {
+            disk::sync_bytes(&self.file, &path)
+        }?;
+        // A file with no name outlives its folder.
+        shared.make_folder(disk::folder_of(&path))?;
+        let inode = self.file.metadata().map_err(cannot("name the file", &path))?.ino();
+        let last = shared.editions.as_ref().and_then(|editions| editions.lock().get(&path).cloned());
+        let named = self.replace(last).map_err(cannot("name the file", &path))?;
+        shared.changed.lock().insert(disk::folder_of(&path).into());
+        if let Some(editions) = &shared.editions {
+            editions.lock().insert(path, (named, inode));
+        }
+        Ok(())
     }
 }
 
-impl Drop for Hidden {
+impl Drop for Unfinished {
     fn drop(&mut self) {
         // After a rename there is nothing under this name, which no other file ever gets.
-        _ = fs::remove_file(&self.hidden);
+        _ = self.hidden.as_ref().map(fs::remove_file);
+    }
+}
+
+/// The contents of a local folder.
+impl Contents for PathBuf {
+    fn list(&self, folder: &str) -> Result<Vec<String>> {
+        let folder = self.join(folder);
+        let name = |entry: fs::DirEntry| {
+            let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
+            entry.file_name().into_string().ok().map(|name| if is_folder { name + "/" } else { name })
+        };
+        match folder.read_dir() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            entries => entries
+                .and_then(|entries| entries.filter_map(|entry| entry.map(name).transpose()).collect())
+                .map_err(cannot("list", &folder)),
+        }
+    }
+
+    fn tail(&self, path: &str, bytes: u64) -> Result<Vec<u8>> {
+        let (path, mut tail) = (self.join(path), Vec::new());
+        let read = File::open(&path).and_then(|mut file| {
+            file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(bytes)))?;
+            file.read_to_end(&mut tail)
+        });
+        read.map(|_| tail).map_err(cannot("read", &path))
     }
 }

@@ -1,105 +1,46 @@
-//! How rows become the bytes of a file.
+//! What the sink asks of a file format.
 
-use std::collections::VecDeque;
-use std::ops::Range;
+use std::fmt::Display;
+use std::time::Duration;
 
 use millpond_core::{Flush, Result};
 
-/// Neighbouring rows of one of a flush's tables.
-pub(super) struct Span {
-    pub table: usize,
-    pub rows: Range<usize>,
-}
+use super::commit::{Commit, Receipt};
 
-/// Rows that wait for one file, in publish order. No span is empty.
-#[derive(Default)]
-pub(super) struct Spans(VecDeque<Span>);
-
-impl Spans {
-    pub(super) fn push(&mut self, table: usize, rows: Range<usize>) {
-        match self.0.back_mut() {
-            Some(last) if last.table == table && last.rows.end == rows.start => last.rows.end = rows.end,
-            _ if rows.is_empty() => {}
-            _ => self.0.push_back(Span { table, rows }),
-        }
-    }
-
-    /// The first span, cut to `most` rows, unless that leaves none.
-    pub(super) fn first(&self, most: usize) -> Option<Span> {
-        let Span { table, rows } = self.0.front().filter(|_| most > 0)?;
-        Some(Span { table: *table, rows: rows.start..rows.start + rows.len().min(most) })
-    }
-
-    /// Removes `count` rows from the start of the first span.
-    pub(super) fn advance(&mut self, count: usize) {
-        self.0[0].rows.start += count;
-        if self.0[0].rows.is_empty() {
-            self.0.pop_front();
-        }
-    }
-}
-
-/// What a file can still take. Both are above zero.
-#[derive(Clone, Copy)]
-pub(super) struct Room {
-    pub rows: usize,
-    pub bytes: usize,
-}
-
-/// A file format. It works in memory alone, so none of its errors is transient.
+/// Gathers rows by partition, encodes them, and stores them as files.
+///
+/// After a transient error from `advance` or `roll`, the same call goes on from where it was. No
+/// flush is gathered in between.
 pub(super) trait Format: Send + 'static {
-    /// The extension of rolled files.
-    const EXTENSION: &str;
-    /// Whether each table needs files of its own.
-    const FILE_PER_TABLE: bool;
-    /// A flush, made ready for encoding.
-    type Tables<'a>;
-    type File: Encoding;
+    /// What a finished file says of its values. It is shown after the file's size.
+    type Statistics: Display + Send;
 
-    fn prepare<'a>(&mut self, flush: &'a Flush) -> Result<Self::Tables<'a>>;
-
-    /// Begins a file for rows of `table`.
-    fn start(&self, tables: &Self::Tables<'_>, table: usize) -> Result<Self::File>;
-
-    /// Whether rows of `table` can follow what `file` has.
-    fn continues(_file: &mut Self::File, _tables: &Self::Tables<'_>, _table: usize) -> Result<bool> {
-        Ok(true)
+    /// Whether `flush` cannot share files with the rows before it. If so, a roll follows, and then
+    /// [`Self::start_anew`].
+    fn splits_at(&mut self, _flush: &Flush) -> bool {
+        false
     }
 
-    /// Moves at least one row from `spans` to `file`, and says how many.
-    fn encode(
-        file: &mut Self::File,
-        tables: &mut Self::Tables<'_>,
-        spans: &mut Spans,
-        room: Room,
-    ) -> Result<usize>;
-}
+    /// Forgets the columns that rows have had.
+    fn start_anew(&mut self) {}
 
-/// One file's encoder.
-pub(super) trait Encoding: Send {
-    /// The bytes that are ready for the store. The caller removes them.
-    fn output(&mut self) -> &mut Vec<u8>;
+    /// Takes a flush into memory, whole or not at all, and says whether it kept any row. It
+    /// writes nothing, so none of its errors is transient.
+    fn gather(&mut self, flush: &Flush, receipt: &mut Receipt) -> Result<bool>;
 
-    /// About how many bytes the rows that it holds back will add to the output.
-    fn held_bytes(&self) -> usize {
-        0
-    }
+    /// Stores the files that are full, and brings memory back under the budget. False if only a
+    /// roll can do that.
+    fn advance(&mut self, commit: &mut Commit<Self::Statistics>) -> Result<bool>;
 
-    /// The memory that [`Self::release`] would free.
-    fn memory(&self) -> usize {
-        0
-    }
+    /// Stores every row that waits.
+    fn roll(&mut self, commit: &mut Commit<Self::Statistics>) -> Result<()>;
 
-    /// The memory that only [`Self::end`] would free.
-    fn footer_memory(&self) -> usize {
-        0
-    }
+    /// The number of the earliest flush that has rows waiting.
+    fn oldest_flush(&self) -> Option<u64>;
 
-    /// Moves the rows that it holds back to the output.
-    fn release(&mut self) -> Result<()> {
-        Ok(())
-    }
+    /// Called when every row is confirmed, so that the partitions can be forgotten.
+    fn rest(&mut self);
 
-    /// Completes the file, and gives the rest of its bytes.
-    fn end(self) -> Result<Vec<u8>>;
+    /// How long a row may wait for a roll, given how long the last one took.
+    fn max_age(&self, last_roll: Duration) -> Duration;
 }

@@ -4,20 +4,18 @@ use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
-use millpond_core::{Error, ErrorKind, Flush, Logger, Result, Router, Sink, Template};
+use millpond_core::{Error, ErrorKind, Logger, Result, Router, Sink, Template};
 
 use super::append::Append;
 use super::files::Files;
 use super::folder::Folder;
-use super::format::{Encoding, Format, Room, Spans};
+use super::lines::Lines;
 use super::placement::{self, Placement};
 use super::s3::{self, S3Options};
+use super::shelf::{self, Shelf};
 use super::store::Store;
 use super::{Rolling, disk, pipe};
-use crate::json::Encoder;
 
-/// Lines go to the store in pieces of about this size.
-const PIECE_BYTES: usize = 128 << 10;
 /// How long appended rows wait for others to share a sync with.
 const SYNC_AFTER: Duration = Duration::from_secs(1);
 
@@ -29,7 +27,7 @@ pub struct JsonlOptions {
     pub path: Template,
     /// Chooses each record's folder under `path`, or drops the record.
     pub path_router: Option<Router>,
-    /// When rolled files end. Only `max_open_files` applies to appended ones.
+    /// When rolled files end. Only `max_open_files` and `max_partitions` apply to appended ones.
     pub rolling: Rolling,
     /// For a path that starts with `s3://`.
     pub s3: S3Options,
@@ -51,6 +49,16 @@ impl JsonlOptions {
         }
         self.s3.check(&self.path, self.names_folders(), &self.rolling)?;
         placement::check(&self.path, self.path_router.as_ref(), self.names_folders())
+    }
+
+    /// The most memory that the sink takes, beside the text of the flush that it is writing.
+    #[doc(hidden)]
+    pub fn memory_bound(&self) -> u64 {
+        let varies = !self.path.is_literal() || self.path_router.is_some();
+        let open_files = if varies { self.rolling.max_open_files } else { 1 } as u64;
+        let waiting = if varies { shelf::memory_bound(self.rolling.max_partitions) } else { 0 };
+        let each = Lines::OPEN_FILE_BYTES + if s3::is_url(self.path.prefix()) { s3::UPLOAD_BYTES } else { 0 };
+        waiting.saturating_add(open_files.saturating_mul(each))
     }
 
     fn names_folders(&self) -> bool {
@@ -79,12 +87,18 @@ impl PartialEq for JsonlOptions {
 /// Opens a `jsonl` sink. It makes its folder or file now, so a path that cannot work fails here.
 pub fn jsonl(options: &JsonlOptions, log: &Logger) -> Result<Box<dyn Sink>> {
     options.check()?;
-    let placement = Placement::new(&options.path, options.path_router.as_ref(), options.names_folders());
+    let (router, most) = (options.path_router.as_ref(), options.rolling.max_partitions);
+    let placement = Placement::new(&options.path, router, options.names_folders(), most);
     let root = placement.root();
+    let shelf = Shelf::new(root)?;
     if placement.names_folders() {
-        let store =
-            if s3::is_url(root) { options.s3.open(root, log)? } else { Box::new(Folder::open(root, log)?) };
-        return Ok(Files::boxed(Lines, placement, store, options.rolling.clone(), log));
+        let store = if s3::is_url(root) {
+            options.s3.open(root, log)?
+        } else {
+            Box::new(Folder::for_rolled_files(root, log)?)
+        };
+        let lines = Lines::new(placement, options.rolling.clone(), shelf, log);
+        return Ok(Files::whole(lines, store, log));
     }
     let mut store = Box::new(Append::open(root, log)?);
     match placement.fixed() {
@@ -96,58 +110,8 @@ pub fn jsonl(options: &JsonlOptions, log: &Logger) -> Result<Box<dyn Sink>> {
             Some(sink) => return Ok(sink),
             None => drop(store.create(&path[root.len()..]).map_err(disk::at_open)?),
         },
-        None => drop(Folder::open(root, log)?),
+        None => drop(Folder::for_named_files(root, log)?),
     }
-    let rolling = Rolling {
-        max_file_bytes: u64::MAX,
-        max_file_rows: None,
-        max_file_age: SYNC_AFTER,
-        ..options.rolling
-    };
-    Ok(Files::boxed(Lines, placement, store, rolling, log))
-}
-
-struct Lines;
-
-impl Format for Lines {
-    const EXTENSION: &str = "jsonl";
-    const FILE_PER_TABLE: bool = false;
-    type Tables<'a> = Vec<Encoder<'a>>;
-    type File = Vec<u8>;
-
-    fn prepare<'a>(&mut self, flush: &'a Flush) -> Result<Vec<Encoder<'a>>> {
-        Encoder::for_tables(flush)
-    }
-
-    fn start(&self, _: &Vec<Encoder<'_>>, _: usize) -> Result<Vec<u8>> {
-        Ok(Vec::new())
-    }
-
-    fn encode(
-        out: &mut Vec<u8>,
-        tables: &mut Vec<Encoder<'_>>,
-        spans: &mut Spans,
-        room: Room,
-    ) -> Result<usize> {
-        let length = out.len() + room.bytes.min(PIECE_BYTES);
-        let mut rows = 0;
-        while out.len() < length
-            && let Some(span) = spans.first(room.rows - rows)
-        {
-            let count = tables[span.table].lines_until(span.rows, length, out);
-            spans.advance(count);
-            rows += count;
-        }
-        Ok(rows)
-    }
-}
-
-impl Encoding for Vec<u8> {
-    fn output(&mut self) -> &mut Vec<u8> {
-        self
-    }
-
-    fn end(self) -> Result<Vec<u8>> {
-        Ok(self)
-    }
+    let rolling = Rolling { max_file_age: SYNC_AFTER, ..options.rolling.unlimited() };
+    Ok(Files::appended(Lines::new(placement, rolling, shelf, log), store))
 }

@@ -1,31 +1,37 @@
 //! The sinks that write to standard output and to files.
 //!
 //! ```text
-//! flush ─► placement ─► files ─────────► format ─────► store
-//!          which path   rolling, bounds   rows to bytes   bytes to a file
-//!                       and tickets       jsonl, parquet  folder, append, s3
+//! flush ─► placement ─► gather ───────► encode ──────► store ─────────► commit
+//!          a partition  rows wait, on   rows to bytes  bytes to a file  files made final,
+//!          for each row the shelf       lines, parquet folder, append,  tickets confirmed
+//!                                                      s3
 //! ```
 
 mod append;
+mod commit;
 mod disk;
 mod files;
 mod folder;
 mod format;
 mod jsonl;
 mod last_line;
+mod leftovers;
+mod lines;
 mod name;
+mod parallel;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod pipe;
 mod placement;
 mod rolling;
 mod s3;
+mod shelf;
 mod store;
 
 use millpond_core::{Flush, Sink, sink_fn};
 
 #[cfg(feature = "parquet")]
-pub use self::parquet::{Compression, ParquetOptions, parquet};
+pub use self::parquet::{Compression, Encodings, ParquetOptions, Timestamps, folder_schema, parquet};
 pub use jsonl::{JsonlOptions, jsonl};
 pub use last_line::prepare_stdout;
 pub use pipe::stdout;

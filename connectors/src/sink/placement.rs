@@ -1,25 +1,29 @@
-//! Which path each row goes to.
+//! Which partition each row goes to.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use millpond_core::{
-    BoundTemplate, Error, ErrorKind, Escape, Flush, Logger, Record, Result, Router, Template, Ticket,
+    BoundTemplate, Error, ErrorKind, Escape, Flush, Logger, Record, Result, Router, TableBatch, Template,
 };
 
-use super::format::Spans;
-use super::s3;
-use crate::json::Encoder;
+use super::commit::Receipt;
+use super::{name, s3};
 
 const MAX_NAME_BYTES: usize = 255;
 const MAX_ROUTE_BYTES: usize = 1024;
 
-/// The rows of a flush that share a path.
-pub(super) struct Share {
+/// The number of a partition. They count up from zero in each roll.
+pub(super) type Place = u32;
+/// The place of a row that goes to no file.
+pub(super) const NOWHERE: Place = Place::MAX;
+
+/// The rows that share a file.
+pub(super) struct Partition {
     /// Relative to [`Placement::root`]. A folder's is empty or ends in `/`.
-    pub path: String,
-    /// The index of its table, where tables are kept apart.
-    pub table: Option<usize>,
-    pub spans: Spans,
+    pub path: Arc<str>,
+    /// Its table, where tables are kept apart.
+    pub table: Option<Arc<str>>,
 }
 
 pub(super) struct Placement {
@@ -27,12 +31,31 @@ pub(super) struct Placement {
     router: Option<Router>,
     /// Whether the template names folders rather than files.
     folders: bool,
+    max_partitions: usize,
+    partitions: Vec<Partition>,
+    places: HashMap<Option<Arc<str>>, HashMap<Arc<str>, Place>>,
+    /// What files with given names have before their extension.
+    suffix: String,
     warned_of_time: bool,
 }
 
 impl Placement {
-    pub(super) fn new(template: &Template, router: Option<&Router>, folders: bool) -> Self {
-        Self { template: template.clone(), router: router.cloned(), folders, warned_of_time: false }
+    pub(super) fn new(
+        template: &Template,
+        router: Option<&Router>,
+        folders: bool,
+        max_partitions: usize,
+    ) -> Self {
+        Self {
+            template: template.clone(),
+            router: router.cloned(),
+            folders,
+            max_partitions: max_partitions.min(NOWHERE as usize),
+            partitions: Vec::new(),
+            places: HashMap::new(),
+            suffix: String::new(),
+            warned_of_time: false,
+        }
     }
 
     pub(super) fn names_folders(&self) -> bool {
@@ -53,48 +76,82 @@ impl Placement {
         &prefix[..prefix.rfind('/').map_or(0, |slash| slash + 1)]
     }
 
-    /// Divides `flush` by path, in the order of first rows. Rows that the router drops, or sends
-    /// where no file may go, are marked on the ticket instead.
+    /// Indexed by place.
+    pub(super) fn partitions(&self) -> &[Partition] {
+        &self.partitions
+    }
+
+    /// Starts the numbers anew.
+    pub(super) fn clear(&mut self) {
+        self.partitions.clear();
+        self.places.clear();
+    }
+
+    /// The path of a new file of this partition.
+    pub(super) fn new_path(&self, place: Place, extension: &str) -> String {
+        let Partition { path, table } = &self.partitions[place as usize];
+        match path.rsplit_once('.') {
+            _ if self.folders => format!("{path}{}", name::rolled(table.as_deref(), extension)),
+            Some((stem, extension)) => format!("{stem}{}.{extension}", self.suffix),
+            None => path.to_string(),
+        }
+    }
+
+    /// Has files with given names go beside those that were written so far.
+    #[cfg(feature = "parquet")]
+    pub(super) fn rename_files(&mut self) {
+        self.suffix = format!("_{}", name::unique());
+    }
+
+    /// The place of each row of each of the flush's tables. Rows that the router drops, or sends where
+    /// no file may go, are marked on the receipt and go [`NOWHERE`].
     pub(super) fn divide(
         &mut self,
         flush: &Flush,
         by_table: bool,
-        ticket: &mut Ticket,
+        receipt: &mut Receipt,
         log: &Logger,
-    ) -> Result<Vec<Share>> {
-        let tables = flush.tables();
-        let root = self.root().len();
-        let by_row = self.template.varies_by_row() || self.router.is_some();
-        let mut templates: Vec<_> = tables.iter().map(|t| self.template.bind(&t.table, &t.batch)).collect();
-        let mut shares = Shares::new(tables.len(), by_table);
+    ) -> Result<Vec<Vec<Place>>> {
+        let (tables, root, template) = (flush.tables(), self.root().len(), self.template.clone());
+        let by_row = template.varies_by_row() || self.router.is_some();
+        let mut templates: Vec<_> = tables.iter().map(|t| template.bind(&t.table, &t.batch)).collect();
+        let mut places: Vec<_> = tables.iter().map(|t| Vec::with_capacity(t.batch.num_rows())).collect();
         let mut path = String::new();
         for run in flush.runs() {
-            let table = &tables[run.table];
-            let step = if by_row { 1 } else { run.rows.max(1) };
-            for row in (run.start..run.start + run.rows).step_by(step) {
-                if !by_row && let Some(last) = shares.last[run.table] {
-                    shares.all[last].spans.push(run.table, row..row + step);
-                    continue;
+            let (table, places) = (&tables[run.table], &mut places[run.table]);
+            let key = by_table.then(|| table.table.clone());
+            let known = self.places.entry(key.clone()).or_default();
+            for row in run.start..run.start + run.rows {
+                let last = places.last().copied().filter(|&last| last != NOWHERE);
+                if let Some(last) = last.filter(|_| !by_row) {
+                    places.resize(run.start + run.rows, last);
+                    break;
                 }
                 path.clear();
                 path.push_str(&templates[run.table].render(row, Escape::Path).unwrap_or_default()[root..]);
                 if self.folders && !path.is_empty() && !path.ends_with('/') {
                     path.push('/');
                 }
-                if let Some(router) = &self.router {
-                    let Some(route) = router(&Record::new(&table.table, &table.batch, row)) else {
-                        ticket.discard(1);
-                        continue;
-                    };
-                    if let Err(reason) = push_route(&route, &mut path) {
-                        let mut raw = Vec::new();
-                        Encoder::new(&table.batch.slice(row, 1))?.row(0, &mut raw);
-                        let start: String = route.chars().take(200).collect();
-                        ticket.reject(format!("path_router returned {start:?}, which {reason}"), raw);
-                        continue;
-                    }
+                if let Some(router) = &self.router
+                    && !follow(router, table, row, &mut path, receipt)?
+                {
+                    places.push(NOWHERE);
+                    continue;
                 }
-                shares.of(run.table, &path).push(run.table, row..row + step);
+                // A row mostly goes where the one before it went.
+                let same = last.filter(|&last| *self.partitions[last as usize].path == path);
+                places.push(match same.or_else(|| known.get(&*path).copied()) {
+                    Some(place) => place,
+                    None if self.partitions.len() >= self.max_partitions => {
+                        return Err(too_many(&template, self.max_partitions, &path));
+                    }
+                    None => {
+                        let (path, place) = (Arc::<str>::from(&*path), self.partitions.len() as Place);
+                        known.insert(path.clone(), place);
+                        self.partitions.push(Partition { path, table: key.clone() });
+                        place
+                    }
+                });
             }
         }
         if let Some(field) = templates.iter().find_map(BoundTemplate::not_a_time)
@@ -106,8 +163,33 @@ impl Placement {
                 self.template
             ));
         }
-        Ok(shares.all)
+        Ok(places)
     }
+}
+
+fn too_many(template: &Template, most: usize, path: &str) -> Error {
+    Error::fatal(format!(
+        "the path {template:?} makes more than max_partitions ({most}) files in one roll, the next in {path:?}; \
+         partition by something with fewer values, such as a day, or raise max_partitions"
+    ))
+}
+
+/// Adds the router's folders for a row to `path`. False if the row goes to no file.
+fn follow(
+    router: &Router,
+    table: &TableBatch,
+    row: usize,
+    path: &mut String,
+    receipt: &mut Receipt,
+) -> Result<bool> {
+    let Some(route) = router(&Record::new(&table.table, &table.batch, row)) else {
+        receipt.discard(1);
+        return Ok(false);
+    };
+    let Err(reason) = push_route(&route, path) else { return Ok(true) };
+    let start: String = route.chars().take(200).collect();
+    receipt.reject(&format!("path_router returned {start:?}, which {reason}"), table, [row])?;
+    Ok(false)
 }
 
 /// Refuses a path that no sink could use, without touching a file.
@@ -149,32 +231,4 @@ fn push_route(route: &str, path: &mut String) -> Result<(), String> {
         path.push('/');
     }
     Ok(())
-}
-
-struct Shares {
-    all: Vec<Share>,
-    by_table: bool,
-    /// Indexes into `all`: for each table, or for all in the first.
-    by_path: Vec<HashMap<String, usize>>,
-    /// Where each table's last row went, which is mostly where the next one goes.
-    last: Vec<Option<usize>>,
-}
-
-impl Shares {
-    fn new(tables: usize, by_table: bool) -> Self {
-        Self { all: Vec::new(), by_table, by_path: vec![HashMap::new(); tables], last: vec![None; tables] }
-    }
-
-    fn of(&mut self, table: usize, path: &str) -> &mut Spans {
-        let own = self.by_table.then_some(table);
-        let by_path = &mut self.by_path[own.unwrap_or(0)];
-        let known = self.last[table].filter(|&last| self.all[last].path == path);
-        let index = known.or_else(|| by_path.get(path).copied()).unwrap_or_else(|| {
-            by_path.insert(path.into(), self.all.len());
-            self.all.push(Share { path: path.into(), table: own, spans: Spans::default() });
-            self.all.len() - 1
-        });
-        self.last[table] = Some(index);
-        &mut self.all[index].spans
-    }
 }

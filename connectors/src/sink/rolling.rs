@@ -12,11 +12,13 @@ pub struct Rolling {
     pub max_file_bytes: u64,
     /// No file has more rows. The default is no limit.
     pub max_file_rows: Option<u64>,
-    /// A file ends this long after its first row. The default is five minutes.
+    /// All files end when the oldest row in any of them has waited this long. The default is a minute.
     pub max_file_age: Duration,
-    /// To open one more file than this, the sink ends the one that has been idle longest. The
-    /// default is 64.
+    /// How many files of JSON lines are written as their rows come. The rows of the others wait until
+    /// their files end. The default is 8.
     pub max_open_files: usize,
+    /// The most partitions that one roll may have. The default is 20,000.
+    pub max_partitions: usize,
 }
 
 impl Default for Rolling {
@@ -24,13 +26,28 @@ impl Default for Rolling {
         Self {
             max_file_bytes: 256 << 20,
             max_file_rows: None,
-            max_file_age: Duration::from_secs(300),
-            max_open_files: 64,
+            max_file_age: Duration::from_secs(60),
+            max_open_files: 8,
+            max_partitions: 20_000,
         }
     }
 }
 
 impl Rolling {
+    /// The same for a file with a given name, which has no limit on its size.
+    pub(super) fn unlimited(&self) -> Self {
+        Self { max_file_bytes: u64::MAX, max_file_rows: None, ..*self }
+    }
+
+    /// How many more rows and bytes a file with this many can take.
+    pub(super) fn room(&self, rows: u64, bytes: u64) -> Room {
+        let left = |limit: u64, used| usize::try_from(limit.saturating_sub(used)).unwrap_or(usize::MAX);
+        Room {
+            rows: left(self.max_file_rows.unwrap_or(u64::MAX), rows),
+            bytes: left(self.max_file_bytes, bytes),
+        }
+    }
+
     /// Refuses a limit of zero.
     pub fn check(&self) -> Result<()> {
         let zero = [
@@ -38,10 +55,24 @@ impl Rolling {
             ("max_file_rows", self.max_file_rows == Some(0)),
             ("max_file_age", self.max_file_age.is_zero()),
             ("max_open_files", self.max_open_files == 0),
+            ("max_partitions", self.max_partitions == 0),
         ];
         match zero.iter().find(|(_, is_zero)| *is_zero) {
             Some((name, _)) => Err(Error::new(ErrorKind::Config, format!("{name} must be above 0"))),
             None => Ok(()),
         }
+    }
+}
+
+/// What a file can still take.
+#[derive(Clone, Copy)]
+pub(super) struct Room {
+    pub rows: usize,
+    pub bytes: usize,
+}
+
+impl Room {
+    pub(super) fn is_used_up(self) -> bool {
+        self.rows == 0 || self.bytes == 0
     }
 }

@@ -44,6 +44,12 @@ impl Ticket {
         self.rejected.push(Rejected { error: reason.into(), source, line: None, raw: raw.into() });
     }
 
+    /// Whether rejected rows have somewhere to go. If not, confirming them ends the egress.
+    #[doc(hidden)]
+    pub fn has_error_output(&self) -> bool {
+        self.queue.as_ref().is_some_and(|queue| queue.errors.is_some())
+    }
+
     /// Marks `rows` rows as left out on purpose. They count as dropped.
     pub fn discard(&mut self, rows: usize) {
         self.discarded = self.discarded.saturating_add(rows as u64);

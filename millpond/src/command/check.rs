@@ -22,6 +22,14 @@ pub(super) fn describe(config: &Config) -> String {
         total = total.saturating_add(bound);
     }
 
+    text += "# What their sinks hold:\n";
+    for egress in config.settings.egresses() {
+        if let Some(bound) = egress.sink.memory_bound(egress.batching.batch_bytes as u64) {
+            text += &format!("{}\n", line(&format!("the sink of {}", egress.name), bound));
+            total = total.saturating_add(bound);
+        }
+    }
+
     text += "# Beside the egresses:\n";
     let streams = config.settings.streams.iter().enumerate().map(|(position, stream)| {
         (
@@ -43,7 +51,7 @@ pub(super) fn describe(config: &Config) -> String {
         text += &format!("{}\n", line(&name, bytes));
         total = total.saturating_add(bytes);
     }
-    text + &format!("# In all, apart from what sinks buffer: {total} bytes ({})\n", BinaryBytes(total))
+    text + &format!("# In all: {total} bytes ({})\n", BinaryBytes(total))
 }
 
 /// What a stream holds before its egresses, if its rows take no more room as columns than as text.

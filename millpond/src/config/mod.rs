@@ -13,6 +13,8 @@ pub(crate) mod host;
 mod kafka;
 mod keys;
 pub(crate) mod node;
+#[cfg(feature = "parquet")]
+mod parquet;
 mod s3;
 mod simulation;
 mod sink;
@@ -23,9 +25,12 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::path::Path;
 
+use arrow_schema::SchemaRef;
 use millpond_connectors::source::SourceOptions;
 use millpond_connectors::wal;
-use millpond_core::{Batching, Error, ErrorKind, Limits, Logger, Observer, Options, Pipeline, Result};
+use millpond_core::{
+    Batching, Error, ErrorKind, Limits, Logger, Observer, Options, Pipeline, Result, union_schema,
+};
 use serde_json::json;
 
 use self::durability::DurabilityConfig;
@@ -87,8 +92,10 @@ impl Config {
             return Err(Error::new(ErrorKind::Config, "there is no entry under `streams`"));
         }
         let open = |stream: &StreamConfig| {
+            let mut settings = stream.settings(limits);
+            settings.known = known_columns(&stream.egress, &settings.table);
             Ok((
-                stream.settings(limits),
+                settings,
                 self.open_pipeline(
                     &stream.egress,
                     stream.error_output.as_ref(),
@@ -334,4 +341,10 @@ impl Section for LimitsConfig {
             .and(StreamConfig::default().settings(self).check())
             .map_err(|error| error.to_string())
     }
+}
+
+/// The columns that the folders of `egresses` already have. Where two folders disagree, the first wins.
+fn known_columns(egresses: &[EgressConfig], table: &str) -> Option<SchemaRef> {
+    let schemas = egresses.iter().filter_map(|egress| egress.sink.known_columns(table));
+    schemas.reduce(|first, next| union_schema(&first, &next).map_or(first, Into::into))
 }

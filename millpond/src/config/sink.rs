@@ -1,5 +1,6 @@
 //! The built-in sinks' keys. A new sink is a variant, a row of `TYPES`, and an arm in each `match`.
 
+use arrow_schema::SchemaRef;
 use millpond_connectors::kafka;
 use millpond_connectors::sink::{self, JsonlOptions, Rolling};
 use millpond_core::{Logger, Result, Router, Sink, Template};
@@ -7,6 +8,8 @@ use millpond_core::{Logger, Result, Router, Sink, Template};
 use super::forms::{Bytes, Count, Span, Text};
 use super::host::{HostRouter, Hosted, SinkSlot};
 use super::keys::{Key, Make, Maybe, Section, Typed, key};
+#[cfg(feature = "parquet")]
+use super::parquet;
 use super::s3::S3;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -74,6 +77,40 @@ impl SinkConfig {
         matches!(self, Self::Stdout)
     }
 
+    /// The most memory that the sink itself takes, with flushes of up to `batch_bytes`. None if it has no
+    /// bound of its own to state.
+    #[cfg(feature = "command")]
+    pub fn memory_bound(&self, batch_bytes: u64) -> Option<u64> {
+        // A flush may be there twice more in a buffer that has doubled, and once more sorted.
+        let flush = 3 * batch_bytes;
+        match self {
+            Self::Drop | Self::Host(_) => None,
+            Self::Stdout => Some(flush),
+            Self::Kafka(options) => Some(flush + kafka_queue_bytes(options)),
+            Self::Jsonl(files) => Some(files.jsonl().memory_bound().saturating_add(flush)),
+            #[cfg(feature = "parquet")]
+            Self::Parquet(files, options) => Some(options.with(files).memory_bound().saturating_add(flush)),
+        }
+    }
+
+    /// The columns that the sink's folder already has for `table`.
+    #[cfg_attr(not(feature = "parquet"), allow(unused_variables))]
+    pub fn known_columns(&self, table: &str) -> Option<SchemaRef> {
+        match self {
+            #[cfg(feature = "parquet")]
+            Self::Parquet(files, options) => sink::folder_schema(&options.with(files), table),
+            _ => None,
+        }
+    }
+
+    /// Has a Parquet sink start new files when a column changes its type.
+    pub fn split_on_conflict(&mut self) {
+        #[cfg(feature = "parquet")]
+        if let Self::Parquet(_, options) = self {
+            options.on_conflict = millpond_core::OnConflict::Split;
+        }
+    }
+
     /// The path of a file sink, and whether a router adds folders to it.
     pub fn path(&self) -> Option<(&Template, bool)> {
         let files = match self {
@@ -101,13 +138,20 @@ impl SinkConfig {
     }
 }
 
+/// What Kafka's client may hold of messages that are on their way.
+#[cfg(feature = "command")]
+fn kafka_queue_bytes(options: &kafka::SinkOptions) -> u64 {
+    let set = options.cluster.properties.shown().find(|(name, _)| *name == "queue.buffering.max.kbytes");
+    set.and_then(|(_, kbytes)| kbytes.parse::<u32>().ok()).map_or(64 << 20, |kbytes| u64::from(kbytes) << 10)
+}
+
 /// Where a file sink writes, and when it starts a new file.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Files {
-    path: Template,
+    pub path: Template,
     path_router: Option<Hosted<Router>>,
-    rolling: Rolling,
-    s3: S3,
+    pub rolling: Rolling,
+    pub s3: S3,
 }
 
 impl Default for Files {
@@ -118,7 +162,7 @@ impl Default for Files {
 }
 
 impl Files {
-    fn router(&self) -> Option<Router> {
+    pub fn router(&self) -> Option<Router> {
         self.path_router.as_ref().map(|router| router.value.clone())
     }
 
@@ -142,88 +186,12 @@ impl Section for Files {
                 "A host function that chooses each record's folder under path, or gives none to drop the record."),
             key("max_file_bytes", Bytes, &mut rolling.max_file_bytes, "A rolled file ends at this size."),
             key("max_file_rows", Maybe(Count), &mut rolling.max_file_rows, "A rolled file ends at this many rows."),
-            key("max_file_age", Span::Seconds, &mut rolling.max_file_age, "A rolled file ends at this age."),
-            key("max_open_files", Count, &mut rolling.max_open_files, "The most files that are open at once."),
+            key("max_file_age", Span::Seconds, &mut rolling.max_file_age, "Files end when their oldest row has waited this long."),
+            key("max_open_files", Count, &mut rolling.max_open_files,
+                "How many files of JSON lines are written as their rows come. The others are written when they end."),
+            key("max_partitions", Count, &mut rolling.max_partitions, "The most partitions that one roll may have."),
         ];
         keys.extend(self.s3.keys());
         keys
-    }
-}
-
-#[cfg(feature = "parquet")]
-mod parquet {
-    use millpond_connectors::sink::{Compression, ParquetOptions};
-    use serde_json::{Value as Json, json};
-
-    use super::Files;
-    use crate::config::forms::{Choice, Count};
-    use crate::config::keys::{Context, Form, Key, Section, key};
-    use crate::config::node::{Fault, Node};
-
-    #[derive(Clone, Debug, PartialEq)]
-    pub(crate) struct Options {
-        compression: Compression,
-        row_group_rows: usize,
-    }
-
-    impl Default for Options {
-        fn default() -> Self {
-            let defaults = ParquetOptions::new(Files::default().path);
-            Self { compression: defaults.compression, row_group_rows: defaults.row_group_rows }
-        }
-    }
-
-    impl Section for Options {
-        #[rustfmt::skip]
-        fn keys(&mut self) -> Vec<Key<'_>> {
-            vec![
-                key("compression", Codec, &mut self.compression,
-                    "zstd, zstd-1 to zstd-22, snappy, lz4, gzip or none."),
-                key("row_group_rows", Count, &mut self.row_group_rows, "The most rows in a row group."),
-            ]
-        }
-    }
-
-    impl Options {
-        pub(super) fn with(&self, files: &Files) -> ParquetOptions {
-            let mut options = ParquetOptions::new(files.path.clone());
-            options.path_router = files.router();
-            options.rolling = files.rolling.clone();
-            options.s3 = files.s3.options();
-            options.compression = self.compression;
-            options.row_group_rows = self.row_group_rows;
-            options
-        }
-    }
-
-    struct Codec;
-
-    const CODECS: Choice<Compression> = Choice(&[
-        ("zstd", Compression::Zstd(1)),
-        ("snappy", Compression::Snappy),
-        ("lz4", Compression::Lz4),
-        ("gzip", Compression::Gzip),
-        ("none", Compression::None),
-    ]);
-
-    impl Form<Compression> for Codec {
-        fn read(&self, node: &Node, context: &Context) -> Result<Compression, Fault> {
-            match node.scalar("a codec")?.to_ascii_lowercase().strip_prefix("zstd-").map(str::parse) {
-                Some(Ok(level @ 1..=22)) => Ok(Compression::Zstd(level)),
-                Some(_) => Err(node.fault("the levels are zstd-1 to zstd-22")),
-                None => CODECS.read(node, context),
-            }
-        }
-
-        fn show(&self, value: &Compression) -> Option<Node> {
-            match value {
-                Compression::Zstd(level) => Some(Node::text(format!("zstd-{level}"))),
-                _ => CODECS.show(value),
-            }
-        }
-
-        fn schema(&self) -> Json {
-            json!({"anyOf": [CODECS.schema(), {"type": "string", "pattern": "^zstd-[0-9]+$"}]})
-        }
     }
 }

@@ -238,6 +238,9 @@ impl Section for StreamConfig {
             return Err("a kafka source takes no `from`, since it goes on from its group's offsets".into());
         }
         self.egress.append(&mut self.output);
+        if self.pipeline.processors.iter_mut().any(|each| *each.on_conflict() == Some(OnConflict::Split)) {
+            self.egress.iter_mut().for_each(|egress| egress.sink.split_on_conflict());
+        }
         self.pipeline.thread_num.get_or_insert(self.base.thread_num);
         self.settings(&LimitsConfig::default()).check().map_err(|error| error.to_string())
     }

@@ -1,12 +1,20 @@
-//! Arrow types that Parquet lacks: the nearest that it has, or an error.
+//! The types that files have: for each Arrow type the nearest that readers agree on, or an error.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, NullArray, StructArray, make_array};
+use arrow_array::{
+    Array, ArrayRef, RecordBatch, RecordBatchOptions, StructArray, make_array, new_null_array,
+};
 use arrow_cast::{CastOptions, cast_with_options};
-use arrow_schema::{ArrowError, DataType, Field, FieldRef, Fields, IntervalUnit, TimeUnit};
-use millpond_core::{Error, Result};
+use arrow_schema::{ArrowError, DataType, Field, FieldRef, Fields, IntervalUnit, SchemaRef, TimeUnit};
+use millpond_core::{Error, Result, metadata};
+
+use super::{Timestamps, failure};
+
+/// Marks a field that has had no value, and is text only because a file must give it some type.
+const UNTYPED: &str = "millpond:untyped";
 
 /// The field of a list's items, or of a map's entries.
 pub(super) fn item(data_type: &DataType) -> Option<&FieldRef> {
@@ -32,36 +40,71 @@ pub(super) fn with_item(data_type: &DataType, item: Field) -> DataType {
     }
 }
 
-/// The fields as a file stores them. Adds the paths of objects that have no field to `empty`.
-pub(super) fn stored_fields(fields: &Fields, parent: &str, empty: &mut Vec<String>) -> Result<Fields> {
-    let dot = if parent.is_empty() { "" } else { "." };
-    fields.iter().map(|field| stored_field(field, &format!("{parent}{dot}{}", field.name()), empty)).collect()
-}
-
-fn stored_field(field: &Field, path: &str, empty: &mut Vec<String>) -> Result<Field> {
-    let data_type = stored_type(field.data_type(), path, empty)?;
-    let nullable = field.is_nullable() || data_type.is_null();
-    Ok(field.clone().with_data_type(data_type).with_nullable(nullable))
-}
-
-fn stored_type(data_type: &DataType, path: &str, empty: &mut Vec<String>) -> Result<DataType> {
-    use DataType::*;
-    Ok(match data_type {
-        Struct(fields) if fields.is_empty() => {
-            empty.push(path.into());
-            Null
+/// Whether `test` holds for the type or for any inside it.
+pub(super) fn contains(data_type: &DataType, test: &impl Fn(&DataType) -> bool) -> bool {
+    test(data_type)
+        || match data_type {
+            DataType::Struct(fields) => fields.iter().any(|field| contains(field.data_type(), test)),
+            DataType::Dictionary(_, values) => contains(values, test),
+            DataType::RunEndEncoded(_, values) => contains(values.data_type(), test),
+            other => item(other).is_some_and(|item| contains(item.data_type(), test)),
         }
-        Struct(fields) => Struct(stored_fields(fields, path, empty)?),
-        // Readers would see these three as bare integers.
-        Timestamp(TimeUnit::Second, zone) => Timestamp(TimeUnit::Millisecond, zone.clone()),
+}
+
+/// How many column chunks a row group has for this type.
+pub(super) fn leaves(data_type: &DataType) -> usize {
+    match data_type {
+        DataType::Struct(fields) => fields.iter().map(|field| leaves(field.data_type())).sum(),
+        other => item(other).map_or(1, |item| leaves(item.data_type())),
+    }
+}
+
+/// The path of a struct's member, or with no `parent` of a column.
+pub(super) fn member_path(parent: &str, name: &str) -> String {
+    if parent.is_empty() { name.into() } else { format!("{parent}.{name}") }
+}
+
+pub(super) fn item_path(parent: &str) -> String {
+    format!("{parent}[]")
+}
+
+/// What a file has in the place of `field`, whose type is not known.
+pub(super) fn untyped(field: &Field) -> Field {
+    metadata::with(Field::new(field.name(), DataType::Utf8, field.is_nullable()), UNTYPED, "")
+}
+
+/// `field` as a file stores it. It may be null at every depth, so that later rows may lack any part of it.
+pub(super) fn stored(field: &Field, path: &str, timestamps: Timestamps) -> Result<Field> {
+    if field.metadata().contains_key(UNTYPED) {
+        return Ok(Field::new(field.name(), DataType::Null, true));
+    }
+    let data_type = stored_type(field.data_type(), path, timestamps)?;
+    Ok(Field::new(field.name(), data_type, true).with_metadata(field.metadata().clone()))
+}
+
+fn stored_type(data_type: &DataType, path: &str, timestamps: Timestamps) -> Result<DataType> {
+    use DataType::*;
+    let member = |field: &Field| stored(field, &member_path(path, field.name()), timestamps);
+    Ok(match data_type {
+        Struct(fields) => Struct(fields.iter().map(|field| member(field)).collect::<Result<_>>()?),
+        Timestamp(unit, zone) => {
+            let unit = match (timestamps, unit) {
+                (Timestamps::Microseconds, _) => TimeUnit::Microsecond,
+                // Readers would see seconds as bare integers, here and in the next two types.
+                (_, TimeUnit::Second) => TimeUnit::Millisecond,
+                _ => *unit,
+            };
+            let is_utc = matches!(zone.as_deref(), Some("+00:00" | "+0000" | "+00" | "Z" | "Etc/UTC"));
+            Timestamp(unit, if is_utc { Some("UTC".into()) } else { zone.clone() })
+        }
         Time32(TimeUnit::Second) => Time32(TimeUnit::Millisecond),
-        Date64 => Timestamp(TimeUnit::Millisecond, None),
+        Date64 => stored_type(&Timestamp(TimeUnit::Millisecond, None), path, timestamps)?,
         // A row group's dictionary joins those of many batches, and may outgrow their keys.
         Dictionary(_, values) if matches!(**values, Utf8 | Binary) => {
             Dictionary(Box::new(Int32), values.clone())
         }
-        Dictionary(_, values) => stored_type(values, path, empty)?,
-        RunEndEncoded(_, values) => stored_type(values.data_type(), path, empty)?,
+        Dictionary(_, values) => stored_type(values, path, timestamps)?,
+        RunEndEncoded(_, values) => stored_type(values.data_type(), path, timestamps)?,
         Decimal32(_, ..0)
         | Decimal64(_, ..0)
         | Decimal128(_, ..0)
@@ -73,45 +116,91 @@ fn stored_type(data_type: &DataType, path: &str, empty: &mut Vec<String>) -> Res
                 "column {path:?} has type {data_type}, which Parquet cannot hold; convert it, or use a JSON sink"
             )));
         }
+        Map(entries, sorted) => {
+            let Struct(pair) = entries.data_type() else { return Ok(data_type.clone()) };
+            let part =
+                |index: usize, name| stored(&pair[index], &member_path(&item_path(path), name), timestamps);
+            let pair =
+                [part(0, "key")?.with_name("key").with_nullable(false), part(1, "value")?.with_name("value")];
+            Map(Arc::new(Field::new_struct("key_value", pair.to_vec(), false)), *sorted)
+        }
         _ => match item(data_type) {
-            Some(item) => with_item(data_type, stored_field(item, &format!("{path}[]"), empty)?),
+            Some(item) => {
+                with_item(data_type, stored(item, &item_path(path), timestamps)?.with_name("element"))
+            }
             None => data_type.clone(),
         },
     })
 }
 
-/// Converts `array` to the type that [`stored_fields`] gave for it.
-pub(super) fn store(array: &ArrayRef, stored: &DataType) -> Result<ArrayRef, ArrowError> {
-    let cast = |to| cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() });
-    match (array.data_type(), stored) {
-        (from, _) if from == stored => Ok(array.clone()),
-        (_, DataType::Null) => Ok(Arc::new(NullArray::new(array.len()))),
-        (DataType::Dictionary(_, from), DataType::Dictionary(_, to)) if from == to => cast(stored),
-        (DataType::Dictionary(..), _) => {
-            let dictionary = array.as_any_dictionary();
-            store(&arrow_select::take::take(dictionary.values(), dictionary.keys(), None)?, stored)
-        }
-        (DataType::RunEndEncoded(_, values), _) => store(&cast(values.data_type())?, stored),
-        (DataType::Struct(_), DataType::Struct(fields)) => {
-            let columns = store_all(array.as_struct().columns(), fields)?;
-            Ok(Arc::new(StructArray::try_new(fields.clone(), columns, array.nulls().cloned())?))
-        }
-        _ => match item(stored) {
-            Some(item) => {
-                let data = array.to_data();
-                let items = store(&make_array(data.child_data()[0].clone()), item.data_type())?.to_data();
-                Ok(make_array(data.into_builder().data_type(stored.clone()).child_data(vec![items]).build()?))
-            }
-            None => cast(stored),
-        },
-    }
+/// The rows of `batch` under `schema`. Columns go by name at every depth: those that the batch lacks
+/// are null, and those that the schema lacks are left out.
+pub(super) fn convert(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let rows = batch.num_rows();
+    let columns = by_name(batch.schema_ref().fields(), batch.columns(), schema.fields(), rows);
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    RecordBatch::try_new_with_options(schema.clone(), columns.map_err(failure)?, &options).map_err(failure)
 }
 
-/// [`store`] for each column.
-pub(super) fn store_all(columns: &[ArrayRef], stored: &Fields) -> Result<Vec<ArrayRef>, ArrowError> {
-    let store = |(array, field): (_, &FieldRef)| {
-        let named = |error| ArrowError::CastError(format!("column {:?}: {error}", field.name()));
-        store(array, field.data_type()).map_err(named)
+fn by_name(
+    from: &Fields,
+    arrays: &[ArrayRef],
+    to: &Fields,
+    rows: usize,
+) -> Result<Vec<ArrayRef>, ArrowError> {
+    let present: HashMap<_, _> = from.iter().map(|field| field.name()).zip(arrays).collect();
+    // Missing columns of one type share one array, so a wide schema costs little memory.
+    let mut nulls = HashMap::new();
+    let columns = to.iter().map(|field| match present.get(field.name()) {
+        Some(array) => convert_array(array, field)
+            .map_err(|error| ArrowError::CastError(format!("column {:?}: {error}", field.name()))),
+        None => Ok(nulls
+            .entry(field.data_type())
+            .or_insert_with(|| new_null_array(field.data_type(), rows))
+            .clone()),
+    });
+    columns.collect()
+}
+
+fn convert_array(array: &ArrayRef, field: &Field) -> Result<ArrayRef, ArrowError> {
+    let to = field.data_type();
+    let cast = |array: &ArrayRef, to| {
+        cast_with_options(array, to, &CastOptions { safe: false, ..Default::default() })
     };
-    columns.iter().zip(stored).map(store).collect()
+    match (array.data_type(), to) {
+        (from, _) if from == to => Ok(array.clone()),
+        _ if field.metadata().contains_key(UNTYPED) || array.logical_null_count() == array.len() => {
+            Ok(new_null_array(to, array.len()))
+        }
+        (DataType::Dictionary(_, from), DataType::Dictionary(_, values)) if from == values => cast(array, to),
+        (DataType::Dictionary(..), _) => {
+            let dictionary = array.as_any_dictionary();
+            convert_array(&arrow_select::take::take(dictionary.values(), dictionary.keys(), None)?, field)
+        }
+        (DataType::RunEndEncoded(_, values), _) => convert_array(&cast(array, values.data_type())?, field),
+        (DataType::Struct(from), DataType::Struct(fields)) => {
+            let members = by_name(from, array.as_struct().columns(), fields, array.len())?;
+            Ok(Arc::new(StructArray::try_new_with_length(
+                fields.clone(),
+                members,
+                array.nulls().cloned(),
+                array.len(),
+            )?))
+        }
+        (from, _) => {
+            let (Some(_), Some(item)) = (item(from), item(to)) else { return cast(array, to) };
+            let data = array.to_data();
+            let items = make_array(data.child_data()[0].clone());
+            let items = match (from, item.data_type()) {
+                // Writers disagree on what a map's key and value are called, so those go by position.
+                (DataType::Map(..), DataType::Struct(pair)) => {
+                    let parts = by_name(pair, items.as_struct().columns(), pair, items.len())?;
+                    Arc::new(StructArray::try_new(pair.clone(), parts, None)?)
+                }
+                _ => convert_array(&items, item)?,
+            };
+            let same_kind = data.into_builder().data_type(with_item(from, Field::clone(item)));
+            cast(&make_array(same_kind.child_data(vec![items.to_data()]).build()?), to)
+        }
+    }
 }

@@ -12,7 +12,7 @@ use arrow_array::{
     Array, ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray, StructArray,
     UInt64Array, new_null_array,
 };
-use arrow_schema::{DataType, Field, Schema};
+use arrow_schema::{DataType, Field, Fields, Schema};
 use millpond_core::metadata::{self, JSON_DIGITS};
 use millpond_core::{Result, merge};
 
@@ -49,15 +49,22 @@ pub(super) struct Values {
     decoder: Option<Decoder>,
 }
 
-impl Default for Values {
-    fn default() -> Self {
-        let options =
-            DecodeOptions { max_columns: MAX_FIELDS, max_depth: MAX_DEPTH, ..DecodeOptions::default() };
+impl Values {
+    /// Starts with the types that `value` has among the `known` columns.
+    pub(super) fn new(known: &Fields) -> Self {
+        let known = known.find(STRUCT).and_then(|(_, value)| match value.data_type() {
+            DataType::Struct(members) => Some(Arc::new(Schema::new(members.clone()))),
+            _ => None,
+        });
+        let options = DecodeOptions {
+            max_columns: MAX_FIELDS,
+            max_depth: MAX_DEPTH,
+            known,
+            ..DecodeOptions::default()
+        };
         Self { decoder: Some(Decoder::new(&options)) }
     }
-}
 
-impl Values {
     /// `batch` with a column for every kind of value, and its JSON text spread over them.
     pub(super) fn spread(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
         let column = |name, kind| {

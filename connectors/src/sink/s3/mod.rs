@@ -6,8 +6,6 @@
 mod address;
 #[cfg(feature = "s3")]
 mod bucket;
-#[allow(dead_code)]
-mod contents;
 #[cfg(feature = "s3")]
 mod failure;
 #[cfg(feature = "s3")]
@@ -22,12 +20,12 @@ use std::time::Duration;
 
 use millpond_core::{Error, ErrorKind, Logger, Result, Template};
 
-#[allow(unused_imports)]
-pub(super) use self::contents::{Contents, Level, Object};
 use super::Rolling;
-use super::store::Store;
+use super::store::{Contents, Store};
 
 const SCHEME: &str = "s3://";
+/// The most memory that one object takes while it is written: its parts on their way, and the next.
+pub(super) const UPLOAD_BYTES: u64 = 48 << 20;
 /// An object has at most 10,000 parts.
 const MAX_OBJECT_BYTES: u64 = 64 << 30;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -141,7 +139,7 @@ impl S3Options {
     }
 
     /// Reads what the folder `root` holds. This call makes no request.
-    #[allow(dead_code)]
+    #[cfg_attr(not(feature = "parquet"), allow(dead_code))]
     #[cfg(feature = "s3")]
     pub(super) fn contents(&self, root: &str, log: &Logger) -> Result<Box<dyn Contents>> {
         let (bucket, prefix) = self.locate(root, log)?;
@@ -157,7 +155,7 @@ impl S3Options {
         Ok((bucket::Bucket::new(self, name, log)?, prefix))
     }
 
-    #[allow(dead_code)]
+    #[cfg_attr(not(feature = "parquet"), allow(dead_code))]
     #[cfg(not(feature = "s3"))]
     pub(super) fn contents(&self, _: &str, _: &Logger) -> Result<Box<dyn Contents>> {
         Err(unbuilt())

@@ -23,13 +23,17 @@ fn child(argument: impl AsRef<std::ffi::OsStr>) -> Command {
 
 /// Runs `test` in a child whose temporary folder is a file system of 1 MiB, which only it sees.
 pub(crate) fn on_a_small_disk(test: impl FnOnce()) {
+    on_a_disk_of("1m", test);
+}
+
+fn on_a_disk_of(size: &str, test: impl FnOnce()) {
     if env::var_os(CHILD).is_some() {
         return test();
     }
     let disk = tempfile::tempdir().unwrap();
     let mounted = |program: &Path| {
         let mut command = Command::new("unshare");
-        let script = r#"mount -t tmpfs -o size=1m tmpfs "$TMPDIR" && exec "$@""#;
+        let script = &format!(r#"mount -t tmpfs -o size={size} tmpfs "$TMPDIR" && exec "$@""#);
         command.args(["-Urm", "sh", "-c", script, "sh"]).arg(program).env("TMPDIR", disk.path());
         command
     };
@@ -107,8 +111,41 @@ fn a_full_disk_delays_rows_and_neither_loses_nor_doubles_one() {
             let (running, ballast) = write_until_full(&scene, sink(&scene), free, Duration::from_secs(30));
             drop(ballast);
             running.finish();
-            assert_eq!((scene.ids(), scene.hidden_files()), (Vec::from_iter(0..5000), 0));
+            assert_eq!((scene.ids(), scene.open_files()), (Vec::from_iter(0..5000), 0));
         }
+    });
+}
+
+#[cfg(feature = "parquet")]
+#[test]
+fn a_large_file_goes_on_from_where_the_disk_was_full() {
+    on_a_disk_of("8m", || {
+        let (scene, ballast) = (Scene::new(), tempfile::NamedTempFile::new().unwrap());
+        fs::write(&ballast, vec![1; 6 << 20]).unwrap();
+        let failures = Arc::new(Mutex::new(0));
+        let mut running = scene
+            .run(Box::new(Watched(scene.parquet("lake/", |o| o.row_group_rows = 50_000), failures.clone())));
+        running.push("t", noise(0..120_000));
+        running.push("t", batch([("id", integers([120_000])), ("late", integers([1]))]));
+        let closing = std::thread::spawn(move || running.finish());
+        wait_until(|| *failures.lock() >= 2);
+        drop(ballast);
+        closing.join().unwrap();
+        assert_eq!((scene.files().len(), scene.ids()), (1, Vec::from_iter(0..=120_000)));
+    });
+}
+
+#[test]
+fn rows_past_the_budget_end_their_files_where_a_spill_file_would_leave_them_no_room() {
+    on_a_disk_of("200m", || {
+        let scene = Scene::new();
+        let mut running = scene.run(scene.jsonl("{p}/", |options| options.rolling.max_open_files = 1));
+        let text = "x".repeat(1 << 20);
+        (0..140)
+            .for_each(|n| running.push("t", batch([("p", integers([n.min(1)])), ("text", texts([&text]))])));
+        running.finish();
+        let sizes: Vec<_> = scene.files().iter().map(|file| file.metadata().unwrap().len() >> 20).collect();
+        assert_eq!((sizes.len(), sizes.iter().sum::<u64>()), (3, 140));
     });
 }
 
@@ -120,7 +157,7 @@ fn a_disk_that_stays_full_has_only_whole_files_with_every_confirmed_row() {
             let (running, _ballast) =
                 write_until_full(&scene, sink(&scene), 100 << 10, Duration::from_millis(100));
             let report = running.close();
-            wait_until(|| scene.hidden_files() == 0);
+            wait_until(|| scene.open_files() == 0);
             // An appended file may be in the middle of a last attempt.
             wait_until(|| scene.files().iter().all(|file| file.metadata().unwrap().len() < 90 << 10));
             let ids = scene.ids();
@@ -165,7 +202,8 @@ fn a_read_only_disk_fails_the_egress_in_a_run_and_the_sink_at_open() {
 
 #[test]
 fn a_folder_that_vanishes_is_made_again_unless_it_took_rows_with_it() {
-    for sink in sinks() {
+    for (index, sink) in sinks().into_iter().enumerate() {
+        let (is_appended, is_parquet) = (index == 0, index == 2);
         let scene = Scene::new();
         let mut running = scene.run(sink(&scene));
         fs::remove_dir_all(scene.path("lake")).unwrap();
@@ -175,12 +213,38 @@ fn a_folder_that_vanishes_is_made_again_unless_it_took_rows_with_it() {
 
         fs::remove_dir_all(scene.path("lake")).unwrap();
         running.push("t", ids(0..300));
-        wait_until(|| !all_files(scene.folder.path()).is_empty());
-        fs::remove_dir_all(scene.path("lake")).unwrap();
+        if is_parquet {
+            wait_until(|| running.stats().batches == 2);
+        } else {
+            wait_until(|| scene.open_files() == 1);
+        }
+        _ = fs::remove_dir_all(scene.path("lake"));
         let report = running.close();
-        assert_eq!((report.delivered, report.in_doubt), (3, 300));
-        assert!(report.error.unwrap().message().contains("was removed while it was being written"));
+        if is_appended {
+            assert_eq!((report.delivered, report.in_doubt), (3, 300));
+            assert!(report.error.unwrap().message().contains("was removed while it was being written"));
+        } else {
+            assert_eq!((report.delivered, scene.ids()), (303, Vec::from_iter(0..300)));
+        }
     }
+}
+
+#[test]
+fn hidden_files_of_dead_writers_are_removed_at_open_and_no_others() {
+    let scene = Scene::new();
+    fs::create_dir_all(scene.path("lake/p=1")).unwrap();
+    let leave = |name: &str, age: u64| {
+        let path = scene.path("lake/p=1").join(name);
+        let file = fs::File::create(&path).unwrap();
+        file.set_modified(std::time::SystemTime::now() - Duration::from_secs(age)).unwrap();
+        (path, file)
+    };
+    let hidden = |digit| format!(".20260102T030405.678901Z-3f9a0c1d5e7b2a6{digit}.tmp");
+    leave(&hidden(0), 3600);
+    let kept = [leave(&hidden(1), 3600), leave(&hidden(2), 1), leave(".notes.tmp", 3600)];
+    kept[0].1.lock().unwrap();
+    drop(scene.jsonl("lake/p={p}/", |_| {}));
+    assert_eq!(scene.files(), kept.map(|(path, _)| path));
 }
 
 #[test]
@@ -230,7 +294,7 @@ fn after_each_of_200_kills_every_final_file_is_whole_and_no_confirmed_row_is_mis
         write_until_killed(&env::temp_dir().join("lake"), kind == "parquet");
     }
     let mut random = fastrand::Rng::with_seed(9);
-    let (mut unfinished, mut confirmed) = (0, 0);
+    let (mut unconfirmed, mut confirmed) = (0, 0);
     for kill in 0..200 {
         let scene = Scene::new();
         let mut command = child(["jsonl", "parquet"][kill % 2]);
@@ -246,8 +310,8 @@ fn after_each_of_200_kills_every_final_file_is_whole_and_no_confirmed_row_is_mis
         let ids = scene.ids();
         assert!(ids.len() == 50 * scene.files().len() && ids.len() >= delivered, "kill {kill}");
         assert!(ids.iter().copied().eq(0..ids.len() as i64), "kill {kill}");
-        unfinished += scene.hidden_files();
+        unconfirmed += ids.len() - delivered;
         confirmed += delivered;
     }
-    assert!(unfinished > 0 && confirmed > 0, "the kills came too early to show anything");
+    assert!(unconfirmed > 0 && confirmed > 0, "the kills came too early to show anything");
 }

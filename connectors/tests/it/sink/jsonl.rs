@@ -52,14 +52,14 @@ fn a_fifo_stays_open_across_barriers() {
 }
 
 #[test]
-fn a_rolled_file_is_hidden_and_unconfirmed_until_it_is_whole() {
+fn a_rolled_file_is_invisible_and_unconfirmed_until_it_is_whole() {
     let scene = Scene::new();
     let mut running = scene.run(scene.jsonl("lake/", |_| {}));
     running.push("t", ids(0..3));
-    wait_until(|| scene.hidden_files() == 1);
+    wait_until(|| scene.open_files() == 1);
     assert_eq!((scene.files().len(), running.stats().delivered), (0, 0));
     running.publisher.flush().unwrap();
-    assert_eq!((scene.ids(), scene.hidden_files(), running.stats().delivered), (vec![0, 1, 2], 0, 3));
+    assert_eq!((scene.ids(), scene.open_files(), running.stats().delivered), (vec![0, 1, 2], 0, 3));
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn a_flush_that_spans_files_is_confirmed_only_with_the_last_of_them() {
     let mut running = scene.run(scene.jsonl("lake/", |options| options.rolling.max_file_rows = Some(4)));
     running.push("t", ids(0..3));
     running.push("t", ids(3..9));
-    wait_until(|| scene.files().len() == 2 && scene.hidden_files() == 1);
+    wait_until(|| scene.files().len() == 2 && scene.open_files() == 1);
     assert_eq!(running.stats().delivered, 3);
     running.finish();
     assert_eq!((scene.rows_per_file(), scene.ids()), (vec![4, 4, 1], Vec::from_iter(0..9)));
@@ -98,7 +98,8 @@ fn cancelling_leaves_no_unfinished_file() {
     let scene = Scene::new();
     let mut running = scene.run(scene.jsonl("lake/", |_| {}));
     running.push("t", ids(0..3));
-    wait_until(|| scene.hidden_files() == 1);
+    wait_until(|| scene.open_files() == 1);
     assert_eq!(running.pipeline.cancel().unwrap().egress[0].delivered, 0);
-    wait_until(|| all_files(scene.folder.path()).is_empty());
+    wait_until(|| scene.open_files() == 0);
+    assert!(scene.files().is_empty());
 }

@@ -1,5 +1,7 @@
 //! The sinks, driven by a real pipeline and judged by the files that they leave.
 
+#[cfg(feature = "parquet")]
+mod drift;
 pub(crate) mod faults;
 mod jsonl;
 #[cfg(feature = "parquet")]
@@ -17,7 +19,7 @@ use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use millpond_connectors::sink::{self, JsonlOptions};
 use millpond_core::lock::Mutex;
 use millpond_core::{
-    Ack, Delivery, Egress, EgressReport, Error, Logger, Options, Pipeline, Publisher, Sink, Template,
+    Ack, Delivery, Egress, EgressReport, Error, Level, Logger, Options, Pipeline, Publisher, Sink, Template,
 };
 use serde_json::Value;
 use tempfile::TempDir;
@@ -33,7 +35,9 @@ impl Scene {
     fn new() -> Self {
         let warnings = Arc::new(Mutex::new(Vec::new()));
         let kept = warnings.clone();
-        let log = Logger::new(move |_, message| kept.lock().push(message.to_owned()));
+        let log = Logger::new(move |level, message| {
+            kept.lock().extend((level == Level::Warning).then(|| message.to_owned()))
+        });
         Self { folder: tempfile::tempdir().unwrap(), log, warnings }
     }
 
@@ -79,13 +83,18 @@ impl Scene {
         running.finish();
     }
 
-    /// The files under their final names, sorted.
+    /// Every file that a reader could find, sorted.
     fn files(&self) -> Vec<PathBuf> {
-        all_files(self.folder.path()).into_iter().filter(|file| !is_hidden(file)).collect()
+        all_files(self.folder.path())
     }
 
-    fn hidden_files(&self) -> usize {
-        all_files(self.folder.path()).iter().filter(|file| is_hidden(file)).count()
+    /// How many files this process has open in the folder.
+    fn open_files(&self) -> usize {
+        let targets = Path::new("/proc/self/fd")
+            .read_dir()
+            .unwrap()
+            .filter_map(|file| file.ok()?.path().read_link().ok());
+        targets.filter(|target| target.starts_with(self.folder.path())).count()
     }
 
     fn rows(&self) -> Vec<Value> {
@@ -135,10 +144,6 @@ fn all_files(folder: &Path) -> Vec<PathBuf> {
         entries.flat_map(|path| if path.is_dir() { all_files(&path) } else { vec![path] }).collect();
     files.sort();
     files
-}
-
-fn is_hidden(file: &Path) -> bool {
-    file.file_name().unwrap().as_encoded_bytes().starts_with(b".")
 }
 
 /// The rows of a file of either format. It must be whole.

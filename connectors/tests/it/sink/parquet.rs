@@ -6,17 +6,17 @@ use std::process::Command;
 use ::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder as Reader;
 use ::parquet::basic::Encoding;
 use arrow_array::types::Int8Type;
-use arrow_array::{DictionaryArray, NullArray, RecordBatchOptions, StructArray, TimestampSecondArray};
+use arrow_array::{DictionaryArray, StructArray, TimestampSecondArray};
 use arrow_ipc::writer::StreamWriter;
-use arrow_schema::{DataType, Field, Schema, UnionFields, UnionMode};
+use arrow_schema::{DataType, Field, UnionFields, UnionMode};
 use millpond_connectors::json::Encoder;
-use millpond_connectors::sink::{Compression, ParquetOptions};
+use millpond_connectors::sink::{Compression, Encodings, ParquetOptions};
 use serde_json::json;
 
 use super::*;
 use crate::json_encode::integration_batches;
 
-fn open(file: &Path) -> Reader<File> {
+pub(super) fn open(file: &Path) -> Reader<File> {
     Reader::try_new(File::open(file).unwrap()).unwrap()
 }
 
@@ -28,11 +28,11 @@ pub(super) fn as_lines(file: &Path) -> String {
     String::from_utf8(lines).unwrap()
 }
 
-fn group_rows(file: &Path) -> Vec<i64> {
+pub(super) fn group_rows(file: &Path) -> Vec<i64> {
     open(file).metadata().row_groups().iter().map(|group| group.num_rows()).collect()
 }
 
-fn object<const N: usize>(members: [(&str, ArrayRef); N]) -> ArrayRef {
+pub(super) fn object<const N: usize>(members: [(&str, ArrayRef); N]) -> ArrayRef {
     Arc::new(StructArray::from(batch(members)))
 }
 
@@ -45,51 +45,6 @@ pub(super) fn read_back(check: &str, folder: &Path) {
         }
         _ => eprintln!("skipped: needs python3 with pyarrow and duckdb"),
     }
-}
-
-#[test]
-fn a_missing_column_is_null_and_a_new_one_starts_one_file_for_all_that_follow() {
-    let scene = Scene::new();
-    let with = |name, id| batch([(name, integers([id])), ("s", object([(name, integers([id]))]))]);
-    let both = batch([("s", object([("b", integers([1])), ("a", integers([1]))])), ("a", integers([1]))]);
-    scene
-        .write(scene.parquet("lake", |_| {}), [both, with("a", 2), with("b", 3), with("a", 4), with("b", 5)]);
-    assert_eq!(scene.rows_per_file(), [2, 3]);
-    assert_eq!(scene.rows()[1..3], [json!({"a": 2, "s": {"a": 2}}), json!({"b": 3, "s": {"b": 3}})]);
-    assert!(scene.warnings.lock().is_empty());
-}
-
-#[test]
-fn a_changed_type_starts_a_file_and_warns_once() {
-    let scene = Scene::new();
-    let unknown = batch([("id", Arc::new(NullArray::new(1)) as ArrayRef)]);
-    scene.write(
-        scene.parquet("lake/", |_| {}),
-        [ids(0..1), unknown, batch([("id", texts(["x"]))]), ids(1..2)],
-    );
-    assert_eq!(scene.rows(), [json!({"id": 0}), json!({}), json!({"id": "x"}), json!({"id": 1})]);
-    assert_eq!((scene.rows_per_file(), scene.warnings_about("changed its type")), (vec![2, 1, 1], 1));
-}
-
-#[test]
-fn an_object_that_never_had_a_field_is_null_with_one_warning() {
-    let scene = Scene::new();
-    let empty =
-        || batch([("s", object([("e", Arc::new(StructArray::new_empty_fields(1, None)) as ArrayRef)]))]);
-    let filled = batch([("s", object([("e", object([("n", integers([1]))]))]))]);
-    scene.write(scene.parquet("lake/", |_| {}), [empty(), empty(), filled, empty()]);
-    let inner: Vec<_> = scene.rows().iter().map(|row| row["s"]["e"].clone()).collect();
-    assert_eq!(inner, [json!(null), json!(null), json!({"n": 1}), json!({})]);
-    assert_eq!((scene.warnings_about(""), scene.warnings_about(r#""s.e" is written as null"#)), (1, 1));
-}
-
-#[test]
-fn rows_without_columns_are_still_rows() {
-    let scene = Scene::new();
-    let options = RecordBatchOptions::new().with_row_count(Some(3));
-    let bare = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), vec![], &options).unwrap();
-    scene.write(scene.parquet("lake/", |_| {}), [bare]);
-    assert_eq!(scene.rows_per_file(), [3]);
 }
 
 #[test]
@@ -141,20 +96,48 @@ fn tables_that_share_a_folder_get_files_of_their_own() {
 }
 
 #[test]
-fn a_file_with_a_given_name_is_written_once_and_never_replaced() {
+fn a_file_with_a_given_name_gets_every_row_of_the_run_and_is_whole_after_each_barrier() {
     let scene = Scene::new();
-    let (first, late) = (
-        scene.parquet("out.parquet", |_| {}),
-        scene.parquet("out.parquet", |o| o.rolling.max_file_rows = Some(1)),
-    );
-    scene.write(first, [ids(0..2), noise(2..4)]);
-    assert_eq!((scene.files(), scene.warnings.lock().len()), (vec![scene.path("out.parquet")], 0));
+    let mut running = scene.run(scene.parquet("out.parquet", |o| o.rolling.max_file_rows = Some(1)));
+    for (table, rows) in [("a", ids(0..5000)), ("a", noise(5000..5002)), ("b", ids(5002..5003))] {
+        running.push(table, rows);
+        running.publisher.flush().unwrap();
+        assert_eq!(scene.ids(), Vec::from_iter(0..running.stats().accepted as i64));
+    }
+    running.finish();
+    assert_eq!((scene.files(), scene.warnings_about("")), (vec![scene.path("out.parquet")], 0));
+    assert_eq!(group_rows(&scene.files()[0]), [5003]);
+}
 
+#[test]
+fn a_file_with_a_given_name_never_replaces_one_that_another_wrote() {
+    let scene = Scene::new();
+    let (first, late) = (scene.parquet("out.parquet", |_| {}), scene.parquet("out.parquet", |_| {}));
+    scene.write(first, [ids(0..4)]);
     let error = sink::parquet(&ParquetOptions::new(scene.template("out.parquet")), &scene.log).err().unwrap();
     assert!(error.message().contains("out.parquet exists"), "{error}");
-    scene.write(late, [ids(4..6)]);
-    assert_eq!((scene.rows_per_file(), scene.ids()), (vec![4, 1, 1], Vec::from_iter(0..6)));
+
+    let mut running = scene.run(late);
+    running.push("t", ids(4..5));
+    running.publisher.flush().unwrap();
+    running.push("t", ids(5..6));
+    running.finish();
+    assert_eq!((scene.rows_per_file(), scene.ids()), (vec![4, 2], Vec::from_iter(0..6)));
     assert_eq!(scene.warnings_about("never replaced"), 1);
+}
+
+#[test]
+fn max_file_age_alone_decides_when_a_file_ends() {
+    let scene = Scene::new();
+    let sink = scene.parquet("lake/", |o| o.rolling.max_file_age = Duration::from_millis(300));
+    let mut running = scene.run_with(sink, |options| {
+        let batching = &mut options.egress[0].batching;
+        (batching.pass_through, batching.max_unconfirmed) = (true, Duration::from_millis(1));
+    });
+    let start = Instant::now();
+    running.push("t", ids(0..1));
+    wait_until(|| running.stats().delivered == 1);
+    assert!(start.elapsed() >= Duration::from_millis(300));
 }
 
 #[test]
@@ -174,26 +157,48 @@ fn row_groups_and_files_end_at_their_limits() {
 }
 
 #[test]
-fn memory_ends_row_groups_in_one_file_and_across_many() {
-    let mut random = fastrand::Rng::with_seed(4);
+fn rows_past_the_budget_wait_in_a_spill_file_and_each_partition_still_gets_one_file() {
     let mut bytes = vec![0; 8 << 20];
-    random.fill(&mut bytes);
+    fastrand::Rng::with_seed(4).fill(&mut bytes);
     let blobs: ArrayRef = Arc::new(arrow_array::BinaryArray::from_iter_values(bytes.chunks(1 << 20)));
-    for (partitions, flushes) in [(1, 10), (4, 20)] {
+    for partitions in [1, 5] {
         let scene = Scene::new();
         let mut running = scene.run(scene.parquet("{p}/", |options| options.compression = Compression::None));
-        for flush in 0..flushes {
-            running.push("t", batch([("p", integers([flush % partitions; 8])), ("blob", blobs.clone())]));
+        for rows in (0..24).map(|flush| 8 * flush..8 * flush + 8) {
+            let places = integers(rows.clone().map(|id| id % partitions));
+            running.push("t", batch([("id", integers(rows)), ("p", places), ("blob", blobs.clone())]));
         }
-        wait_until(|| scene.hidden_files() > 0);
+        wait_until(|| scene.open_files() == 1);
         running.finish();
-        let groups: Vec<_> = scene.files().iter().flat_map(|file| group_rows(file)).collect();
-        assert!(
-            scene.files().len() == partitions as usize && groups.len() > partitions as usize,
-            "{groups:?}"
-        );
-        assert_eq!(groups.iter().sum::<i64>(), 8 * flushes);
+        assert_eq!((scene.files().len(), scene.open_files()), (partitions as usize, 0));
+        for (file, partition) in scene.files().iter().zip(0..) {
+            let mut expected = (partition..192).step_by(partitions as usize);
+            for batch in open(file).with_batch_size(1).build().unwrap().map(Result::unwrap) {
+                let id = expected.next().unwrap();
+                assert!(
+                    *batch.column(0) == integers([id]) && *batch.column(2) == blobs.slice(id as usize % 8, 1)
+                );
+            }
+            assert!(expected.next().is_none() && group_rows(file).iter().all(|&rows| rows <= 64));
+        }
     }
+}
+
+#[test]
+fn differences_that_are_too_wide_for_some_readers_are_used_only_if_asked_for() {
+    let wide = |rows: Range<i64>| batch([("n", integers(rows.map(|n| (n % 3 * n) << 20)))]);
+    let is_delta = |encodings, batches: [RecordBatch; 2]| {
+        let scene = Scene::new();
+        scene.write(scene.parquet("lake/", |options| options.encodings = encodings), batches);
+        let reader = open(&scene.files()[0]);
+        let chunks = reader.metadata().row_groups().iter().map(|group| group.column(0));
+        Vec::from_iter(chunks.map(|chunk| chunk.encodings().any(|e| e == Encoding::DELTA_BINARY_PACKED)))
+    };
+    assert_eq!(is_delta(Encodings::Compatible, [wide(0..10), wide(10..2000)]), [false]);
+    assert_eq!(is_delta(Encodings::Smallest, [wide(0..10), wide(10..2000)]), [true]);
+    // The first rows are so many that they are encoded before the others come.
+    let narrow = batch([("n", integers(0..8)), ("text", texts(vec!["x".repeat(1 << 20); 8]))]);
+    assert_eq!(is_delta(Encodings::Compatible, [narrow, wide(0..2000)]), [true, false]);
 }
 
 #[test]

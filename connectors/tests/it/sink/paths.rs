@@ -52,20 +52,34 @@ fn hostile_values_each_get_one_folder_of_their_own_inside_the_lake() {
 }
 
 #[test]
-fn more_partitions_than_open_files_lose_nothing_and_keep_their_order() {
+fn more_partitions_than_open_files_get_one_file_each_and_keep_their_order() {
     let scene = Scene::new();
     let mut running = scene.run(scene.jsonl("p={p}/", |options| options.rolling.max_open_files = 30));
     for flush in 0..3 {
         running.push("t", partitioned(flush * 200..flush * 200 + 200, 40));
     }
-    // Each flush after the first finds 30 of its 40 files open.
-    wait_until(|| scene.files().len() == 30 && scene.hidden_files() == 30);
+    wait_until(|| scene.open_files() == 30);
     running.finish();
-    assert_eq!((scene.files().len(), scene.warnings_about("max_open_files (30)")), (60, 1));
+    assert_eq!((scene.files().len(), scene.warnings_about("")), (40, 0));
     for partition in 0..40 {
         let rows = all_files(&scene.path(&format!("p={partition}"))).into_iter().flat_map(|file| read(&file));
         assert!(rows.map(|row| row["id"].as_i64().unwrap()).eq((partition..600).step_by(40)));
     }
+}
+
+#[test]
+fn a_roll_may_have_max_partitions_and_one_more_spares_the_rows_before_it() {
+    let scene = Scene::new();
+    let mut running = scene.run(scene.jsonl("{id}/", |options| options.rolling.max_partitions = 3));
+    running.push("t", ids(0..3));
+    running.publisher.flush().unwrap();
+    running.push("t", ids(3..6));
+    running.push("t", ids(5..7));
+    let report = running.close();
+    assert_eq!((report.delivered, scene.ids()), (6, Vec::from_iter(0..6)));
+    assert!(
+        report.error.unwrap().message().contains(r#"max_partitions (3) files in one roll, the next in "6/""#)
+    );
 }
 
 #[test]

@@ -27,8 +27,10 @@ def streams(folder):
         source = pa.ipc.open_stream(stream).read_all()
         (file,) = stream.with_suffix("").glob("*.parquet")
         read = pq.read_table(file)
-        assert read.column_names == source.column_names, stream
-        for name in source.column_names:
+        # A column of the type Null is left out, unless there is no other.
+        typed = [field.name for field in source.schema if field.type != pa.null()]
+        assert read.column_names == (typed or source.column_names), stream
+        for name in read.column_names:
             ours, theirs = read[name].combine_chunks(), source[name].combine_chunks()
             if pa.types.is_temporal(theirs.type):
                 theirs = theirs.cast(ours.type)

@@ -1,0 +1,288 @@
+//! The columns of files that are read together: all that any row has had, each in a type that holds
+//! every value so far.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_schema::{DataType, Field, FieldRef, Fields, Metadata, Schema, SchemaRef, TimeUnit};
+use millpond_core::{Error, ErrorKind, Result, union_schema};
+
+use super::facts::{self, FactsByPath};
+use super::types::{self, item, item_path, member_path};
+use super::{Timestamps, join};
+
+/// The key in a file's schema under which its folder's lasting facts are kept, as a JSON object.
+pub(super) const FACTS_KEY: &str = "millpond:facts";
+/// Batches mostly take turns between a few schemas, which need not be joined again.
+const RECENT_SCHEMAS: usize = 8;
+
+/// What shapes the columns, beside the rows.
+#[derive(Clone)]
+pub(super) struct Rules {
+    pub timestamps: Timestamps,
+    /// The key of each `key=value` folder, and whether its value is the column of that name.
+    pub folder_keys: Arc<[(String, bool)]>,
+}
+
+impl Rules {
+    fn is_in_path(&self, name: &str) -> bool {
+        self.folder_keys.iter().any(|(key, is_column)| *is_column && key == name)
+    }
+
+    /// Readers let a folder's value take the place of a column of its name, some of them in any case.
+    fn check_not_hidden(&self, name: &str) -> Result<()> {
+        let hides = |(key, is_column): &&(String, bool)| !is_column && key.eq_ignore_ascii_case(name);
+        self.folder_keys.iter().find(hides).map_or(Ok(()), |(key, _)| Err(hidden_column(key, name)))
+    }
+}
+
+pub(super) fn hidden_column(key: &str, column: &str) -> Error {
+    let message = format!(
+        "the path has a folder {key}=…, whose value readers would show in the place of the column {column:?}; \
+         give the folder another key"
+    );
+    Error::new(ErrorKind::Config, message)
+}
+
+#[derive(Clone)]
+pub(super) struct Columns {
+    rules: Rules,
+    /// A field that has had no value has the type Null.
+    fields: Fields,
+    leaves: usize,
+    facts: FactsByPath,
+    metadata: Metadata,
+    recent: VecDeque<SchemaRef>,
+}
+
+/// What a batch would do to the columns.
+pub(super) struct Proposal {
+    /// None if they stay as they are.
+    pub changed: Option<Columns>,
+    /// The index of each of the batch's columns that cannot join them, and why.
+    pub conflicts: Vec<(usize, String)>,
+    /// How many values the batch has.
+    pub values: usize,
+}
+
+impl Columns {
+    pub(super) fn new(rules: &Rules) -> Self {
+        let (fields, facts, metadata, recent) = Default::default();
+        Self { rules: rules.clone(), fields, leaves: 0, facts, metadata, recent }
+    }
+
+    pub(super) fn fields(&self) -> &Fields {
+        &self.fields
+    }
+
+    pub(super) fn leaves(&self) -> usize {
+        self.leaves
+    }
+
+    /// # Errors
+    /// The batch has a column that no file could have.
+    pub(super) fn propose(&self, batch: &RecordBatch) -> Result<Proposal> {
+        let schema = batch.schema_ref();
+        let mut values = 0;
+        let mut found = Vec::with_capacity(batch.num_columns());
+        for (field, array) in schema.fields().iter().zip(batch.columns()) {
+            let mut facts = FactsByPath::new();
+            values += facts::collect(array, field.name(), &mut facts);
+            if self.rules.is_in_path(field.name()) {
+                facts::add(&mut facts, field.name(), facts::in_path(array));
+            }
+            facts.retain(|path, facts| *facts & !self.facts.get(path).unwrap_or(&0) != 0);
+            found.push(facts);
+        }
+        self.check_times(batch)?;
+        if self.recent.contains(schema) && found.iter().all(FactsByPath::is_empty) {
+            return Ok(Proposal { changed: None, conflicts: Vec::new(), values });
+        }
+        // This refuses a name that stands twice.
+        union_schema(&Schema::empty(), schema)?;
+        schema.fields().iter().try_for_each(|field| self.rules.check_not_hidden(field.name()))?;
+        let stored =
+            schema.fields().iter().map(|field| types::stored(field, field.name(), self.rules.timestamps));
+        let mut changed = self.clone();
+        let conflicts = changed.join(stored.collect::<Result<Vec<_>>>()?.into_iter().zip(found));
+        if changed.metadata.is_empty() {
+            changed.metadata = schema.metadata().clone();
+        }
+        if conflicts.is_empty() {
+            changed.recent.truncate(RECENT_SCHEMAS - 1);
+            changed.recent.push_front(schema.clone());
+        }
+        Ok(Proposal { changed: Some(changed), conflicts, values })
+    }
+
+    /// A time may be too far out for the finer unit that files give it. That must show before its row is taken.
+    fn check_times(&self, batch: &RecordBatch) -> Result<()> {
+        let to_micros = self.rules.timestamps == Timestamps::Microseconds;
+        let gets_finer = |data_type: &DataType| match data_type {
+            DataType::Timestamp(TimeUnit::Second, _) | DataType::Time32(TimeUnit::Second) => true,
+            DataType::Timestamp(TimeUnit::Millisecond, _) | DataType::Date64 => to_micros,
+            _ => false,
+        };
+        let fields = batch
+            .schema_ref()
+            .fields()
+            .iter()
+            .filter(|field| types::contains(field.data_type(), &gets_finer));
+        let stored = fields.map(|field| types::stored(field, field.name(), self.rules.timestamps));
+        match stored.collect::<Result<Vec<_>>>()? {
+            stored if stored.is_empty() => Ok(()),
+            stored => types::convert(batch, &Arc::new(Schema::new(stored))).map(drop),
+        }
+    }
+
+    /// Joins stored columns, each with its new facts. Returns those that cannot join, and were left out.
+    fn join(&mut self, new: impl Iterator<Item = (Field, FactsByPath)>) -> Vec<(usize, String)> {
+        let before = self.fields.clone();
+        let positions: HashMap<_, _> = before.iter().map(|field| field.name()).zip(0..).collect();
+        let (mut fields, mut conflicts) = (before.to_vec(), Vec::new());
+        for (index, (field, found)) in new.enumerate() {
+            let facts = |path: &str| self.facts.get(path).unwrap_or(&0) | found.get(path).unwrap_or(&0);
+            match positions
+                .get(field.name())
+                .map(|&at: &usize| (at, join::fields(&fields[at], &field, field.name(), &facts)))
+            {
+                Some((_, Err(reason))) => {
+                    conflicts.push((index, reason));
+                    continue;
+                }
+                Some((at, Ok(joined))) => fields[at] = joined.into(),
+                None => fields.push(field.into()),
+            }
+            found.iter().for_each(|(path, &facts)| facts::add(&mut self.facts, path, facts));
+        }
+        self.leaves = fields.iter().map(|field| types::leaves(field.data_type())).sum();
+        self.fields = fields.into();
+        conflicts
+    }
+
+    /// Joins the columns of a file that is already in the folder. Where they conflict the present ones
+    /// stay, and the first such reason is returned.
+    pub(super) fn adopt(&mut self, file: &Schema, facts: &FactsByPath) -> Option<String> {
+        facts.iter().for_each(|(path, &facts)| facts::add(&mut self.facts, path, facts));
+        self.recent.clear();
+        let stored = self.stored_columns(file).into_iter().map(|field| (field, FactsByPath::new()));
+        self.join(stored).into_iter().next().map(|(_, reason)| reason)
+    }
+
+    fn stored_columns(&self, file: &Schema) -> Vec<Field> {
+        // Such a column stood in a file whose rows had none.
+        let fields = file
+            .fields()
+            .iter()
+            .filter(|field| !(field.data_type().is_null() && field.name() == "__empty__"));
+        fields.filter_map(|field| types::stored(field, field.name(), self.rules.timestamps).ok()).collect()
+    }
+
+    /// Whether a reader that takes its schema from `first` gets all that it would from `current`, and
+    /// the next run learns as much from it.
+    pub(super) fn is_shown_by(&self, first: &Schema, first_facts: &FactsByPath, current: &Schema) -> bool {
+        fn same(a: &Field, b: &Field) -> bool {
+            (a.name(), a.extension_type_name()) == (b.name(), b.extension_type_name())
+                && match (a.data_type(), b.data_type()) {
+                    (DataType::Struct(a), DataType::Struct(b)) => {
+                        a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b))
+                    }
+                    (a, b) => item(a).zip(item(b)).map_or(a == b, |(a, b)| same(a, b)),
+                }
+        }
+        let whole = |schema| Field::new_struct("", self.stored_columns(schema), true);
+        first.fields().len() == current.fields().len()
+            && same(&whole(first), &whole(current))
+            && self
+                .lasting_facts()
+                .iter()
+                .all(|(path, facts)| facts & !first_facts.get(path).unwrap_or(&0) == 0)
+    }
+
+    pub(super) fn lasting_facts(&self) -> FactsByPath {
+        let lasting = self.facts.iter().map(|(path, facts)| (path.clone(), facts & facts::LASTING));
+        lasting.filter(|(_, facts)| *facts != 0).collect()
+    }
+
+    /// The columns that rows are encoded with. One that has had no value is left out, since any type
+    /// that it were given might be wrong. The paths of objects that had no member go to `empty`.
+    pub(super) fn encoded_schema(&self, empty: &mut Vec<String>) -> Schema {
+        let mut fields: Vec<_> =
+            self.fields.iter().filter_map(|field| typed(field, field.name(), empty)).collect();
+        if fields.is_empty() {
+            fields = self.fields.iter().map(|field| types::untyped(field)).collect();
+        }
+        // pyarrow reads a folder's text as a dictionary, and refuses a column of that name with another type.
+        let dictionary = DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8));
+        for field in fields.iter_mut().filter(|field| self.rules.is_in_path(field.name())) {
+            if join::is_text(field.data_type()) && field.extension_type_name().is_none() {
+                field.set_data_type(dictionary.clone());
+            }
+        }
+        let facts = serde_json::to_string(&self.lasting_facts()).unwrap_or_default();
+        Schema::new_with_metadata(fields, self.metadata.clone().with(FACTS_KEY, facts))
+    }
+
+    /// `encoded`, without the columns that readers get right only if they are in the path alone:
+    /// pyarrow refuses an integer that is in both, and Polars takes empty text for null.
+    pub(super) fn file_schema(&self, encoded: &Schema) -> Schema {
+        let is_left_to_path = |field: &FieldRef| {
+            let facts = self.facts.get(field.name()).unwrap_or(&0);
+            self.rules.is_in_path(field.name())
+                && facts & facts::NEEDS_COLUMN == 0
+                && (field.data_type().is_integer() || facts & facts::EMPTY_TEXT != 0)
+        };
+        let fields: Fields =
+            encoded.fields().iter().filter(|field| !is_left_to_path(field)).cloned().collect();
+        if fields.is_empty() {
+            encoded.clone()
+        } else {
+            Schema::new_with_metadata(fields, encoded.metadata().clone())
+        }
+    }
+
+    /// The paths of two columns, or of two members of one struct, that differ only in case.
+    pub(super) fn case_twins(&self) -> Option<[String; 2]> {
+        case_twins(&DataType::Struct(self.fields.clone()), "")
+    }
+}
+
+/// `field` without the parts that have no type, or nothing if none is left.
+fn typed(field: &Field, path: &str, empty: &mut Vec<String>) -> Option<Field> {
+    let data_type = match (field.data_type(), item(field.data_type())) {
+        (DataType::Null, _) => return None,
+        (DataType::Struct(members), _) => {
+            empty.extend(members.is_empty().then(|| path.into()));
+            let members =
+                members.iter().filter_map(|member| typed(member, &member_path(path, member.name()), empty));
+            DataType::Struct(Some(Fields::from_iter(members)).filter(|members| !members.is_empty())?)
+        }
+        // A list that has only been empty is still not null.
+        (container, Some(item)) => {
+            let mut or_untyped =
+                |part: &Field| typed(part, &item_path(path), empty).unwrap_or_else(|| types::untyped(part));
+            types::with_item(
+                container,
+                match (container, item.data_type()) {
+                    (DataType::Map(..), DataType::Struct(pair)) => Field::clone(item)
+                        .with_data_type(DataType::Struct(pair.iter().map(|part| or_untyped(part)).collect())),
+                    _ => or_untyped(item),
+                },
+            )
+        }
+        _ => return Some(field.clone()),
+    };
+    Some(field.clone().with_data_type(data_type))
+}
+
+fn case_twins(data_type: &DataType, path: &str) -> Option<[String; 2]> {
+    let DataType::Struct(members) = data_type else {
+        return item(data_type).and_then(|item| case_twins(item.data_type(), &item_path(path)));
+    };
+    let mut seen = HashMap::new();
+    members.iter().find_map(|member| match seen.insert(member.name().to_lowercase(), member.name()) {
+        Some(twin) => Some([twin, member.name()].map(|name| member_path(path, name))),
+        None => case_twins(member.data_type(), &member_path(path, member.name())),
+    })
+}

@@ -1,0 +1,118 @@
+//! The one type that holds the values of two, with none of them changed.
+
+use std::collections::HashMap;
+
+use arrow_schema::{DataType, Field, FieldRef, Fields, TimeUnit};
+
+use super::facts::{self, Facts};
+use super::types::{item, item_path, member_path, with_item};
+
+/// Joins fields as [`stored`](super::types::stored) gives them. `facts` tells of the values on both
+/// sides. The error names the column and its two types.
+pub(super) fn fields(
+    known: &Field,
+    new: &Field,
+    path: &str,
+    facts: &impl Fn(&str) -> Facts,
+) -> Result<Field, String> {
+    use DataType::*;
+    let conflict =
+        |why: &str| format!("column {path:?} is {} in the files, and here {}{why}", name(known), name(new));
+    let data_type = match (known.data_type(), new.data_type()) {
+        (_, Null) => return Ok(known.clone()),
+        (Null, _) => return Ok(new.clone()),
+        _ if known.extension_type_name() != new.extension_type_name() => return Err(conflict("")),
+        (Struct(a), Struct(b)) => Struct(members(a, b, path, facts)?),
+        (a, b) => match (item(a), item(b)) {
+            (Some(ours), Some(theirs)) if matches!(a, Map(..)) == matches!(b, Map(..)) => {
+                let joined = fields(ours, theirs, &item_path(path), facts)?;
+                match (a, b) {
+                    (Map(_, sorted), Map(_, also)) => Map(joined.into(), *sorted && *also),
+                    (FixedSizeList(_, size), FixedSizeList(_, same)) if size == same => with_item(a, joined),
+                    (FixedSizeList(..), _) => List(joined.into()),
+                    _ => with_item(a, joined),
+                }
+            }
+            _ => flat(a, b, facts(path)).ok_or_else(|| {
+                conflict(if flat(a, b, 0).is_some() {
+                    ", and no type holds the values of both exactly"
+                } else {
+                    ""
+                })
+            })?,
+        },
+    };
+    let mut metadata = known.metadata().clone();
+    for (key, value) in new.metadata().iter().filter(|(key, _)| !known.metadata().contains_key(key)) {
+        metadata.insert(key, value);
+    }
+    Ok(known.clone().with_data_type(data_type).with_metadata(metadata))
+}
+
+fn members(
+    known: &Fields,
+    new: &Fields,
+    path: &str,
+    facts: &impl Fn(&str) -> Facts,
+) -> Result<Fields, String> {
+    let mut unmatched: HashMap<_, _> = new.iter().map(|field| (field.name(), field)).collect();
+    let join = |field: &FieldRef| match unmatched.remove(field.name()) {
+        Some(other) if other != field => {
+            fields(field, other, &member_path(path, field.name()), facts).map(Into::into)
+        }
+        _ => Ok(field.clone()),
+    };
+    let mut joined = known.iter().map(join).collect::<Result<Vec<_>, _>>()?;
+    joined.extend(new.iter().filter(|field| unmatched.contains_key(field.name())).cloned());
+    Ok(joined.into())
+}
+
+pub(super) fn is_text(data_type: &DataType) -> bool {
+    use DataType::*;
+    matches!(data_type, Utf8 | LargeUtf8 | Utf8View)
+        || matches!(data_type, Dictionary(_, values) if **values == Utf8)
+}
+
+fn is_bytes(data_type: &DataType) -> bool {
+    use DataType::*;
+    matches!(data_type, Binary | LargeBinary | BinaryView)
+        || matches!(data_type, Dictionary(_, values) if **values == Binary)
+}
+
+fn flat(a: &DataType, b: &DataType, facts: Facts) -> Option<DataType> {
+    use DataType::*;
+    let unless = |fact: Facts, data_type: DataType| (facts & fact == 0).then_some(data_type);
+    let wider = if b.primitive_width() > a.primitive_width() { b } else { a };
+    match (a, b) {
+        _ if a == b || is_text(a) && is_text(b) || is_bytes(a) && is_bytes(b) => Some(a.clone()),
+        (Timestamp(unit, zone), Timestamp(other, other_zone)) if zone.is_some() == other_zone.is_some() => {
+            let finer = *unit.max(other);
+            let limit =
+                if unit != other && finer == TimeUnit::Nanosecond { facts::PAST_NANOSECONDS } else { 0 };
+            unless(limit, Timestamp(finer, zone.clone()))
+        }
+        _ if a.is_integer() && b.is_integer() => match (a.is_signed_integer(), b.is_signed_integer()) {
+            (true, true) | (false, false) => Some(wider.clone()),
+            _ if *a == UInt64 || *b == UInt64 => {
+                unless(facts::NEGATIVE, UInt64).or(unless(facts::PAST_INT64, Int64))
+            }
+            _ => Some(Int64),
+        },
+        _ if a.is_floating() && b.is_floating() => Some(wider.clone()),
+        _ if [a, b].iter().all(|side| side.is_integer() || side.is_floating()) => {
+            unless(facts::PAST_FLOAT, Float64)
+        }
+        _ => None,
+    }
+}
+
+fn name(field: &Field) -> String {
+    match (field.extension_type_name(), field.data_type()) {
+        (Some(extension), _) => extension.into(),
+        (_, DataType::Struct(_)) => "a struct".into(),
+        (_, DataType::Map(..)) => "a map".into(),
+        (_, list) if item(list).is_some() => "a list".into(),
+        (_, text) if is_text(text) => "Utf8".into(),
+        (_, flat) => flat.to_string(),
+    }
+}

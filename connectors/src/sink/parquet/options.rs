@@ -1,0 +1,200 @@
+//! The options of a `parquet` sink.
+
+use std::fmt;
+
+use millpond_core::{OnConflict, Result, Router, Template};
+use parquet::basic::{self, GzipLevel, ZstdLevel};
+
+use super::gather::BATCH_BYTES;
+use super::group::MAX_GROUP_MEMORY;
+use super::lake::MAX_CHUNKS;
+use super::{columns, config};
+use crate::sink::s3::{self, S3Options};
+use crate::sink::{Rolling, placement, shelf};
+
+/// How the pages of a Parquet file are compressed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Compression {
+    /// Zstandard, at a level from 1 to 22.
+    Zstd(i32),
+    /// Snappy.
+    Snappy,
+    /// LZ4, in the form that Parquet calls `LZ4_RAW`.
+    Lz4,
+    /// Gzip.
+    Gzip,
+    /// No compression.
+    None,
+}
+
+impl Default for Compression {
+    fn default() -> Self {
+        Self::Zstd(1)
+    }
+}
+
+impl Compression {
+    pub(super) fn codec(self) -> Result<basic::Compression> {
+        Ok(match self {
+            Self::Zstd(level) => match ZstdLevel::try_new(level) {
+                Ok(checked) if level >= 1 => basic::Compression::ZSTD(checked),
+                _ => return Err(config(format!("the zstd level must be from 1 to 22, not {level}"))),
+            },
+            Self::Snappy => basic::Compression::SNAPPY,
+            Self::Lz4 => basic::Compression::LZ4_RAW,
+            Self::Gzip => basic::Compression::GZIP(GzipLevel::default()),
+            Self::None => basic::Compression::UNCOMPRESSED,
+        })
+    }
+}
+
+/// Which of Parquet's encodings a sink may use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Encodings {
+    /// Those that all common readers get right.
+    #[default]
+    Compatible,
+    /// Also wide differences and `DELTA_LENGTH_BYTE_ARRAY`, which fastparquet cannot read.
+    Smallest,
+}
+
+/// The unit that timestamps have in a file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Timestamps {
+    /// Their own, except that seconds become milliseconds.
+    #[default]
+    Keep,
+    /// Microseconds, which every reader takes. Finer digits are cut off.
+    Microseconds,
+}
+
+/// The options of a `parquet` sink.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct ParquetOptions {
+    /// A folder of rolled files or, if it ends in an extension such as `.parquet`, a file.
+    pub path: Template,
+    /// Chooses each record's folder under `path`, or drops the record.
+    pub path_router: Option<Router>,
+    /// When files end.
+    pub rolling: Rolling,
+    /// For a path that starts with `s3://`.
+    pub s3: S3Options,
+    /// The default is Zstandard at level 1.
+    pub compression: Compression,
+    /// No row group has more rows. The default is 262,144.
+    pub row_group_rows: usize,
+    /// Which encodings files may have.
+    pub encodings: Encodings,
+    /// The unit of timestamps.
+    pub timestamps: Timestamps,
+    /// For files of more than 1,000 columns: by how much a roll's files times their columns may
+    /// exceed its values. The default is 200,000.
+    pub max_empty_cells: usize,
+    /// Whether rows whose column has another type than the files' are rejected, or start new files.
+    pub on_conflict: OnConflict,
+}
+
+impl ParquetOptions {
+    /// The defaults, for `path`.
+    pub fn new(path: Template) -> Self {
+        let (rolling, s3, compression, encodings, timestamps) = Default::default();
+        let (row_group_rows, max_empty_cells) = (1 << 18, 200_000);
+        Self {
+            path,
+            path_router: None,
+            rolling,
+            s3,
+            compression,
+            row_group_rows,
+            encodings,
+            timestamps,
+            max_empty_cells,
+            on_conflict: OnConflict::Fail,
+        }
+    }
+
+    /// Refuses options that cannot work, without touching a file.
+    pub fn check(&self) -> Result<()> {
+        self.rolling.check()?;
+        self.compression.codec()?;
+        if self.row_group_rows == 0 {
+            return Err(config("row_group_rows must be above 0".into()));
+        }
+        if self.path.to_string() == "-" {
+            return Err(config("Parquet cannot go to standard output; give a file or a folder".into()));
+        }
+        let source = self.path.to_string();
+        let formats_itself = |key: &str| source.contains(&format!("{key}={{{key}:"));
+        if let Some((key, _)) = self.folder_keys().iter().find(|(key, _)| formats_itself(key)) {
+            return Err(columns::hidden_column(key, key));
+        }
+        self.s3.check(&self.path, self.names_folders(), &self.rolling)?;
+        placement::check(&self.path, self.path_router.as_ref(), self.names_folders())
+    }
+
+    /// The most memory that the sink takes, beside a copy of the flush that it is writing.
+    #[doc(hidden)]
+    pub fn memory_bound(&self) -> u64 {
+        let varies = !self.path.is_literal() || self.path_router.is_some();
+        let waiting = shelf::memory_bound(if varies { self.rolling.max_partitions } else { 1 });
+        // A batch is there as merged, in a buffer that has doubled, as sorted, and as converted. A row
+        // group is there in its encoders, finished, and read back with a changed column.
+        let in_stages = 4 * BATCH_BYTES + 3 * MAX_GROUP_MEMORY + (MAX_CHUNKS << 10);
+        let upload = if s3::is_url(self.path.prefix()) { 2 * s3::UPLOAD_BYTES } else { 0 };
+        waiting.saturating_add(in_stages as u64 + upload)
+    }
+
+    pub(super) fn names_folders(&self) -> bool {
+        let path = self.path.to_string();
+        let extension = path.rsplit_once('.').map_or("", |(_, extension)| extension);
+        extension.is_empty() || !extension.bytes().all(|byte| byte.is_ascii_alphabetic())
+    }
+
+    /// Whether tables need not agree on their columns, as when they go to different places.
+    pub(super) fn keeps_tables_apart(&self) -> bool {
+        self.path_router.is_some()
+            || self.path.to_string().contains("{table}")
+            || self.on_conflict == OnConflict::Split && self.names_folders()
+    }
+
+    /// The key of each `key=value` folder, and whether its value is the column of that name.
+    pub(super) fn folder_keys(&self) -> Vec<(String, bool)> {
+        let keys = self.path.folder_keys(self.names_folders()).into_iter();
+        let own_column = |key: &str, field: Option<Vec<String>>| {
+            field.is_some_and(|path| path.join(".").eq_ignore_ascii_case(key))
+        };
+        keys.map(|folder| (folder.key.clone(), own_column(&folder.key, folder.field))).collect()
+    }
+}
+
+impl fmt::Debug for ParquetOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ParquetOptions")
+            .field("path", &self.path)
+            .field("path_router", &self.path_router.is_some())
+            .field("rolling", &self.rolling)
+            .field("s3", &self.s3)
+            .field("compression", &self.compression)
+            .field("row_group_rows", &self.row_group_rows)
+            .field("encodings", &self.encodings)
+            .field("timestamps", &self.timestamps)
+            .field("max_empty_cells", &self.max_empty_cells)
+            .field("on_conflict", &self.on_conflict)
+            .finish()
+    }
+}
+
+impl PartialEq for ParquetOptions {
+    fn eq(&self, other: &Self) -> bool {
+        let place = |o: &Self| (o.path.clone(), o.rolling.clone(), o.s3.clone());
+        let form = |o: &Self| {
+            (o.compression, o.row_group_rows, o.encodings, o.timestamps, o.max_empty_cells, o.on_conflict)
+        };
+        (place(self), form(self)) == (place(other), form(other))
+            && placement::same_router(&self.path_router, &other.path_router)
+    }
+}
