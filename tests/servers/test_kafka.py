@@ -103,10 +103,15 @@ def test_a_message_that_is_too_large_is_rejected_alone(servers, streams, millpon
 
 def test_a_row_with_no_key_for_a_compacted_topic_is_rejected_alone(servers, streams, millpond):
     topic = servers.topic(cleanup_policy="compact")
-    rows = [{"other": n} if n in (7, 70) else {"id": str(n)} for n in range(100)]
+    rows = [{"other": n} if n in (7, 7000) else {"id": n % 10, "n": n} for n in range(30_000)]
     streams.run(streams.lines(rows), topic.output(key="{id}"), error_output=REJECTS)
-    assert sorted(int(value["id"]) for value in topic.values()) == [n for n in range(100) if n not in (7, 70)]
-    assert [json.loads(rejected["raw"]) for rejected in millpond.lines("rejects")] == [rows[7], rows[70]]
+    # In order, or compaction would keep an older value of a key.
+    assert topic.values() == [row for row in rows if "id" in row]
+    assert [json.loads(rejected["raw"]) for rejected in millpond.lines("rejects")] == [rows[7], rows[7000]]
+
+    plain = servers.topic()
+    streams.run(streams.lines(rows), plain.output(key="{id}"))
+    assert plain.values() == rows
 
 
 def test_arrow_messages_hold_whole_batches_that_fit(servers, streams, millpond):

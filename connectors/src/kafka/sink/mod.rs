@@ -10,6 +10,7 @@
 //! the next write is refused until that has gone. So the engine's retry never doubles a row, and
 //! retries toward the broker are the client's alone, which its idempotence makes safe.
 
+mod keyless;
 mod messages;
 mod outbox;
 mod reports;

@@ -10,6 +10,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use super::BUSY_POLL;
+use super::keyless::Keyless;
 use super::reports::Reports;
 use crate::kafka::client::{self, Voice};
 use crate::kafka::{Format, SinkOptions};
@@ -69,6 +70,7 @@ pub(super) struct Outbox {
     halves: VecDeque<Vec<Message>>,
     /// Whether what the client holds is one of those halves.
     holds_half: bool,
+    keyless: Keyless,
     /// When a report last came, or an empty client got a message.
     last_progress: Instant,
     warned_of_outage: bool,
@@ -103,6 +105,7 @@ impl Outbox {
             backlog: VecDeque::new(),
             halves: VecDeque::new(),
             holds_half: false,
+            keyless: Keyless::new(options.key.is_some()),
             last_progress: Instant::now(),
             warned_of_outage: false,
             warned_of_halving: false,
@@ -114,7 +117,7 @@ impl Outbox {
     }
 
     fn has_backlog(&self) -> bool {
-        !self.backlog.is_empty() || self.is_halving()
+        !self.backlog.is_empty() || self.is_halving() || self.keyless.is_on_trial()
     }
 
     fn is_halving(&self) -> bool {
@@ -133,7 +136,7 @@ impl Outbox {
     /// Adds a message to the flush that is being taken.
     pub(super) fn send(&mut self, topic: &str, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<()> {
         self.entry(self.flush).waiting += 1;
-        while !self.has_backlog() {
+        while !self.has_backlog() && !self.keyless.needs_trial(topic, key) {
             if self.offer(self.flush, topic, key, value)? {
                 return Ok(());
             } else if !self.wait_for_reports()? {
@@ -235,6 +238,9 @@ impl Outbox {
             if event.is_error {
                 self.check_client()?;
             }
+            if !event.acknowledged.is_empty() || !event.failed.is_empty() {
+                self.keyless.hear(event.failed.is_empty());
+            }
             for (flush, messages) in event.acknowledged {
                 self.voice.recovered();
                 self.in_client -= messages;
@@ -261,8 +267,8 @@ impl Outbox {
         if !std::mem::replace(&mut self.warned_of_halving, true) {
             self.voice.warn(format_args!(
                 "the topic {topic:?} refused a batch: {code}; such a batch is sent again in parts, which is \
-                 slow and may put it after later ones. Give each row a key if the topic is compacted, and \
-                 set the property message.max.bytes if the topic's limit is lower"
+                 slow and may put it after later ones. Set `key` if the topic is compacted, and \
+                 the property message.max.bytes if the topic's limit is lower"
             ));
         }
         let mut first: Vec<_> = batch.into_iter().map(|(_, message)| message).collect();
@@ -298,11 +304,17 @@ impl Outbox {
             }
         }
         while !self.is_halving()
+            && !self.keyless.is_on_trial()
             && let Some(message) = self.backlog.pop_front()
         {
-            if !self.offer_again(&message)? {
+            let is_trial = self.keyless.needs_trial(&message.topic, message.key.as_deref());
+            if is_trial && self.in_client > 0 || !self.offer_again(&message)? {
                 self.backlog.push_front(message);
                 break;
+            }
+            // The client may have refused it at once.
+            if is_trial && self.in_client > 0 {
+                self.keyless.begin_trial(message.topic);
             }
         }
         Ok(())

@@ -44,29 +44,27 @@ impl Gather {
         let mut chunk = std::mem::replace(&mut self.chunk, Chunk::new(""));
         let rows = chunk.messages().len();
         let keys = self.keys.take().unwrap_or_default().finish();
-        let columns = columns.iter().map(|column| -> (&str, ArrayRef, bool) {
-            match column {
-                Column::Topic => ("kafka_topic", Arc::new(StringArray::new_repeated(topic, rows)), false),
-                Column::Partition => {
-                    ("kafka_partition", Arc::new(Int32Array::from_value(partition, rows)), false)
-                }
+        let columns = columns.iter().map(|column| {
+            let (values, is_nullable): (ArrayRef, _) = match column {
+                Column::Topic => (Arc::new(StringArray::new_repeated(topic, rows)), false),
+                Column::Partition => (Arc::new(Int32Array::from_value(partition, rows)), false),
                 Column::Offset => {
                     let offsets = chunk.messages().iter().map(|message| message.line as i64);
-                    ("kafka_offset", Arc::new(Int64Array::from_iter_values(offsets)), false)
+                    (Arc::new(Int64Array::from_iter_values(offsets)), false)
                 }
                 Column::Key => {
                     let text = StringArray::try_from_binary(keys.clone()).unwrap_or_else(|_| {
                         self.mangled_key = true;
                         keys.iter().map(|key| key.map(String::from_utf8_lossy)).collect()
                     });
-                    ("kafka_key", Arc::new(text), true)
+                    (Arc::new(text), true)
                 }
-                Column::KeyBytes => ("kafka_key_bytes", Arc::new(keys.clone()), true),
+                Column::KeyBytes => (Arc::new(keys.clone()), true),
                 Column::Timestamp => {
-                    let times = self.times.take().unwrap_or_default().finish().with_timezone("UTC");
-                    ("kafka_timestamp", Arc::new(times), true)
+                    (Arc::new(self.times.take().unwrap_or_default().finish().with_timezone("UTC")), true)
                 }
-            }
+            };
+            (column.name(), values, is_nullable)
         });
         let columns: Vec<_> = columns.collect();
         chunk.columns = (!columns.is_empty()).then(|| {
