@@ -81,6 +81,15 @@ def millpond(tmp_path):
         process.wait()
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """In CI a test that is skipped has failed."""
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr}"
+    return report
+
+
 @pytest.fixture
 def no_logins(monkeypatch):
     """No client may find an address or a login other than those that the test gives it."""

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import re
 
 import pyarrow.parquet as pq
 import pytest

@@ -236,8 +236,8 @@ impl Dataset {
             "drift",
             format_args!(
                 "the columns of {root:?} have changed since its earlier files ended, and {path:?} has the present \
-                 ones. pyarrow and Spark read the folder as it is; DuckDB needs union_by_name = true, ClickHouse \
-                 schema_inference_mode = 'union', and Polars pl.scan_pyarrow_dataset or missing_columns = 'insert'"
+                 ones. pyarrow reads the folder as it is; DuckDB needs union_by_name = true, and Polars \
+                 use_pyarrow=True"
             ),
         );
         Ok(Some(path))

@@ -3,8 +3,9 @@
 //! A dictionary of values that hardly repeat costs time and makes the file larger, and integers
 //! that lie close to their neighbours are smallest and fastest as differences.
 //!
-//! Not every reader gets every encoding right. fastparquet misreads differences that need more than
-//! 28 bits, with no error, and neither it nor Spark 3.3 knows `DELTA_LENGTH_BYTE_ARRAY`.
+//! Not every reader gets every encoding right. Neither fastparquet nor Spark 3.3 knows
+//! `DELTA_LENGTH_BYTE_ARRAY`. With no error, fastparquet misreads differences that need more than 28
+//! bits, plain text in a list, and plain text in a column that has a dictionary anywhere in the folder.
 
 use std::hash::{DefaultHasher, Hasher};
 
@@ -16,7 +17,7 @@ use parquet::basic::Encoding;
 use parquet::file::properties::WriterPropertiesBuilder;
 use parquet::schema::types::ColumnPath;
 
-use super::{Encodings, types};
+use super::{Encodings, join, types};
 
 const SAMPLE: usize = 1024;
 /// A dictionary that is expected to be larger falls out of the processor's cache.
@@ -25,7 +26,10 @@ const SAFE_DELTA_BITS: usize = 28;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Choice {
+    /// Until it has a megabyte of values. The rest are plain.
     Dictionary,
+    /// However many values it gets.
+    OnlyDictionary,
     Delta,
     /// The lengths of strings apart from their bytes, which then compress better and sooner.
     Lengths,
@@ -47,6 +51,9 @@ impl Chosen {
     ) -> WriterPropertiesBuilder {
         let encoding = match self.choice {
             Choice::Dictionary => return properties,
+            Choice::OnlyDictionary => {
+                return properties.set_column_dictionary_page_size_limit(leaf.clone(), i32::MAX as usize);
+            }
             Choice::Delta => Encoding::DELTA_BINARY_PACKED,
             Choice::Lengths => Encoding::DELTA_LENGTH_BYTE_ARRAY,
             Choice::Plain => Encoding::PLAIN,
@@ -127,6 +134,9 @@ impl Steps {
 pub(super) fn choose(column: &ArrayRef, rows: usize, encodings: Option<Encodings>) -> Vec<Chosen> {
     let growth = rows.div_ceil(column.len().max(1));
     let choose = |leaf: Leaf| {
+        if encodings != Some(Encodings::Smallest) && join::is_text(leaf.array.data_type()) {
+            return Chosen { choice: Choice::OnlyDictionary, steps: None };
+        }
         let mut steps = Steps::NONE;
         let (smallest, instead) = smallest(&leaf.array, growth);
         match (smallest, encodings) {

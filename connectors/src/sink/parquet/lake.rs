@@ -129,6 +129,17 @@ impl Lake {
             || waiting.bytes as u64 >= self.rolling.max_file_bytes.min(MAX_WAITING_BYTES as u64)
     }
 
+    /// Under `max_file_rows`, whether rows that go to `places` may complete a row group or a file. Other
+    /// limits can wait for the next sorted batch.
+    fn may_complete(&self, places: &[Place]) -> bool {
+        self.rolling.max_file_rows.is_some()
+            && places.chunk_by(|a, b| a == b).filter(|same| same[0] != NOWHERE).any(|same| {
+                let (waiting, group_rows) =
+                    (self.gather.waiting(same[0]), self.context.options.row_group_rows);
+                waiting.rows + waiting.inflowing + places.len() >= group_rows.min(self.room(same[0]).rows)
+            })
+    }
+
     /// Encodes a partition's waiting rows, either `all` or while it is ripe, and stores each file that fills.
     fn encode(&mut self, place: Place, all: bool, commit: &mut Commit<Footer>) -> Result<()> {
         while !self.dataset(place).0.is_blank() {
@@ -338,13 +349,8 @@ impl Format for Lake {
             if let Some(dataset) = self.datasets.get_mut(&key).filter(|dataset| dataset.is_blank()) {
                 dataset.blank_rows.push((receipt.flush, rows));
             }
-            let fills_file = self.rolling.max_file_rows.is_some()
-                && places.chunk_by(|a, b| a == b).filter(|same| same[0] != NOWHERE).any(|same| {
-                    let waiting = self.gather.waiting(same[0]);
-                    waiting.rows + waiting.inflowing + rows >= self.room(same[0]).rows
-                });
-            if fills_file {
-                // Earlier flushes are kept apart from this one, so that the file which ends confirms them.
+            if self.may_complete(places) {
+                // Earlier flushes are kept apart from this one, so that a file which ends confirms them.
                 self.gather.sort(&self.shelf)?;
                 self.has_ripe = true;
             }

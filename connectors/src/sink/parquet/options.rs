@@ -56,7 +56,7 @@ pub enum Encodings {
     /// Those that all common readers get right.
     #[default]
     Compatible,
-    /// Also wide differences and `DELTA_LENGTH_BYTE_ARRAY`, which fastparquet cannot read.
+    /// Also wide differences, and text with no dictionary, which fastparquet cannot read.
     Smallest,
 }
 

@@ -13,7 +13,7 @@ use millpond_core::{Error, Result, metadata};
 
 use super::{Timestamps, failure};
 
-/// Marks a field that has had no value, and is text only because a file must give it some type.
+/// Marks a field that has had no value, and has a type only because a file must give it one.
 const UNTYPED: &str = "millpond:untyped";
 
 /// The field of a list's items, or of a map's entries.
@@ -68,9 +68,10 @@ pub(super) fn item_path(parent: &str) -> String {
     format!("{parent}[]")
 }
 
-/// What a file has in the place of `field`, whose type is not known.
+/// What a file has in the place of `field`, whose type is not known. It is a boolean, since a reader that
+/// joins files lets that give way to any other type, and would turn numbers into text.
 pub(super) fn untyped(field: &Field) -> Field {
-    metadata::with(Field::new(field.name(), DataType::Utf8, field.is_nullable()), UNTYPED, "")
+    metadata::with(Field::new(field.name(), DataType::Boolean, field.is_nullable()), UNTYPED, "")
 }
 
 /// `field` as a file stores it. It may be null at every depth, so that later rows may lack any part of it.

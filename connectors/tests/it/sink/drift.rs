@@ -29,21 +29,10 @@ fn leaves(file: &Path) -> Vec<String> {
     open(file).parquet_schema().columns().iter().map(|leaf| leaf.path().string()).collect()
 }
 
-/// Writes the batches in row groups of `rows` rows.
+/// Writes row groups of `rows` rows. Under a limit on a file's rows, each is encoded before the next comes.
 fn in_groups(scene: &Scene, rows: usize, batches: impl IntoIterator<Item = RecordBatch>) {
-    let eager = |options: &mut ParquetOptions| options.row_group_rows = rows;
-    scene.write(scene.parquet("lake/", eager), batches);
-}
-
-/// A batch that is large enough to be encoded as it comes.
-fn padded<const N: usize>(columns: [(&str, ArrayRef); N]) -> RecordBatch {
-    let pad = texts((0..columns[0].1.len()).map(|row| " ".repeat(if row == 0 { 8 << 20 } else { 0 })));
-    RecordBatch::try_from_iter(columns.into_iter().chain([("pad", pad)])).unwrap()
-}
-
-fn without_pad(mut rows: Vec<Value>) -> Vec<Value> {
-    rows.iter_mut().for_each(|row| _ = row.as_object_mut().unwrap().remove("pad"));
-    rows
+    let limits = |o: &mut ParquetOptions| (o.row_group_rows, o.rolling.max_file_rows) = (rows, Some(1000));
+    scene.write(scene.parquet("lake/", limits), batches);
 }
 
 #[test]
@@ -56,7 +45,7 @@ fn row_groups_that_are_already_encoded_get_the_columns_and_types_that_their_file
     let mut empty_lists = ListBuilder::new(NullBuilder::new());
     [true, false].into_iter().for_each(|is_valid| empty_lists.append(is_valid));
     let lists = ListArray::from_iter_primitive::<Float64Type, _, _>([Some([Some(0.5)]), None]);
-    let early = padded([
+    let early = batch([
         ("n", integers([1, 2])),
         ("s", some(batch([("a", integers([3, 4]))]))),
         ("l", Arc::new(empty_lists.finish())),
@@ -70,7 +59,7 @@ fn row_groups_that_are_already_encoded_get_the_columns_and_types_that_their_file
     ]);
     in_groups(&scene, 2, [early, late]);
     assert_eq!(
-        without_pad(scene.rows()),
+        scene.rows(),
         [
             json!({"n": 1.0, "s": {"a": 3}, "l": []}),
             json!({"n": 2.0}),
@@ -79,7 +68,7 @@ fn row_groups_that_are_already_encoded_get_the_columns_and_types_that_their_file
         ]
     );
     assert_eq!((scene.files().len(), scene.warnings_about("")), (1, 0));
-    assert_eq!(leaves(&scene.files()[0]), ["n", "s.a", "s.deep.b", "l.list.element", "pad", "late"]);
+    assert_eq!(leaves(&scene.files()[0]), ["n", "s.a", "s.deep.b", "l.list.element", "late"]);
     assert_eq!(group_rows(&scene.files()[0]), [2, 2]);
 }
 
@@ -90,9 +79,9 @@ fn a_struct_with_a_map_gains_a_member_after_its_row_group_is_encoded() {
     map.keys().append_value("k");
     map.values().append_value(1);
     map.append(true).unwrap();
-    let early = padded([("s", object([("m", Arc::new(map.finish()))]))]);
+    let early = batch([("s", object([("m", Arc::new(map.finish()))]))]);
     in_groups(&scene, 1, [early, batch([("s", object([("n", integers([2]))]))])]);
-    assert_eq!(without_pad(scene.rows()), [json!({"s": {"m": {"k": 1}}}), json!({"s": {"n": 2}})]);
+    assert_eq!(scene.rows(), [json!({"s": {"m": {"k": 1}}}), json!({"s": {"n": 2}})]);
 }
 
 #[test]

@@ -208,7 +208,7 @@ fn each_column_gets_the_encoding_that_suits_it_even_from_tiny_flushes() {
     let kinds = texts((0..6000).map(|id| ["buy", "sell"][id % 2]));
     let rows = batch([("id", rows.column(0).clone()), ("noise", rows.column(1).clone()), ("kind", kinds)]);
     scene.write(
-        scene.parquet("lake/", |_| {}),
+        scene.parquet("lake/", |options| options.encodings = Encodings::Smallest),
         [rows.slice(0, 1), rows.slice(1, 2999), rows.slice(3000, 3000)],
     );
     let reader = open(&scene.files()[0]);
