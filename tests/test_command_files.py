@@ -46,22 +46,31 @@ def test_a_record_cannot_name_the_input_as_its_file(millpond):
 
 @pytest.mark.parametrize("source", ["logs", "logs/**/*"])
 @pytest.mark.parametrize(
-    "flags",
+    "sink",
     [
         "jsonl:logs/out/",
         "jsonl:logs/",
         "jsonl:logs/{table}/kind={kind}/",
         "parquet:logs/out",
-        "drop --set streams.0.durability.path=logs/wal",
     ],
 )
-def test_an_input_folder_leaves_out_what_earlier_runs_wrote_there(millpond, source, flags):
+def test_an_input_folder_leaves_out_what_earlier_runs_wrote_there(millpond, source, sink):
     (millpond.folder / "logs/out").mkdir(parents=True)
     millpond.write("logs/a.jsonl", ROW)
     millpond.write("logs/out/b.jsonl", ROW)
     for _ in range(2):
-        millpond("pipe", source, "--to", *flags.split(), "--report", "report.json")
+        millpond("pipe", source, "--to", sink, "--report", "report.json")
         assert millpond.report()["published"] == 2
+
+
+def test_an_input_folder_leaves_out_the_write_ahead_log(millpond):
+    (millpond.folder / "logs").mkdir()
+    millpond.write("logs/a.jsonl", ROW)
+    command = ["pipe", "logs", "--to", "stdout", "--set", "streams.0.durability.path=logs/wal"]
+    failed = millpond.start(*command)
+    failed.stdout.close()
+    assert failed.wait() == 1
+    assert millpond(*command).stdout == 2 * ROW
 
 
 def test_rolled_files_are_an_input_to_another_folder_and_not_to_their_own(millpond):

@@ -56,7 +56,7 @@ def test_the_items_of_an_array_leave_before_it_ends(millpond):
 def test_nan_and_infinity_are_floats_in_parquet_and_null_in_json(millpond):
     lines = "".join(json.dumps({"x": x}) + "\n" for x in [1, math.inf, -math.inf, math.nan])
     done = millpond("pipe", "--to", "stdout", "--to", "parquet:out.parquet", stdin=lines)
-    assert done.stdout == '{"x":1.0}\n' + '{"x":null}\n' * 3
+    assert done.stdout == '{"x": 1}\n' + '{"x":null}\n' * 3
     *others, nan = pq.read_table(millpond.folder / "out.parquet")["x"].to_pylist()
     assert others == [1, math.inf, -math.inf] and math.isnan(nan)
 
@@ -76,13 +76,6 @@ def test_a_table_given_by_mistake_is_named_once(millpond, name, write):
     assert (done.stdout, millpond.lines("bad")) == ("", [])
 
 
-def without_nulls(value):
-    """A JSON sink leaves out a null field."""
-    if isinstance(value, dict):
-        return {key: without_nulls(field) for key, field in value.items() if field is not None}
-    return [without_nulls(item) for item in value] if isinstance(value, list) else value
-
-
 def test_every_public_text_comes_out_as_python_reads_it(millpond, public_data):
     texts = {path.stem: path.read_bytes() for path in sorted((public_data / "json").glob("*.json"))}
     assert len(texts) >= 95
@@ -92,14 +85,13 @@ def test_every_public_text_comes_out_as_python_reads_it(millpond, public_data):
 
     millpond("pipe", "in", "--to", "jsonl:learned", "--rejects", "bad")
     mixed = "y_array_heterogeneous"
-    assert millpond.lines("learned") == [without_nulls(row) for row in expected if mixed not in row]
+    assert millpond.lines("learned") == [row for row in expected if mixed not in row]
     (record,) = millpond.lines("bad")
     assert f"`{mixed}[]` is Int64, but this value is Utf8" in record["error"]
 
     pins = ",".join(f'"{name}"=json' for name in texts)
     millpond("pipe", "in", "--to", "jsonl:pinned", "--schema", pins)
-    kept = [{name: value for name, value in row.items() if value is not None} for row in expected]
-    assert millpond.lines("pinned") == kept
+    assert millpond.lines("pinned") == expected
 
 
 def test_a_trace_takes_nan_as_python_writes_it(millpond):

@@ -5,3 +5,4 @@ mod encode;
 
 pub use decode::PinnedSchema;
 pub use encode::{Encoder, json_lines};
+pub(crate) use encode::{Original, json_text};

@@ -6,12 +6,13 @@ use std::sync::{Arc, OnceLock};
 
 use arrow_array::builder::BinaryBuilder;
 use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
-use arrow_schema::Schema;
-use millpond_core::metadata::OPAQUE_COLUMN;
+use arrow_schema::{DataType, Field, Schema};
+use millpond_core::metadata::{JSON_TEXT_COLUMN, OPAQUE_COLUMN};
 use millpond_core::pool::Bytes;
 use millpond_core::{Ack, Error, ErrorKind, Result};
 
 use crate::json::decode::{Decoder, Part, too_long};
+use crate::json::{Original, json_text};
 
 /// How much is kept of a message that is too long.
 pub(super) const KEPT_OF_TOO_LONG: usize = 1024;
@@ -150,6 +151,33 @@ impl Chunk {
                 beside(&part, &columns.slice(first, part.taken)).map_err(|error| error.at(&self.origin))?;
         }
         Ok(part)
+    }
+
+    /// Gives the decoded `part` that starts at message `first` a column with each row's JSON text.
+    pub fn add_json_text(&self, first: usize, part: &mut Part) -> Result<()> {
+        let (Some(evidence), messages @ [start, ..]) =
+            (&part.evidence, &self.messages[first..][..part.taken])
+        else {
+            return Ok(());
+        };
+        let end = messages.iter().map(|message| message.end).max().unwrap_or(start.end);
+        let mut rejected = part.rejected.iter().map(|(index, _)| *index).peekable();
+        let mut rewritten = part.rewritten.iter().copied().peekable();
+        let rows = messages.iter().enumerate().filter(|(index, _)| rejected.next_if_eq(index).is_none());
+        let originals = rows.map(|(index, message)| Original {
+            text: if message.content == Content::Absent { b"{}" } else { self.raw(message) },
+            has_doubled_key: rewritten.next_if_eq(&index).is_some(),
+        });
+        let bytes = &self.bytes[start.start as usize..end as usize];
+        let added = self.columns.as_ref().map_or(0, RecordBatch::num_columns);
+        let text = json_text(bytes, originals, &part.batch, &evidence.types.pinned_columns(), added)?;
+
+        let field = Arc::new(Field::new(JSON_TEXT_COLUMN, DataType::Binary, true));
+        let fields = Vec::from_iter(part.batch.schema_ref().fields().iter().cloned().chain([field]));
+        let columns = [part.batch.columns(), &[Arc::new(text)]].concat();
+        part.batch = RecordBatch::try_new(Schema::new(fields).into(), columns)
+            .map_err(|error| Error::new(ErrorKind::Source, error.to_string()))?;
+        Ok(())
     }
 
     /// Ends at the first rejected message.

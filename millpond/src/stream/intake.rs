@@ -26,6 +26,7 @@ pub(super) struct Attempt {
 /// What the threads of one stream share.
 pub(super) struct Intake {
     options: Option<DecodeOptions>,
+    keeps_text: bool,
     workers: usize,
     control: Control,
     log: Logger,
@@ -42,6 +43,7 @@ impl Intake {
     pub(super) fn new(settings: &StreamSettings, pipeline: &Pipeline, control: &Control) -> Self {
         Self {
             options: settings.decode_options(pipeline.has_error_output()),
+            keeps_text: settings.keeps_text,
             // The thread that keeps the order can be the one that decodes.
             workers: if settings.thread_num == 1 { 0 } else { settings.thread_num },
             control: control.clone(),
@@ -58,6 +60,15 @@ impl Intake {
 
     pub(super) fn audit(&self) -> Option<Audit> {
         self.options.as_ref().map(|options| Audit::new(options, &self.log))
+    }
+
+    /// Decodes the part of `chunk` that starts at message `first`.
+    pub(super) fn decode(&self, chunk: &Chunk, first: usize, decoder: &mut Decoder) -> Result<Part> {
+        let mut part = chunk.part(first, Some(decoder))?;
+        if self.keeps_text {
+            chunk.add_json_text(first, &mut part)?;
+        }
+        Ok(part)
     }
 
     pub(super) fn settle(&self, types: Option<Types>) {
@@ -150,7 +161,7 @@ impl Intake {
         let Some(before) = self.settled.lock().clone() else { return Ok(None) };
         decoder.adopt(&before);
         // A failure counts only if it comes again in order.
-        let part = chunk.part(0, Some(decoder)).ok();
+        let part = self.decode(chunk, 0, decoder).ok();
         Ok(part.map(|part| Attempt { part, types: Some((before, decoder.types().clone())) }))
     }
 }

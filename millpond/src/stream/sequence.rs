@@ -150,7 +150,7 @@ impl<'a> Sequence<'a> {
                 decoder.adopt(&after);
                 part
             }
-            _ => chunk.part(first, Some(decoder))?,
+            _ => self.intake.decode(chunk, first, decoder)?,
         };
         self.intake.settle(decoder.types().is(&known).then_some(known));
         Ok(part)

@@ -4,6 +4,7 @@ use arrow_schema::SchemaRef;
 use millpond_connectors::json::PinnedSchema;
 use millpond_connectors::json::decode::DecodeOptions;
 use millpond_connectors::source::{Framing, Selection, SourceOptions};
+use millpond_core::metadata::JSON_TEXT_COLUMN;
 use millpond_core::{BatcherSettings, Error, ErrorKind, OnConflict, Result};
 
 /// A source and its processors.
@@ -97,7 +98,19 @@ impl StreamSettings {
                 return Err(Error::new(ErrorKind::Config, format!("{name} must be {bound}, not {value}")));
             }
         }
+        let (added, mut pins) =
+            (self.added_columns(), self.decode.iter().flat_map(|decode| decode.schema.iter()));
+        if let Some((name, _)) = pins.find(|(path, _)| added.contains(path)) {
+            let message = format!("`{name}` cannot be pinned, since the source adds that column");
+            return Err(Error::new(ErrorKind::Config, message));
+        }
         Ok(())
+    }
+
+    /// The names of the columns that the source adds to each row.
+    fn added_columns(&self) -> Vec<&'static str> {
+        let SourceOptions::Kafka(options) = &self.input else { return Vec::new() };
+        options.columns.iter().map(|column| column.name()).collect()
     }
 
     pub(super) fn framing(&self) -> Framing {
@@ -117,7 +130,9 @@ impl StreamSettings {
         options.end_at_rejection = !has_error_output;
         options.max_line_bytes = self.max_line_bytes;
         options.max_depth = self.max_depth;
-        options.max_columns = self.max_columns;
+        let added = self.added_columns();
+        options.max_columns = self.max_columns.saturating_sub(added.len());
+        options.reserved = added.into_iter().chain([JSON_TEXT_COLUMN]).map(String::from).collect();
         Some(options)
     }
 }

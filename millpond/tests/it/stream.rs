@@ -6,6 +6,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{Float64Type, Int64Type};
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use millpond::stream::{DecodeSettings, StreamSettings};
+use millpond_connectors::kafka;
 use millpond_connectors::source::SourceOptions;
 use millpond_core::FlushReason::{Close, Conflict, Size, Timer};
 use millpond_core::{Ack, Cursor, Error, ErrorKind, OnConflict, metadata};
@@ -179,6 +180,27 @@ fn a_source_s_own_columns_stay_beside_their_messages() {
     drop(chunks);
     rig.finish(stream).0.unwrap();
     assert_eq!((numbers(&rig, "offset"), rig.output.batches()[0]["n"].null_count()), (vec![10, 12], 1));
+}
+
+#[test]
+fn a_message_with_the_name_of_a_source_s_column_is_rejected_alone_and_the_others_keep_their_text() {
+    let mut kafka = kafka::SourceOptions::default();
+    kafka.columns = vec![kafka::Column::Offset];
+    let rig = Rig::new(true);
+    let stream = StreamSettings { keeps_text: true, ..settings(SourceOptions::Kafka(kafka), 10, NEVER) };
+    let (chunks, _, stream) = rig.start_chunks(stream);
+    let lines = [r#"{"n":null}"#, r#"{"m":1,"kafka_\u006fffset":7}"#, r#"{"m":{"kafka_offset":0.10}}"#, "{ }"];
+    let mut messages = chunk(1, &lines, Ack::none());
+    messages.push(None, 5, usize::MAX);
+    let offsets: ArrayRef = Arc::new(Int64Array::from(vec![Some(1), Some(2), None, Some(4), Some(5)]));
+    messages.columns = Some(RecordBatch::try_from_iter([("kafka_offset", offsets)]).unwrap());
+    chunks.send(messages).unwrap();
+    drop(chunks);
+    rig.finish(stream).0.unwrap();
+    let expected =
+        [r#"{"n":null,"kafka_offset":1}"#, lines[2], r#"{ "kafka_offset":4}"#, r#"{"kafka_offset":5}"#];
+    assert_eq!(Vec::from_iter(rig.output.json().lines()), expected);
+    assert_eq!((rig.rejected_lines(), rig.output.batches()[0].num_columns()), (vec![2], 3));
 }
 
 #[test]

@@ -124,6 +124,11 @@ impl Written {
         self.0.lock().0.iter().map(|flush| flush.tables()[0].batch.clone()).collect()
     }
 
+    pub fn json(&self) -> String {
+        let lines = |flush: &Flush| String::from_utf8(millpond::json_lines(flush).unwrap()).unwrap();
+        self.0.lock().0.iter().map(lines).collect()
+    }
+
     pub fn sizes(&self) -> Vec<(usize, FlushReason)> {
         self.0.lock().0.iter().map(|flush| (flush.rows(), flush.reason())).collect()
     }

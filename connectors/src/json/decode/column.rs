@@ -151,7 +151,7 @@ impl Column {
     /// Adds nulls until it holds `len` values.
     #[inline(never)]
     pub(super) fn pad(&mut self, len: usize) {
-        if self.shape.kind == Kind::Null || len == self.len {
+        if len == self.len {
             return;
         }
         match self.nulls.last_mut() {

@@ -12,7 +12,7 @@ pub(super) const WELL_FOUNDED: usize = 10;
 #[derive(Debug)]
 pub(crate) struct Evidence {
     /// The types at the end of the part, before any split.
-    pub(super) types: Types,
+    pub(crate) types: Types,
     /// For each column in order, the first [`WELL_FOUNDED`] rows that have a value in it.
     pub(super) values: Vec<(u32, u32)>,
     pub(super) objections: Vec<Objection>,

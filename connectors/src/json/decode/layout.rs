@@ -52,6 +52,7 @@ impl Slab {
             (column.shape.kind, column.value_bytes(), usize::from(column.has_offsets()));
         let mut laid = Laid { len, ..Laid::default() };
         if kind == Kind::Null {
+            column.clear();
             return laid;
         }
         if column.len == column.null_count {

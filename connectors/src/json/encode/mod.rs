@@ -1,5 +1,6 @@
 //! Arrow rows as JSON.
 
+mod original;
 mod text;
 mod time;
 mod value;
@@ -11,6 +12,7 @@ use arrow_array::{Array, BinaryArray, RecordBatch};
 use millpond_core::metadata::OPAQUE_COLUMN;
 use millpond_core::{Flush, Result, TableBatch};
 
+pub(crate) use original::{Original, json_text};
 use value::Object;
 
 /// Writes the rows of one batch as JSON objects, and opaque messages as they came.

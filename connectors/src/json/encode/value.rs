@@ -53,13 +53,13 @@ fn enclose(start: usize, [open, close]: [u8; 2], out: &mut Vec<u8>) {
     out.push(close);
 }
 
-struct Column<'a> {
+pub(super) struct Column<'a> {
     nulls: Option<NullBuffer>,
     values: Values<'a>,
 }
 
 impl<'a> Column<'a> {
-    fn new(field: &Field, array: &'a dyn Array) -> Result<Self> {
+    pub(super) fn new(field: &Field, array: &'a dyn Array) -> Result<Self> {
         let nulls = array.logical_nulls().filter(|nulls| nulls.null_count() > 0);
         Ok(Self { nulls, values: Values::new(field, array)? })
     }
@@ -69,7 +69,7 @@ impl<'a> Column<'a> {
         self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row))
     }
 
-    fn write(&mut self, row: usize, out: &mut Vec<u8>) {
+    pub(super) fn write(&mut self, row: usize, out: &mut Vec<u8>) {
         if self.is_valid(row) { self.values.write(row, out) } else { out.extend_from_slice(b"null") }
     }
 }
