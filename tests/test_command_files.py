@@ -38,6 +38,17 @@ def test_an_input_that_would_be_appended_to_is_refused(millpond, call):
     assert path.read_text() == ROW
 
 
+def test_a_stream_that_would_feed_its_own_topic_is_refused(millpond):
+    def streams(topic):
+        source = {"type": "kafka", "brokers": "localhost:9092", "topics": ["events"], "group": "g"}
+        sink = {"type": "kafka", "brokers": "localhost:9092", "topic": topic}
+        return millpond.write("s.yaml", json.dumps({"streams": [{"input": source, "output": sink}]}))
+
+    millpond("check", streams("copy"))
+    for topic in ["events", "{table}"]:
+        assert BOTH in millpond("check", streams(topic), status=2).stderr
+
+
 def test_a_record_cannot_name_the_input_as_its_file(millpond):
     millpond("pipe", millpond.write("all.ndjson", ROW), "--to", "jsonl:{kind}.ndjson")
     assert BOTH in millpond("pipe", "events.ndjson", "--to", "jsonl:{kind}.ndjson", status=1).stderr

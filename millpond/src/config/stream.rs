@@ -238,6 +238,11 @@ impl Section for StreamConfig {
             return Err("a kafka source takes no `from`, since it goes on from its group's offsets".into());
         }
         self.egress.append(&mut self.output);
+        if let Some(topic) = self.topic_read_and_written() {
+            return Err(format!(
+                "the topic {topic:?} is both an input and an output, so the stream would never end"
+            ));
+        }
         if self.pipeline.processors.iter_mut().any(|each| *each.on_conflict() == Some(OnConflict::Split)) {
             self.egress.iter_mut().for_each(|egress| egress.sink.split_on_conflict());
         }
@@ -262,6 +267,19 @@ pub(crate) fn output(egress: &EgressConfig, table: &str) -> Option<Output> {
 }
 
 impl StreamConfig {
+    fn topic_read_and_written(&self) -> Option<&String> {
+        let SourceOptions::Kafka(source) = &self.base.input else { return None };
+        let rejected = self.error_output.iter().map(|egress| (egress, REJECTED_TABLE));
+        let mut written = self.egress.iter().map(|egress| (egress, &*self.base.table)).chain(rejected);
+        written.find_map(|(egress, table)| {
+            let SinkConfig::Kafka(sink) = &egress.sink else { return None };
+            let is_same_cluster =
+                sink.cluster.brokers.iter().any(|broker| source.cluster.brokers.contains(broker));
+            let topic = sink.topic.to_string().replace("{table}", table);
+            source.topics.iter().find(|read| is_same_cluster && !source.stop_at_end && **read == topic)
+        })
+    }
+
     pub fn settings(&self, limits: &LimitsConfig) -> StreamSettings {
         let mut stream = self.base.clone();
         stream.thread_num = self.pipeline.thread_num.unwrap_or(stream.thread_num);

@@ -189,7 +189,8 @@ fn a_message_with_the_name_of_a_source_s_column_is_rejected_alone_and_the_others
     let rig = Rig::new(true);
     let stream = StreamSettings { keeps_text: true, ..settings(SourceOptions::Kafka(kafka), 10, NEVER) };
     let (chunks, _, stream) = rig.start_chunks(stream);
-    let lines = [r#"{"n":null}"#, r#"{"m":1,"kafka_\u006fffset":7}"#, r#"{"m":{"kafka_offset":0.10}}"#, "{ }"];
+    let lines =
+        [r#"{"n":null}"#, r#"{"m":1,"kafka_\u006fffset":7}"#, r#"{"m":{"kafka_offset":0.10}}"#, "{ }"];
     let mut messages = chunk(1, &lines, Ack::none());
     messages.push(None, 5, usize::MAX);
     let offsets: ArrayRef = Arc::new(Int64Array::from(vec![Some(1), Some(2), None, Some(4), Some(5)]));
