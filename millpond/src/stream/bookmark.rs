@@ -9,10 +9,7 @@ use super::StreamSettings;
 
 /// How a stream ended.
 #[derive(Clone, Debug)]
-#[cfg_attr(
-    not(feature = "command"),
-    expect(dead_code, reason = "only the command's hints ask for the error")
-)]
+#[cfg_attr(not(feature = "command"), allow(dead_code, reason = "only the command's hints ask for the error"))]
 pub(crate) struct Outcome {
     pub(crate) ending: Ending,
     pub(crate) error: Option<Error>,
