@@ -320,6 +320,18 @@ impl Queue {
         self.work.notify_all();
     }
 
+    /// Widens the sync that is due to all that has been published, so that the barriers of other
+    /// threads need no sync of their own. Returns how many cuts are to be written before it.
+    pub(super) fn share_sync(&self, state: &mut State) -> u64 {
+        // A sink that holds nothing has no use for a sync, and one that fails gets no more rows first.
+        if state.given.values().all(|given| given.confirmed) || state.setback.is_some() {
+            return state.written;
+        }
+        self.cut_together(state, FlushReason::Barrier);
+        self.ask_sync(state);
+        state.cut_count()
+    }
+
     /// Cuts what is open, and has the sink confirm it and all before it. Does not wait.
     pub(crate) fn request_sync(&self) {
         let mut state = self.lock();

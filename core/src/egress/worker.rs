@@ -64,6 +64,8 @@ pub(crate) struct Worker {
     max_unconfirmed: Duration,
     /// Whether a flush has been given since the last sync.
     unsynced: bool,
+    /// A sync that somebody waits for comes once this many cuts are written.
+    sync_after: Option<u64>,
     retry_at: Duration,
     backoff: Duration,
     jitter: fastrand::Rng,
@@ -85,6 +87,7 @@ impl Worker {
             assembler: Assembler::new(queue.batching.batch_bytes),
             max_unconfirmed: if sink.confirms_on_schedule() { NEVER } else { queue.batching.max_unconfirmed },
             unsynced: false,
+            sync_after: None,
             queue,
             sink,
             ready: VecDeque::new(),
@@ -156,7 +159,12 @@ impl Worker {
             return self.give_again(state, number);
         }
         let crowded = state.given.len() >= MAX_UNCONFIRMED_FLUSHES;
-        if state.sync_wanted || now >= self.sync_at || crowded && self.unsynced {
+        if state.sync_wanted && self.sync_after.is_none() {
+            self.sync_after = Some(self.queue.share_sync(state));
+        }
+        let asked = self.sync_after.is_some_and(|cuts| state.written >= cuts);
+        if asked || now >= self.sync_at || crowded && self.unsynced {
+            self.sync_after = None;
             (state.sync_wanted, self.sync_at, self.unsynced) = (false, NEVER, false);
             if !state.given.is_empty() {
                 state.sync_asked = state.sync_asked.max(state.written);

@@ -160,6 +160,19 @@ fn a_confirmation_wakes_a_barrier() {
     });
 }
 
+#[test]
+fn a_barrier_whose_rows_another_barrier_took_is_confirmed_too() {
+    model(2, || {
+        let (pipeline, layout) = open(Holding(Vec::new()), |_| ());
+        let [mut first, mut second] = [(); 2].map(|()| pipeline.publisher().unwrap());
+        assert!(publish(&mut first, &layout, 0) && publish(&mut second, &layout, 1));
+        let host = thread(move || (second.flush().unwrap(), second));
+        first.flush().unwrap();
+        let _second = host.join().unwrap();
+        assert_eq!(pipeline.close().unwrap().egress[0].delivered, 2);
+    });
+}
+
 /// The one delivery was committed and delivered, or aborted and not. An error was logged once.
 fn assert_settled_as_reported(hooks: &Seen<String>, lines: &Seen<String>, report: &Report) {
     let line = &report.egress[0];
