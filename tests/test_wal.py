@@ -1,6 +1,5 @@
 """The write-ahead log, under a C host that is killed and under the command."""
 
-import os
 import random
 import re
 import resource
@@ -12,11 +11,10 @@ import time
 from pathlib import Path
 
 import duckdb
+import hosts
 import pytest
 from capped import MIB, capped
-from conftest import COMMAND, ROOT
 
-LIBRARY = Path(os.environ.get("MILLPOND_LIBRARY_DIR", COMMAND.parent)).resolve() / "libmillpond.so"
 HOST = """
 durability: {path: wal, sync: SYNC, max_bytes: 2MiB}
 egress: [{name: out, type: jsonl, path: out.ndjson, batch_size: 200, max_unconfirmed_seconds: 0.005}]
@@ -35,9 +33,7 @@ streams:
 
 def test_after_each_of_500_kills_every_accepted_record_reaches_the_sink(millpond):
     folder, rng, accepted = millpond.folder, random.Random(7), []
-    (folder / "libmillpond.so.1").symlink_to(LIBRARY)
-    flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-pthread", f"-I{ROOT}/include", f"-Wl,-rpath,{folder}"]
-    subprocess.run(["cc", *flags, ROOT / "tests/killed_host.c", LIBRARY, "-o", folder / "host"], check=True)
+    hosts.build("killed_host.c", folder)
     for run in range(500):
         (folder / "counts").write_bytes(bytes(16))
         config = HOST.replace("SYNC", rng.choice(["periodic"] * 4 + ["group_commit", "per_entry"]))
@@ -112,11 +108,11 @@ def test_a_backlog_of_ten_times_the_memory_bound_builds_up_and_drains_in_order(m
     assert (process.wait(), logged()) == (0, 0)
 
 
-def backlog(millpond, chunks):
+def backlog(millpond, chunks, *flags):
     """A run that has logged that many chunks, and whose output nobody has read."""
     with open(millpond.folder / "errors", "w") as errors:
         process = millpond.start(
-            "run", millpond.write("pond.yaml", STREAM.replace("STALL", "600")), stderr=errors
+            "run", millpond.write("pond.yaml", STREAM.replace("STALL", "600")), *flags, stderr=errors
         )
     for number in range(chunks):
         process.stdin.write(chunk(number))
@@ -135,7 +131,9 @@ def test_a_backlog_larger_than_memory_is_opened_again_and_drained(millpond):
 
 
 def test_a_backlog_outlasts_a_lack_of_descriptors(millpond):
-    process = backlog(millpond, 20)
+    # This sink opens its pipe once, so it goes on taking rows, and the log must open segments for it.
+    sink = ["--set", "streams.0.output.type=jsonl", "--set", "streams.0.output.path=/proc/self/fd/1"]
+    process = backlog(millpond, 20, *sink)
     usual = resource.prlimit(process.pid, resource.RLIMIT_NOFILE)
     resource.prlimit(process.pid, resource.RLIMIT_NOFILE, (4, usual[1]))
     printed = []

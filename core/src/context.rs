@@ -21,6 +21,8 @@ pub(crate) struct Context {
     pub pause: (Mutex<()>, Condvar),
     /// Simulation time in nanoseconds, if there is a simulation.
     pub simulated: Option<Padded<AtomicU64>>,
+    /// Set once close has stopped waiting for a publisher that is inside the gate.
+    pub left_behind: std::sync::atomic::AtomicBool,
     cancelled: AtomicBool,
     opened: Duration,
     on_flush: Option<Observer>,
@@ -51,6 +53,7 @@ impl Context {
             process: Process::current(),
             pause: Default::default(),
             simulated: simulated.then(Padded::default),
+            left_behind: false.into(),
             cancelled: AtomicBool::new(false),
             opened: sync::wall(),
             on_flush,

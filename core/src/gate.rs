@@ -9,7 +9,8 @@
 //! ```
 //!
 //! With the fences, at least one side sees the other's store. So a record is either refused or
-//! counted. A publisher is never busy while it waits or runs the host's code.
+//! counted. A publisher is never busy while it waits for room or runs the host's code. But it is
+//! busy while it writes to a log, whose disk may stall, so close can give up its wait.
 
 use std::sync::Arc;
 
@@ -96,8 +97,9 @@ impl Gate {
         self.shut.0.0.fetch_or(egresses, Ordering::Relaxed);
     }
 
-    /// After this no record is accepted, and every one that was is visible.
-    pub(crate) fn close(&self) {
+    /// Lets no more publishers in, and waits for those that are inside until `gives_up` says not to.
+    /// After it has returned true no record is accepted, and every one that was is visible.
+    pub(crate) fn close(&self, gives_up: impl Fn() -> bool) -> bool {
         self.shut(CLOSED);
         self.shut.0.1.rare();
         // A publisher that joins after this look took the lock later, and so sees the gate closed.
@@ -105,9 +107,13 @@ impl Gate {
         for presence in present {
             // Pairs with the store that drops a `Pass`.
             while presence.busy.load(Ordering::Acquire) {
+                if gives_up() {
+                    return false;
+                }
                 sync::give_way();
             }
         }
+        true
     }
 
     pub(crate) fn join(&self) -> Arc<Presence> {

@@ -17,8 +17,10 @@ use crate::{
 
 /// The least time that close gives a log for its last sync.
 const LOG_GRACE: Duration = Duration::from_secs(10);
-/// How far that may go past the deadline of a close.
+/// How far that may go past the deadline of a close, or past a cancel.
 const LATE_LOG_GRACE: Duration = Duration::from_secs(1);
+/// How often a thread looks whether a stalled disk has let a publisher go.
+const STALLED_DISK_POLL: Duration = Duration::from_millis(20);
 
 /// A set of egresses with their threads. Any thread may use it.
 ///
@@ -40,9 +42,10 @@ pub(crate) struct Egresses {
 impl Pipeline {
     #[doc(hidden)]
     pub fn open(options: Options) -> Result<Self> {
-        Self::open_with(options, |name, worker| {
+        let pipeline = Self::open_with(options, |name, worker| {
             sync::spawn(format!("millpond-{}", crate::one_line(name)), || worker.run()).map(Some)
-        })
+        })?;
+        Ok(pipeline)
     }
 
     /// `start` gets each egress's worker to run.
@@ -84,12 +87,13 @@ impl Pipeline {
             }
         }
         let (threads, simulation_taken) = (Mutex::new(threads), AtomicBool::new(false));
-        let egresses = Egresses { context, queues, wal, threads, simulation, simulation_taken, pause_watch };
+        let egresses =
+            Arc::new(Egresses { context, queues, wal, threads, simulation, simulation_taken, pause_watch });
         if let Some(wal) = &egresses.wal {
             let feeders = egresses.queues[..egresses.routed()].iter().cloned().map(Feeder).collect();
             wal.start(feeders).inspect_err(|_| drop(egresses.close(NEVER, true)))?;
         }
-        Ok(Self(Arc::new(egresses)))
+        Ok(Self(egresses))
     }
 
     /// Declares that rows of type `T` go to `table`. Fails if another layout of that table has a
@@ -195,7 +199,7 @@ impl Egresses {
         self.context.wake_pause();
     }
 
-    fn report(&self) -> Report {
+    pub(crate) fn report(&self) -> Report {
         let totals = |egress| Some(self.wal.as_ref().filter(|_| egress < self.routed())?.totals(egress));
         let line = |(egress, queue): (usize, &Arc<Queue>)| {
             let mut line = queue.report(|| totals(egress));
@@ -207,11 +211,52 @@ impl Egresses {
         Report { published, unrouted, rejected, egress, ..Report::default() }
     }
 
-    fn close(&self, timeout: Duration, cancel: bool) -> Result<Report> {
+    /// How long close waits for the log's disk.
+    fn log_stall(&self) -> Duration {
+        self.queues.iter().map(|queue| queue.batching.drain_stall).fold(LOG_GRACE, Duration::max)
+    }
+
+    /// Closes the gate, and says whether every publisher has left it.
+    fn close_gate(&self, start: Duration, timeout: Duration, cancel: bool) -> bool {
+        let limit = match &self.wal {
+            // Half of the time is left to the sinks, which may not need that disk.
+            Some(_) => self.log_stall().min(timeout / 2),
+            None => return self.context.gate.close(|| false),
+        };
+        let has_emptied = self.context.gate.close(|| {
+            let waited = sync::now() - start;
+            waited >= GRACE && (waited >= limit || cancel || self.context.is_cancelled())
+        });
+        self.context.left_behind.fetch_or(!has_emptied, Ordering::Relaxed);
+        has_emptied
+    }
+
+    /// Waits for the log's last sync, once the egresses have ended.
+    fn close_log(self: &Arc<Self>, gate_has_emptied: bool, deadline: Duration) {
+        let Some(wal) = &self.wal else { return };
+        if gate_has_emptied || self.context.gate.close(|| true) {
+            let start = sync::now();
+            let limit = self.log_stall().min(deadline.saturating_sub(start).saturating_add(LATE_LOG_GRACE));
+            return wal.close(&|| {
+                sync::now() - start >= if self.context.is_cancelled() { LATE_LOG_GRACE } else { limit }
+            });
+        }
+        self.context.log.warn("close has stopped waiting for a publish that the log's disk holds up");
+        // The log cannot cut its files short, or let another process have them, under a writer.
+        let egresses = self.clone();
+        let _ = sync::spawn("millpond-close".into(), move || {
+            while !egresses.context.gate.close(|| true) {
+                std::thread::sleep(STALLED_DISK_POLL);
+            }
+            egresses.wal.iter().for_each(|wal| wal.close(&|| false));
+        });
+    }
+
+    pub(crate) fn close(self: &Arc<Self>, timeout: Duration, cancel: bool) -> Result<Report> {
         self.context.check_process()?;
         sync::may_wait(if cancel { "cancel" } else { "close" })?;
         let start = sync::now();
-        self.context.gate.close();
+        let gate_has_emptied = self.close_gate(start, timeout, cancel);
         if cancel {
             self.context.cancel();
             self.queues.iter().for_each(|queue| queue.give_up(&Context::cancelled()));
@@ -241,11 +286,7 @@ impl Egresses {
                 }
             }
         }
-        if let Some(wal) = &self.wal {
-            let stall =
-                self.queues.iter().map(|queue| queue.batching.drain_stall).fold(LOG_GRACE, Duration::max);
-            wal.close(stall.min(deadline.saturating_sub(sync::now()).saturating_add(LATE_LOG_GRACE)));
-        }
+        self.close_log(gate_has_emptied, deadline);
         let [published, ..] = self.context.gate.counts();
         self.context.layouts.names.conclude(published, &self.context.log);
         drop(self.pause_watch.lock().take());

@@ -29,7 +29,7 @@ fn resealed(segment: &[u8]) -> Vec<u8> {
 
 /// Says whether the log could be opened.
 fn replay(log: &Path) -> bool {
-    let wal = match wal::open(&WalOptions::new(log), EGRESSES.map(String::from).into(), &silent()) {
+    let wal = match wal::open(&WalOptions::new(log), EGRESSES.map(wal::Identity::from).into(), &silent()) {
         Ok(wal) => wal,
         Err(error) => {
             assert_eq!(error.kind(), ErrorKind::Wal, "{error}");

@@ -8,12 +8,13 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use millpond_core::wal::{FedLayout, Feed, Feeder, Receipts};
-use millpond_core::{Ack, Cursor, Result};
+use millpond_core::{Ack, Cursor, FlushReason, Result};
 
 use super::Shared;
 use super::delivery::Stored;
 use super::folder::{SHORTAGE_PAUSE, cannot, is_shortage, wal_error};
 use super::format::{self, Frame, segment_and_offset, u32_at, u64_at};
+use super::pressure::{self, Request};
 use super::track::{Tail, Track};
 
 /// What is read at a time, unless a frame is larger. Then the next track has its turn.
@@ -24,6 +25,9 @@ const NAP: Duration = Duration::from_millis(1);
 const NAPS: u32 = 100;
 /// Bounds the delay if a publisher misses that the feeder has gone to sleep.
 const SLEEP: Duration = Duration::from_millis(250);
+/// A barrier waits for the other tracks to be read, so that their barriers can share its sync, but
+/// for no more than this many turns of each.
+const BARRIER_TURNS: u32 = 8;
 
 /// Moves a track's cursor for one egress as the sink confirms, and only over an unbroken prefix.
 fn receipts(shared: &Arc<Shared>, track: &Arc<Track>, egress: usize) -> Receipts {
@@ -49,6 +53,8 @@ struct Reader {
     /// The egress's number in the run that wrote the track.
     egress: usize,
     feed: Feed,
+    /// Whether it has passed a barrier, for which the sink has yet to be asked to confirm.
+    passed_barrier: bool,
     /// The segment and the offset of the next frame.
     at: (u32, usize),
     /// How many of the egress's records lie before that, and how many it had confirmed at the start.
@@ -66,6 +72,7 @@ impl Reader {
             skipped: track.confirmed(egress),
             track,
             egress,
+            passed_barrier: false,
             feed,
             at: (0, 0),
             passed: 0,
@@ -171,6 +178,7 @@ impl Reader {
                     .zip(u64_at(payload, 4))
                     .ok_or_else(malformed)?;
                 self.feed.cut(reason, f64::from_bits(at));
+                self.passed_barrier |= reason == FlushReason::Barrier;
             }
             format::LAYOUT => {
                 let id = u32_at(payload, 0).ok_or_else(malformed)?;
@@ -190,40 +198,74 @@ impl Reader {
     }
 }
 
+/// Feeds what earlier runs left, one track at a time so that a backlog of any size takes one open file.
+/// Nobody waits for the barriers in it.
+///
+/// On a disk with little room it goes in steps, and has the sink confirm each. The segments that one
+/// step frees make room for what the sink writes in the next.
+fn replay(shared: &Arc<Shared>, feeder: &Feeder, egress: usize, buffer: &mut Vec<u8>) -> Result<()> {
+    let mut step_bytes = 0;
+    for (index, track) in shared.replayed.iter().enumerate() {
+        let Some(own) = track.places[egress].filter(|&own| track.backlog(own) > 0) else { continue };
+        let (mut reader, mut segment) = (Reader::new(shared, feeder, track.clone(), own), 0);
+        while !feeder.has_ended()
+            && let Some(end) = reader.seek()
+        {
+            if std::mem::replace(&mut segment, reader.at.0) != reader.at.0 {
+                if step_bytes > 0 && !shared.room.leaves_room_for_output(step_bytes + end as u64) {
+                    reader.feed.end_batch();
+                    let mut request = Request::for_all_of(&shared.replayed[..index], egress);
+                    request.add(track, own, reader.passed);
+                    feeder.request_sync();
+                    while !request.is_answered() && !feeder.has_ended() {
+                        std::thread::sleep(SHORTAGE_PAUSE);
+                    }
+                    step_bytes = 0;
+                }
+                step_bytes += end as u64;
+            }
+            reader.step(shared, feeder, buffer)?;
+        }
+    }
+    Ok(())
+}
+
 /// Returns when all has been fed after the pipeline closed, or when the egress has ended.
 pub(super) fn feed(shared: &Arc<Shared>, feeder: &Feeder, egress: usize) -> Result<()> {
     let mut buffer = Vec::new();
-    // One track at a time, so that a backlog of any size takes one open file.
-    for track in &shared.replayed {
-        let Some(own) = track
-            .egresses
-            .iter()
-            .position(|name| *name == shared.egresses[egress])
-            .filter(|&own| track.backlog(own) > 0)
-        else {
-            continue;
-        };
-        let mut reader = Reader::new(shared, feeder, track.clone(), own);
-        while !feeder.has_ended() && reader.step(shared, feeder, &mut buffer)? {}
-    }
-    let (mut readers, mut naps, mut unsynced) = (Vec::new(), 0, true);
+    replay(shared, feeder, egress, &mut buffer)?;
+    let (mut readers, mut naps, mut request) = (Vec::new(), 0, Request::default());
+    let mut barrier_turns = 0;
     while !feeder.has_ended() {
-        // Read before the tracks are, so that the last entry cannot slip in between.
+        // Both are read before the tracks are, so that no entry can slip in between.
         let (calls, draining) = shared.feeders_state();
+        let must_confirm = naps > 0 && request.is_answered() && pressure::must_confirm(shared, egress);
         let new = shared.tracks.lock()[readers.len()..].to_vec();
         readers.extend(new.into_iter().map(|track| Reader::new(shared, feeder, track, egress)));
         let mut fed = false;
         for reader in &mut readers {
             fed |= reader.step(shared, feeder, &mut buffer)?;
         }
-        (naps, unsynced) = if fed { (0, true) } else { (naps + 1, unsynced) };
+        barrier_turns += u32::from(readers.iter().any(|reader| reader.passed_barrier));
+        if !fed || barrier_turns >= BARRIER_TURNS {
+            barrier_turns = 0;
+            for reader in readers.iter_mut().filter(|reader| reader.passed_barrier) {
+                reader.passed_barrier = false;
+                reader.feed.request_sync();
+            }
+        }
+        naps = if fed { 0 } else { naps + 1 };
         if !fed && draining {
             break;
         }
         if !fed {
             // A sink that holds its rows until it is asked would keep a full log full.
-            if shared.is_short_of_room() && std::mem::take(&mut unsynced) {
-                readers.iter_mut().for_each(|reader| reader.feed.end_batch());
+            if must_confirm {
+                request = Request::for_all_of(&shared.replayed, egress);
+                for reader in &mut readers {
+                    reader.feed.end_batch();
+                    request.add(&reader.track, egress, reader.passed);
+                }
                 feeder.request_sync();
             }
             shared.rest_feeder(calls, if naps > NAPS { SLEEP } else { NAP }, naps > NAPS);

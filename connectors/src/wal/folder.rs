@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -40,6 +40,21 @@ pub(super) fn remove(path: &Path) -> Result<()> {
 
 pub(super) fn sync(path: &Path) -> Result<()> {
     File::open(path).and_then(|file| file.sync_all()).map_err(cannot("sync", path))
+}
+
+/// Writes a file's bytes from offset `from` on over themselves, so that the next sync covers them.
+///
+/// After a sync has failed, the system keeps the pages in its cache and takes them for written. They
+/// read well, and a later sync succeeds without them, also in another process.
+pub(super) fn write_again(path: &Path, from: u64) -> io::Result<()> {
+    const STEP: u64 = 1 << 20;
+    let (file, mut bytes) = (open_private(path)?, Vec::new());
+    let len = file.metadata()?.len();
+    (from..len).step_by(STEP as usize).try_for_each(|at| {
+        bytes.resize(STEP.min(len - at) as usize, 0);
+        file.read_exact_at(&mut bytes, at)?;
+        file.write_all_at(&bytes, at)
+    })
 }
 
 #[derive(Clone)]
@@ -81,6 +96,16 @@ impl Folder {
 
     pub(super) fn segment(&self, track: &str, number: u32) -> PathBuf {
         self.0.join(format!("{track}.{number:010}.wal"))
+    }
+
+    /// How many more bytes its file system takes. One that does not say has no limit.
+    pub(super) fn free_bytes(&self) -> u64 {
+        let figures = rustix::fs::statvfs(&self.0).ok().filter(|figures| figures.f_blocks > 0);
+        figures.map_or(u64::MAX, |figures| figures.f_bavail.saturating_mul(figures.f_frsize))
+    }
+
+    pub(super) fn reserve(&self) -> PathBuf {
+        self.0.join("reserve")
     }
 
     pub(super) fn cursors(&self, track: &str) -> PathBuf {

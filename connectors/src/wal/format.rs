@@ -5,7 +5,10 @@ use millpond_core::{Error, ErrorKind, FlushReason, Result};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-pub(super) const VERSION: u32 = 1;
+use super::roster::Roster;
+
+/// The version that is written. Version 1 differs only in that a start has no `destinations`.
+pub(super) const VERSION: u32 = 2;
 pub(super) const SEGMENT_MAGIC: [u8; 8] = *b"MILLPWAL";
 pub(super) const CURSOR_MAGIC: [u8; 8] = *b"MILLPCUR";
 /// The magic number and the version.
@@ -53,6 +56,12 @@ pub(super) fn preamble(magic: [u8; 8]) -> Vec<u8> {
     [&magic[..], &VERSION.to_le_bytes()].concat()
 }
 
+/// What follows the preamble of any version so far.
+pub(super) fn after_preamble(bytes: &[u8], magic: [u8; 8]) -> Option<&[u8]> {
+    let (version, rest) = bytes.strip_prefix(&magic)?.split_first_chunk()?;
+    (1..=VERSION).contains(&u32::from_le_bytes(*version)).then_some(rest)
+}
+
 pub(super) fn u32_at(bytes: &[u8], at: usize) -> Option<u32> {
     Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
 }
@@ -79,8 +88,8 @@ impl Seed {
 /// The first frame of each segment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Start {
-    /// The names that the bits of a set of egresses stand for.
-    pub egresses: Vec<String>,
+    #[serde(flatten)]
+    pub roster: Roster,
     /// How many records the track had for each before this segment.
     pub records: Vec<u64>,
     pub simulation: bool,
@@ -141,7 +150,7 @@ impl<'a> Frame<'a> {
 
     pub(super) fn start(&self) -> Option<Start> {
         let start: Start = serde_json::from_slice(self.payload()).ok().filter(|_| self.kind == START)?;
-        (start.egresses.len() == start.records.len() && start.egresses.len() < 64).then_some(start)
+        (start.roster.has_len(start.records.len()) && start.records.len() < 64).then_some(start)
     }
 
     /// Adds its records to each egress's count. None if it names an egress or a kind that there is not.
@@ -180,7 +189,7 @@ impl Cursors {
     }
 
     pub(super) fn read(bytes: &[u8], seed: Seed) -> Option<Self> {
-        let (checksum, numbers) = bytes.strip_prefix(&preamble(CURSOR_MAGIC)[..])?.split_first_chunk()?;
+        let (checksum, numbers) = after_preamble(bytes, CURSOR_MAGIC)?.split_first_chunk()?;
         let mut each = numbers.as_chunks().0.iter().map(|number| u64::from_le_bytes(*number));
         let synced = each.next().filter(|_| u32::from_le_bytes(*checksum) == seed.checksum(numbers))?;
         Some(Self { synced, confirmed: each.collect() })

@@ -1,8 +1,8 @@
-//! The log's background thread: it syncs, makes segments ahead, and removes confirmed ones.
+//! The log's background thread: it syncs, makes segments ahead, removes confirmed ones, and tends the reserve.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use millpond_core::Result;
 
@@ -11,10 +11,13 @@ use super::mapped::Mapped;
 use super::track::{Tail, Track};
 use super::{Shared, Stage};
 
+/// The longest time between two looks at the disk's free room.
+const LOOK: Duration = Duration::from_secs(1);
+
 pub(super) fn keep(shared: &Shared, lock: Lock) {
     let (interval, mut last_sync) = (shared.options.sync_interval, Instant::now());
     loop {
-        let left = interval.saturating_sub(last_sync.elapsed());
+        let left = interval.saturating_sub(last_sync.elapsed()).min(LOOK);
         let mut signals =
             shared.keeper.wait_while(shared.signals.lock(), left, |signals| !signals.keeper_called);
         signals.keeper_called = false;
@@ -27,6 +30,8 @@ pub(super) fn keep(shared: &Shared, lock: Lock) {
             last_sync = Instant::now();
         }
         let outcome = if closing { close(shared, &tracks) } else { round(shared, &tracks, syncs) };
+        shared.room.tend_reserve(shared.all_tracks().iter().any(|track| !track.segments.lock().is_empty()));
+        shared.room.warn_of_limit(&shared.log);
         match outcome {
             Ok(()) => shared.set_back.store(false, Ordering::Relaxed),
             Err(error) if closing => shared.fail(&error),

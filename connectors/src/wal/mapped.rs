@@ -14,7 +14,7 @@ use millpond_core::Result;
 use super::folder::{cannot, open_private, remove};
 
 /// Gives the file its blocks. Without them, a store on a full disk would raise SIGBUS.
-fn allocate(file: &File, len: usize) -> io::Result<()> {
+pub(super) fn allocate(file: &File, len: usize) -> io::Result<()> {
     #[cfg(target_os = "linux")]
     loop {
         // SAFETY: the call takes no pointer, and the descriptor is open.

@@ -11,7 +11,10 @@ mod format;
 mod ipc;
 mod keeper;
 mod mapped;
+mod pressure;
 mod recover;
+mod room;
+mod roster;
 mod salvage;
 mod scan;
 mod shared;
@@ -21,22 +24,27 @@ mod writer;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use millpond_core::lock::Mutex;
 use millpond_core::wal::{Feeder, Wal, WalWriter};
-use millpond_core::{Error, ErrorKind, Logger, Result, catch_panic, os};
+use millpond_core::{Error, ErrorKind, Logger, Result, Stopwatch, catch_panic, os};
 pub use recover::inspect;
+pub use roster::Identity;
 pub use salvage::salvage;
 pub use writer::LARGEST_SEGMENT;
 
 use self::folder::{Folder, Lock, track_name, wal_error};
-use self::shared::{Shared, Stage};
+use self::room::Room;
+use self::roster::Roster;
+use self::shared::{Shared, Signals, Stage};
 use self::track::Track;
 use self::writer::{TrackWriter, Writer};
 
 /// How long close waits for threads that have nothing left to do.
 const THREAD_GRACE: Duration = Duration::from_millis(250);
+/// How often close asks whether to give up its wait for the keeper.
+const CLOSE_POLL: Duration = Duration::from_millis(20);
 
 /// When the log is synced, which decides what survives a power cut. What publish has accepted
 /// survives the death of the process in every mode.
@@ -61,6 +69,7 @@ pub struct WalOptions {
     /// The time between syncs in the background.
     pub sync_interval: Duration,
     /// The size at which publish waits. Each publisher but the first may add two segments to that.
+    /// On a disk with little room the limit is lower.
     pub max_bytes: u64,
 }
 
@@ -95,18 +104,19 @@ impl WalOptions {
 }
 
 /// Locks the folder, and checks what earlier runs left in it for `egresses`.
-pub fn open(options: &WalOptions, egresses: Vec<String>, log: &Logger) -> Result<Box<dyn Wal>> {
+pub fn open(options: &WalOptions, egresses: Vec<Identity>, log: &Logger) -> Result<Box<dyn Wal>> {
     options.check()?;
     let (folder, lock) = Folder::take(&options.path)?;
-    let (replayed, next_track) = recover::recover(&folder, &egresses, log)?;
-    let backlog = |name: &String| {
-        let in_track = |track: &Arc<Track>| {
-            track.egresses.iter().position(|own| own == name).map(|own| track.backlog(own))
-        };
+    let (roster, room) = (Roster::of(egresses), Room::new(folder.clone(), options.max_bytes));
+    // Before anything is written, here or by a sink that opens.
+    room.release_reserve_if_needed();
+    let (replayed, next_track) = recover::recover(&folder, &roster, log)?;
+    let backlog = |egress: usize| {
+        let in_track = |track: &Arc<Track>| track.places[egress].map(|own| track.backlog(own));
         replayed.iter().filter_map(in_track).fold(0, u64::saturating_add)
     };
-    let backlogs = egresses.iter().map(backlog).collect();
-    let shared = Arc::new(Shared::new(options.clone(), folder, egresses, replayed, log.clone()));
+    let backlogs = (0..roster.egresses.len()).map(backlog).collect();
+    let shared = Arc::new(Shared::new(options.clone(), folder, roster, room, replayed, log.clone()));
     Ok(Box::new(OpenWal {
         shared,
         backlogs,
@@ -133,7 +143,7 @@ impl OpenWal {
     fn track(&self, simulation: bool) -> TrackWriter {
         let (shared, mut tracks) = (&self.shared, self.shared.tracks.lock());
         let name = track_name(self.next_track + tracks.len() as u64);
-        let track = Arc::new(Track::new(shared.folder.clone(), name, shared.egresses.clone(), simulation));
+        let track = Arc::new(Track::new(shared.folder.clone(), name, shared.roster.clone(), simulation));
         tracks.push(track.clone());
         TrackWriter::new(track)
     }
@@ -184,16 +194,17 @@ impl Wal for OpenWal {
         self.shared.advance(Stage::Draining);
     }
 
-    fn close(&self, patience: Duration) {
+    fn close(&self, gives_up: &dyn Fn() -> bool) {
         self.shared.advance(Stage::Closing);
-        let signals = self.shared.signals.lock();
-        if self.shared.feeders.wait_while(signals, patience, |signals| signals.stage < Stage::Closed).stage
-            < Stage::Closed
-        {
-            self.shared.log.warn("close has stopped waiting for the log's last sync");
+        let is_open = |signals: &Signals| signals.stage < Stage::Closed;
+        while is_open(&self.shared.feeders.wait_while(self.shared.signals.lock(), CLOSE_POLL, is_open)) {
+            if gives_up() {
+                self.shared.log.warn("close has stopped waiting for the log's last sync");
+                break;
+            }
         }
         // So that none of the library's code runs after close. One that the disk holds up is left behind.
-        let start = Instant::now();
+        let start = Stopwatch::start();
         let threads = std::mem::take(&mut *self.threads.lock());
         for thread in threads {
             while !thread.is_finished() && start.elapsed() < THREAD_GRACE {

@@ -1,8 +1,9 @@
 //! Opening what earlier runs left.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::fs;
+use std::io::ErrorKind::{QuotaExceeded, StorageFull};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -10,15 +11,16 @@ use std::sync::atomic::Ordering;
 use millpond_core::{Logger, Result, one_line};
 
 use super::folder::{self, Folder, cannot, track_number, wal_error};
-use super::format::position;
+use super::format::{position, segment_and_offset};
+use super::roster::Roster;
 use super::scan::{Files, Scanned};
 use super::track::{Segment, Tail, Track};
 
 const INSPECTIONS: usize = 5;
 
-fn backlogs<'a>(scans: impl Iterator<Item = &'a Scanned>) -> BTreeMap<&'a String, u64> {
+fn backlogs(scans: &[Scanned]) -> BTreeMap<String, u64> {
     let mut backlogs = BTreeMap::new();
-    for (name, records) in scans.flat_map(Scanned::backlog) {
+    for (name, records) in scans.iter().flat_map(Scanned::labelled_backlog) {
         let total: &mut u64 = backlogs.entry(name).or_default();
         *total = total.saturating_add(records);
     }
@@ -27,28 +29,29 @@ fn backlogs<'a>(scans: impl Iterator<Item = &'a Scanned>) -> BTreeMap<&'a String
 
 /// The tracks that have unconfirmed records, oldest first, and the number for the next new one.
 /// Nothing is changed unless all can be opened.
-pub(super) fn recover(folder: &Folder, egresses: &[String], log: &Logger) -> Result<(Vec<Arc<Track>>, u64)> {
+pub(super) fn recover(folder: &Folder, today: &Roster, log: &Logger) -> Result<(Vec<Arc<Track>>, u64)> {
     let names = folder.tracks()?;
-    let mut scans = HashMap::new();
+    let mut scans = Vec::new();
     for (name, numbers) in &names {
         let scanned = Files { folder, name, numbers }.scan()?;
         if let Some(broken) = scanned.broken.as_ref().filter(|broken| broken.damage) {
             return Err(broken.error());
         }
-        scans.insert(name, scanned);
+        scans.push(scanned);
     }
-    if let Some((name, records)) =
-        backlogs(scans.values()).into_iter().find(|(name, records)| *records > 0 && !egresses.contains(name))
-    {
-        return Err(wal_error(format!(
-            "the log in {} has {records} records for egress {name:?}, which is no longer configured; to deliver them, run \
-             `millpond wal drain` on a configuration that has an egress of that name, and to discard them give it `type: drop`",
-            folder.0.display()
-        )));
-    }
+    let place = |scanned: &Scanned| {
+        let Some(start) = &scanned.start else { return Ok(vec![None; today.egresses.len()]) };
+        let owed: Vec<_> = scanned.backlog().map(|records| records > 0).collect();
+        start.roster.places(&owed, today).map_err(|orphan| {
+            let records = backlogs(&scans)[&start.roster.label(orphan)];
+            let explanation = start.roster.explain_orphan(orphan);
+            wal_error(format!("the log in {} has {records} records for {explanation}", folder.0.display()))
+        })
+    };
+    let places = scans.iter().map(place).collect::<Result<Vec<_>>>()?;
     let mut tracks = Vec::new();
-    for (name, numbers) in &names {
-        tracks.extend(adopt(Files { folder, name, numbers }, scans.remove(name).unwrap_or_default(), log)?);
+    for (((name, numbers), scanned), places) in names.iter().zip(scans).zip(places) {
+        tracks.extend(adopt(Files { folder, name, numbers }, scanned, places, log)?);
     }
     Ok((tracks, names.keys().filter_map(|name| track_number(name)).max().unwrap_or(0) + 1))
 }
@@ -57,6 +60,7 @@ pub(super) fn recover(folder: &Folder, egresses: &[String], log: &Logger) -> Res
 fn adopt(
     Files { folder, name, numbers }: Files,
     scanned: Scanned,
+    places: Vec<Option<usize>>,
     log: &Logger,
 ) -> Result<Option<Arc<Track>>> {
     if let Some(broken) = &scanned.broken {
@@ -67,12 +71,14 @@ fn adopt(
             broken.offset
         ));
     }
-    let (egresses, simulation) =
-        scanned.start.map(|start| (start.egresses, start.simulation)).unwrap_or_default();
-    let track = Track::new(folder.clone(), name.into(), egresses, simulation);
+    let (roster, simulation) =
+        scanned.start.map(|start| (start.roster, start.simulation)).unwrap_or_default();
+    let mut track = Track::new(folder.clone(), name.into(), roster, simulation);
+    track.places = places;
     // What the cursors have passed goes now, and a run that was killed may not have synced them.
     let cursors = folder.cursors(name);
     if cursors.exists() {
+        folder::write_again(&cursors, 0).map_err(cannot("write", &cursors))?;
         folder::sync(&cursors)?;
     }
     // From the end, so that a kill in between leaves no gap.
@@ -110,10 +116,26 @@ fn adopt(
     if track.segments.lock().is_empty() {
         return Ok(None);
     }
-    // The run that was killed may not have synced it.
-    track.sync(track.committed(), true)?;
+    if write_again(&track, scanned.synced)? {
+        track.sync(track.committed(), true)?;
+    }
     track.save_cursors()?;
     Ok(Some(Arc::new(track)))
+}
+
+/// Writes all of a track from the position `synced` on again, since the last run may have tried in
+/// vain to sync it. False if the disk has no room for that. The track then stays unsynced, so that it
+/// can still be drained.
+fn write_again(track: &Track, synced: u64) -> Result<bool> {
+    let (first, offset) = segment_and_offset(synced);
+    for segment in track.segments.lock().iter().filter(|segment| segment.number >= first) {
+        let path = track.folder.segment(&track.name, segment.number);
+        match folder::write_again(&path, if segment.number == first { offset as u64 } else { 0 }) {
+            Err(error) if matches!(error.kind(), StorageFull | QuotaExceeded) => return Ok(false),
+            outcome => outcome.map_err(cannot("write", &path))?,
+        }
+    }
+    Ok(true)
 }
 
 /// Describes the log in a folder, and says whether it is free of damage. It changes nothing, and
@@ -142,8 +164,8 @@ fn describe(folder: &Folder, tracks: &BTreeMap<String, Vec<u32>>) -> Result<(Str
             .sum();
         let plural = if numbers.len() == 1 { "" } else { "s" };
         let _ = writeln!(text, "track {name}: {} segment{plural}, {bytes} bytes", numbers.len());
-        for ((egress, backlog), confirmed) in scanned.backlog().zip(&scanned.confirmed) {
-            let _ = writeln!(text, "  {}: {confirmed} confirmed, {backlog} to replay", one_line(egress));
+        for ((egress, backlog), confirmed) in scanned.labelled_backlog().zip(&scanned.confirmed) {
+            let _ = writeln!(text, "  {}: {confirmed} confirmed, {backlog} to replay", one_line(&egress));
         }
         if let Some(broken) = &scanned.broken {
             let what = if broken.damage {
@@ -160,9 +182,9 @@ fn describe(folder: &Folder, tracks: &BTreeMap<String, Vec<u32>>) -> Result<(Str
         }
         scans.push(scanned);
     }
-    let backlogs: Vec<_> = backlogs(scans.iter())
+    let backlogs: Vec<_> = backlogs(&scans)
         .into_iter()
-        .map(|(name, records)| format!("{records} for {}", one_line(name)))
+        .map(|(name, records)| format!("{records} for {}", one_line(&name)))
         .collect();
     let _ = writeln!(
         text,

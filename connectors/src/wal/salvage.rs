@@ -10,6 +10,7 @@ use millpond_core::{Logger, Result};
 use super::delivery::Stored;
 use super::folder::{self, Folder, cannot, track_name, track_number, wal_error};
 use super::format::{self, Frame, Seed, Start, u32_at};
+use super::room::Room;
 use super::scan::Files;
 use super::track::Track;
 use super::writer::TrackWriter;
@@ -69,7 +70,7 @@ fn copy(files: &Files, options: &WalOptions, log: &Logger) -> Result<()> {
         }
         Ok(())
     })?;
-    let Some(Start { egresses, simulation, .. }) = start else {
+    let Some(Start { roster, simulation, .. }) = start else {
         log.warn(format_args!(
             "the damage in track {} took the names of its egresses, so none of its records can be delivered",
             files.name
@@ -80,17 +81,18 @@ fn copy(files: &Files, options: &WalOptions, log: &Logger) -> Result<()> {
     let track = Arc::new(Track::new(
         files.folder.clone(),
         track_name(track_number(files.name).unwrap_or(0)),
-        egresses.clone(),
+        roster.clone(),
         simulation,
     ));
     let shared = Shared::new(
-        WalOptions { max_bytes: u64::MAX, ..options.clone() },
+        options.clone(),
         files.folder.clone(),
-        egresses,
+        roster,
+        Room::unlimited(files.folder.clone()),
         Vec::new(),
         log.clone(),
     );
-    let (mut writer, all) = (TrackWriter::new(track.clone()), (1u64 << shared.egresses.len()) - 1);
+    let (mut writer, all) = (TrackWriter::new(track.clone()), (1u64 << shared.roster.egresses.len()) - 1);
     // After a gap the records cannot be counted until the next segment, so all go again.
     let mut records: Option<Vec<u64>> = None;
     each_frame(files, |frame, after_gap| {

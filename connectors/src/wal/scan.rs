@@ -52,15 +52,21 @@ pub(super) struct Scanned {
     pub segments: Vec<Sound>,
     /// Never more than the track has, nor fewer than lay in segments that are gone.
     pub confirmed: Vec<u64>,
+    /// The position before which the cursor file says that all is on the disk.
+    pub synced: u64,
     pub broken: Option<Break>,
 }
 
 impl Scanned {
     /// The records that each egress has yet to confirm.
-    pub(super) fn backlog(&self) -> impl Iterator<Item = (&String, u64)> {
+    pub(super) fn backlog(&self) -> impl Iterator<Item = u64> {
         let records = self.segments.last().into_iter().flat_map(|segment| &segment.records);
-        let names = self.start.iter().flat_map(|start| &start.egresses);
-        names.zip(records.zip(&self.confirmed).map(|(records, confirmed)| records - confirmed))
+        records.zip(&self.confirmed).map(|(records, confirmed)| records - confirmed)
+    }
+
+    /// What to call each egress in a message, with its backlog.
+    pub(super) fn labelled_backlog(&self) -> impl Iterator<Item = (String, u64)> {
+        self.start.iter().flat_map(|start| start.roster.labels()).zip(self.backlog())
     }
 }
 
@@ -127,7 +133,7 @@ impl Files<'_> {
     pub(super) fn scan(&self) -> Result<Scanned> {
         let (seed, cursors) = (Seed::of(self.name), self.cursors()?);
         let synced = cursors.as_ref().map_or(0, |cursors| cursors.synced);
-        let mut scanned = Scanned::default();
+        let mut scanned = Scanned { synced, ..Scanned::default() };
         // The next frame's sequence, and the records before it.
         let mut next: Option<(u64, Vec<u64>)> = None;
         // The place where the last segment's frames ended, and whether a lost write would explain a break there.
@@ -135,8 +141,7 @@ impl Files<'_> {
         let (mut clean, mut rest) = (true, self.numbers);
         while let Some((&number, later)) = rest.split_first().filter(|_| clean) {
             let bytes = self.segment(number)?;
-            let first = bytes
-                .strip_prefix(&format::preamble(format::SEGMENT_MAGIC)[..])
+            let first = format::after_preamble(&bytes, format::SEGMENT_MAGIC)
                 .and_then(|frames| Frame::read(frames, seed));
             let Some((first, start)) = first.and_then(|first| Some((first, first.start()?))) else {
                 clean = bytes.iter().all(|&byte| byte == 0);

@@ -1,6 +1,6 @@
 //! What the log's writers, feeders and keeper share: its room, its failure, and their signals.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -9,6 +9,8 @@ use millpond_core::{Error, Logger, Result};
 
 use super::WalOptions;
 use super::folder::Folder;
+use super::room::Room;
+use super::roster::Roster;
 use super::track::{Tail, Track};
 use super::writer::TrackWriter;
 
@@ -37,16 +39,14 @@ pub(super) struct Signals {
 pub(super) struct Shared {
     pub options: WalOptions,
     pub folder: Folder,
-    pub egresses: Vec<String>,
+    pub roster: Roster,
     pub log: Logger,
     /// The tracks of earlier runs.
     pub replayed: Vec<Arc<Track>>,
     /// Those of this run, of which there are as many as publishers at one time.
     pub tracks: Mutex<Vec<Arc<Track>>>,
     pub idle: Mutex<Vec<TrackWriter>>,
-    /// The size of the sealed segments, which confirming would free.
-    sealed: AtomicU64,
-    short_of_room: AtomicBool,
+    pub room: Room,
     feeder_sleeps: AtomicBool,
     failure: OnceLock<Error>,
     /// Whether a setback has been logged since the keeper's last good round.
@@ -61,23 +61,23 @@ impl Shared {
     pub(super) fn new(
         options: WalOptions,
         folder: Folder,
-        egresses: Vec<String>,
+        roster: Roster,
+        room: Room,
         replayed: Vec<Arc<Track>>,
         log: Logger,
     ) -> Self {
         let size = |track: &Arc<Track>| track.segments.lock().iter().map(|segment| segment.size).sum::<u64>();
-        let sealed = replayed.iter().map(size).sum::<u64>();
+        room.add(replayed.iter().map(size).sum());
         Self {
             options,
             folder,
-            egresses,
+            roster,
             log,
             replayed,
             tracks: Mutex::default(),
             idle: Mutex::default(),
-            sealed: sealed.into(),
+            room,
             set_back: false.into(),
-            short_of_room: false.into(),
             feeder_sleeps: false.into(),
             failure: OnceLock::new(),
             signals: Mutex::default(),
@@ -115,45 +115,23 @@ impl Shared {
     }
 
     pub(super) fn seal(&self, track: &Track) {
-        self.sealed.fetch_add(track.seal(), Ordering::Relaxed);
+        self.room.add(track.seal());
     }
 
     pub(super) fn reclaim(&self, track: &Track) -> Result<()> {
-        track.reclaim(|size| {
-            self.sealed.fetch_sub(size, Ordering::Relaxed);
-            // A publisher that still lacks room says so again. One that has given up never would.
-            self.set_short_of_room(false);
-        })
+        self.room.reclaim(track)
     }
 
-    /// Whether a writer may take `size` more. Other writers' open segments do not count, since no
-    /// confirmation frees them, and for the same reason an empty log has room for anything.
-    pub(super) fn has_room(&self, size: u64) -> bool {
-        let sealed = self.sealed.load(Ordering::Relaxed);
-        let has_room = sealed == 0 || sealed.saturating_add(size) <= self.options.max_bytes;
-        self.set_short_of_room(!has_room);
-        has_room
+    /// The tracks of earlier runs, then those of this one.
+    pub(super) fn all_tracks(&self) -> Vec<Arc<Track>> {
+        [&self.replayed[..], &self.tracks.lock()].concat()
     }
 
-    pub(super) fn set_short_of_room(&self, is_short: bool) {
-        if self.short_of_room.swap(is_short, Ordering::Relaxed) != is_short {
+    /// A writer has found no room for `size` more bytes.
+    pub(super) fn want_room(&self, size: u64) {
+        if self.room.want(size) {
             self.wake_feeders(true);
         }
-    }
-
-    pub(super) fn is_short_of_room(&self) -> bool {
-        self.short_of_room.load(Ordering::Relaxed)
-    }
-
-    /// The egress with the most records to confirm.
-    pub(super) fn laggard(&self) -> usize {
-        let tracks = self.tracks.lock();
-        let backlog = |name: &String| -> u64 {
-            let in_track =
-                |track: &Arc<Track>| Some(track.backlog(track.egresses.iter().position(|own| own == name)?));
-            self.replayed.iter().chain(tracks.iter()).filter_map(in_track).sum()
-        };
-        (0..self.egresses.len()).max_by_key(|&egress| backlog(&self.egresses[egress])).unwrap_or(0)
     }
 
     /// A cursor of `track` has moved.
@@ -167,6 +145,10 @@ impl Shared {
         }
         if track.segments.lock().front().is_some_and(|segment| matches!(segment.tail, Tail::Sealed(..))) {
             self.wake_keeper();
+        }
+        // Another egress may be the one that holds the log from here on.
+        if self.room.is_short() {
+            self.wake_feeders(true);
         }
     }
 
@@ -221,6 +203,11 @@ impl Shared {
         self.feeder_sleeps.store(false, Ordering::Relaxed);
         self.signals.lock().feeder_calls += 1;
         self.feeders.notify_all();
+    }
+
+    /// Whether the pipeline has stopped waiting for entries.
+    pub(super) fn is_draining(&self) -> bool {
+        self.signals.lock().stage >= Stage::Draining
     }
 
     /// How often the feeders have been called, and whether the last entry has been written.

@@ -19,6 +19,7 @@ use millpond_core::{Ack, Error, Result};
 use super::folder::{self, Folder, cannot, open_private};
 use super::format::{Cursors, Seed, position, segment_and_offset};
 use super::mapped::Mapped;
+use super::roster::Roster;
 
 pub(super) enum Tail {
     Open(Arc<MmapRaw>),
@@ -52,7 +53,9 @@ pub(super) struct Track {
     pub seed: Seed,
     pub simulation: bool,
     /// The egresses of the run that wrote it.
-    pub egresses: Vec<String>,
+    pub roster: Roster,
+    /// For each egress of this run, the one of that run whose records it gets.
+    pub places: Vec<Option<usize>>,
     /// The position after the last whole frame.
     pub committed: Counter,
     pub logged: Vec<Counter>,
@@ -75,8 +78,11 @@ pub(super) struct Track {
 }
 
 impl Track {
-    pub(super) fn new(folder: Folder, name: String, egresses: Vec<String>, simulation: bool) -> Self {
+    /// A track of this run, until its `places` are changed.
+    pub(super) fn new(folder: Folder, name: String, roster: Roster, simulation: bool) -> Self {
+        let egresses = &roster.egresses;
         Self {
+            places: (0..egresses.len()).map(Some).collect(),
             seed: Seed::of(&name),
             committed: Counter::default(),
             logged: egresses.iter().map(|_| Counter::default()).collect(),
@@ -91,7 +97,7 @@ impl Track {
             removed: Mutex::default(),
             folder,
             name,
-            egresses,
+            roster,
             simulation,
         }
     }
@@ -113,8 +119,19 @@ impl Track {
         self.logged(egress).saturating_sub(self.confirmed(egress))
     }
 
+    /// Whether a segment is sealed, and has or follows records that an egress of the roster has yet to confirm.
+    pub(super) fn is_held_by(&self, segment: &Segment, egress: usize) -> bool {
+        matches!(&segment.tail, Tail::Sealed(_, records) if self.confirmed(egress) < records[egress])
+    }
+
+    /// Whether a segment is sealed, and every egress has confirmed it.
+    pub(super) fn is_removable(&self, segment: &Segment) -> bool {
+        matches!(segment.tail, Tail::Sealed(..))
+            && !(0..self.logged.len()).any(|egress| self.is_held_by(segment, egress))
+    }
+
     pub(super) fn records(&self) -> Vec<u64> {
-        (0..self.egresses.len()).map(|egress| self.logged(egress)).collect()
+        (0..self.logged.len()).map(|egress| self.logged(egress)).collect()
     }
 
     pub(super) fn synced(&self) -> u64 {
@@ -153,7 +170,7 @@ impl Track {
         }
         let cursors = Cursors {
             synced: self.synced(),
-            confirmed: (0..self.egresses.len()).map(|egress| self.confirmed(egress)).collect(),
+            confirmed: (0..self.logged.len()).map(|egress| self.confirmed(egress)).collect(),
         };
         open_private(&path)
             .and_then(|file| file.write_all_at(&cursors.write(self.seed), 0))
@@ -210,13 +227,7 @@ impl Track {
     /// The cursors are on the disk first. So a kill at any step leaves only segments that the
     /// next open sees to be confirmed.
     pub(super) fn reclaim(&self, freed: impl Fn(u64)) -> Result<()> {
-        let confirmed = |segment: &&Segment| match &segment.tail {
-            Tail::Sealed(_, records) => {
-                records.iter().enumerate().all(|(egress, &records)| self.confirmed(egress) >= records)
-            }
-            Tail::Open(_) => false,
-        };
-        let done = self.segments.lock().iter().take_while(confirmed).count();
+        let done = self.segments.lock().iter().take_while(|segment| self.is_removable(segment)).count();
         if done > 0 {
             self.save_cursors()?;
             folder::sync(&self.folder.cursors(&self.name))?;

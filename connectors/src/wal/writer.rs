@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use arrow_array::RecordBatch;
 use millpond_core::lock::Mutex;
 use millpond_core::wal::{Appended, Entry, WalWriter, each};
-use millpond_core::{Ack, FlushReason, Result};
+use millpond_core::{Ack, Error, ErrorKind, FlushReason, Result, Stopwatch};
 
 use super::delivery::{self, Stored};
 use super::format::{self, HEAD, KIND, Start, position, write_frame};
 use super::mapped::Mapped;
 use super::track::{Segment, Tail, Track};
-use super::{Shared, SyncMode, folder};
+use super::{Shared, SyncMode, folder, pressure};
 
 /// Segments double from this size, so that a quiet publisher takes little.
 const FIRST_SEGMENT: usize = 64 << 10;
@@ -120,22 +120,20 @@ impl TrackWriter {
             shared.seal(&track);
             shared.wake_keeper();
         }
-        let start = Start {
-            egresses: track.egresses.clone(),
-            records: track.records(),
-            simulation: track.simulation,
-        };
+        let start =
+            Start { roster: track.roster.clone(), records: track.records(), simulation: track.simulation };
         let start = serde_json::to_vec(&start).expect("it is plain data");
         let needed = format::PREAMBLE + HEAD + KIND + start.len() + needed;
-        let largest = usize::try_from(shared.options.max_bytes / 16)
-            .map_or(LARGEST_SEGMENT, |share| share.min(LARGEST_SEGMENT));
+        let largest = (shared.room.measure() / 16).min(LARGEST_SEGMENT as u64) as usize;
         let (number, path) = (self.number + 1, track.folder.segment(&track.name, self.number + 1));
 
         self.next_size = self.next_size.min(largest);
         let size = self.next_size.max(needed);
         // The room is for this segment, and for the spare after it.
-        if !shared.has_room((size + (2 * self.next_size).min(largest)) as u64) {
-            return Ok(Appended::Full(shared.laggard()));
+        let wanted = (size + (2 * self.next_size).min(largest)) as u64;
+        if !shared.room.grant(wanted) {
+            shared.want_room(wanted);
+            return Ok(Appended::Full(pressure::laggard(shared)));
         }
         let mut spare = track.spare.lock();
         spare.wanted = None;
@@ -150,10 +148,15 @@ impl TrackWriter {
                 cursors.and_then(|()| Mapped::create(&path, size)).inspect_err(|_| {
                     // The disk may never again have room for so large a segment.
                     self.next_size = FIRST_SEGMENT;
-                    shared.set_short_of_room(true);
+                    shared.want_room(u64::MAX);
                 })?
             }
         };
+        if shared.is_draining() {
+            // The disk took so long that close has gone on. The keeper removes the spare.
+            spare.made = Some(segment);
+            return Err(Error::new(ErrorKind::Closed, "the pipeline is closed"));
+        }
         self.next_size = (2 * self.next_size).min(largest);
         spare.wanted = (number > 1).then_some((number + 1, self.next_size));
         drop(spare);
@@ -198,10 +201,14 @@ impl Writer {
     /// The record is in the log by now, so an error that left the log open would have the host
     /// publish it twice. A file that cannot be opened gets a second, and then stops the log.
     fn sync_or_fail(&self, shared: bool) -> Result<()> {
-        let (wanted, start) = (self.track.committed(), Instant::now());
+        let (wanted, mut failing) = (self.track.committed(), None);
         loop {
             match self.shared.sync(&self.track, wanted, shared) {
-                Err(_) if !self.track.has_failed() && start.elapsed() < Duration::from_secs(1) => {
+                Err(_)
+                    if !self.track.has_failed()
+                        && failing.get_or_insert_with(Stopwatch::start).elapsed()
+                            < Duration::from_secs(1) =>
+                {
                     std::thread::sleep(folder::SHORTAGE_PAUSE)
                 }
                 outcome => return outcome.inspect_err(|error| self.shared.fail(error)),

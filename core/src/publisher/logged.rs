@@ -7,7 +7,7 @@ use arrow_array::RecordBatch;
 use super::{Door, each};
 use crate::egress::{Lane, Patience, Streak};
 use crate::gate::Pass;
-use crate::sync;
+use crate::sync::{self, Ordering};
 use crate::wal::{Appended, Entry, WalWriter};
 use crate::{Delivery, Error, ErrorKind, FlushReason, Result};
 
@@ -34,14 +34,19 @@ impl Logged {
         entry: &Entry,
         patience: &mut Patience,
     ) -> Result<Pass<'a>> {
-        let mut since = None;
+        // The egress that is waited for, and since when.
+        let mut waiting = None;
         loop {
             let pass = door.enter(egresses)?;
             match self.writer.append(entry)? {
+                Appended::Done if door.context.left_behind.load(Ordering::Relaxed) => return Err(too_late()),
                 Appended::Done => return Ok(pass),
                 Appended::Full(laggard) => {
                     drop(pass);
-                    door.wait_for_log(laggard, *since.get_or_insert_with(sync::now), patience)?;
+                    // An egress is asked to confirm only once it is the one that holds the log.
+                    waiting.take_if(|(egress, _)| *egress != laggard);
+                    let (_, since) = *waiting.get_or_insert_with(|| (laggard, sync::now()));
+                    door.wait_for_log(laggard, since, patience)?;
                 }
             }
         }
@@ -110,6 +115,12 @@ impl Logged {
     }
 }
 
+#[cold]
+fn too_late() -> Error {
+    let message = "the pipeline closed while the log's disk held this call up; the next run may still deliver its record";
+    Error::new(ErrorKind::Closed, message)
+}
+
 impl Door {
     /// Sleeps a moment, or says why a publisher that has found the log full since `since` may not.
     #[cold]
@@ -118,12 +129,12 @@ impl Door {
         if !patience.waits {
             return Err(Error::new(
                 ErrorKind::Full,
-                format!("the log is at max_bytes, and waits for egress {:?}", queue.name),
+                format!("the log is full, and waits for egress {:?}", queue.name),
             ));
         }
         sync::may_wait("publish to a full log")?;
         let now = sync::now();
-        queue.check_progress(since, now, "has kept the log at max_bytes and made no progress")?;
+        queue.check_progress(since, now, "has kept the log full and made no progress")?;
         let (lock, woken) = &self.context.pause;
         let guard = lock.lock();
         let until =

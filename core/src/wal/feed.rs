@@ -123,14 +123,15 @@ impl Feed {
         self.lane.cut(FlushReason::Barrier);
     }
 
-    /// Ends the batch. For a barrier, the sink is also told to confirm it.
+    /// Ends the batch as a stored cut says.
     pub fn cut(&mut self, reason: FlushReason, at: f64) {
         self.lane.at = Some(at);
-        if reason == FlushReason::Barrier {
-            self.lane.begin_barrier();
-        } else {
-            self.lane.cut(reason);
-        }
+        self.lane.cut(reason);
         self.lane.at = None;
+    }
+
+    /// Has the sink confirm what this lane has been fed, unless it has been asked to.
+    pub fn request_sync(&mut self) {
+        self.lane.begin_barrier();
     }
 }

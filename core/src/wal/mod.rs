@@ -13,8 +13,6 @@
 mod feed;
 mod stored;
 
-use std::time::Duration;
-
 use arrow_array::RecordBatch;
 
 pub use feed::{FedLayout, Feed, Feeder, Receipts};
@@ -63,7 +61,7 @@ pub enum Entry<'a> {
 pub enum Appended {
     /// It will survive the death of the process.
     Done,
-    /// The log is at its limit, and this egress is the furthest behind.
+    /// The log is at its limit, and this egress holds the most of it.
     Full(usize),
 }
 
@@ -111,7 +109,7 @@ pub trait Wal: Send + Sync {
     /// No more entries will come. Each feeder finishes when it has fed them all.
     fn drain(&self);
 
-    /// The egresses have ended. Syncs, removes what is confirmed and lets go of the folder, and
-    /// waits no longer than `patience` for that.
-    fn close(&self, patience: Duration);
+    /// The egresses have ended. Syncs, removes what is confirmed and lets go of the folder. No
+    /// writer may be appending. The wait for that ends early once `gives_up` returns true.
+    fn close(&self, gives_up: &dyn Fn() -> bool);
 }

@@ -2,22 +2,33 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use millpond_connectors::wal::Identity;
 use millpond_core::{Batching, Egress, Expression, HostPredicate, Logger, OnFull, Result, When};
 use serde_json::{Value as Json, json};
 
 use super::forms::{Bytes, Choice, Count, Interval, Span, Text};
 use super::host::Hosted;
 use super::keys::{self, Context, Fields, Form, Key, Section, Typed, key};
-use super::node::{Fault, Node};
+use super::node::{Fault, Node, Value};
 use super::sink::SinkConfig;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub(crate) struct EgressConfig {
     /// Empty until the whole configuration is read, if none was given.
     pub name: String,
+    /// Whether the user gave the name.
+    is_named: bool,
     pub sink: SinkConfig,
     when: Condition,
     pub batching: Batching,
+}
+
+/// Printed settings show every name, and are equal to the settings that they were printed from.
+impl PartialEq for EgressConfig {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { name, is_named: _, sink, when, batching } = self;
+        (name, sink, when, batching) == (&other.name, &other.sink, &other.when, &other.batching)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,7 +65,7 @@ impl Section for Batching {
 
 impl EgressConfig {
     fn new(sink: SinkConfig, batching: Batching) -> Self {
-        Self { name: String::new(), sink, when: Condition::Builtin(When::Always), batching }
+        Self { name: String::new(), is_named: false, sink, when: Condition::Builtin(When::Always), batching }
     }
 
     fn keys(&mut self, role: Role) -> Vec<Key<'_>> {
@@ -88,6 +99,20 @@ impl EgressConfig {
         Ok(egress)
     }
 
+    /// The type and the keys that decide where a record goes. Logs store this text, so its form must stay.
+    fn destination(&self) -> String {
+        let mut sink = self.sink.clone();
+        let shown = keys::show(None, &sink.keys());
+        let kind = if matches!(self.sink, SinkConfig::Host(_)) { "!host " } else { "" };
+        let values = DESTINATION_KEYS.iter().filter_map(|&key| {
+            let text = destination_text(shown.get(key)?);
+            // A login in a URL is a secret, and does not change the destination.
+            let text = if key == "endpoint" { text.rsplit('@').next().unwrap_or_default() } else { &text };
+            Some(format!(", {key}: {text}"))
+        });
+        format!("type: {kind}{}{}", self.kind(), String::from_iter(values))
+    }
+
     fn claim(&self, context: &Context) -> Result<(), String> {
         let name = (!self.name.is_empty()).then(|| format!("has the name `{}`", self.name));
         let file = self.sink.appended_file().map(|path| {
@@ -101,6 +126,39 @@ impl EgressConfig {
             Err(format!("another egress already {}", millpond_core::one_line(&claim)))
         })
     }
+}
+
+const DESTINATION_KEYS: [&str; 7] = ["path", "path_router", "endpoint", "brokers", "topic", "key", "format"];
+/// How a destination shows a sink or a router that was not registered under a name.
+const ANONYMOUS: &str = "!host host";
+
+fn destination_text(node: &Node) -> String {
+    match &node.value {
+        Value::Text(text) => text.clone(),
+        Value::Registered(name) => format!("!host {name}"),
+        Value::List(items) => {
+            let mut items = Vec::from_iter(items.iter().map(destination_text));
+            items.sort();
+            items.join(" ")
+        }
+        _ => String::new(),
+    }
+}
+
+/// What a log knows the egresses of one pipeline by.
+pub(super) fn identities(egresses: &[EgressConfig]) -> Vec<Identity> {
+    let identity = |egress: &EgressConfig| {
+        let destination = egress.destination();
+        // Host functions with no name all look alike, so a log can follow only a lone one.
+        let alike = egresses.iter().filter(|other| !other.is_named && other.destination() == destination);
+        let is_known = !destination.contains(ANONYMOUS) || !egress.is_named && alike.count() == 1;
+        Identity {
+            name: egress.name.clone(),
+            is_named: egress.is_named,
+            destination: is_known.then_some(destination),
+        }
+    };
+    egresses.iter().map(identity).collect()
 }
 
 /// Where an egress stands in the configuration.
@@ -123,6 +181,7 @@ impl Form<EgressConfig> for Role {
         };
         let mut egress = EgressConfig::new(sink, context.batching.clone());
         fields.read(egress.keys(*self), context)?;
+        egress.is_named = !egress.name.is_empty();
         if *self == Self::Stream && matches!(egress.when, Condition::Builtin(When::History | When::Live)) {
             return Err(node.fault("a stream has no simulation, so its `when` cannot be `history` or `live`"));
         }

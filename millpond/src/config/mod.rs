@@ -162,8 +162,9 @@ impl Config {
         let mut options = Options::default();
         options.simulation = simulation.map(SimulationConfig::settings).transpose()?;
         // Before the sinks, so that a second process on the same log touches none of them.
-        let names = || egress.iter().map(|egress| egress.name.clone()).collect();
-        options.wal = durability.map(|log| wal::open(&log.options(), names(), &self.log)).transpose()?;
+        options.wal = durability
+            .map(|log| wal::open(&log.options(), egress::identities(egress), &self.log))
+            .transpose()?;
         options.egress = egress.iter().map(|egress| egress.open(&self.log)).collect::<Result<_>>()?;
         options.error_output = error_output.map(|egress| egress.open(&self.log)).transpose()?;
         options.limits = self.settings.limits.engine.clone();

@@ -96,13 +96,13 @@ fn salvage_keeps_every_sound_record_that_is_not_confirmed() {
 #[test]
 fn a_newer_version_is_an_error_and_nothing_is_deleted() {
     let whole = backlog_image(3);
-    for file in (0..whole.len()).filter(|&file| !whole[file].1.is_empty()) {
+    for file in (0..whole.len()).filter(|&file| whole[file].1.starts_with(b"MILLP")) {
         let mut newer = whole.clone();
-        newer[file].1[8] = 2;
+        newer[file].1[8] = 3;
         let folder = restore(&newer);
         let error = replay(&small(folder.path())).unwrap_err();
         assert!(
-            error.message().contains("version 2")
+            error.message().contains("version 3")
                 && error.message().contains(newer[file].0.to_str().unwrap()),
             "{error}"
         );

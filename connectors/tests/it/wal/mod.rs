@@ -4,6 +4,8 @@ mod damage;
 mod model;
 mod replay;
 mod room;
+#[cfg(target_os = "linux")]
+mod stalled;
 mod stored;
 #[cfg(target_os = "linux")]
 mod sync;
@@ -134,7 +136,7 @@ impl Host {
         options.egress.extend(egresses);
         options.wal = Some(wal::open(
             log,
-            options.egress.iter().map(|egress| egress.name.clone()).collect(),
+            options.egress.iter().map(|egress| egress.name.as_str().into()).collect(),
             &options.log,
         )?);
         let pipeline = Pipeline::open(options)?;

@@ -83,8 +83,9 @@ fn the_folder_is_private_and_takes_one_pipeline_at_a_time() {
     let mut run = Host::open(&log, [Out::down().egress("out")]).unwrap();
     run.publish([0]).unwrap();
     assert!(replay(&log).unwrap_err().message().contains("in use"));
+    wait_until(|| log.path.join("reserve").exists());
     let paths = files(&log.path, "");
-    assert_eq!(paths.len(), 3);
+    assert_eq!(paths.len(), 4);
     assert!(
         paths
             .iter()

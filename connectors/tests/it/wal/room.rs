@@ -27,7 +27,8 @@ fn an_egress_that_is_down_falls_behind_on_disk_until_max_bytes_and_then_catches_
     );
     // Its queue and buffer hold 30 rows.
     assert!(accepted > 500 && size(folder.path()) <= 65 << 10);
-    wait_until(|| up.ids().len() as u64 == accepted);
+    // The other egress has all but its open batch.
+    wait_until(|| up.ids().len() as u64 + 10 > accepted);
     let layout = run.pipeline.layout("notes").unwrap();
     assert_eq!(
         run.publisher.try_publish(&layout, &Note { id: 0, text: "x".repeat(99) }).unwrap_err().kind(),
@@ -65,15 +66,15 @@ fn a_full_log_makes_a_sink_confirm_and_lets_in_a_record_larger_than_itself() {
 }
 
 #[test]
-fn a_full_disk_is_an_error_and_publishing_resumes_when_the_sink_recovers() {
+fn a_disk_that_something_else_fills_is_an_error_and_publishing_resumes_with_little_room() {
     on_a_small_disk(|| {
         let (folder, out) = (tempfile::tempdir().unwrap(), Out::down());
         let mut run = Host::open(&WalOptions::new(folder.path()), [out.egress("out")]).unwrap();
+        let ballast = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&ballast, vec![1; 2 << 20]).unwrap_err();
         let (accepted, error) = fill(&mut run);
-        assert!(
-            accepted > 1000 && error.kind() == ErrorKind::Wal && error.message().contains("No space left"),
-            "{error}"
-        );
+        assert!(error.kind() == ErrorKind::Wal && error.message().contains("No space left"), "{error}");
+        ballast.as_file().set_len(900 << 10).unwrap();
         let (out, run) = (out.allowing(usize::MAX), Mutex::new(run));
         (accepted..40_000).for_each(|id| wait_until(|| run.lock().publish([id]).is_ok()));
         assert!(run.lock().close().is_complete());

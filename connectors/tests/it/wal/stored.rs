@@ -9,6 +9,7 @@ use millpond_connectors::json::json_lines;
 use super::*;
 
 const VERSION_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/wal-v1");
+const VERSION_2: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/wal-v2");
 
 #[derive(Row)]
 struct Everything<'a> {
@@ -85,7 +86,9 @@ fn read(folder: &Path) -> String {
 #[test]
 fn a_log_of_version_1_is_read_whole_and_so_is_one_of_today() {
     let expected = include_str!("../../wal-v1.expected");
-    assert_eq!(read(restore(&image(VERSION_1.as_ref())).path()), expected);
+    for stored in [VERSION_1, VERSION_2] {
+        assert_eq!(read(restore(&image(stored.as_ref())).path()), expected);
+    }
     let today = folder();
     write(today.path());
     assert_eq!(read(today.path()), expected);

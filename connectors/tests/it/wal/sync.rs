@@ -70,3 +70,29 @@ fn an_ack_that_waits_for_a_sync_that_fails_is_aborted_and_the_records_stay() {
     assert_eq!(synced(folder.path()), [0; 8]);
     assert_eq!(replay(&small(folder.path())).unwrap().0, Vec::from_iter(0..=200));
 }
+
+/// How many bytes this thread has passed to the system to be written.
+fn bytes_written() -> usize {
+    let figures = fs::read_to_string("/proc/thread-self/io").unwrap();
+    figures.lines().find_map(|line| line.strip_prefix("wchar: ")).unwrap().parse().unwrap()
+}
+
+#[test]
+fn what_a_failed_sync_may_have_left_in_the_cache_alone_is_written_again_at_the_next_open() {
+    let folder = folder();
+    let log = WalOptions { max_bytes: 1 << 20, ..small(folder.path()) };
+    let mut run = Host::open(&log, [Out::down().egress("out")]).unwrap();
+    run.publish(0..2000).unwrap();
+    run.publisher.push(delivery([2000], Ack::none())).unwrap();
+    where_it_fails(libc::SYS_fsync, || run.publisher.flush()).unwrap_err();
+    _ = run.cancel();
+    let written_at_open = || {
+        let before = bytes_written();
+        let run = Host::open(&log, [Out::down().egress("out")]).unwrap();
+        (bytes_written() - before, run.cancel()).0
+    };
+    let (first, second) = (written_at_open(), written_at_open());
+    let segments: usize = files(folder.path(), ".wal").iter().map(|path| fs::read(path).unwrap().len()).sum();
+    assert!(segments > 100_000 && first >= segments && second < 200, "{segments}, {first}, {second}");
+    assert_eq!(replay(&log).unwrap().0, Vec::from_iter(0..=2000));
+}

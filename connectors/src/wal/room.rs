@@ -1,0 +1,176 @@
+//! How much of its disk the log may take.
+//!
+//! A sink may write to the same disk, and the log can remove nothing until that sink has finished a
+//! file. So the log leaves it room in two ways. It takes only a share of what is free. And it keeps a
+//! *reserve*, a file of zeros that it removes when something else has filled the disk.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+
+use millpond_core::{Logger, Result};
+
+use super::folder::{self, Folder, open_private};
+use super::mapped::allocate;
+use super::track::Track;
+use super::{LARGEST_SEGMENT, WalOptions};
+
+/// The room that a sink may need for each byte of the log: once for a spill file, and once for the
+/// file that it makes from that, if the rows do not compress.
+const OUTPUT_PER_BYTE: u64 = 2;
+
+/// The atomics guard no memory. [`super::pressure`] relies on the order of their changes.
+pub(super) struct Room {
+    folder: Folder,
+    /// None where there is no limit at all.
+    max_bytes: Option<u64>,
+    /// `max_bytes`, or the log's share of the disk when it was last measured if that is less.
+    limit: AtomicU64,
+    /// The size of the sealed segments, which confirming would free.
+    sealed: AtomicU64,
+    /// The size of the reserve, or 0 while there is none.
+    reserve: AtomicU64,
+    /// What a writer has found no room for, or 0.
+    wanted: AtomicU64,
+    reclaiming: AtomicBool,
+    /// Whether a writer has had to wait for the log's share of the disk, and whether that has been said.
+    disk_was_limit: AtomicBool,
+    warned: AtomicBool,
+}
+
+impl Room {
+    pub(super) fn new(folder: Folder, max_bytes: u64) -> Self {
+        let reserve = folder.reserve().metadata().map_or(0, |file| file.len());
+        Self {
+            max_bytes: Some(max_bytes),
+            limit: max_bytes.into(),
+            reserve: reserve.into(),
+            ..Self::unlimited(folder)
+        }
+    }
+
+    pub(super) fn unlimited(folder: Folder) -> Self {
+        Self {
+            folder,
+            max_bytes: None,
+            limit: u64::MAX.into(),
+            sealed: 0.into(),
+            reserve: 0.into(),
+            wanted: 0.into(),
+            reclaiming: false.into(),
+            disk_was_limit: false.into(),
+            warned: false.into(),
+        }
+    }
+
+    fn used(&self) -> u64 {
+        self.sealed.load(SeqCst) + self.reserve.load(SeqCst)
+    }
+
+    /// Looks at the disk, and returns the size that the log may have.
+    pub(super) fn measure(&self) -> u64 {
+        let Some(max_bytes) = self.max_bytes else { return u64::MAX };
+        let share = self.folder.free_bytes().saturating_add(self.used()) / (1 + OUTPUT_PER_BYTE);
+        let limit = share.max(WalOptions::MIN_BYTES).min(max_bytes);
+        self.limit.store(limit, SeqCst);
+        limit
+    }
+
+    /// Other writers' open segments do not count, since no confirmation frees them. For the same
+    /// reason an empty log has room for anything.
+    fn fits(&self, size: u64) -> bool {
+        self.sealed.load(SeqCst) == 0 || self.used().saturating_add(size) <= self.limit.load(SeqCst)
+    }
+
+    /// Whether a writer may take `size` more.
+    pub(super) fn grant(&self, size: u64) -> bool {
+        let fits = self.fits(size);
+        if fits {
+            self.wanted.store(0, SeqCst);
+        } else if Some(self.limit.load(SeqCst)) < self.max_bytes {
+            self.disk_was_limit.store(true, SeqCst);
+        }
+        fits
+    }
+
+    /// Notes that a writer lacks `size` bytes, and says whether it is the first to.
+    pub(super) fn want(&self, size: u64) -> bool {
+        self.wanted.swap(size, SeqCst) == 0
+    }
+
+    /// Whether a writer lacks room that the segments which are being removed will not give it.
+    pub(super) fn is_short(&self) -> bool {
+        !self.reclaiming.load(SeqCst) && matches!(self.wanted.load(SeqCst), size @ 1.. if !self.fits(size))
+    }
+
+    /// Counts segments that have been sealed.
+    pub(super) fn add(&self, size: u64) {
+        self.sealed.fetch_add(size, SeqCst);
+    }
+
+    /// Removes a track's confirmed segments. One thread calls this.
+    pub(super) fn reclaim(&self, track: &Track) -> Result<()> {
+        if !track.segments.lock().front().is_some_and(|segment| track.is_removable(segment)) {
+            return Ok(());
+        }
+        self.reclaiming.store(true, SeqCst);
+        let outcome = track.reclaim(|size| {
+            self.sealed.fetch_sub(size, SeqCst);
+            // A writer that still lacks room says so again. One that has given up never would.
+            self.wanted.store(0, SeqCst);
+        });
+        self.reclaiming.store(false, SeqCst);
+        outcome
+    }
+
+    /// Whether the disk has room for what a sink makes of `bytes` of the log.
+    pub(super) fn leaves_room_for_output(&self, bytes: u64) -> bool {
+        bytes.saturating_mul(OUTPUT_PER_BYTE) <= self.folder.free_bytes()
+    }
+
+    pub(super) fn release_reserve_if_needed(&self) {
+        // It may also date from a time when the log could be much larger.
+        if self.reserve.load(SeqCst) > self.folder.free_bytes().min(self.measure() / 4) {
+            self.release_reserve();
+        }
+    }
+
+    fn release_reserve(&self) {
+        if folder::remove(&self.folder.reserve()).is_ok() {
+            self.reserve.store(0, SeqCst);
+        }
+    }
+
+    /// Keeps a reserve of two segments' size while the log has segments and the disk can spare it.
+    /// A failure here costs no record, and the next call tries again.
+    pub(super) fn tend_reserve(&self, has_segments: bool) {
+        match (has_segments, self.reserve.load(SeqCst) > 0) {
+            (true, true) => self.release_reserve_if_needed(),
+            (true, false) => self.make_reserve(),
+            (false, true) => self.release_reserve(),
+            (false, false) => {}
+        }
+    }
+
+    fn make_reserve(&self) {
+        let limit = self.measure();
+        let size = (limit / 8).min(2 * LARGEST_SEGMENT as u64);
+        // Not while the log is past its share of the disk: the sinks then need all that is free.
+        if self.leaves_room_for_output(self.used() + 2 * size) {
+            match open_private(&self.folder.reserve()).and_then(|file| allocate(&file, size as usize)) {
+                Ok(()) => self.reserve.store(size, SeqCst),
+                Err(_) => self.release_reserve(),
+            }
+        }
+    }
+
+    /// Says once that the disk has kept the log smaller than was asked for.
+    pub(super) fn warn_of_limit(&self, log: &Logger) {
+        if self.disk_was_limit.load(SeqCst) && !self.warned.swap(true, SeqCst) {
+            log.warn(format_args!(
+                "the log in {} is limited to {} bytes, below max_bytes, so that its disk keeps room for the sinks; \
+                 it takes at most a third of the room that it finds",
+                self.folder.0.display(),
+                self.limit.load(SeqCst)
+            ));
+        }
+    }
+}
