@@ -59,3 +59,14 @@ func TestStoppedStreamsReadNothingMoreAndCancelledOnesFail(t *testing.T) {
 	equal(t, errOf(cancelled.Run(t.Context())) != nil, true)
 	is(t, errors.Join(stopped.Close(), cancelled.Close()), nil)
 }
+
+func TestARunThatItsContextLeavesUnfinishedWrapsBothErrors(t *testing.T) {
+	config := millpond.Config{YAML: "streams: [{input: {type: memory, messages: [a]}, output: {type: drop}}]"}
+	streams := must(millpond.OpenStreams(config))
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	streams.Stop()
+	_, err := streams.Run(ended)
+	is(t, err, millpond.ErrIncomplete)
+	is(t, err, context.Canceled)
+}

@@ -35,7 +35,8 @@ func OpenStreams(config Config) (*Streams, error) {
 // Run reads each source to its end, closes the sinks, and gives the final report. Call it once.
 // When ctx ends it acts as [Streams.Stop], and then returns the context's error.
 //
-// It fails with the error of the first stream that failed, or with [ErrIncomplete].
+// It fails with the error of the first stream that failed, or with [ErrIncomplete]. A stop that
+// leaves part of a file unread is incomplete too, and the error then wraps the context's.
 func (s *Streams) Run(ctx context.Context) (Report, error) {
 	if s.started.Swap(true) {
 		return s.Stats(), fail(ErrClosed, "the streams have been run or closed")
@@ -45,8 +46,10 @@ func (s *Streams) Run(ctx context.Context) (Report, error) {
 	s.finish(func(ptr *C.millpond_streams) {
 		err = s.explain(ctx, call(func(e errorOut) { C.millpond_streams_run(ptr, nil, e) }))
 	})
-	if !keepGoing() && err == nil {
+	if stopped := !keepGoing(); stopped && err == nil {
 		err = ctx.Err()
+	} else if stopped {
+		err = because(err, ctx.Err())
 	}
 	return s.Stats(), err
 }
