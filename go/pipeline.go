@@ -10,7 +10,7 @@ import (
 )
 
 // A Pipeline is a set of egresses with their threads. Close it before the program ends, or what is
-// buffered is lost.
+// buffered is lost: Go runs no exit handler in which the library could do so.
 type Pipeline struct {
 	*hosted
 	handle  shared[*C.millpond_pipeline]

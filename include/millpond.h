@@ -19,6 +19,7 @@
  *             every other callback, on any thread. A callback must return: no exception, longjmp
  *             or pthread_exit. One that returns an error hands it over, and NULL means success.
  * fork        In the child, calls that would wait or write fail with MILLPOND_FORKED. Freeing is safe.
+ * exit        A normal exit closes the pipelines that are still open, calls no callback, and prints any loss.
  */
 
 #ifndef MILLPOND_H

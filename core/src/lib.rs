@@ -10,6 +10,7 @@ mod context;
 mod delivery;
 mod egress;
 mod error;
+mod exit;
 #[cfg(all(test, not(loom)))]
 mod faults;
 mod flush;

@@ -47,7 +47,8 @@ impl Logger {
         let line = one_line(message);
         // A log that fails has nowhere to say so, and must not stop a delivery.
         let _ = callback("the log", || {
-            match &self.0 {
+            // At exit, whatever the receiver writes to may be gone.
+            match self.0.as_ref().filter(|_| !crate::os::is_exiting()) {
                 Some(receiver) => receiver(level, &line),
                 None if level == Level::Warning => crate::os::without_sigpipe(|| {
                     let _ = std::io::stderr().write_all(format!("millpond: warning: {line}\n").as_bytes());

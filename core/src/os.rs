@@ -2,8 +2,8 @@
 
 use std::mem::MaybeUninit;
 use std::ptr;
-use std::sync::Once;
-use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
+use std::sync::{Once, OnceLock};
 
 fn signal_set(signals: &[libc::c_int], all_but_these: bool) -> libc::sigset_t {
     let mut set = MaybeUninit::zeroed();
@@ -111,6 +111,50 @@ impl Process {
     pub fn is_parent(self) -> bool {
         FORKS.load(Ordering::Relaxed) != self.0
     }
+}
+
+static EXIT_HOOK: OnceLock<fn()> = OnceLock::new();
+static EXITING: AtomicBool = AtomicBool::new(false);
+
+extern "C" fn run_exit_hook() {
+    if let Some(hook) = EXIT_HOOK.get() {
+        hook();
+    }
+}
+
+/// Has `hook` run at a normal exit. Only the first hook counts.
+///
+/// On Linux it runs after the host's `atexit` handlers and static destructors, since those may still
+/// publish, and may close the pipeline themselves.
+pub(crate) fn at_exit(hook: fn()) {
+    if cfg!(any(miri, loom)) || EXIT_HOOK.set(hook).is_err() {
+        return;
+    }
+    #[cfg(all(target_os = "linux", not(miri)))]
+    {
+        // SAFETY: the section holds pointers to functions of this type. A low number runs late.
+        #[unsafe(link_section = ".fini_array.00100")]
+        #[used]
+        static FINALIZER: extern "C" fn() = run_exit_hook;
+        // A static link takes from the library only the objects that something refers to.
+        std::hint::black_box(&FINALIZER);
+    }
+    #[cfg(not(all(target_os = "linux", not(miri))))]
+    // SAFETY: the function takes no argument, and does not unwind.
+    unsafe {
+        libc::atexit(run_exit_hook)
+    };
+}
+
+pub(crate) fn begin_exit() {
+    // The locks that close takes order this before the calls that it causes.
+    EXITING.store(true, Ordering::Relaxed);
+}
+
+/// Whether pipelines are being closed because the process exits. `main` has returned by then and
+/// static objects are gone, so a C callback must not be called.
+pub fn is_exiting() -> bool {
+    EXITING.load(Ordering::Relaxed)
 }
 
 /// A static of which the child of a fork gets a new one, since the parent's may be locked for good.

@@ -24,7 +24,8 @@ const STALLED_DISK_POLL: Duration = Duration::from_millis(20);
 
 /// A set of egresses with their threads. Any thread may use it.
 ///
-/// Dropping it closes it, with nobody to read the report; a loss is then only logged.
+/// Dropping it closes it, with nobody to read the report; a loss is then only logged. So does a
+/// normal exit of the process.
 pub struct Pipeline(Arc<Egresses>);
 
 pub(crate) struct Egresses {
@@ -45,6 +46,7 @@ impl Pipeline {
         let pipeline = Self::open_with(options, |name, worker| {
             sync::spawn(format!("millpond-{}", crate::one_line(name)), || worker.run()).map(Some)
         })?;
+        crate::exit::close_at_exit(&pipeline.0);
         Ok(pipeline)
     }
 
@@ -199,6 +201,11 @@ impl Egresses {
         self.context.wake_pause();
     }
 
+    /// Whether a close or a cancel has run to its end.
+    pub(crate) fn has_closed(&self) -> bool {
+        self.pause_watch.lock().is_none()
+    }
+
     pub(crate) fn report(&self) -> Report {
         let totals = |egress| Some(self.wal.as_ref().filter(|_| egress < self.routed())?.totals(egress));
         let line = |(egress, queue): (usize, &Arc<Queue>)| {
@@ -221,6 +228,8 @@ impl Egresses {
         let limit = match &self.wal {
             // Half of the time is left to the sinks, which may not need that disk.
             Some(_) => self.log_stall().min(timeout / 2),
+            // A signal handler that called `exit` never returns to the publish that it interrupted.
+            None if crate::os::is_exiting() => LATE_LOG_GRACE,
             None => return self.context.gate.close(|| false),
         };
         let has_emptied = self.context.gate.close(|| {

@@ -39,18 +39,18 @@ struct HostHooks(millpond_ack_hooks, UserData);
 
 impl AckHooks for HostHooks {
     fn commit(&mut self) -> Result<()> {
-        millpond_error::returned(self.0.commit.and_then(|commit| commit(self.1.get())))
+        millpond_error::returned(self.0.commit.zip(self.1.get()).and_then(|(commit, user)| commit(user)))
     }
 
     fn abort(&mut self, reason: &Error) {
-        if let Some(abort) = self.0.abort {
-            abort(self.1.get(), &Failure::from(reason.clone()));
+        if let Some((abort, user)) = self.0.abort.zip(self.1.get()) {
+            abort(user, &Failure::from(reason.clone()));
         }
     }
 
     fn undo(&mut self) {
-        if let Some(undo) = self.0.undo {
-            undo(self.1.get());
+        if let Some((undo, user)) = self.0.undo.zip(self.1.get()) {
+            undo(user);
         }
     }
 }

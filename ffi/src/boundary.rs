@@ -2,13 +2,13 @@
 
 use std::cell::UnsafeCell;
 use std::ffi::{CStr, CString, c_char, c_void};
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{ptr, slice};
 
 use millpond_core::catch_panic;
-use millpond_core::os::Process;
+use millpond_core::os::{self, Process};
 
 use crate::{MILLPOND_FORKED, MILLPOND_INVALID, MILLPOND_OK, millpond_error, millpond_status};
 
@@ -230,6 +230,9 @@ pub(crate) fn limit(nanoseconds: i64) -> Option<Duration> {
     (nanoseconds != MILLPOND_FOREVER).then(|| Duration::from_nanos(nanoseconds.max(0) as u64))
 }
 
+const EXITING: &str =
+    "the process is exiting, so the host's callbacks are not called; close the pipeline first";
+
 /// A host's `user_data`, which is destroyed with this.
 pub(crate) struct UserData(usize, Option<extern "C" fn(usize)>);
 
@@ -238,16 +241,27 @@ impl UserData {
         Self(value, destroy)
     }
 
-    /// A method, so that a closure captures the whole and not just the number.
-    pub(crate) fn get(&self) -> usize {
-        self.0
+    /// The value for a callback, or None if no callback may be called because the process is exiting.
+    /// The value may then point into the frame of `main`, or to an object that has been destroyed.
+    pub(crate) fn get(&self) -> Option<usize> {
+        (!os::is_exiting()).then_some(self.0)
+    }
+
+    /// Like [`Self::get`], for a callback without which records cannot go on.
+    pub(crate) fn need(&self) -> millpond_core::Result<usize> {
+        self.get().ok_or_else(|| millpond_core::Error::fatal(EXITING))
+    }
+
+    /// Like [`Self::need`], for a function that can fail only by unwinding into the engine, which catches that.
+    pub(crate) fn need_or_unwind(&self) -> usize {
+        self.get().unwrap_or_else(|| resume_unwind(Box::new(EXITING)))
     }
 }
 
 impl Drop for UserData {
     fn drop(&mut self) {
-        if let Some(destroy) = self.1 {
-            destroy(self.0);
+        if let Some((destroy, value)) = self.1.zip(self.get()) {
+            destroy(value);
         }
     }
 }

@@ -36,6 +36,8 @@ pub(crate) unsafe fn read_logger(log: *const millpond_logger) -> Outcome<Logger>
     let write = need(log.write, "log.write")?;
     Ok(Logger::new(move |level, message| {
         let level = if level == Level::Warning { MILLPOND_LEVEL_WARNING } else { MILLPOND_LEVEL_INFO };
-        write(user.get(), level, c_string(message).as_ptr());
+        if let Some(user) = user.get() {
+            write(user, level, c_string(message).as_ptr());
+        }
     }))
 }

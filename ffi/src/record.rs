@@ -150,7 +150,9 @@ pub(crate) unsafe fn read_predicate(
     let predicate = unsafe { sized(predicate, "predicate") }?;
     let user = UserData::new(predicate.user_data, predicate.destroy);
     let accepts = need(predicate.accepts, "predicate.accepts")?;
-    Ok(move |record: &Record| millpond_record::show(record, |record| accepts(user.get(), record)).0)
+    Ok(move |record: &Record| {
+        millpond_record::show(record, |record| accepts(user.need_or_unwind(), record)).0
+    })
 }
 
 /// # Safety
@@ -162,7 +164,7 @@ pub(crate) unsafe fn read_router(
     let router = unsafe { sized(router, "router") }?;
     let user = UserData::new(router.user_data, router.destroy);
     let route = need(router.route, "router.route")?;
-    Ok(move |record: &Record| millpond_record::show(record, |record| route(user.get(), record)).1)
+    Ok(move |record: &Record| millpond_record::show(record, |record| route(user.need_or_unwind(), record)).1)
 }
 
 /// The name of the record's table.

@@ -55,8 +55,8 @@ impl HostSink {
 
 impl Sink for HostSink {
     fn write(&mut self, flush: &Flush, ticket: Ticket) -> Result<()> {
-        let mut flush = millpond_flush::new(flush, ticket);
-        millpond_error::returned(self.callbacks.write.and_then(|write| write(self.user.get(), &mut flush)))?;
+        let (user, mut flush) = (self.user.need()?, millpond_flush::new(flush, ticket));
+        millpond_error::returned(self.callbacks.write.and_then(|write| write(user, &mut flush)))?;
         if let Some(ticket) = flush.ticket {
             ticket.confirm();
         }
@@ -65,16 +65,20 @@ impl Sink for HostSink {
 
     fn poll(&mut self) -> Result<Option<Duration>> {
         let mut again = MILLPOND_FOREVER;
-        millpond_error::returned(self.callbacks.poll.and_then(|poll| poll(self.user.get(), &mut again)))?;
+        let poll = self.callbacks.poll.zip(self.user.get());
+        millpond_error::returned(poll.and_then(|(poll, user)| poll(user, &mut again)))?;
         Ok(limit(again))
     }
 
     fn sync(&mut self) -> Result<()> {
-        millpond_error::returned(self.callbacks.sync.and_then(|sync| sync(self.user.get())))
+        let user = self.user.need()?;
+        millpond_error::returned(self.callbacks.sync.and_then(|sync| sync(user)))
     }
 
     fn close(&mut self) -> Result<()> {
-        millpond_error::returned(self.callbacks.close.and_then(|close| close(self.user.get())))
+        millpond_error::returned(
+            self.callbacks.close.zip(self.user.get()).and_then(|(close, user)| close(user)),
+        )
     }
 }
 

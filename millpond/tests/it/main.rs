@@ -1,5 +1,6 @@
 //! Tests of the crate as its users see it.
 
+mod ending;
 mod forms;
 mod recorder;
 mod remote;
