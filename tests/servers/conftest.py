@@ -224,7 +224,9 @@ def running():
 
 
 @pytest.fixture
-def servers(running, no_logins):
+def servers(running, no_logins, monkeypatch):
+    # pyarrow's client would otherwise ask the machine's metadata service for a region.
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     return Servers(running)
 
 

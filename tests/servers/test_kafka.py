@@ -136,6 +136,14 @@ def test_opaque_messages_keep_their_bytes_keys_and_tombstones(servers, streams):
     assert [(message.key(), message.value()) for message in target.read()] == sent
 
 
+def test_json_messages_keep_their_nulls_and_digits(servers, streams):
+    source, target = servers.topic(), servers.topic()
+    sent = [b'{"a": null, "x": 0.12345678901234567890}', b'{"x": 1.50}']
+    source.send({"value": value} for value in sent)
+    streams.run(source.input(stop_at_end=True), target.output())
+    assert [message.value() for message in target.read()] == sent
+
+
 def test_the_source_adds_columns_and_sets_bad_messages_aside(servers, streams, millpond):
     topic = servers.topic(2)
     sent = [("a", '{"n": 1}'), ("b", "{broken"), ("c", None), (None, '{"n": 2}')]

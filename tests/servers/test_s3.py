@@ -9,6 +9,8 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
+import pyarrow.fs
+import pyarrow.parquet as pq
 import pytest
 
 
@@ -106,7 +108,7 @@ def test_pipe_writes_partitions_over_tls_with_the_usual_variables(servers, lake,
     lines = "".join(json.dumps(row) + "\n" for row in rows)
     millpond("pipe", "--to", f"parquet:{lake.url}city={{city}}/", stdin=lines, env=environment)
     found = {key.split("/")[1]: lake.table(key).to_pylist() for key in lake.objects()}
-    assert found == {"city=Zürich": rows[:1], "city=%2E.%2Fa%20b": rows[1:]}
+    assert found == {"city=Zürich": rows[:1], "city=..%2Fa b": rows[1:]}
     assert not lake.unfinished()
 
 
@@ -226,6 +228,33 @@ def test_an_endpoint_that_leads_to_another_bucket_is_refused(servers, lake, stre
     errors = streams.run(streams.lines([{"n": 1}]), sink, status=status).stderr
     assert f'takes this address for the bucket "{servers.bucket}"' in errors
     assert not lake.objects()
+
+
+def test_a_later_run_continues_the_columns_of_its_prefix(servers, lake, streams, millpond):
+    sink = lake.output(path=lake.url + "p={p}/")
+    streams.run(streams.lines([{"p": "a", "n": 0, "price": 10}, {"p": "b", "n": 1, "price": 12}]), sink)
+    odd, drifted = {"p": "b", "n": "n/a"}, {"p": "b", "n": 2, "price": 0.4, "late": "x"}
+    streams.run(streams.lines([odd, drifted]), sink, error_output={"type": "jsonl", "path": "rejects"})
+    assert [json.loads(record["raw"]) for record in millpond.lines("rejects")] == [odd]
+
+    first = min(lake.objects())
+    assert first.startswith(lake.prefix + "p=a/") and lake.table(first).num_rows == 0
+    login = {"access_key": servers.user, "secret_key": servers.password, "region": "us-east-1"}
+    store = pyarrow.fs.S3FileSystem(endpoint_override=servers.s3["http"], **login)
+    rows = pq.read_table(f"{servers.bucket}/{lake.prefix}", filesystem=store).sort_by("n").to_pylist()
+    assert rows == [
+        {"p": "a", "n": 0, "price": 10, "late": None},
+        {"p": "b", "n": 1, "price": 12, "late": None},
+        drifted,
+    ]
+
+
+def test_a_prefix_that_may_not_be_listed_gets_one_warning_and_all_its_rows(lake, streams, relay):
+    relay.fault = lambda request, _: Reply(403, error("AccessDenied")) if request.command == "GET" else None
+    sink = lake.output(path=lake.url + "p={p}/", endpoint=relay.url)
+    errors = streams.run(streams.lines({"p": n % 3, "n": n} for n in range(30)), sink).stderr
+    assert errors.count("warning") == errors.count("AccessDenied") == 1
+    assert sorted(lake.numbers()) == list(range(30))
 
 
 def test_a_refusal_that_repeats_a_long_token_shows_none_of_it(lake, streams, relay):

@@ -39,9 +39,9 @@ fn commit(consumer: &Client, offsets: &Offsets) -> KafkaResult<()> {
     }
     for _ in 1..TRIES {
         match consumer.commit(&list, CommitMode::Sync) {
-            Err(KafkaError::ConsumerCommit(Code::RebalanceInProgress | Code::StaleMemberEpoch)) => {
-                std::thread::sleep(PAUSE);
-            }
+            Err(KafkaError::ConsumerCommit(
+                Code::RebalanceInProgress | Code::IllegalGeneration | Code::StaleMemberEpoch,
+            )) if !consumer.assignment_lost() => std::thread::sleep(PAUSE),
             outcome => return outcome,
         }
     }

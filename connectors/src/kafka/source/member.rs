@@ -154,13 +154,13 @@ impl Member {
             let progress = Progress::new(start, self.bounds.stop(each.topic(), each.partition()));
             self.owned.insert(key, Partition { progress, position: None, is_done: false, is_paused: None });
         }
-        self.assign(starts)?;
         (self.is_assigned, self.has_warned_of_starts) = (true, false);
         self.commits.forget();
         if self.bounds.starts_at_end {
             self.commit_now("the new partitions' next owner may start at their end again");
         }
-        Ok(())
+        // Last, since the next round of a rebalance may begin here, and a commit would wait for that.
+        self.assign(starts)
     }
 
     /// Gives up the partitions that the group has asked for, once all that was read from them is
