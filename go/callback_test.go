@@ -190,7 +190,7 @@ func TestStreamsRunIntoAGoSink(t *testing.T) {
 		Sinks: map[string]millpond.Sink{"out": &out},
 	}))
 	equal(t, must(streams.Run(t.Context())).Published, 2)
-	equal(t, out.String(), "{\"a\":1}\n{\"b\":2}")
+	equal(t, out.String(), "{\"a\": 1}\n{\"b\": 2}")
 	is(t, errOf(streams.Run(t.Context())), millpond.ErrClosed)
 	is(t, streams.Close(), nil)
 }

@@ -25,7 +25,7 @@ streams:
   - input: {type: stdin}
     pipeline:
       thread_num: 1
-      processors: [{type: json_to_arrow}, {type: batch, count: 5000, timeout_ms: 3600000, max_bytes: 2MiB}]
+      processors: [{type: json_to_arrow}, {type: batch, count: 5000, timeout_ms: 200, max_bytes: 2MiB}]
     output: {name: out, type: stdout}
     durability: {path: wal, max_bytes: 8GiB, sync_interval: 0.2}
 """

@@ -30,7 +30,7 @@ TEST(a_stream_runs_to_its_end_or_to_its_first_bad_line) {
         FAILS(millpond_streams_run(streams, &report, ERR), bad ? MILLPOND_CONFLICT : MILLPOND_OK, "");
         if (bad) OK(millpond_streams_stats(streams, &report, ERR));
         CHECK(report->egress[0]->delivered == 1);
-        SAME(seen.lines, "{\"a\":1}\n");
+        SAME(seen.lines, "{\"a\": 1}\n");
         millpond_streams_free(streams);
         millpond_report_free(report);
     }
