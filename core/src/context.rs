@@ -108,7 +108,7 @@ impl Context {
                 let test = self.layouts.filters[*egress].for_shape(&shape, &self.layouts.names);
                 if !matches!(test, Test::Known([false, false])) {
                     sync::callback("the sink's check of a table", || check(table))
-                        .map_err(|error| error.at(format_args!("egress {name:?}")))?;
+                        .map_err(|error| error.at_egress(name))?;
                 }
             }
         }

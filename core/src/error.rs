@@ -2,10 +2,8 @@
 
 use std::any::Any;
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, RefUnwindSafe, UnwindSafe, catch_unwind};
 use std::sync::Arc;
-
-use crate::Report;
 
 /// The result of a call into Millpond.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -54,24 +52,70 @@ pub enum ErrorKind {
     Incomplete,
 }
 
-/// A kind, and a message that says what happened and where. Cloning is cheap.
-#[derive(Clone, PartialEq)]
+/// A kind, a message that says what happened and where, and that place in parts for a program to
+/// read. Cloning is cheap.
+///
+/// ```
+/// # use millpond_core::Error;
+/// use std::error::Error as _;
+/// use std::io;
+///
+/// let error = Error::fatal("cannot send").with_source(io::Error::from(io::ErrorKind::BrokenPipe));
+/// let source = error.source().and_then(|source| source.downcast_ref::<io::Error>());
+/// assert_eq!(source.map(io::Error::kind), Some(io::ErrorKind::BrokenPipe));
+/// ```
+#[derive(Clone)]
 pub struct Error(Arc<Details>);
 
-#[derive(PartialEq)]
+#[derive(Clone)]
 struct Details {
     kind: ErrorKind,
     message: String,
-    report: Option<Report>,
+    /// The length of the prefixes that [`Error::at`] has put before the message.
+    prefix_len: usize,
+    place: Place,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+    /// The error that this one rewords.
+    made_from: Option<Error>,
+    /// The final report. A report holds errors, so its type is known only in `report.rs`.
+    attachment: Option<Arc<dyn Any + Send + Sync>>,
+}
+
+#[derive(Clone, Default)]
+struct Place {
+    egress: Option<String>,
+    key: Option<String>,
+    file: Option<String>,
+    line: Option<u64>,
+    row: Option<usize>,
+}
+
+/// Errors are equal if their kinds and their messages are.
+impl PartialEq for Error {
+    fn eq(&self, other: &Self) -> bool {
+        self.kind() == other.kind() && self.message() == other.message()
+    }
 }
 
 impl Eq for Error {}
+
+// Nothing changes an error once it is shared, so a panic cannot leave one half changed.
+impl UnwindSafe for Error {}
+impl RefUnwindSafe for Error {}
 
 impl Error {
     /// An error of any kind.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new(Details { kind, message: message.into(), report: None }))
+        Self(Arc::new(Details {
+            kind,
+            message: message.into(),
+            prefix_len: 0,
+            place: Place::default(),
+            source: None,
+            made_from: None,
+            attachment: None,
+        }))
     }
 
     /// What a sink returns when it cannot go on.
@@ -94,33 +138,116 @@ impl Error {
         &self.0.message
     }
 
-    /// The final report, if this is the error of a close or a run that was not complete.
-    pub fn report(&self) -> Option<&Report> {
-        self.0.report.as_ref()
+    /// The name of the egress that failed, is full, was waited for or could not be opened. After a
+    /// close that was not complete, it is the first egress that failed.
+    pub fn egress(&self) -> Option<&str> {
+        self.0.place.egress.as_deref()
     }
 
-    /// The report that this error carries, or else the error. `close().or_else(Error::into_report)`
-    /// gives the final report whether or not it is complete.
-    pub fn into_report(self) -> Result<Report> {
-        self.report().cloned().ok_or(self)
+    /// The path of the setting that is wrong, or of the limit that the input has passed, such as
+    /// `egress.0.batch_size` or `limits.max_depth`.
+    pub fn key(&self) -> Option<&str> {
+        self.0.place.key.as_deref()
     }
 
-    /// A final report as the outcome of a close.
-    #[doc(hidden)]
-    pub fn unless_complete(report: Report) -> Result<Report> {
-        if report.is_complete() {
-            return Ok(report);
-        }
-        let message = format!("not everything arrived: {report}");
-        Err(Self(Arc::new(Details { kind: ErrorKind::Incomplete, message, report: Some(report) })))
+    /// The configuration file or the input in which the fault lies.
+    pub fn file(&self) -> Option<&str> {
+        self.0.place.file.as_deref()
+    }
+
+    /// The line of the configuration or of the input, counted from 1.
+    pub fn line(&self) -> Option<u64> {
+        self.0.place.line
+    }
+
+    /// The index of the row that failed, in a call that brought several.
+    pub fn row(&self) -> Option<usize> {
+        self.0.place.row
+    }
+
+    /// Attaches an error of your own. [`source`](std::error::Error::source) gives it back from every
+    /// error that follows from this one: that of a later publish, flush or close, the one in the
+    /// report, and the reason of an ack's abort. The message stays as it is.
+    ///
+    /// `source` may be dropped on any thread, and its drop must not call the pipeline.
+    #[must_use]
+    pub fn with_source(self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        self.with(|details| details.source = Some(source.into().into()))
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Details)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+}
+
+/// How Millpond's own crates build errors, and take them apart.
+#[doc(hidden)]
+impl Error {
+    #[must_use]
+    pub fn with_egress(self, name: &str) -> Self {
+        self.with(|details| details.place.egress = Some(name.into()))
+    }
+
+    #[must_use]
+    pub fn with_key(self, key: &str) -> Self {
+        self.with(|details| details.place.key = Some(key.into()))
+    }
+
+    #[must_use]
+    pub fn with_line(self, file: Option<&str>, line: Option<u64>) -> Self {
+        self.with(|details| (details.place.file, details.place.line) = (file.map(Into::into), line))
+    }
+
+    #[must_use]
+    pub fn with_row(self, row: usize) -> Self {
+        self.with(|details| details.place.row = Some(row))
+    }
+
+    /// Another kind and message, with this error's place and source.
+    #[must_use]
+    pub fn reworded(&self, kind: ErrorKind, message: impl Into<String>) -> Self {
+        let Details { place, source, attachment, .. } = Details::clone(&self.0);
+        let (message, made_from) = (message.into(), Some(self.clone()));
+        Self(Arc::new(Details { kind, message, prefix_len: 0, place, source, made_from, attachment }))
     }
 
     /// The same error, with `place` and a colon before its message.
     #[must_use]
-    #[doc(hidden)]
     pub fn at(&self, place: impl fmt::Display) -> Self {
         let message = format!("{place}: {}", self.message());
-        Self(Arc::new(Details { kind: self.kind(), message, report: self.0.report.clone() }))
+        let prefix_len = message.len() - self.reason().len();
+        self.reworded(self.kind(), message).with(|details| details.prefix_len = prefix_len)
+    }
+
+    /// The same error, said to be that of an egress.
+    #[must_use]
+    pub fn at_egress(&self, name: &str) -> Self {
+        self.at(format_args!("egress {name:?}")).with_egress(name)
+    }
+
+    /// The same error, said to be in a line of an input.
+    #[must_use]
+    pub fn at_line(&self, input: &str, line: u64) -> Self {
+        self.at(format_args!("{input}, line {line}")).with_line(Some(input), Some(line))
+    }
+
+    /// The message, without the places that [`Self::at`] has put before it.
+    pub fn reason(&self) -> &str {
+        &self.0.message[self.0.prefix_len..]
+    }
+
+    /// Whether this is `other`, or was made from it.
+    pub fn stems_from(&self, other: &Self) -> bool {
+        std::iter::successors(Some(self), |error| error.0.made_from.as_ref()).any(|error| error == other)
+    }
+
+    pub(crate) fn with_attachment(self, attachment: impl Any + Send + Sync) -> Self {
+        self.with(|details| details.attachment = Some(Arc::new(attachment)))
+    }
+
+    pub(crate) fn attachment<T: Any>(&self) -> Option<&T> {
+        self.0.attachment.as_ref()?.downcast_ref()
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
@@ -148,7 +275,11 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}
 
 /// Runs `call`, and turns a panic into an error that blames `who`.
 pub fn catch_panic<T>(who: &str, call: impl FnOnce() -> Result<T>) -> Result<T> {

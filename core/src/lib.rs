@@ -37,7 +37,7 @@ pub use ack::{Ack, AckHooks, Cursor};
 pub use batch::{Batcher, BatcherSettings, OnConflict, Pushed};
 pub use column::{FieldType, Form, Json, Nulls, RawField, RawRows, Row, Timestamp};
 pub use delivery::{Delivery, Refused};
-pub use egress::{Batching, OnFull, Rejected, Sink, TableCheck, Ticket, sink_fn};
+pub use egress::{Batching, OnFull, Rejected, Sink, SinkContext, TableCheck, Ticket, sink_fn};
 pub use error::{Error, ErrorKind, Result, catch_panic};
 pub use flush::{Flush, FlushReason, Run, TableBatch};
 pub use layout::{Layout, RawLayout};

@@ -43,7 +43,7 @@ impl Logger {
         self.write(Level::Info, &message.to_string());
     }
 
-    fn write(&self, level: Level, message: &str) {
+    pub(crate) fn write(&self, level: Level, message: &str) {
         let line = one_line(message);
         // A log that fails has nowhere to say so, and must not stop a delivery.
         let _ = callback("the log", || {

@@ -108,7 +108,7 @@ impl Options {
             if !names.insert(name) {
                 return Err(Error::config(format!("two egresses are named {name:?}")));
             }
-            batching.check().map_err(|error| error.at(format_args!("egress {name:?}")))?;
+            batching.check().map_err(|error| error.at_egress(name))?;
         }
         self.simulation.as_ref().map_or(Ok(()), SimulationSettings::check)?;
         self.limits.check()

@@ -59,7 +59,7 @@ impl Pipeline {
         let Options { egress, error_output, simulation, log, on_flush, limits, wal } = options;
         let go_live_at = simulation.as_ref().and_then(|simulation| simulation.go_live_at);
         let filter = |Egress { name, when, .. }: &Egress| {
-            Filter::new(when.clone(), go_live_at).map_err(|error| error.at(format_args!("egress {name:?}")))
+            Filter::new(when.clone(), go_live_at).map_err(|error| error.at_egress(name))
         };
         let names = Names::new(egress.iter().chain(&error_output));
         let layouts = Layouts::new(egress.iter().map(filter).collect::<Result<_>>()?, names, wal.is_some());
@@ -84,7 +84,8 @@ impl Pipeline {
                 Ok(thread) => threads.push(thread),
                 Err(error) => {
                     queues.iter().for_each(|queue| queue.give_up(&Context::cancelled()));
-                    return Err(Error::limit(format!("cannot start the thread of egress {name:?}: {error}")));
+                    let message = format!("cannot start the thread of egress {name:?}: {error}");
+                    return Err(Error::limit(message).with_egress(&name).with_source(error));
                 }
             }
         }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-use crate::Error;
+use crate::{Error, ErrorKind, Result};
 
 /// What became of the records of a pipeline.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -100,6 +100,33 @@ impl Report {
                 egress.in_doubt + egress.lost + egress.retained + egress.pending == 0
                     && egress.error.is_none()
             })
+    }
+}
+
+impl Error {
+    /// The final report, if this is the error of a close or a run that was not complete.
+    pub fn report(&self) -> Option<&Report> {
+        self.attachment()
+    }
+
+    /// The report that this error carries, or else the error. `close().or_else(Error::into_report)`
+    /// gives the final report whether or not it is complete.
+    pub fn into_report(self) -> Result<Report> {
+        self.report().cloned().ok_or(self)
+    }
+
+    /// A final report as the outcome of a close.
+    #[doc(hidden)]
+    pub fn unless_complete(report: Report) -> Result<Report> {
+        if report.is_complete() {
+            return Ok(report);
+        }
+        let message = format!("not everything arrived: {report}");
+        let error = match report.egress.iter().find_map(|line| Some((&line.name, line.error.as_ref()?))) {
+            Some((name, first)) => first.reworded(ErrorKind::Incomplete, message).with_egress(name),
+            None => Self::new(ErrorKind::Incomplete, message),
+        };
+        Err(error.with_attachment(report))
     }
 }
 

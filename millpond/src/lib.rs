@@ -28,7 +28,7 @@
 //! | publish structs or Arrow batches | [`Pipeline`], [`Publisher`], [`Row`](macro@Row), [`Delivery`], [`Ack`] |
 //! | publish a simulation's events | [`Simulation`], [`SimulationSettings`] |
 //! | read JSON lines | [`Streams`] |
-//! | write a sink | [`Sink`], [`sink_fn`], [`Flush`], [`Ticket`], [`json_lines`] |
+//! | write a sink | [`Sink`], [`sink_fn`], [`Flush`], [`Ticket`], [`SinkContext`], [`json_lines`] |
 //! | batch and merge with no threads | [`Batcher`], [`merge()`] |
 //! | see what arrived | [`Report`] |
 //!
@@ -50,8 +50,8 @@ pub use millpond_core::__derive;
 pub use millpond_core::{
     Ack, AckHooks, Batcher, BatcherSettings, Cursor, Delivery, EgressReport, Error, ErrorKind, Flush,
     FlushReason, Interrupter, Json, Layout, Level, Logger, OnConflict, Partial, Pipeline, Publisher, Pushed,
-    Record, Refused, Report, Result, Row, Run, SimValue, Simulation, Sink, TableBatch, TableCheck, Ticket,
-    Timestamp, Unread, Value, merge, sink_fn,
+    Record, Refused, Report, Result, Row, Run, SimValue, Simulation, Sink, SinkContext, TableBatch,
+    TableCheck, Ticket, Timestamp, Unread, Value, merge, sink_fn,
 };
 pub use millpond_derive::Row;
 pub use {arrow_array, arrow_schema};

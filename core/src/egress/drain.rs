@@ -15,7 +15,7 @@ impl Queue {
     /// Ends the egress because of its sink.
     pub(super) fn fail(&self, state: MutexGuard<'_, State>, cause: &Error) {
         let kind = if cause.kind() == ErrorKind::Panic { ErrorKind::Panic } else { ErrorKind::Sink };
-        self.end(state, &Error::new(kind, format!("egress {:?} failed: {cause}", self.name)));
+        self.end(state, &cause.reworded(kind, format!("egress {:?} failed: {cause}", self.name)));
     }
 
     /// Ends the egress at once, unless it has ended.
@@ -25,7 +25,7 @@ impl Queue {
 
     /// Counts all that the egress holds as in doubt or lost, and aborts its acks.
     fn end(&self, mut guard: MutexGuard<'_, State>, error: &Error) {
-        let state = &mut *guard;
+        let (state, error) = (&mut *guard, &error.clone().with_egress(&self.name));
         if state.phase == Phase::Ended {
             return;
         }
@@ -114,8 +114,7 @@ impl Queue {
                 } else if now >= stall {
                     self.stalled(&state, "was given up at close, having made no progress")
                 } else {
-                    let message = format!("egress {:?} was given up at the deadline of close", self.name);
-                    Error::new(ErrorKind::TimedOut, message + &state.last_setback())
+                    self.held_up(&state, ErrorKind::TimedOut, "was given up at the deadline of close")
                 };
                 self.end(state, &error);
                 state = self.lock();

@@ -156,7 +156,8 @@ impl Lane {
                 return Err(Error::new(
                     ErrorKind::Full,
                     format!("the queue of egress {:?} is full", queue.name),
-                ));
+                )
+                .with_egress(&queue.name));
             }
             sync::may_wait("publish to a full queue")?;
             let (now, stall) = (
@@ -166,7 +167,9 @@ impl Lane {
             if now >= stall {
                 return Err(queue.stalled(&state, "has had a full queue and made no progress"));
             }
-            let until = patience.until(now, format_args!("room in the queue of egress {:?}", queue.name))?;
+            let until = patience
+                .until(now, format_args!("room in the queue of egress {:?}", queue.name))
+                .map_err(|error| error.with_egress(&queue.name))?;
             state = queue.progress.wait(&queue.state, state, until.min(stall));
         }
     }
@@ -284,7 +287,9 @@ impl Lane {
             if now >= stall {
                 return Err(queue.stalled(&state, "has confirmed nothing"));
             }
-            let until = patience.until(now, format_args!("egress {:?} to confirm", queue.name))?;
+            let until = patience
+                .until(now, format_args!("egress {:?} to confirm", queue.name))
+                .map_err(|error| error.with_egress(&queue.name))?;
             state = queue.progress.wait(&queue.state, state, until.min(stall));
         }
     }

@@ -20,6 +20,7 @@ mod queue;
 mod rejected;
 pub(crate) mod ring;
 mod sink;
+mod sink_context;
 mod ticket;
 mod worker;
 
@@ -31,6 +32,7 @@ pub(crate) use queue::{Queue, Streak};
 pub use rejected::Rejected;
 pub(crate) use rejected::{REJECTED_TABLE, rejected_batch};
 pub use sink::{Sink, TableCheck, sink_fn};
+pub use sink_context::SinkContext;
 pub use ticket::Ticket;
 pub(crate) use worker::Worker;
 #[cfg(all(test, not(loom)))]

@@ -133,11 +133,6 @@ impl State {
         self.buffers.iter().filter(|(_, buffer)| wanted(buffer)).map(|(&slot, _)| slot).collect()
     }
 
-    /// The end of a message about a sink that makes no progress.
-    pub(super) fn last_setback(&self) -> String {
-        self.setback.as_ref().map_or(String::new(), |error| format!("; its last error: {error}"))
-    }
-
     /// Starts the stall clock anew if the sink had nothing to do until now, or until the call it is in.
     pub(super) fn stir(&mut self, now: Duration) {
         if self.cuts.is_empty() && self.setback.is_none() {
@@ -387,12 +382,25 @@ impl Queue {
     }
 
     pub(super) fn stalled(&self, state: &State, what: &str) -> Error {
-        let (name, seconds) = (&self.name, self.batching.drain_stall.as_secs_f64());
-        let cause = state.last_setback();
-        Error::new(
-            ErrorKind::Stalled,
-            format!("egress {name:?} {what} for {seconds} s (drain_stall_seconds){cause}"),
-        )
+        let seconds = self.batching.drain_stall.as_secs_f64();
+        self.held_up(state, ErrorKind::Stalled, &format!("{what} for {seconds} s (drain_stall_seconds)"))
+    }
+
+    /// An error about a sink that makes no progress, with the reason that the sink last gave.
+    pub(super) fn held_up(&self, state: &State, kind: ErrorKind, what: &str) -> Error {
+        let message = format!("egress {:?} {what}", self.name);
+        let error = match &state.setback {
+            Some(setback) => setback.reworded(kind, format!("{message}; its last error: {setback}")),
+            None => Error::new(kind, message),
+        };
+        error.with_egress(&self.name)
+    }
+
+    /// Starts the stall limit anew.
+    pub(super) fn note_progress(&self) {
+        if !self.context.is_forked() {
+            self.lock().last_progress = sync::now();
+        }
     }
 
     /// Wakes whoever waits here, to look again at what else could end the wait.

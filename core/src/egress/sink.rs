@@ -12,7 +12,7 @@ pub type TableCheck = Box<dyn Fn(&str) -> Result<()> + Send + Sync>;
 ///
 /// An [`Error::transient`](crate::Error::transient) has the same call made again after a pause.
 /// Any other error, or a panic, ends the egress: all that it holds is aborted, and publishes that
-/// need it fail with that error.
+/// need it fail with that error. [`SinkContext`](crate::SinkContext) lets a sink log, and report progress in a long call.
 pub trait Sink: Send + 'static {
     /// Takes a flush. The sink settles `ticket` now, or keeps it until the rows are safe.
     fn write(&mut self, flush: &Flush, ticket: Ticket) -> Result<()>;

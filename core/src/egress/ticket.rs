@@ -55,12 +55,10 @@ impl Ticket {
         self.discarded = self.discarded.saturating_add(rows as u64);
     }
 
-    /// Some of the rows have moved on, and the sink is at work on the rest. The stall limit starts anew.
-    #[doc(hidden)]
+    /// Some of the rows have moved on, and the sink is at work on the rest. The stall limit starts
+    /// anew, as with [`SinkContext::note_progress`](crate::SinkContext::note_progress).
     pub fn note_progress(&self) {
-        if let Some(queue) = self.queue.as_ref().filter(|queue| !queue.context.is_forked()) {
-            queue.lock().last_progress = sync::now();
-        }
+        self.queue.iter().for_each(|queue| queue.note_progress());
     }
 
     /// Every row that was not rejected or discarded is safe.

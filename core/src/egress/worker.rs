@@ -9,7 +9,7 @@ use super::assemble::{Assembled, Assembler};
 use super::buffer::Part;
 use super::queue::{Phase, State};
 use super::ticket::Given;
-use super::{Queue, Sink, Streak, Ticket};
+use super::{Queue, Sink, SinkContext, Streak, Ticket};
 use crate::ack::Share;
 use crate::sync::{self, MutexGuard, NEVER};
 use crate::{Error, ErrorKind, FlushReason, Result, catch_panic};
@@ -103,6 +103,7 @@ impl Worker {
 
     pub(crate) fn run(mut self) {
         let queue = self.queue.clone();
+        let _current = SinkContext::enter(queue.clone());
         let steps = || {
             let mut state = queue.lock();
             loop {
@@ -308,8 +309,13 @@ impl Worker {
                 return self.conclude(queue, call, Ok(()));
             }
         } else if state.dropped_ticket.is_some() && (transient || outcome.is_ok()) {
-            let cause = outcome.err().map_or(String::new(), |error| format!(", after this error: {error}"));
-            outcome = Err(Error::fatal(format!("the sink dropped a ticket without settling it{cause}")));
+            let dropped = "the sink dropped a ticket without settling it";
+            outcome = Err(match outcome {
+                Ok(()) => Error::fatal(dropped),
+                Err(error) => {
+                    error.reworded(ErrorKind::Sink, format!("{dropped}, after this error: {error}"))
+                }
+            });
         }
         state.in_call = false;
         match outcome {

@@ -79,7 +79,8 @@ impl Publisher {
         if columns > most {
             return Err(Error::limit(format!(
                 "the delivery has {columns} columns, past max_columns ({most})"
-            )));
+            ))
+            .with_key("limits.max_columns"));
         }
         union_schema(&Schema::empty(), schema)?;
         let layouts = &self.door.context.layouts;

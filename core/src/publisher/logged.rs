@@ -130,15 +130,17 @@ impl Door {
             return Err(Error::new(
                 ErrorKind::Full,
                 format!("the log is full, and waits for egress {:?}", queue.name),
-            ));
+            )
+            .with_egress(&queue.name));
         }
         sync::may_wait("publish to a full log")?;
         let now = sync::now();
         queue.check_progress(since, now, "has kept the log full and made no progress")?;
         let (lock, woken) = &self.context.pause;
         let guard = lock.lock();
-        let until =
-            patience.until(now, format_args!("room in the log, which waits for egress {:?}", queue.name))?;
+        let until = patience
+            .until(now, format_args!("room in the log, which waits for egress {:?}", queue.name))
+            .map_err(|error| error.with_egress(&queue.name))?;
         drop(woken.wait(lock, guard, until.min(now + POLL)));
         Ok(())
     }

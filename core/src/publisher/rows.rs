@@ -29,11 +29,15 @@ impl fmt::Display for Partial {
     }
 }
 
-impl std::error::Error for Partial {}
+impl std::error::Error for Partial {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.error.source()
+    }
+}
 
 impl From<Partial> for Error {
     fn from(partial: Partial) -> Self {
-        Error::new(partial.error.kind(), partial.to_string())
+        partial.error.at(format_args!("row {}", partial.accepted)).with_row(partial.accepted)
     }
 }
 

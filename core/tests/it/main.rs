@@ -8,6 +8,7 @@ mod allocations;
 mod backpressure;
 mod batches;
 mod close;
+mod error_places;
 mod layouts;
 mod names;
 mod pool;

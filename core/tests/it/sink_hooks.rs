@@ -59,3 +59,22 @@ fn a_sink_with_a_schedule_of_its_own_still_holds_at_most_65536_flushes() {
     wait_until(|| rig.line(0).batches == 65_540);
     assert_eq!((rig.line(0).in_doubt, calls.all().len()), (4, 1));
 }
+
+#[test]
+#[cfg_attr(miri, ignore = "it depends on the clock")]
+fn a_write_that_reports_progress_outlasts_the_stall_limit_and_logs_under_its_name() {
+    let slow = sink_fn(|_| {
+        let context = SinkContext::current().unwrap();
+        for _ in 0..200 {
+            std::thread::sleep(millis(5));
+            context.note_progress();
+        }
+        context.log(Level::Warning, format_args!("{} was\nslow", context.egress()));
+        Ok(())
+    });
+    let mut rig = Rig::new([egress("upload", slow, |b| b.drain_stall = millis(500))]);
+    rig.publish([1]).unwrap();
+    assert_eq!(rig.close().egress[0].delivered, 1);
+    assert_eq!(rig.warnings.all(), ["egress \"upload\": upload was\\nslow"]);
+    assert!(SinkContext::current().is_none());
+}

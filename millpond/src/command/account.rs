@@ -71,7 +71,7 @@ pub(super) fn report_failed_start(path: &Path, egresses: Vec<String>, error: &Er
     let mut report = Report::default();
     for name in egresses {
         let mut egress = EgressReport::default();
-        egress.error = error.message().starts_with(&format!("egress {name:?}")).then(|| error.clone());
+        egress.error = (error.egress() == Some(&name)).then(|| error.clone());
         egress.name = name;
         report.egress.push(egress);
     }

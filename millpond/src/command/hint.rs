@@ -105,7 +105,7 @@ fn starts(
 
 /// The flag that makes the limit which `error` names four times as large, or as large as it can be.
 fn raised_limit(stream: &StreamSettings, error: &Error) -> Option<String> {
-    let is_named = |name| error.kind() == ErrorKind::Limit && error.message().contains(name);
+    let is_named = |name| error.kind() == ErrorKind::Limit && error.key() == Some(&format!("limits.{name}"));
     let (name, value, most) =
         stream.limits().into_iter().find(|(name, value, most)| is_named(*name) && value < most)?;
     Some(format!(" --set limits.{name}={}", most.min(4 * value)))

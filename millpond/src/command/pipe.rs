@@ -86,7 +86,7 @@ fn split_pins(pins: &str) -> impl Iterator<Item = &str> {
 
 /// The reader blames a key, and the user wrote a flag.
 fn in_terms_of_flags(pipe: &Pipe, error: &Error) -> Error {
-    let Some((key, cause)) = error.message().split_once(": ") else { return error.clone() };
+    let Some(key) = error.key() else { return error.clone() };
     let flag = match key.split('.').collect::<Vec<_>>()[..] {
         ["streams", "0", "egress", _, "compression"] => "--compression".into(),
         ["streams", "0", "egress", position, ..] => {
@@ -100,5 +100,5 @@ fn in_terms_of_flags(pipe: &Pipe, error: &Error) -> Error {
         ["streams", "0", "pipeline", "processors", "0", "schema"] => "--schema".into(),
         _ => key.into(),
     };
-    wrong_call(format!("{flag}: {cause}"))
+    wrong_call(format!("{flag}: {}", error.reason()))
 }

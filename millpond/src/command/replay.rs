@@ -181,9 +181,7 @@ impl Trace {
                 let handled = match (published, &mut rejects) {
                     (Ok(()), _) => Ok(()),
                     (Err(error), _) if !is_bad_line(&error) => Err(error),
-                    (Err(error), None) => {
-                        Err(error.at(format_args!("{}, line {}", chunk.origin, message.line)))
-                    }
+                    (Err(error), None) => Err(error.at_line(&chunk.origin, message.line)),
                     (Err(error), Some(rejects)) => {
                         let (source, raw) = (chunk.origin.to_string(), chunk.raw(message).to_vec());
                         let rejected =

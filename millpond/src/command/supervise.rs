@@ -120,7 +120,9 @@ impl Supervisor {
         let mut errors = Vec::from_iter(error);
         // Taken out of the summary, which would only say them again.
         for error in report.egress.iter_mut().filter_map(|egress| egress.error.take()) {
-            if !errors.iter().any(|said| said.message().contains(error.message())) {
+            let lists_it =
+                |report: &Report| report.egress.iter().any(|line| line.error.as_ref() == Some(&error));
+            if !errors.iter().any(|said| said.stems_from(&error) || said.report().is_some_and(lists_it)) {
                 errors.push(error);
             }
         }

@@ -88,7 +88,7 @@ impl EgressConfig {
     }
 
     pub fn open(&self, log: &Logger) -> Result<Egress> {
-        let sink = self.sink.open(log).map_err(|error| error.at(format_args!("egress {:?}", self.name)))?;
+        let sink = self.sink.open(log).map_err(|error| error.at_egress(&self.name))?;
         let mut egress = Egress::new(self.name.clone(), sink);
         egress.batching = self.batching.clone();
         egress.templates = self.sink.templates();

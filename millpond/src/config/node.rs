@@ -216,8 +216,15 @@ impl From<Fault> for Error {
             (Some(file), 0) => file.to_string(),
             (Some(file), line) => format!("{file}:{line}"),
         };
-        let parts = [place, fault.path.join("."), fault.message];
-        let parts: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
-        Error::new(ErrorKind::Config, parts.join(": "))
+        let mut error = Error::new(ErrorKind::Config, fault.message);
+        let key = fault.path.join(".");
+        if !key.is_empty() {
+            error = error.at(&key).with_key(&key);
+        }
+        if !place.is_empty() {
+            let Place { file, line } = fault.place;
+            error = error.at(place).with_line(file.as_deref(), (line > 0).then_some(line as u64));
+        }
+        error
     }
 }

@@ -136,7 +136,7 @@ impl<'a> Sequence<'a> {
         if let Some(stopped_at) = &chunk.stopped_at {
             stopped_at.get_or_init(|| chunk.messages()[index].line);
         }
-        error.at(place(chunk, index))
+        error.at_line(&chunk.origin, chunk.messages()[index].line)
     }
 
     /// The worker's part if it began with the right types, or else one decoded here.

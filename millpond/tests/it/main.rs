@@ -1,6 +1,7 @@
 //! Tests of the crate as its users see it.
 
 mod ending;
+mod error_places;
 mod forms;
 mod recorder;
 mod remote;

@@ -181,7 +181,8 @@ impl Audit {
                      object to `json`, or else raise max_columns",
                     self.max_columns, self.refused_for_room
                 );
-                (rare > self.max_columns / 2).then(|| Error::new(ErrorKind::Limit, message))
+                (rare > self.max_columns / 2)
+                    .then(|| Error::new(ErrorKind::Limit, message).with_key("limits.max_columns"))
             }
         }
     }

@@ -232,7 +232,7 @@ impl Decoder {
                      fill; pin the array to `json`, or raise max_line_bytes",
                     self.parser.max_cells
                 ),
-            )),
+            ).with_key("limits.max_line_bytes")),
             (Stop::Refused, Some(refusal)) => self.judge_refusal(message, refusal),
             _ => Verdict::Reject(Error::new(ErrorKind::Invalid, "invalid JSON")),
         })
@@ -278,4 +278,5 @@ fn without_columns(types: &Types) -> Types {
 #[cold]
 pub(crate) fn too_long(limit: usize) -> Error {
     Error::new(ErrorKind::Limit, format!("the message is longer than max_line_bytes ({limit})"))
+        .with_key("limits.max_line_bytes")
 }

@@ -84,7 +84,11 @@ impl Parser {
                 _ => format!("; if the keys of `{}` are data, pin it to `json`", self.spell(parent)),
             };
             let cause = format!("is one more than max_columns ({}) allows{advice}", self.max_columns);
-            return self.refuse(ErrorKind::Limit, id, None, &cause);
+            let stop = self.refuse(ErrorKind::Limit, id, None, &cause);
+            if let Some(refusal) = &mut self.refusal {
+                refusal.error = refusal.error.clone().with_key("limits.max_columns");
+            }
+            return stop;
         }
         if self.tree.cells > self.max_cells { Err(Stop::Cells) } else { Ok(id) }
     }

@@ -49,6 +49,7 @@ pub(super) fn check(message: &[u8], max_depth: usize) -> Result<()> {
     };
     Err(if fault.what == TOO_DEEP {
         Error::new(ErrorKind::Limit, format!("objects and arrays nest deeper than max_depth ({max_depth})"))
+            .with_key("limits.max_depth")
     } else if fault.at >= message.len() {
         invalid(format!("invalid JSON: it is cut off after {} bytes", message.len()))
     } else {

@@ -1,0 +1,77 @@
+//! What a sink may tell its egress, apart from the fate of a flush.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::sync::Arc;
+
+use super::queue::Queue;
+use crate::Level;
+use crate::sync::per_thread;
+
+per_thread! {
+    #[allow(clippy::missing_const_for_thread_local, reason = "loom's macro has no const form")]
+    static CURRENT: RefCell<Option<SinkContext>> = RefCell::new(None);
+}
+
+/// A sink's handle on its egress, for reporting progress and for logging. A sink may keep it, and
+/// use it on any thread.
+///
+/// ```
+/// # use millpond_core::{Level, SinkContext, sink_fn};
+/// # fn upload(_: &arrow_array::RecordBatch) {}
+/// let sink = sink_fn(|flush| {
+///     let context = SinkContext::current().expect("a sink runs on the thread of its egress");
+///     for table in flush.tables() {
+///         upload(&table.batch);
+///         context.note_progress();
+///         context.log(Level::Info, format_args!("uploaded rows of {}", table.table));
+///     }
+///     Ok(())
+/// });
+/// ```
+#[derive(Clone)]
+pub struct SinkContext(Arc<Queue>);
+
+/// Makes a context the current one of its thread, until this is dropped.
+pub(super) struct Entered(());
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        CURRENT.with(RefCell::take);
+    }
+}
+
+impl SinkContext {
+    pub(super) fn enter(queue: Arc<Queue>) -> Entered {
+        CURRENT.with(|current| current.replace(Some(Self(queue))));
+        Entered(())
+    }
+
+    /// The context of the egress on whose thread the caller runs. There is one inside a sink's
+    /// `write`, `poll`, `sync` and `close`.
+    pub fn current() -> Option<Self> {
+        CURRENT.try_with(|current| current.borrow().clone()).ok().flatten()
+    }
+
+    /// The egress's name.
+    pub fn egress(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Says that a part of the work has got through. The stall limit starts anew, so a call that
+    /// takes longer than `drain_stall_seconds` is not given up while it keeps saying so.
+    pub fn note_progress(&self) {
+        self.0.note_progress();
+    }
+
+    /// Sends a line to the pipeline's logger, after the egress's name.
+    pub fn log(&self, level: Level, message: impl fmt::Display) {
+        self.0.context.log.write(level, &format!("egress {:?}: {message}", self.0.name));
+    }
+}
+
+impl fmt::Debug for SinkContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SinkContext").field(&self.0.name).finish()
+    }
+}
