@@ -23,7 +23,7 @@ else()
   get_filename_component(cargo_folder "${MILLPOND_CARGO}" DIRECTORY)
   set(environment "PATH=${cargo_folder}:$ENV{PATH}" "CARGO_TARGET_DIR=${MILLPOND_CARGO_TARGET_DIR}")
   set(source "--features=${MILLPOND_FEATURES}")
-  file(GLOB_RECURSE rust connectors/*.rs core/*.rs derive/*.rs ffi/*.rs millpond/*.rs)
+  file(GLOB_RECURSE rust connectors/*.rs core/*.rs derive/*.rs ffi/*.rs millpond/*.rs platform/*.rs)
   list(APPEND inputs ${rust} Cargo.lock)
 endif()
 

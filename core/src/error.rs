@@ -2,8 +2,10 @@
 
 use std::any::Any;
 use std::fmt;
-use std::panic::{AssertUnwindSafe, RefUnwindSafe, UnwindSafe, catch_unwind};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
+
+use millpond_platform::Panicked;
 
 /// The result of a call into Millpond.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -281,15 +283,14 @@ impl std::error::Error for Error {
     }
 }
 
-/// Runs `call`, and turns a panic into an error that blames `who`.
-pub fn catch_panic<T>(who: &str, call: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|payload| Err(panicked(who, &*payload)))
+#[doc(hidden)]
+impl From<Panicked> for Error {
+    fn from(Panicked(message): Panicked) -> Self {
+        Self::new(ErrorKind::Panic, message)
+    }
 }
 
-#[cold]
-fn panicked(who: &str, payload: &(dyn Any + Send)) -> Error {
-    let text = (payload.downcast_ref::<&str>().copied())
-        .or_else(|| payload.downcast_ref::<String>().map(String::as_str))
-        .unwrap_or("no message");
-    Error::new(ErrorKind::Panic, format!("{who} panicked: {text}"))
+/// Runs `call`, and turns a panic into an error that blames `who`.
+pub(crate) fn catch_panic<T>(who: &str, call: impl FnOnce() -> Result<T>) -> Result<T> {
+    millpond_platform::catch_panic(who, call)
 }

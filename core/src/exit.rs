@@ -18,7 +18,9 @@ const LOCK_PAUSE: Duration = Duration::from_millis(1);
 static OPEN: PerProcess<Mutex<Vec<Weak<Egresses>>>> = PerProcess::new();
 
 pub(crate) fn close_at_exit(egresses: &Arc<Egresses>) {
-    os::at_exit(close_all);
+    if !cfg!(loom) {
+        os::at_exit(close_all);
+    }
     let mut open = OPEN.get().lock();
     open.retain(|other| other.strong_count() > 0);
     open.push(Arc::downgrade(egresses));

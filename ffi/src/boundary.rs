@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{ptr, slice};
 
-use millpond_core::catch_panic;
-use millpond_core::os::{self, Process};
+use millpond_platform::catch_panic;
+use millpond_platform::os::{self, Process};
 
 use crate::{MILLPOND_FORKED, MILLPOND_INVALID, MILLPOND_OK, millpond_error, millpond_status};
 
@@ -36,8 +36,9 @@ pub(crate) fn guard(
 
 #[cold]
 fn panicked(payload: Box<dyn std::any::Any + Send>) -> Failure {
-    let Err(error) =
-        catch_panic::<std::convert::Infallible>("Millpond", || std::panic::resume_unwind(payload));
+    let Err(error) = catch_panic::<std::convert::Infallible, millpond::Error>("Millpond", || {
+        std::panic::resume_unwind(payload)
+    });
     error.into()
 }
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use millpond_core::os::Process;
 use millpond_core::{Cursor, Error};
+use millpond_platform::os::Process;
 
 use crate::boundary::{Outcome, check_process, create, guard, limit, need, quietly, store};
 use crate::{MILLPOND_ABORTED, MILLPOND_TIMED_OUT, millpond_ack, millpond_error, millpond_status};

@@ -1,7 +1,7 @@
 //! Running the streams of a configuration.
 
 use millpond::Streams;
-use millpond_core::os::Process;
+use millpond_platform::os::Process;
 
 use crate::boundary::{Outcome, check_process, create, need, quietly};
 use crate::report::{Verdict, reporting};

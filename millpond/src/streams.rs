@@ -2,7 +2,8 @@
 
 use std::{fmt, thread};
 
-use millpond_core::{Error, ErrorKind, Pipeline, Report, Result, catch_panic, os};
+use millpond_core::{Error, ErrorKind, Pipeline, Report, Result};
+use millpond_platform::{catch_panic, os};
 
 use crate::stream::{self, Control, Ending, StreamSettings};
 

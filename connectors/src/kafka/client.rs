@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
-use millpond_core::lock::Mutex;
-use millpond_core::{Error, Logger, Result, Stopwatch, os};
+use millpond_core::{Error, Logger, Result, Stopwatch};
+use millpond_platform::lock::Mutex;
+use millpond_platform::os;
 use rdkafka::client::{Client, DefaultClientContext};
 use rdkafka::config::RDKafkaLogLevel as Level;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};

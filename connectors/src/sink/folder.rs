@@ -7,8 +7,8 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Once};
 
-use millpond_core::lock::Mutex;
 use millpond_core::{Logger, Result};
+use millpond_platform::lock::Mutex;
 
 use super::disk::{self, cannot};
 use super::store::{Contents, Draft, Store};

@@ -2,8 +2,9 @@
 
 use std::thread;
 
-use millpond_core::lock::Mutex;
-use millpond_core::{Result, catch_panic, os};
+use millpond_core::Result;
+use millpond_platform::lock::Mutex;
+use millpond_platform::{catch_panic, os};
 
 /// Runs `work` on each job, on up to `threads` threads. Results are in the jobs' order.
 pub(super) fn map<J: Send, T: Send>(

@@ -8,8 +8,8 @@ use std::sync::{Arc, Weak};
 use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_schema::Schema;
 use glob::{MatchOptions, Pattern};
-use millpond_core::lock::Mutex;
 use millpond_core::{Escape, Template};
+use millpond_platform::lock::Mutex;
 
 /// A place that a run writes to.
 #[derive(Clone, Debug, PartialEq)]

@@ -3,7 +3,8 @@
 use std::fmt::Display;
 
 use arrow_array::RecordBatch;
-use millpond_core::{Error, ErrorKind, FlushReason, Result, batch_bytes, catch_panic};
+use millpond_core::{Error, ErrorKind, FlushReason, Result, batch_bytes};
+use millpond_platform::catch_panic;
 
 use super::folder::wal_error;
 use super::format::{check_size, reason, reason_number, u32_at, u64_at};

@@ -26,9 +26,10 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use millpond_core::lock::Mutex;
 use millpond_core::wal::{Feeder, Wal, WalWriter};
-use millpond_core::{Error, ErrorKind, Logger, Result, Stopwatch, catch_panic, os};
+use millpond_core::{Error, ErrorKind, Logger, Result, Stopwatch};
+use millpond_platform::lock::Mutex;
+use millpond_platform::{catch_panic, os};
 pub use recover::inspect;
 pub use roster::Identity;
 pub use salvage::salvage;

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use millpond_core::lock::{Condvar, Mutex};
 use millpond_core::{Error, Logger, Result};
+use millpond_platform::lock::{Condvar, Mutex};
 
 use super::WalOptions;
 use super::folder::Folder;

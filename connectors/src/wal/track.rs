@@ -13,8 +13,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::MmapRaw;
-use millpond_core::lock::Mutex;
 use millpond_core::{Ack, Error, Result};
+use millpond_platform::lock::Mutex;
 
 use super::folder::{self, Folder, cannot, open_private};
 use super::format::{Cursors, Seed, position, segment_and_offset};

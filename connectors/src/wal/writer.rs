@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use arrow_array::RecordBatch;
-use millpond_core::lock::Mutex;
 use millpond_core::wal::{Appended, Entry, WalWriter, each};
 use millpond_core::{Ack, Error, ErrorKind, FlushReason, Result, Stopwatch};
+use millpond_platform::lock::Mutex;
 
 use super::delivery::{self, Stored};
 use super::format::{self, HEAD, KIND, Start, position, write_frame};

@@ -5,8 +5,8 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use millpond_core::lock::Mutex;
 use millpond_core::{EgressReport, Error, Flush, Report, Result};
+use millpond_platform::lock::Mutex;
 use serde::Serialize;
 
 use super::wrong_call;

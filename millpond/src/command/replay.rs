@@ -9,10 +9,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use millpond_connectors::json::decode::standardise;
 use millpond_connectors::source::{Chunk, Content, Framing, Next, Selection, Source, SourceOptions};
-use millpond_core::lock::Mutex;
-use millpond_core::{
-    Ack, Error, ErrorKind, Json, Pipeline, Rejected, Report, Result, Simulation, Unread, catch_panic,
-};
+use millpond_core::{Ack, Error, ErrorKind, Json, Pipeline, Rejected, Report, Result, Simulation, Unread};
+use millpond_platform::catch_panic;
+use millpond_platform::lock::Mutex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 

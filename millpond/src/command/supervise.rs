@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use indicatif::{BinaryBytes, HumanCount, ProgressBar, ProgressStyle};
-use millpond_core::{Error, ErrorKind, Level, Logger, Report, Result, catch_panic};
+use millpond_core::{Error, ErrorKind, Level, Logger, Report, Result};
+use millpond_platform::catch_panic;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -182,7 +183,7 @@ fn forward_signals(events: Sender<Event>) -> Result<()> {
 }
 
 pub(super) fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
-    let started = millpond_core::os::thread("millpond-run").spawn(work);
+    let started = millpond_platform::os::thread("millpond-run").spawn(work);
     started
         .map(drop)
         .map_err(|error| Error::new(ErrorKind::Source, format!("cannot start a thread: {error}")))

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use millpond_core::lock::Mutex;
 use millpond_core::{Error, ErrorKind, HostPredicate, Result, Router, Sink};
+use millpond_platform::lock::Mutex;
 use serde_json::{Value as Json, json};
 
 use super::keys::{Context, Form, unknown};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use millpond_core::Interrupter;
-use millpond_core::lock::Mutex;
+use millpond_platform::lock::Mutex;
 
 use super::Outcome;
 

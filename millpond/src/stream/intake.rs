@@ -7,8 +7,9 @@ use std::thread::Scope;
 use crossbeam_channel::{Receiver, SendTimeoutError, Sender, bounded};
 use millpond_connectors::json::decode::{Audit, DecodeOptions, Decoder, Part, Types};
 use millpond_connectors::source::{Chunk, Next, PATIENCE, Source};
-use millpond_core::lock::Mutex;
-use millpond_core::{Logger, Pipeline, Result, catch_panic, os};
+use millpond_core::{Logger, Pipeline, Result};
+use millpond_platform::lock::Mutex;
+use millpond_platform::{catch_panic, os};
 
 use super::bookmark::Reading;
 use super::{Control, StreamSettings};

@@ -24,7 +24,8 @@ use std::thread;
 pub(crate) use bookmark::{Ending, Outcome};
 pub use control::Control;
 use millpond_connectors::source::Source;
-use millpond_core::{Error, ErrorKind, Pipeline, Result, catch_panic};
+use millpond_core::{Error, ErrorKind, Pipeline, Result};
+use millpond_platform::catch_panic;
 pub use settings::{DecodeSettings, StreamSettings};
 
 use feed::Feed;

@@ -12,11 +12,11 @@ use arrow_array::types::UInt64Type;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 use millpond::stream::{self, Control, DecodeSettings, StreamSettings};
 use millpond_connectors::source::{Chunk, Next, PATIENCE, Source, SourceOptions};
-use millpond_core::lock::Mutex;
 use millpond_core::{
     Ack, BatcherSettings, Egress, Error, Flush, FlushReason, Logger, Options, Pipeline, Report, Result, Sink,
     Ticket,
 };
+use millpond_platform::lock::Mutex;
 
 pub const NEVER: Duration = Duration::from_secs(3600);
 

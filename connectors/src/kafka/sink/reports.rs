@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use millpond_core::lock::Mutex;
+use millpond_platform::lock::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryResult, ProducerContext};

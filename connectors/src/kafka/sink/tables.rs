@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use arrow_array::RecordBatch;
 use arrow_schema::Schema;
-use millpond_core::lock::Mutex;
 use millpond_core::{Escape, Result, Stopwatch, Template};
+use millpond_platform::lock::Mutex;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{BaseProducer, Producer};
 

@@ -4,7 +4,8 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, bounded};
-use millpond_core::{Stopwatch, os};
+use millpond_core::Stopwatch;
+use millpond_platform::os;
 use rdkafka::error::KafkaResult;
 
 /// Dropping it waits for the call, so that no thread is in the client after its owner has gone.

@@ -1,6 +1,6 @@
 //! What the client tells of itself and its group, inside `poll`.
 
-use millpond_core::lock::Mutex;
+use millpond_platform::lock::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::KafkaError;

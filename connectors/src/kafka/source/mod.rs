@@ -17,8 +17,9 @@ mod watermarks;
 
 use std::sync::{Arc, OnceLock};
 
-use millpond_core::lock::Mutex;
-use millpond_core::{Ack, Logger, Result, os};
+use millpond_core::{Ack, Logger, Result};
+use millpond_platform::lock::Mutex;
+use millpond_platform::os;
 use rdkafka::ClientConfig;
 use rdkafka::consumer::Consumer;
 use rdkafka::types::RDKafkaType;

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, bounded};
-use millpond_core::{Error, ErrorKind, Logger, Result, Stopwatch, os};
+use millpond_core::{Error, ErrorKind, Logger, Result, Stopwatch};
+use millpond_platform::os;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
 use object_store::path::Path;
 use object_store::{Certificate, ClientConfigKey, ClientOptions, RetryConfig};

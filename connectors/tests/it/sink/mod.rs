@@ -17,10 +17,10 @@ use std::time::{Duration, Instant};
 
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use millpond_connectors::sink::{self, JsonlOptions};
-use millpond_core::lock::Mutex;
 use millpond_core::{
     Ack, Delivery, Egress, EgressReport, Error, Level, Logger, Options, Pipeline, Publisher, Sink, Template,
 };
+use millpond_platform::lock::Mutex;
 use serde_json::Value;
 use tempfile::TempDir;
 

@@ -18,9 +18,9 @@ use std::time::{Duration, Instant};
 
 use arrow_array::{ArrayRef, RecordBatch, UInt64Array};
 use millpond_connectors::wal::{self, WalOptions};
-use millpond_core::lock::Mutex;
 use millpond_core::*;
 use millpond_derive::Row;
+use millpond_platform::lock::Mutex;
 
 const HOUR: Duration = Duration::from_secs(3600);
 

@@ -66,7 +66,7 @@ pub fn without_signals<T>(start: impl FnOnce() -> T) -> T {
 }
 
 /// Runs `write` on a host's thread, and swallows the SIGPIPE that it may raise.
-pub(crate) fn without_sigpipe(write: impl FnOnce()) {
+pub fn without_sigpipe(write: impl FnOnce()) {
     if cfg!(miri) {
         return write();
     }
@@ -126,8 +126,8 @@ extern "C" fn run_exit_hook() {
 ///
 /// On Linux it runs after the host's `atexit` handlers and static destructors, since those may still
 /// publish, and may close the pipeline themselves.
-pub(crate) fn at_exit(hook: fn()) {
-    if cfg!(any(miri, loom)) || EXIT_HOOK.set(hook).is_err() {
+pub fn at_exit(hook: fn()) {
+    if cfg!(miri) || EXIT_HOOK.set(hook).is_err() {
         return;
     }
     #[cfg(all(target_os = "linux", not(miri)))]
@@ -146,7 +146,8 @@ pub(crate) fn at_exit(hook: fn()) {
     };
 }
 
-pub(crate) fn begin_exit() {
+/// From here on [`is_exiting`] is true.
+pub fn begin_exit() {
     // The locks that close takes order this before the calls that it causes.
     EXITING.store(true, Ordering::Relaxed);
 }
@@ -158,14 +159,17 @@ pub fn is_exiting() -> bool {
 }
 
 /// A static of which the child of a fork gets a new one, since the parent's may be locked for good.
-pub(crate) struct PerProcess<T>(AtomicPtr<(Process, T)>);
+pub struct PerProcess<T>(AtomicPtr<(Process, T)>);
 
 impl<T: Default + Send + Sync> PerProcess<T> {
-    pub(crate) const fn new() -> Self {
+    /// The value is made at its first use.
+    #[allow(clippy::new_without_default, reason = "it is only ever a static")]
+    pub const fn new() -> Self {
         Self(AtomicPtr::new(ptr::null_mut()))
     }
 
-    pub(crate) fn get(&'static self) -> &'static T {
+    /// This process's value.
+    pub fn get(&'static self) -> &'static T {
         loop {
             // Pairs with the exchange below.
             let current = self.0.load(Ordering::Acquire);
@@ -182,15 +186,14 @@ impl<T: Default + Send + Sync> PerProcess<T> {
     }
 }
 
-#[cfg(all(target_os = "linux", not(miri), not(loom)))]
+#[cfg(all(target_os = "linux", not(miri)))]
 fn membarrier(command: libc::c_int) -> bool {
     // SAFETY: the call takes no pointer.
     unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
 }
 
 /// Asks for the use of [`fence_all_threads`], and says whether the system has it.
-#[cfg(not(loom))]
-pub(crate) fn enable_fence_all_threads() -> bool {
+pub fn enable_fence_all_threads() -> bool {
     #[cfg(all(target_os = "linux", not(miri)))]
     return membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) && fence_all_threads();
     #[cfg(not(all(target_os = "linux", not(miri))))]
@@ -198,8 +201,7 @@ pub(crate) fn enable_fence_all_threads() -> bool {
 }
 
 /// Makes every running thread of the process pass a full fence.
-#[cfg(not(loom))]
-pub(crate) fn fence_all_threads() -> bool {
+pub fn fence_all_threads() -> bool {
     #[cfg(all(target_os = "linux", not(miri)))]
     return membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED);
     #[cfg(not(all(target_os = "linux", not(miri))))]
