@@ -21,7 +21,9 @@ func NewCursor() *Cursor {
 	var ptr *C.millpond_cursor
 	C.millpond_cursor_new(&ptr, nil)
 	cursor := &Cursor{ptr}
-	runtime.AddCleanup(cursor, func(struct{}) { C.millpond_cursor_free(ptr) }, struct{}{})
+	// The cleanup gets a copy. ptr may share a tiny allocation with the cursor, and AddCleanup would then panic.
+	handle := ptr
+	runtime.AddCleanup(cursor, func(struct{}) { C.millpond_cursor_free(handle) }, struct{}{})
 	return cursor
 }
 

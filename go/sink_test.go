@@ -70,3 +70,14 @@ func TestARunThatItsContextLeavesUnfinishedWrapsBothErrors(t *testing.T) {
 	is(t, err, millpond.ErrIncomplete)
 	is(t, err, context.Canceled)
 }
+
+func TestCursorsCanBeMadeWhereverTheAllocatorPutsThem(t *testing.T) {
+	var between []*int64
+	for n := range 1000 {
+		if n%3 == 0 {
+			between = append(between, new(int64))
+		}
+		equal(t, millpond.NewCursor() != nil, true)
+	}
+	equal(t, len(between), 334)
+}
