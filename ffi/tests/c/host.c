@@ -46,6 +46,14 @@ TEST(a_warning_to_a_closed_standard_error_does_not_kill_the_host) {
     with_closed_pipe(STDERR_FILENO, warn_of_a_cancel);
 }
 
+static uint64_t batches_given(rig *on, size_t egress) {
+    millpond_report *report;
+    OK(millpond_pipeline_stats(on->pipeline, &report, ERR));
+    const uint64_t batches = report->egress[egress]->batches;
+    millpond_report_free(report);
+    return batches;
+}
+
 TEST(the_child_of_a_fork_gets_errors_and_leaves_the_files_to_the_parent) {
     rig on = open_rig(
         configure("batching: {flush_interval: off}\n"
@@ -54,7 +62,7 @@ TEST(the_child_of_a_fork_gets_errors_and_leaves_the_files_to_the_parent) {
     OK(publish_number(&on, 1));
     OK(millpond_publisher_flush(on.publisher, ERR));
     OK(publish_number(&on, 2));
-    WAIT_UNTIL(system("test $(ls -A rolled | wc -l) = 2") == 0);
+    WAIT_UNTIL(batches_given(&on, 1) == 2);
     /* No thread may be in the allocator, which a sanitizer does not make safe to fork. */
     WAIT_UNTIL(system("! grep -qs '(millpond-.*) [RD]' /proc/$PPID/task/*/stat") == 0);
     CHECK(system("ls -A rolled > before") == 0);
