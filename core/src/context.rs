@@ -1,8 +1,9 @@
 //! What a pipeline's publishers and egresses all share.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::column::{Envelope, Shape};
+use crate::column::Shape;
 use crate::gate::Gate;
 use crate::layout::Layouts;
 use crate::options::Observer;
@@ -94,16 +95,10 @@ impl Context {
     }
 
     /// Declares a layout, once each sink that may get its rows has accepted the table's name.
-    pub(crate) fn declare(
-        &self,
-        table: &str,
-        fields: &[RawField],
-        size: usize,
-        envelope: Option<Envelope>,
-    ) -> Result<RawLayout> {
+    pub(crate) fn declare(&self, table: &str, fields: &[RawField], size: usize) -> Result<RawLayout> {
         // A layout that is wrong in itself goes straight to the error that says so.
         if !self.table_checks.is_empty() && !table.is_empty() && fields.len() <= self.limits.max_columns {
-            let shape = Shape::compile(0, table, fields, size, envelope.clone())?;
+            let shape = Shape::compile(0, table, fields, size, self.limits.max_columns)?;
             for EgressCheck { egress, name, check } in &self.table_checks {
                 let test = self.layouts.filters[*egress].for_shape(&shape, &self.layouts.names);
                 if !matches!(test, Test::Known([false, false])) {
@@ -112,10 +107,10 @@ impl Context {
                 }
             }
         }
-        self.layouts.declare(table, fields, size, envelope, &self.limits)
+        self.layouts.declare(table, fields, size, &self.limits)
     }
 
-    pub(crate) fn shape(&self, id: u32) -> Shape {
+    pub(crate) fn shape(&self, id: u32) -> Arc<Shape> {
         self.layouts.shape(id)
     }
 

@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow_schema::Schema;
 
+use crate::column::Shape;
 use crate::column::row::kind;
-use crate::column::{Envelope, Shape};
 use crate::route::{Filter, Names, Test};
 use crate::sync::Mutex;
 use crate::{Error, Limits, RawField, Result, Row, union_schema};
@@ -21,7 +21,7 @@ pub struct RawLayout(pub(crate) Arc<Declared>);
 impl RawLayout {
     /// The size of its struct.
     pub fn size(&self) -> usize {
-        self.0.shape.size
+        self.0.shape.plan.size
     }
 }
 
@@ -63,13 +63,22 @@ impl<T> std::fmt::Debug for Layout<T> {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Owner(u64);
 
+/// Where the rows of a layout are staged. It is chosen when the layout is declared.
+#[derive(Clone, Copy)]
+pub(crate) enum Route {
+    /// In the lane of this egress, which alone takes them, and takes them all.
+    One(usize),
+    /// In the lane of this egress, from where each is copied to the other lanes that want it.
+    Several(usize),
+    /// In scratch memory, since a log or the host's own predicate must see them first.
+    Scratch,
+}
+
 pub(crate) struct Declared {
     pub owner: Owner,
-    /// The one egress that takes every row, if nothing else can, before going live and after.
-    pub direct: [usize; 2],
-    /// Whether it has such an egress, and its rows may be of the kind that is staged most quickly.
-    pub is_quick: bool,
-    pub shape: Shape,
+    /// Before going live, and after.
+    pub routes: [Route; 2],
+    pub shape: Arc<Shape>,
     /// The egresses that take every row, before going live and after.
     pub known: [u64; 2],
     /// The egresses that must look at each row.
@@ -77,13 +86,6 @@ pub(crate) struct Declared {
     /// Its description for a log, if there is one.
     pub stored: String,
     fields: Vec<RawField>,
-}
-
-impl Declared {
-    #[inline(always)]
-    pub(crate) fn is_direct(&self, live: bool) -> bool {
-        self.direct[usize::from(live)] != usize::MAX
-    }
 }
 
 #[derive(Default)]
@@ -96,16 +98,10 @@ struct Known {
 }
 
 impl Known {
-    fn find(
-        &self,
-        table: &str,
-        fields: &[RawField],
-        size: usize,
-        envelope: &Option<Envelope>,
-    ) -> Option<&RawLayout> {
+    fn find(&self, table: &str, fields: &[RawField], size: usize) -> Option<&RawLayout> {
         self.layouts.iter().find(|layout| {
             let Declared { shape, fields: others, .. } = &*layout.0;
-            *shape.table == *table && shape.size == size && shape.envelope == *envelope && others == fields
+            *shape.table == *table && shape.plan.size == size && others == fields
         })
     }
 }
@@ -136,7 +132,7 @@ impl Layouts {
         layout.0.owner.0 / 2 == self.pipeline
     }
 
-    pub(crate) fn shape(&self, id: u32) -> Shape {
+    pub(crate) fn shape(&self, id: u32) -> Arc<Shape> {
         self.known.lock().layouts[id as usize].0.shape.clone()
     }
 
@@ -146,7 +142,6 @@ impl Layouts {
         table: &str,
         fields: &[RawField],
         size: usize,
-        envelope: Option<Envelope>,
         limits: &Limits,
     ) -> Result<RawLayout> {
         let too_many = |count: usize| {
@@ -162,7 +157,7 @@ impl Layouts {
             return Err(too_many(fields.len()));
         }
         let mut known = self.known.lock();
-        if let Some(layout) = known.find(table, fields, size, &envelope) {
+        if let Some(layout) = known.find(table, fields, size) {
             return Ok(layout.clone());
         }
         if known.layouts.len() - known.stored >= limits.max_layouts {
@@ -171,7 +166,7 @@ impl Layouts {
                 limits.max_layouts
             )));
         }
-        let shape = Shape::compile(known.layouts.len() as u32, table, fields, size, envelope)?;
+        let shape = Shape::compile(known.layouts.len() as u32, table, fields, size, limits.max_columns)?;
         let union = union_schema(known.tables.get(table).unwrap_or(&shape.schema), &shape.schema).map_err(
             |error| error.at(format_args!("this layout cannot share table {table:?} with those before it")),
         )?;
@@ -179,7 +174,7 @@ impl Layouts {
             return Err(too_many(union.fields().len()));
         }
         self.names.see_layout(&shape);
-        let layout = RawLayout(Arc::new(self.route(shape, fields, limits)));
+        let layout = RawLayout(Arc::new(self.route(shape, fields)));
         known.tables.insert(table.into(), union);
         known.layouts.push(layout.clone());
         Ok(layout)
@@ -187,28 +182,19 @@ impl Layouts {
 
     /// The layout of a log's rows. They were accepted once, so nothing is refused for a limit or a
     /// conflict: an egress splits its batch where they do not merge.
-    pub(crate) fn declare_stored(
-        &self,
-        table: &str,
-        fields: &[RawField],
-        size: usize,
-        envelope: Option<Envelope>,
-    ) -> Result<RawLayout> {
+    pub(crate) fn declare_stored(&self, table: &str, fields: &[RawField], size: usize) -> Result<RawLayout> {
         let mut known = self.known.lock();
-        if let Some(layout) = known.find(table, fields, size, &envelope) {
+        if let Some(layout) = known.find(table, fields, size) {
             return Ok(layout.clone());
         }
-        let shape = Shape::compile(known.layouts.len() as u32, table, fields, size, envelope)?;
-        let layout = RawLayout(Arc::new(self.route(shape, fields, &Limits::default())));
+        let shape = Shape::compile(known.layouts.len() as u32, table, fields, size, usize::MAX)?;
+        let layout = RawLayout(Arc::new(self.route(shape, fields)));
         known.layouts.push(layout.clone());
         known.stored += 1;
         Ok(layout)
     }
 
-    fn route(&self, mut shape: Shape, fields: &[RawField], limits: &Limits) -> Declared {
-        if shape.quick.longest > limits.max_row_bytes {
-            shape.quick.longest = usize::MAX;
-        }
+    fn route(&self, shape: Shape, fields: &[RawField]) -> Declared {
         let (mut known, mut tests) = ([0u64; 2], Vec::new());
         for (egress, filter) in self.filters.iter().enumerate() {
             match filter.for_shape(&shape, &self.names) {
@@ -218,19 +204,19 @@ impl Layouts {
                 test => tests.push((egress, test)),
             }
         }
-        let direct = known.map(|set| {
-            if set.is_power_of_two() && tests.is_empty() && !self.logged {
-                set.ilog2() as usize
-            } else {
-                usize::MAX
-            }
+        let asks_host = tests.iter().any(|(_, test)| matches!(test, Test::Host(_)));
+        let routes = known.map(|set| match (set, tests.first()) {
+            _ if self.logged || asks_host => Route::Scratch,
+            (0, None) => Route::Scratch,
+            (0, Some(&(egress, _))) => Route::Several(egress),
+            (_, None) if set.is_power_of_two() => Route::One(set.ilog2() as usize),
+            _ => Route::Several(set.ilog2() as usize),
         });
         Declared {
-            stored: if self.logged { crate::wal::store(&shape, fields) } else { String::new() },
-            owner: self.owner(shape.envelope.is_some()),
-            direct,
-            is_quick: direct[0] != usize::MAX && shape.quick.longest != usize::MAX,
-            shape,
+            stored: if self.logged { crate::wal::store(&shape) } else { String::new() },
+            owner: self.owner(shape.clock().is_some()),
+            routes,
+            shape: Arc::new(shape),
             known,
             tests,
             fields: fields.into(),

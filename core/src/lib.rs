@@ -36,7 +36,7 @@ use millpond_platform::{lock, os};
 
 pub use ack::{Ack, AckHooks, Cursor};
 pub use batch::{Batcher, BatcherSettings, OnConflict, Pushed};
-pub use column::{FieldType, Form, Json, Nulls, RawField, RawRows, Row, Timestamp};
+pub use column::{FieldType, Form, Integer, Json, MAX_DEPTH, Nulls, RawField, RawRows, Row, Timestamp};
 pub use delivery::{Delivery, Refused};
 pub use egress::{Batching, OnFull, Rejected, Sink, SinkContext, TableCheck, Ticket, sink_fn};
 pub use error::{Error, ErrorKind, Result};
@@ -59,5 +59,6 @@ pub use time::{Time, parse_duration};
 /// What the code that `#[derive(Row)]` writes refers to.
 #[doc(hidden)]
 pub mod __derive {
-    pub use crate::column::row::{Column, Pair, Row};
+    pub use crate::column::cells::Pair;
+    pub use crate::column::row::{Column, Row};
 }

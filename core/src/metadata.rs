@@ -15,6 +15,9 @@ pub const JSON_KEY: &str = "millpond:json_key";
 pub const JSON_DIGITS: &str = "millpond:json_digits";
 /// Marks a timestamp column whose zone `UTC` JSON sinks write as `+00:00`, and not as `Z`.
 pub const JSON_UTC: &str = "millpond:json_utc";
+/// Marks each of the columns that together hold one value of varying type, of which a row fills one.
+/// It gives the name of that value.
+pub const VARIANT: &str = "millpond:variant";
 
 const EXTENSION_NAME: &str = "ARROW:extension:name";
 const JSON_EXTENSION: &str = "arrow.json";

@@ -111,7 +111,7 @@ impl Pipeline {
     pub fn raw_layout(&self, table: &str, fields: &[RawField], size: usize) -> Result<RawLayout> {
         let context = &self.0.context;
         context.check_process()?;
-        context.declare(table, fields, size, None)
+        context.declare(table, fields, size)
     }
 
     /// A handle for one thread to publish with.

@@ -203,7 +203,7 @@ impl millpond_field {
             MILLPOND_NULLS_POINTER => Nulls::NullPointer,
             other => return Err(wrong(format!("has nulls {other}, which is not a MILLPOND_NULLS_*"))),
         };
-        Ok(RawField { name: name.into(), kind, offset: self.offset, nulls })
+        Ok(RawField::new(name, kind, self.offset).with_nulls(nulls))
     }
 }
 

@@ -100,7 +100,7 @@ unsafe fn publish_one<const WAITS: bool>(
         if let (Some(handle), Some(layout), false) = (publisher.as_ref(), layout, row.is_null())
             && let Ok(true) = handle.0.with_unchecked(
                 #[inline(always)]
-                |publisher| Ok(publisher.publish_raw_quickly(&layout.0, RawRows::new(row.cast(), 0, 1, &[]))),
+                |publisher| Ok(publisher.publish_in_place(&layout.0, RawRows::new(row.cast(), 0, 1, &[]))),
             )
         {
             return MILLPOND_OK;

@@ -12,14 +12,14 @@ use millpond_fuzz::{Kept, options};
 /// The bytes of a value, or none for a null.
 type Value = Option<Vec<u8>>;
 
-fn form(kind: FieldType) -> Option<Form> {
+fn form(kind: &FieldType) -> Option<Form> {
     match kind {
-        FieldType::Text(form) | FieldType::Bytes(form) | FieldType::Json(form) => Some(form),
+        FieldType::Text(form) | FieldType::Bytes(form) | FieldType::Json(form) => Some(*form),
         _ => None,
     }
 }
 
-fn is_pointer(kind: FieldType) -> bool {
+fn is_pointer(kind: &FieldType) -> bool {
     matches!(form(kind), Some(Form::CString | Form::Slice))
 }
 
@@ -33,20 +33,20 @@ fn layout(input: &mut Unstructured) -> Result<(Vec<RawField>, usize)> {
         let form = *input.choose(&forms)?;
         let fixed = [Bool, I8, I16, I32, I64, U8, U16, U32, U64, F32, F64, Timestamp(TimeUnit::Second)];
         let kind =
-            *input.choose(&[&fixed[..], &[Text(form), Text(form), Bytes(form), Json(form)]].concat())?;
-        let offset = if is_pointer(kind) { size } else { input.int_in_range(0..=open)? };
-        size += if is_pointer(kind) { kind.width() } else { 0 };
+            input.choose(&[&fixed[..], &[Text(form), Text(form), Bytes(form), Json(form)]].concat())?.clone();
+        let offset = if is_pointer(&kind) { size } else { input.int_in_range(0..=open)? };
+        size += if is_pointer(&kind) { kind.width() } else { 0 };
         let flag = input.int_in_range(0..=open)?;
         let nulls = [Nulls::Never, Nulls::ValidFlag(flag), Nulls::NullFlag(flag), Nulls::NullPointer];
         let nulls = if input.arbitrary()? { *input.choose(&nulls)? } else { Nulls::Never };
-        fields.push(RawField { nulls, ..RawField::new(index.to_string(), kind, offset) });
+        fields.push(RawField::new(index.to_string(), kind, offset).with_nulls(nulls));
     }
     Ok((fields, size))
 }
 
 /// Points a field at a text in an allocation of exactly its size, or at nothing.
 fn point(field: &RawField, row: &mut [u8], input: &mut Unstructured) -> Result<Option<Box<[u8]>>> {
-    let is_c_string = form(field.kind) == Some(Form::CString);
+    let is_c_string = form(&field.kind) == Some(Form::CString);
     let len = input.int_in_range(0..=70usize)?.min(input.len());
     let bytes = input.bytes(len)?.iter().copied().filter(|&byte| !is_c_string || byte != 0);
     let text = (len != 1).then(|| Box::from_iter(bytes.chain(is_c_string.then_some(0))));
@@ -69,7 +69,7 @@ fn read(field: &RawField, row: &[u8], pointee: Option<&[u8]>, arena: &[u8]) -> O
         return Some(None);
     }
     let is_bytes = matches!(field.kind, FieldType::Bytes(_));
-    let bytes = match form(field.kind) {
+    let bytes = match form(&field.kind) {
         None if field.kind == FieldType::Bool => return Some(Some(vec![u8::from(own[0] != 0)])),
         None => return Some(Some(own.into())),
         Some(Form::Array(_)) if is_bytes => own,
@@ -126,7 +126,7 @@ fn run(input: &mut Unstructured) -> Result<()> {
             input.fill_buffer(row)?;
             let first = pointees.len();
             for field in &fields {
-                pointees.push(if is_pointer(field.kind) { point(field, row, input)? } else { None });
+                pointees.push(if is_pointer(&field.kind) { point(field, row, input)? } else { None });
             }
             let values = fields.iter().zip(&pointees[first..]);
             let values = values.map(|(field, pointee)| read(field, row, pointee.as_deref(), &arena));
@@ -135,7 +135,7 @@ fn run(input: &mut Unstructured) -> Result<()> {
         let good = Vec::from_iter(readings.into_iter().map_while(|reading| reading));
         // SAFETY: the structs have the layout's size, and each pointer is null or has its text.
         let rows = unsafe { RawRows::new(structs.as_ptr(), size, count, &arena) };
-        let is_done = count == 1 && publisher.publish_raw_quickly(&layout, rows);
+        let is_done = count == 1 && publisher.publish_in_place(&layout, rows);
         let outcome = if is_done { Ok(()) } else { publisher.publish_raw(&layout, rows, true) };
         assert_eq!(outcome.as_ref().map_or_else(|partial| partial.accepted, |()| count), good.len());
         expected.extend(good);

@@ -8,16 +8,21 @@
 //!          u32   │       u32        │ u32  │
 //!
 //! number or boolean:  a byte a row for validity, if it can be null │ the values
-//! text or bytes:      the end of each row's text, a u32            │ the texts
+//! text or bytes:      the same                                     │ the end of each row's text, a u32 │ the texts
 //! ```
 
 use std::mem::MaybeUninit;
 use std::slice;
 
 use super::copy::{SHORT, ShortCopy};
-use super::shape::{Check, Flag, HEADER, Var, WORD};
-use super::stage::{append, slice_at, span_at};
-use super::{Form, Frame, Place, RawRows, Shape};
+use super::encode::Output;
+use super::fault::Cause;
+use super::field::{FieldType, Form, Nulls};
+use super::frame::Frame;
+use super::host::{RawRows, Run, Struct};
+use super::plan::{Column, Flag, HEADER, Part, Place, Source};
+use super::shape::Shape;
+use super::verify::check_text;
 
 /// The bit of a layout's number that makes a frame a block.
 const BLOCK: u32 = 1 << 31;
@@ -52,157 +57,154 @@ impl<'a> Block<'a> {
     }
 }
 
-/// A block while it is written.
+/// A block while it is written. Its methods return `None` if a value is bad or does not fit.
 struct Draft<'a> {
     rows: RawRows<'a>,
     count: usize,
-    at: *mut u8,
-    /// The room for text that is left.
-    spare: usize,
+    out: Output,
 }
 
-impl Draft<'_> {
-    /// Appends what `value` reads from each struct.
-    ///
-    /// # Safety
-    /// There is room for that.
+impl<'a> Draft<'a> {
     #[inline(always)]
-    unsafe fn gather<T>(&mut self, value: impl Fn(*const u8) -> T) {
-        let to = self.at.cast::<T>();
-        // SAFETY: as the caller vouches.
+    fn row(&self, index: usize) -> Struct<'a> {
+        Struct { start: self.rows.row(index), arena: self.rows.arena() }
+    }
+
+    /// Appends the integer that `value` reads from each struct, and returns the bytes of them all.
+    #[inline(always)]
+    fn gather<T>(&mut self, value: impl Fn(Struct) -> T) -> Option<&[u8]> {
+        let bytes = self.count * size_of::<T>();
+        let to = self.out.claim(bytes).ok()?;
+        // SAFETY: room for a value a row was claimed, and each is written.
         unsafe {
-            (0..self.count).for_each(|row| to.add(row).write_unaligned(value(self.rows.row(row))));
-            self.at = to.add(self.count).cast();
+            (0..self.count).for_each(|row| to.cast::<T>().add(row).write_unaligned(value(self.row(row))));
+            Some(slice::from_raw_parts(to, bytes))
         }
     }
 
     /// # Safety
-    /// A `T` lies at `at` in each struct, and so does the flag. There is room for both.
+    /// The column is of the rows' plan, and is as wide as `T`, which is an integer.
     #[inline(always)]
-    unsafe fn fixed<T: Copy + Default>(&mut self, at: usize, flag: Option<Flag>, map: impl Fn(T) -> T) {
-        // SAFETY: as the caller vouches. A null need not be initialised, so zero takes its place unseen.
-        unsafe {
-            let read = |row: *const u8| row.add(at).cast::<MaybeUninit<T>>().read_unaligned();
-            let Some(flag) = flag else { return self.gather(|row| map(read(row).assume_init())) };
-            let is_valid = |row: *const u8| (*row.add(flag.at) == 0) != flag.zero_is_null;
-            self.gather(|row| u8::from(is_valid(row)));
-            let zero = MaybeUninit::new(T::default());
-            self.gather(|row| {
-                map(std::hint::select_unpredictable(is_valid(row), read(row), zero).assume_init())
-            });
-        }
+    unsafe fn fixed<T: Copy + Default>(&mut self, column: &Column, map: impl Fn(T) -> T) -> Option<()> {
+        let at = column.field.offset;
+        // SAFETY: the value and its flag are inside each struct. A null need not be initialised, so
+        // zero takes its place unseen.
+        let values = unsafe {
+            match Flag::of(column.field.nulls) {
+                None => self.gather(|row| map(row.read(at))),
+                Some(flag) => {
+                    let is_valid = |row: Struct| (row.read::<u8>(flag.at) == 0) != flag.zero_is_null;
+                    self.gather(|row| u8::from(is_valid(row)))?;
+                    let zero = MaybeUninit::new(T::default());
+                    self.gather(|row| {
+                        map(std::hint::select_unpredictable(is_valid(row), row.read(at), zero).assume_init())
+                    })
+                }
+            }
+        };
+        values.map(drop)
     }
 
-    /// Gives nothing if a text is bad, or does not fit.
-    ///
     /// # Safety
-    /// `find` gives each struct's text. There is room for the ends, `spare` and the slack, and a `C` exists.
+    /// `find` gives the column's text in each struct, and a `C` exists.
     #[inline(always)]
     unsafe fn texts<C: ShortCopy>(
         &mut self,
-        var: &Var,
-        find: impl Fn(*const u8) -> Option<(*const u8, usize)>,
+        column: &Column,
+        is_nullable: bool,
+        find: impl Fn(Struct) -> Result<Option<Run>, Cause>,
     ) -> Option<()> {
-        // SAFETY: as the caller vouches, and each length is checked against the room.
+        let (count, kind) = (self.count, &column.field.kind);
+        let validity = self.out.claim(if is_nullable { count } else { 0 }).ok()?;
+        let ends = self.out.claim(4 * count).ok()?.cast::<u32>();
+        let (texts, start) = (self.out.claim(0).ok()?, self.out.len);
+        self.out.is_ascii = true;
+        // SAFETY: room for the validity and the ends was claimed, and `append` claims that of the texts.
+        // Nothing is read back before it is written.
         unsafe {
-            let Self { rows, count, spare, .. } = *self;
-            let (ends, texts, mut len) = (self.at.cast::<u32>(), self.at.add(4 * count), 0);
             for row in 0..count {
-                let (from, bytes) = find(rows.row(row).add(var.offset))?;
-                append::<C>(from, bytes, texts, len, spare).ok()?;
-                len += bytes;
-                ends.add(row).write_unaligned(len as u32);
-            }
-            let whole = slice::from_raw_parts(texts, len);
-            if var.check == Check::Utf8 && !whole.is_ascii() {
-                // If the whole is UTF-8, so is each piece that ends between two characters.
-                let whole = simdutf8::basic::from_utf8(whole).ok()?;
-                let is_whole = |row| whole.is_char_boundary(ends.add(row).read_unaligned() as usize);
-                (0..count).all(is_whole).then_some(())?;
-            }
-            (self.at, self.spare) = (texts.add(len), spare - len);
-        }
-        Some(())
-    }
-}
-
-impl Shape {
-    /// Writes up to `most` of `rows` as one block, and returns how many, and its length. It declines
-    /// what the quick way of a frame would for its layout, and rows among which one is bad.
-    ///
-    /// # Safety
-    /// `to` is writable for `room + SLACK` bytes, `room` is below 2 GiB, and a `C` exists.
-    #[inline(always)]
-    pub(crate) unsafe fn stage_block<C: ShortCopy>(
-        &self,
-        rows: &RawRows,
-        most: usize,
-        to: *mut u8,
-        room: usize,
-    ) -> Option<(usize, usize)> {
-        if most.min(rows.count()) < FEWEST_ROWS || self.envelope.is_some() || self.quick.longest > room {
-            return None;
-        }
-        // A guess from the first row, so that a block is seldom begun in vain.
-        // SAFETY: the layout was checked against the struct's size, and the text is of these two forms.
-        let length = |var: &Var| unsafe {
-            let field = rows.row(0).add(var.offset);
-            let text = if var.form == Form::Arena { span_at(field, rows.arena) } else { slice_at(field) };
-            text.map_or(0, |(_, len)| len)
-        };
-        let text_bytes: usize = self.vars.iter().map(|var| SHORT.max(2 * length(var).min(room))).sum();
-        let row_bytes = (self.block_row_bytes + text_bytes).max(1);
-        let room = room.checked_sub(BLOCK_HEADER)?;
-        let count =
-            most.min(rows.count()).min(room / row_bytes).min(FEWEST_ROWS.max(STRUCT_BYTES / self.size));
-        if count < FEWEST_ROWS {
-            return None;
-        }
-        let in_struct = |at: usize| self.words[(at - HEADER) / WORD] as usize + at % WORD;
-        let own = |flag: Option<Flag>| flag.map(|flag| Flag { at: in_struct(flag.at), ..flag });
-        // SAFETY: `block_row_bytes` covers all but the text, which gets the rest of the room. The
-        // layout was checked against the struct's size, and `RawRows` vouches for its contents.
-        unsafe {
-            let spare = room - count * self.block_row_bytes;
-            let mut draft = Draft { rows: *rows, count, at: to.add(BLOCK_HEADER), spare };
-            for (place, _) in &self.places {
-                match *place {
-                    Place::Fixed { at, width: 8, flag } => {
-                        draft.fixed(in_struct(at), own(flag), |value: u64| value)
-                    }
-                    Place::Fixed { at, width: 4, flag } => {
-                        draft.fixed(in_struct(at), own(flag), |value: u32| value)
-                    }
-                    Place::Fixed { at, width: 2, flag } => {
-                        draft.fixed(in_struct(at), own(flag), |value: u16| value)
-                    }
-                    Place::Fixed { at, flag, .. } => draft.fixed(in_struct(at), own(flag), |value: u8| value),
-                    Place::Bool { at, flag } => {
-                        draft.fixed(in_struct(at), own(flag), |value: u8| u8::from(value != 0))
-                    }
-                    Place::Var { index, .. } if self.vars[index].form == Form::Arena => {
-                        draft.texts::<C>(&self.vars[index], |field| span_at(field, rows.arena))?
-                    }
-                    Place::Var { index, .. } => {
-                        draft.texts::<C>(&self.vars[index], |field| slice_at(field))?
-                    }
-                    Place::Constant(_) => {}
+                let text = find(self.row(row)).ok()?;
+                if let Some(text) = text {
+                    self.out.append::<C>(text).ok()?;
                 }
+                if is_nullable {
+                    validity.add(row).write(text.is_some().into());
+                }
+                ends.add(row).write_unaligned((self.out.len - start) as u32);
             }
-            let len = draft.at.offset_from_unsigned(to);
-            to.cast::<[u32; 3]>().write_unaligned([len as u32, self.id | BLOCK, count as u32]);
-            Some((count, len))
+            let whole = slice::from_raw_parts(texts, self.out.len - start);
+            let end = |row: usize| ends.add(row).read_unaligned() as usize;
+            let is_right = match kind {
+                FieldType::Json(_) => (0..count).all(|row| {
+                    is_nullable && *validity.add(row) == 0
+                        || check_text(&whole[row.checked_sub(1).map_or(0, end)..end(row)], kind).is_ok()
+                }),
+                // If the whole is UTF-8, so is each piece that ends between two characters.
+                FieldType::Text(_) if !self.out.is_ascii => simdutf8::basic::from_utf8(whole)
+                    .is_ok_and(|whole| (0..count).all(|row| whole.is_char_boundary(end(row)))),
+                _ => true,
+            };
+            is_right.then_some(())
         }
     }
 }
 
-/// What a row takes in a block, apart from its text.
-pub(super) fn row_bytes(places: &[Place]) -> usize {
-    let bytes = |place: &Place| match *place {
-        Place::Fixed { width, flag, .. } => width + usize::from(flag.is_some()),
-        Place::Bool { flag, .. } => 1 + usize::from(flag.is_some()),
-        Place::Var { .. } => 4,
-        Place::Constant(_) => 0,
-    };
-    places.iter().map(bytes).sum()
+/// Writes up to `most` of `rows` as one block, and returns how many, and its length.
+///
+/// Returns `None` if the layout has fields with plans of their own, if too few rows fit, or if any of
+/// them is invalid. The caller then stages row by row.
+///
+/// # Safety
+/// `room` is below 2 GiB, and unless it is 0, `to` is writable for `room + SLACK` bytes. A `C` exists.
+#[inline(always)]
+pub(super) unsafe fn encode_block<C: ShortCopy>(
+    shape: &Shape,
+    rows: &RawRows,
+    most: usize,
+    to: *mut u8,
+    room: usize,
+) -> Option<(usize, usize)> {
+    let (plan, fixed_bytes, most) = (&shape.plan, shape.block_row_bytes?, most.min(rows.count()));
+    if most < FEWEST_ROWS {
+        return None;
+    }
+    // SAFETY: the output has its room. There are `count` rows, each a struct of the plan, and no part
+    // has a plan of its own. Each column is read at its own width, and each part in its own form.
+    unsafe {
+        let mut draft = Draft { rows: *rows, count: 0, out: Output::new(to, room, false) };
+        draft.out.claim(BLOCK_HEADER).ok()?;
+        // A guess from the first row, so that a block is seldom begun in vain.
+        let length = |part: &Part| draft.row(0).bytes(part).ok().flatten().map_or(0, |(_, len)| len);
+        let text_bytes: usize = plan.parts.iter().map(|part| SHORT.max(2 * length(part).min(room))).sum();
+        let fitting = (room - BLOCK_HEADER) / (fixed_bytes + text_bytes);
+        draft.count = most.min(fitting).min(FEWEST_ROWS.max(STRUCT_BYTES / plan.size));
+        if draft.count < FEWEST_ROWS {
+            return None;
+        }
+        let mut parts = plan.parts.iter();
+        for column in &plan.columns {
+            match column.place {
+                Place::Fixed { width: 8, .. } => draft.fixed(column, |value: u64| value),
+                Place::Fixed { width: 4, .. } => draft.fixed(column, |value: u32| value),
+                Place::Fixed { width: 2, .. } => draft.fixed(column, |value: u16| value),
+                Place::Fixed { .. } => draft.fixed(column, |value: u8| value),
+                Place::Bool { .. } => draft.fixed(column, |value: u8| u8::from(value != 0)),
+                _ => match *parts.next()? {
+                    Part {
+                        source: Source::Bytes(Form::Slice),
+                        nulls: Nulls::Never,
+                        offset,
+                        length_at,
+                        ..
+                    } => draft.texts::<C>(column, false, |row| row.slice(offset, length_at).map(Some)),
+                    Part { source: Source::Bytes(Form::Arena), nulls: Nulls::Never, offset, .. } => {
+                        draft.texts::<C>(column, false, |row| row.span(offset, 1).map(Some))
+                    }
+                    ref part => draft.texts::<C>(column, column.is_nullable(), |row| row.bytes(part)),
+                },
+            }?;
+        }
+        to.cast::<[u32; 3]>().write_unaligned([draft.out.len as u32, shape.id | BLOCK, draft.count as u32]);
+        Some((draft.count, draft.out.len))
+    }
 }

@@ -1,9 +1,9 @@
-//! Copies of short text that also say whether it was all ASCII.
+//! Copies of text that also say whether it was all ASCII.
 //!
 //! `memcpy` and a validator are two calls, each with a branch on the length that real data makes
 //! unpredictable. These are inline, and never read outside the source.
 
-/// The longest text that [`ShortCopy`] takes.
+/// The longest text that [`ShortCopy::copy`] takes.
 pub(super) const SHORT: usize = 32;
 
 /// How far ahead frames are prefetched.
@@ -17,6 +17,47 @@ pub(crate) trait ShortCopy: Copy {
     /// `len` is at most [`SHORT`]. `from` is readable for `len` bytes, and `to` is writable for
     /// `SHORT`. The processor has the instructions of the implementation.
     unsafe fn copy(from: *const u8, to: *mut u8, len: usize) -> bool;
+
+    /// The same for more than [`SHORT`] bytes, in whole moves of that many. The last one overlaps.
+    ///
+    /// # Safety
+    /// `len` is more than `SHORT`. `from` is readable and `to` is writable for `len` bytes.
+    #[inline(always)]
+    unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) -> bool {
+        let mut seen = [0u64; SHORT / 8];
+        let mut copy = |at: usize| {
+            // SAFETY: each move starts at or before `len - SHORT`.
+            unsafe {
+                let words = from.add(at).cast::<[u64; SHORT / 8]>().read_unaligned();
+                to.add(at).cast::<[u64; SHORT / 8]>().write_unaligned(words);
+                seen = std::array::from_fn(|index| seen[index] | words[index]);
+            }
+        };
+        (0..len - SHORT).step_by(SHORT).for_each(&mut copy);
+        copy(len - SHORT);
+        seen.iter().fold(0, |all, word| all | word) & 0x8080_8080_8080_8080 == 0
+    }
+}
+
+/// [`ShortCopy::copy_long`] with AVX2.
+///
+/// # Safety
+/// The same, and the processor has AVX2.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+unsafe fn copy_vectors(from: *const u8, to: *mut u8, len: usize) -> bool {
+    use std::arch::x86_64::*;
+    // SAFETY: each move starts at or before `len - SHORT`.
+    unsafe {
+        let (mut seen, mut at) = (_mm256_loadu_si256(from.add(len - SHORT).cast()), 0);
+        _mm256_storeu_si256(to.add(len - SHORT).cast(), seen);
+        while at < len - SHORT {
+            let text = _mm256_loadu_si256(from.add(at).cast());
+            _mm256_storeu_si256(to.add(at).cast(), text);
+            (seen, at) = (_mm256_or_si256(seen, text), at + SHORT);
+        }
+        _mm256_movemask_epi8(seen) == 0
+    }
 }
 
 /// Overlapping moves, on any processor.
@@ -57,6 +98,12 @@ pub(crate) struct Masked(());
 #[cfg(target_arch = "x86_64")]
 impl ShortCopy for Masked {
     #[inline(always)]
+    unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) -> bool {
+        // SAFETY: the conditions are the same, and this kind of processor has AVX2.
+        unsafe { copy_vectors(from, to, len) }
+    }
+
+    #[inline(always)]
     unsafe fn copy(from: *const u8, to: *mut u8, len: usize) -> bool {
         use std::arch::x86_64::*;
         // SAFETY: the load touches only the `len` bytes of its mask, and the store `SHORT` bytes.
@@ -75,6 +122,12 @@ pub(crate) struct Words(());
 
 #[cfg(target_arch = "x86_64")]
 impl ShortCopy for Words {
+    #[inline(always)]
+    unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) -> bool {
+        // SAFETY: the conditions are the same, and this kind of processor has AVX2.
+        unsafe { copy_vectors(from, to, len) }
+    }
+
     #[inline(always)]
     unsafe fn copy(from: *const u8, to: *mut u8, len: usize) -> bool {
         use std::arch::x86_64::*;
@@ -189,11 +242,12 @@ mod tests {
 
     with_copier! {
         fn copy(copier, text: &[u8]) -> (Vec<u8>, bool) {
-            fn by<C: ShortCopy>(_: C, text: &[u8], to: &mut [u8; SHORT]) -> bool {
-                // SAFETY: the test's texts are short.
-                unsafe { C::copy(text.as_ptr(), to.as_mut_ptr(), text.len()) }
+            fn by<C: ShortCopy>(_: C, text: &[u8], to: &mut [u8]) -> bool {
+                let copy = if text.len() <= SHORT { C::copy } else { C::copy_long };
+                // SAFETY: `to` has room for the text, and for a short copy.
+                unsafe { copy(text.as_ptr(), to.as_mut_ptr(), text.len()) }
             }
-            let mut to = [0; SHORT];
+            let mut to = vec![0; SHORT.max(text.len())];
             let ascii = by(copier, text, &mut to);
             (to[..text.len()].to_vec(), ascii)
         }
@@ -202,7 +256,9 @@ mod tests {
     #[test]
     fn every_copier_copies_every_length_and_finds_a_high_byte_anywhere() {
         for copier in Copier::available().chain([Copier::Portable(Portable)]) {
-            for (len, high) in (0..=SHORT).flat_map(|len| (0..=len).map(move |high| (len, high))) {
+            for (len, high) in (0..=if cfg!(miri) { SHORT + 1 } else { 3 * SHORT + 1 })
+                .flat_map(|len| (0..=len).map(move |high| (len, high)))
+            {
                 let text = Vec::from_iter((0..len).map(|at| at as u8 + if at == high { 0x80 } else { 1 }));
                 assert_eq!(copy(copier, &text), (text, high == len));
             }

@@ -1,8 +1,14 @@
-//! How a host describes one field of its struct.
+//! How a host describes its struct: as a tree of fields.
 
 use arrow_schema::{DataType, Field, TimeUnit};
+use serde::{Deserialize, Serialize};
 
 use crate::metadata;
+
+/// How deep a layout's fields may lie inside each other.
+pub const MAX_DEPTH: usize = 16;
+
+const POINTER: usize = size_of::<usize>();
 
 /// How a field's text or bytes lie in the struct.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,8 +26,41 @@ pub enum Form {
     Framed(Option<usize>),
 }
 
+/// The width and the sign of an integer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Integer {
+    /// 1, 2, 4 or 8.
+    pub bytes: usize,
+    /// Whether it can be negative.
+    pub signed: bool,
+}
+
+impl Integer {
+    /// The number that `bytes` hold in their native form.
+    #[inline]
+    pub(crate) fn value(self, bytes: &[u8]) -> i128 {
+        self.fit(match *bytes {
+            [byte] => byte.into(),
+            [a, b] => i16::from_ne_bytes([a, b]).into(),
+            [a, b, c, d] => i32::from_ne_bytes([a, b, c, d]).into(),
+            _ => bytes.try_into().map_or(0, i64::from_ne_bytes),
+        })
+    }
+
+    /// The number of this type that has the low bits of `bits`.
+    #[inline]
+    pub(crate) fn fit(self, bits: i64) -> i128 {
+        let unused = 64 - 8 * self.bytes;
+        if self.signed {
+            (bits << unused >> unused).into()
+        } else {
+            ((bits as u64) << unused >> unused).into()
+        }
+    }
+}
+
 /// The type of a field.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the names say it all")]
 pub enum FieldType {
     Bool,
@@ -37,9 +76,29 @@ pub enum FieldType {
     F64,
     /// An `i64` count of the unit since 1970, in UTC.
     Timestamp(TimeUnit),
+    /// An `i64` of nanoseconds since 1970. Its column has whole microseconds, and this zone.
+    ZonedTime(Option<String>),
     Text(Form),
     Bytes(Form),
     Json(Form),
+    /// The same text in every row. It takes no room in the struct.
+    Constant(String),
+    /// A struct of `size` bytes.
+    Struct {
+        fields: Vec<RawField>,
+        size: usize,
+    },
+    /// A pointer to a struct of `size` bytes.
+    StructPointer {
+        fields: Vec<RawField>,
+        size: usize,
+    },
+    /// A struct that is a frame of its own, found as [`Form::Framed`] says.
+    StructFrame {
+        fields: Vec<RawField>,
+        size: usize,
+        start: Option<usize>,
+    },
 }
 
 /// How a field says that it is null.
@@ -55,6 +114,18 @@ pub enum Nulls {
     NullPointer,
 }
 
+/// What the engine's own fields say of themselves beyond their type. A log stores it as it is.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Notes {
+    /// Its column is nullable even if the field is never null.
+    pub nullable: bool,
+    /// The metadata of its column.
+    pub metadata: Vec<(String, String)>,
+    /// It is an `f64` with the row's own time in seconds, which stands in for the wall clock.
+    pub is_clock: bool,
+}
+
 /// One field of a host's struct. It need not be aligned.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RawField {
@@ -62,34 +133,75 @@ pub struct RawField {
     pub name: String,
     /// Its type.
     pub kind: FieldType,
-    /// Where it starts in the struct.
+    /// Where it starts in the struct that holds it.
     pub offset: usize,
     /// How it says that it is null.
     pub nulls: Nulls,
+    pub(crate) notes: Notes,
 }
 
 impl FieldType {
-    pub(crate) fn form(self) -> Option<Form> {
+    pub(crate) fn form(&self) -> Option<Form> {
         match self {
-            Self::Text(form) | Self::Bytes(form) | Self::Json(form) => Some(form),
+            Self::Text(form) | Self::Bytes(form) | Self::Json(form) => Some(*form),
+            _ => None,
+        }
+    }
+
+    /// The fields and the size of a struct, wherever it lies.
+    pub(crate) fn members(&self) -> Option<(&[RawField], usize)> {
+        match self {
+            Self::Struct { fields, size }
+            | Self::StructPointer { fields, size }
+            | Self::StructFrame { fields, size, .. } => Some((fields, *size)),
             _ => None,
         }
     }
 
     /// The bytes that it takes in the struct.
-    pub fn width(self) -> usize {
+    pub fn width(&self) -> usize {
         match self {
+            Self::Constant(_) => 0,
             Self::Bool | Self::I8 | Self::U8 => 1,
             Self::I16 | Self::U16 => 2,
-            Self::I32 | Self::U32 | Self::F32 => 4,
-            Self::I64 | Self::U64 | Self::F64 | Self::Timestamp(_) => 8,
-            Self::Text(form) | Self::Bytes(form) | Self::Json(form) => match form {
+            Self::I32 | Self::U32 | Self::F32 | Self::StructFrame { .. } => 4,
+            Self::I64 | Self::U64 | Self::F64 | Self::Timestamp(_) | Self::ZonedTime(_) => 8,
+            Self::Text(form) | Self::Bytes(form) | Self::Json(form) => match *form {
                 Form::Array(len) => len,
-                Form::CString => size_of::<usize>(),
-                Form::Slice => 2 * size_of::<usize>(),
+                Form::CString => POINTER,
+                Form::Slice => 2 * POINTER,
                 Form::Arena => 8,
                 Form::Framed(_) => 4,
             },
+            Self::Struct { size, .. } => *size,
+            Self::StructPointer { .. } => POINTER,
+        }
+    }
+
+    fn arrow(&self) -> DataType {
+        match self {
+            Self::Bool => DataType::Boolean,
+            Self::I8 => DataType::Int8,
+            Self::I16 => DataType::Int16,
+            Self::I32 => DataType::Int32,
+            Self::I64 => DataType::Int64,
+            Self::U8 => DataType::UInt8,
+            Self::U16 => DataType::UInt16,
+            Self::U32 => DataType::UInt32,
+            Self::U64 => DataType::UInt64,
+            Self::F32 => DataType::Float32,
+            Self::F64 => DataType::Float64,
+            Self::Timestamp(unit) => DataType::Timestamp(*unit, Some("UTC".into())),
+            Self::ZonedTime(zone) => {
+                DataType::Timestamp(TimeUnit::Microsecond, zone.as_deref().map(Into::into))
+            }
+            Self::Text(_) | Self::Json(_) | Self::Constant(_) => DataType::Utf8,
+            Self::Bytes(_) => DataType::Binary,
+            Self::Struct { fields, .. }
+            | Self::StructPointer { fields, .. }
+            | Self::StructFrame { fields, .. } => {
+                DataType::Struct(fields.iter().map(RawField::arrow).collect())
+            }
         }
     }
 }
@@ -97,57 +209,36 @@ impl FieldType {
 impl RawField {
     /// A field that is never null.
     pub fn new(name: impl Into<String>, kind: FieldType, offset: usize) -> Self {
-        Self { name: name.into(), kind, offset, nulls: Nulls::Never }
+        Self { name: name.into(), kind, offset, nulls: Nulls::Never, notes: Notes::default() }
     }
 
-    pub(super) fn flag(&self) -> Option<usize> {
-        match self.nulls {
-            Nulls::ValidFlag(at) | Nulls::NullFlag(at) => Some(at),
-            Nulls::Never | Nulls::NullPointer => None,
+    /// The same field, null in this way.
+    pub fn with_nulls(self, nulls: Nulls) -> Self {
+        Self { nulls, ..self }
+    }
+
+    /// The same field, seen from `by` bytes before the struct that holds it.
+    pub(crate) fn moved(mut self, by: usize) -> Self {
+        self.offset += by;
+        if let Nulls::ValidFlag(at) | Nulls::NullFlag(at) = &mut self.nulls {
+            *at += by;
         }
+        self
     }
 
     pub(super) fn arrow(&self) -> Field {
-        let data_type = match self.kind {
-            FieldType::Bool => DataType::Boolean,
-            FieldType::I8 => DataType::Int8,
-            FieldType::I16 => DataType::Int16,
-            FieldType::I32 => DataType::Int32,
-            FieldType::I64 => DataType::Int64,
-            FieldType::U8 => DataType::UInt8,
-            FieldType::U16 => DataType::UInt16,
-            FieldType::U32 => DataType::UInt32,
-            FieldType::U64 => DataType::UInt64,
-            FieldType::F32 => DataType::Float32,
-            FieldType::F64 => DataType::Float64,
-            FieldType::Timestamp(unit) => DataType::Timestamp(unit, Some("UTC".into())),
-            FieldType::Text(_) | FieldType::Json(_) => DataType::Utf8,
-            FieldType::Bytes(_) => DataType::Binary,
+        let field =
+            Field::new(&self.name, self.kind.arrow(), self.nulls != Nulls::Never || self.notes.nullable);
+        let field = match self.kind {
+            FieldType::Json(_) => metadata::json_field(field),
+            _ => field,
         };
-        let field = Field::new(&self.name, data_type, self.nulls != Nulls::Never);
-        if matches!(self.kind, FieldType::Json(_)) { metadata::json_field(field) } else { field }
+        self.notes.metadata.iter().fold(field, |field, (key, value)| metadata::with(field, key, value))
     }
+}
 
-    /// Says what is wrong with the field, in a struct of `size` bytes.
-    pub(super) fn fault(&self, size: usize) -> Option<String> {
-        let width = self.kind.width();
-        if self.name.is_empty() {
-            return Some("has no name".into());
-        }
-        if width == 0 {
-            return Some("is an array of no bytes".into());
-        }
-        if self.offset.checked_add(width).is_none_or(|end| end > size) {
-            return Some(format!(
-                "takes {width} bytes at offset {}, past the struct's size of {size}",
-                self.offset
-            ));
-        }
-        if let Some(flag) = self.flag().filter(|&flag| flag >= size) {
-            return Some(format!("has its null flag at offset {flag}, past the struct's size of {size}"));
-        }
-        let pointer = matches!(self.kind.form(), Some(Form::CString | Form::Slice | Form::Framed(_)));
-        (self.nulls == Nulls::NullPointer && !pointer)
-            .then(|| "is null by its pointer, but is not a pointer".into())
-    }
+/// The dotted path of the field `name` inside `parent`. Either may be empty.
+pub(super) fn join(parent: &str, name: &str) -> String {
+    let dot = if parent.is_empty() || name.is_empty() || name.starts_with('[') { "" } else { "." };
+    format!("{parent}{dot}{name}")
 }

@@ -1,35 +1,60 @@
 //! From a host's structs to Arrow columns, in two steps on two threads.
 //!
-//! The publisher *stages* a row: it copies the struct's fields and the text that they point to
-//! into one self-contained frame. The egress thread *transposes* frames into columns, a few
-//! kilobytes at a time. The caller pays for one short sequential write, however many columns
-//! there are, and rows of different layouts keep their order for free.
+//! The publisher *stages* a row: it copies the struct's fields and all that they point to into one
+//! self-contained frame. The egress thread *transposes* frames into columns, a few kilobytes at a
+//! time. The caller pays for one short sequential write, however many columns there are, and rows
+//! of different layouts keep their order for free.
 //!
 //! ```text
-//! frame:  length │ layout │ envelope      │ words         │ ends           │ text and bytes
-//!          u32   │  u32   │ 0 or 16 bytes │ 8 bytes each  │ a u32 per text │
+//! frame:  length │ layout │ words        │ ends           │ parts
+//!          u32   │  u32   │ 8 bytes each │ a u32 per part │
 //! ```
 //!
 //! The words are the 8-byte pieces of the struct that hold its fixed-width fields and their null
-//! flags. An end counts from the start of the frame, and its top bit means null.
+//! flags. A *part* is a value whose length varies. Its end counts from the start of the frame, and
+//! the top bit of that means null. A part holds text, bytes, or the frame of a struct that is optional
+//! or behind a pointer.
 //!
 //! Many rows of one call may instead go as a *block*, which is in columns already.
+//!
+//! Each file uses only those above it:
+//!
+//! | file | job |
+//! |---|---|
+//! | `field`, `check` | The tree of fields that a host declares, and what may be wrong with it |
+//! | `plan`, `shape` | That tree compiled, once, when it is declared |
+//! | `host`, `cells`, `row` | Reading the host's memory, and lending a Rust struct as such memory |
+//! | `frame` | Reading a frame |
+//! | `copy`, `fault`, `encode`, `verify`, `block` | Writing and checking a frame, or a block |
+//! | `stage` | The ways in: one row or many in a ring, or one in scratch memory |
+//! | `buffers`, `transpose` | From frames and blocks to Arrow |
 
 mod block;
+mod buffers;
+pub(crate) mod cells;
+mod check;
 pub(crate) mod copy;
+mod encode;
+mod fault;
 mod field;
 mod frame;
-mod quick;
+mod host;
+mod plan;
 pub(crate) mod row;
 mod shape;
 mod stage;
 mod transpose;
+mod verify;
 
 pub(crate) use block::Block;
-pub use field::{FieldType, Form, Nulls, RawField};
-pub(crate) use frame::{Cell, Frame};
+pub(crate) use encode::SLACK;
+pub(crate) use field::Notes;
+pub use field::{FieldType, Form, Integer, MAX_DEPTH, Nulls, RawField};
+pub(crate) use frame::{Cell, Frame, Probe};
+pub(crate) use host::RawRow;
+pub use host::RawRows;
+pub(crate) use plan::{Column, Node, Place, Plan};
 pub use row::{Json, Row, Timestamp};
-pub(crate) use shape::{Envelope, Place, Shape};
-pub use stage::RawRows;
-pub(crate) use stage::{RawRow, SLACK, Scratch, Stamp};
+pub(crate) use shape::Shape;
+pub(crate) use stage::{Scratch, stage_row, stage_rows};
 pub(crate) use transpose::{Chunk, Columns};

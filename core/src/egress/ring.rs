@@ -17,7 +17,7 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use crate::column::copy::{ShortCopy, prefetch, prefetch_rest};
-use crate::column::{Block, Chunk, Frame, RawRows, SLACK, Shape, Stamp};
+use crate::column::{Block, Chunk, Frame, RawRows, SLACK, Shape, stage_row, stage_rows};
 use crate::sync::{AtomicPtr, AtomicU64, Mutex, Ordering, Padded, Shadow};
 
 // Under loom and Miri a segment holds a few rows, so that short runs wrap and recycle.
@@ -222,6 +222,14 @@ pub(crate) struct Staged<'a> {
 }
 
 impl Staged<'_> {
+    /// The frame, if there is just one row.
+    #[inline(always)]
+    pub(crate) fn frame(&self) -> Frame<'_> {
+        assert!(self.rows == 1);
+        // SAFETY: a block has several rows, so one whole frame lies at the tail, which this borrows.
+        unsafe { Frame::new(self.writer.tail) }
+    }
+
     /// Lets the reader see them.
     #[inline(always)]
     pub(crate) fn commit(self) {
@@ -311,61 +319,51 @@ impl Writer {
         }
     }
 
-    /// Stages the first of `rows` straight into the open segment, if it is allowed and is of the
-    /// usual kind. `stamp` must be given if the shape has an envelope, and not otherwise.
+    /// How many bytes staging in place may add.
     #[inline(always)]
-    pub(crate) fn stage_quickly<C: ShortCopy>(
-        &mut self,
-        _: C,
-        shape: &Shape,
-        rows: &RawRows,
-        stamp: Option<&Stamp>,
-    ) -> Option<Staged<'_>> {
-        debug_assert_eq!(stamp.is_some(), shape.envelope.is_some());
-        let room = self.allowed_end.saturating_sub(self.tail.addr());
-        if self.rows >= self.allowed.rows || shape.quick.longest > room || rows.count() == 0 {
-            return None;
-        }
-        // SAFETY: the tail has that room and the slack.
-        let bytes = unsafe { shape.stage_quickly::<C>(rows, stamp, self.tail) }?;
-        self.wrote(bytes);
-        Some(Staged { writer: self, rows: 1, bytes })
+    fn allowed_bytes(&self) -> usize {
+        self.allowed_end.saturating_sub(self.tail.addr())
     }
 
-    /// Stages the first of `rows` straight into the open segment, if it is allowed, valid and fits.
+    /// Whether one more row of `bytes` is allowed, and fits the open segment.
     #[inline(always)]
-    pub(crate) fn stage_one<C: ShortCopy>(
+    pub(crate) fn allows(&self, bytes: usize) -> bool {
+        self.rows < self.allowed.rows && bytes <= self.allowed_bytes()
+    }
+
+    /// Stages the first of `rows` straight into the open segment, if it is allowed, valid and fits. With
+    /// `ONLY_SLICES` it takes only a shape that `has_only_slices`.
+    #[inline(always)]
+    pub(crate) fn stage_row<C: ShortCopy, const ONLY_SLICES: bool>(
         &mut self,
-        _: C,
+        copier: C,
         shape: &Shape,
         rows: &RawRows,
-        stamp: &Stamp,
         max_row_bytes: usize,
     ) -> Option<Staged<'_>> {
-        if self.rows >= self.allowed.rows || rows.count() == 0 {
+        if self.rows >= self.allowed.rows || rows.count() == 0 || ONLY_SLICES && !shape.has_only_slices {
             return None;
         }
-        let room = self.allowed_end.saturating_sub(self.tail.addr()).min(max_row_bytes);
+        let room = self.allowed_bytes().min(max_row_bytes);
         // SAFETY: the tail has that room and the slack, and no segment is as large as 2 GiB.
-        let bytes = unsafe { shape.stage_one::<C>(rows, stamp, self.tail, room) }?;
+        let bytes = unsafe { stage_row::<C, ONLY_SLICES>(copier, shape, rows, self.tail, room) }?;
         self.wrote(bytes);
         Some(Staged { writer: self, rows: 1, bytes })
     }
 
     /// Stages straight into the open segment as many of `rows` as are allowed, valid and fit.
     #[inline(always)]
-    pub(crate) fn stage(
+    pub(crate) fn stage_rows(
         &mut self,
         copier: impl ShortCopy,
         shape: &Shape,
         rows: &RawRows,
-        stamp: &Stamp,
         max_row_bytes: usize,
     ) -> Staged<'_> {
         let most = self.allowed.rows.saturating_sub(self.rows).try_into().unwrap_or(usize::MAX);
-        let room = self.allowed_end.saturating_sub(self.tail.addr()).min(max_row_bytes);
+        let room = self.allowed_bytes().min(max_row_bytes);
         // SAFETY: the tail has that room and the slack, and no segment is as large as 2 GiB.
-        let (rows, bytes) = unsafe { shape.stage(copier, rows, stamp, most, self.tail, room) };
+        let (rows, bytes) = unsafe { stage_rows(copier, shape, rows, most, self.tail, room) };
         self.wrote(bytes);
         Staged { writer: self, rows, bytes }
     }

@@ -10,7 +10,7 @@ use super::World;
 use super::ledger::{EgressLedger, Hook, Hooks, Id, Shared};
 use super::sink::{Confirms, Faults, Scripted};
 use super::world::Pace;
-use crate::column::row::{Pair, describe_cells, lend};
+use crate::column::cells::{Pair, describe_cells, lend};
 use crate::egress::GRACE;
 use crate::*;
 

@@ -1,17 +1,21 @@
 //! Publishing rows: the hot path.
+//!
+//! A row is staged in place, in the lane that its layout's [`Route`] names, whenever that needs no
+//! decision. If the row is bad, or a lane must wait, cut or grow, it goes through scratch memory instead.
 
 use std::fmt;
 use std::time::Duration;
 
 use super::{Publisher, each};
+use crate::column::cells::lend;
 use crate::column::copy::{ShortCopy, with_copier};
-use crate::column::row::{CellRoom, lend};
-use crate::column::{RawRow, RawRows, Stamp};
+use crate::column::row::CellRoom;
+use crate::column::{RawRow, RawRows};
 use crate::egress::ring::{Staged, Writer};
 use crate::gate::Count;
-use crate::layout::Declared;
+use crate::layout::{Declared, Route};
 use crate::wal::Entry;
-use crate::{Error, Layout, RawLayout, Record, Result, Row};
+use crate::{Error, Layout, RawLayout, Result, Row};
 
 /// How far [`Publisher::publish_many`] came.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,13 +68,13 @@ impl Publisher {
     /// for `drain_stall_seconds`.
     #[inline]
     pub fn publish<T: Row>(&mut self, layout: &Layout<T>, row: &T) -> Result<()> {
-        self.publish_row(layout.raw(), lend(&row.cells()), &mut Call::new(true))
+        self.publish_row(&layout.raw().0, lend(&row.cells()), &mut Call::new(true))
     }
 
     /// Like [`Self::publish`], but fails with `Full` instead of waiting.
     #[inline]
     pub fn try_publish<T: Row>(&mut self, layout: &Layout<T>, row: &T) -> Result<()> {
-        self.publish_row(layout.raw(), lend(&row.cells()), &mut Call::new(false))
+        self.publish_row(&layout.raw().0, lend(&row.cells()), &mut Call::new(false))
     }
 
     /// Publishes rows in order, up to the first that fails.
@@ -96,17 +100,17 @@ impl Publisher {
             done += cells.count();
         }
         rows.iter().enumerate().skip(done).try_for_each(|(accepted, row)| {
-            self.publish_row(layout, lend(&row.cells()), &mut call)
+            self.publish_row(&layout.0, lend(&row.cells()), &mut call)
                 .map_err(|error| Partial { accepted, error })
         })
     }
 
     #[inline(always)]
-    fn publish_row(&mut self, layout: &RawLayout, row: RawRows, call: &mut Call) -> Result<()> {
-        if self.publish_raw_quickly(layout, row) {
+    fn publish_row(&mut self, layout: &Declared, row: RawRows, call: &mut Call) -> Result<()> {
+        if self.place(layout, row, call.live) {
             return Ok(());
         }
-        publish_carefully(self.copier, self, &layout.0, &row, &Stamp::default(), call)
+        publish_through_scratch(self.copier, self, layout, &{ row }, call)
     }
 
     /// Publishes structs in a host's memory. Unless `waits`, a full queue is an error.
@@ -116,16 +120,16 @@ impl Publisher {
         self.publish_rows(&layout.0, rows, &mut Call::new(waits))
     }
 
-    /// Stages in place what it can, and takes each row that stops that along the general path.
+    /// Stages in place what it can, and takes each row that stops that through scratch memory.
     #[inline]
     fn publish_rows(&mut self, layout: &Declared, mut rows: RawRows, call: &mut Call) -> Result<(), Partial> {
-        let (total, stamp) = (rows.count(), Stamp::default());
+        let total = rows.count();
         while rows.count() > 0 {
-            if layout.is_direct(false) {
-                rows.skip(publish_run(self.copier, self, layout, &rows, &stamp, false));
+            if let Route::One(egress) = layout.routes[0] {
+                rows.skip(place_rows(self.copier, self, layout, egress, &rows));
             }
             if rows.count() > 0 {
-                let outcome = publish_carefully(self.copier, self, layout, &rows, &stamp, call);
+                let outcome = self.publish_row(layout, rows, call);
                 outcome.map_err(|error| Partial { accepted: total - rows.count(), error })?;
                 rows.skip(1);
             }
@@ -134,48 +138,51 @@ impl Publisher {
     }
 
     /// Publishes the first of `rows` if that needs no decision, and says whether it did. It cannot
-    /// fail, wait or panic.
+    /// fail or wait, and runs no predicate of the host's.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn publish_raw_quickly(&mut self, layout: &RawLayout, rows: RawRows) -> bool {
-        let (layout, Some(row)) = (&*layout.0, rows.first()) else { return false };
-        layout.is_quick && publish_quickly(self.copier, self, layout, row)
-            || layout.is_direct(false)
-                && publish_directly(self.copier, self, layout, &row.into(), &Stamp::default(), false)
+    pub fn publish_in_place(&mut self, layout: &RawLayout, rows: RawRows) -> bool {
+        self.place(&layout.0, rows, false)
     }
 
-    /// Publishes a simulation's value.
+    /// Publishes a simulation's row, before it goes `live` or after.
     #[inline(always)]
-    pub(crate) fn publish_stamped(
-        &mut self,
-        layout: &Declared,
-        row: RawRows,
-        stamp: &Stamp,
-        live: bool,
-    ) -> Result<()> {
-        if layout.is_direct(live)
-            && (publish_stamped_quickly(self.copier, self, layout, &row, stamp, live)
-                || publish_directly(self.copier, self, layout, &row, stamp, live))
-        {
-            return Ok(());
+    pub(crate) fn publish_simulated(&mut self, layout: &Declared, row: RawRows, live: bool) -> Result<()> {
+        self.publish_row(layout, row, &mut Call { live, ..Call::new(true) })
+    }
+
+    /// Stages the first of `rows` where it will stay, and says whether it was accepted.
+    #[inline(always)]
+    fn place(&mut self, layout: &Declared, rows: RawRows, live: bool) -> bool {
+        // Only the arms that need the rows in memory make a copy of them there.
+        match layout.routes[usize::from(live)] {
+            Route::One(egress) if layout.shape.has_only_slices => {
+                rows.first().is_some_and(|row| place_slices(self.copier, self, layout, egress, row))
+            }
+            Route::One(egress) => place_row(self.copier, self, layout, egress, &{ rows }),
+            Route::Several(home) => place_and_copy(self.copier, self, layout, home, &{ rows }, live),
+            Route::Scratch => false,
         }
-        publish_carefully(self.copier, self, layout, &row, stamp, &mut Call { live, ..Call::new(true) })
     }
 
-    /// The usual case: one egress takes every row, and its lane has room. `stage` puts rows where
-    /// they will stay. Returns how many were accepted.
     #[inline(always)]
-    fn in_place(
+    fn may_place(&self, layout: &Declared) -> bool {
+        layout.owner == self.owner && !self.door.context.is_forked()
+    }
+
+    /// Commits to one lane what `stage` writes there, given `max_row_bytes`. Returns how many rows that is.
+    #[inline(always)]
+    fn place_in_one(
         &mut self,
         layout: &Declared,
-        live: bool,
-        stage: impl FnOnce(&mut Writer) -> Option<Staged>,
+        egress: usize,
+        stage: impl FnOnce(&mut Writer, usize) -> Option<Staged>,
     ) -> Option<usize> {
-        let (egress, context) = (layout.direct[usize::from(live)], &*self.door.context);
-        if layout.owner != self.owner || context.is_forked() {
+        if !self.may_place(layout) {
             return None;
         }
-        let staged = stage(self.lanes.get_mut(egress)?.writer())?;
+        let context = &*self.door.context;
+        let staged = stage(self.lanes.get_mut(egress)?.writer(), context.limits.max_row_bytes)?;
         let pass = context.gate.enter(&self.door.presence, 1 << (egress % 64))?;
         let accepted = staged.rows;
         staged.commit();
@@ -183,14 +190,57 @@ impl Publisher {
         Some(accepted)
     }
 
-    /// The general path, for the first of `rows`.
+    /// Stages a row in the lane `home`, where the predicates read it, and gives it to the lanes that want it.
     #[inline(always)]
-    fn publish_one(
+    fn place_in_several<C: ShortCopy>(
+        &mut self,
+        copier: C,
+        layout: &Declared,
+        home: usize,
+        rows: &RawRows,
+        live: bool,
+    ) -> Option<()> {
+        if !self.may_place(layout) {
+            return None;
+        }
+        let (context, shape) = (&*self.door.context, &*layout.shape);
+        let (before, rest) = self.lanes.split_at_mut_checked(home)?;
+        let (lane, after) = rest.split_first_mut()?;
+        let (writer, limit) = (lane.writer(), context.limits.max_row_bytes);
+        let staged = match shape.has_only_slices {
+            true => writer.stage_row::<C, true>(copier, shape, rows, limit),
+            false => writer.stage_row::<C, false>(copier, shape, rows, limit),
+        }?;
+        let (frame, mut wanted) = (staged.frame(), layout.known[usize::from(live)]);
+        for (egress, test) in &layout.tests {
+            wanted |= u64::from(test.accepts_staged(shape, frame).ok()?) << egress;
+        }
+        let others = wanted & !(1 << home);
+        for egress in each(others) {
+            let lane = if egress < home { &mut before[egress] } else { &mut after[egress - home - 1] };
+            lane.writer().allows(staged.bytes).then_some(())?;
+        }
+        let pass = context.gate.enter(&self.door.presence, wanted)?;
+        for egress in each(others) {
+            let lane = if egress < home { &mut before[egress] } else { &mut after[egress - home - 1] };
+            lane.writer().copy(frame).commit();
+        }
+        if wanted != others {
+            staged.commit();
+        } else if wanted == 0 {
+            pass.count(Count::Unrouted, 1);
+        }
+        pass.count(Count::Published, 1);
+        Some(())
+    }
+
+    /// Publishes the first of `rows` whatever that takes, or says why not.
+    #[inline(always)]
+    fn stage_in_scratch(
         &mut self,
         copier: impl ShortCopy,
         layout: &Declared,
         rows: &RawRows,
-        stamp: &Stamp,
         Call { live, waits, deadline }: &mut Call,
     ) -> Result<()> {
         let Self { lanes, door, scratch, logged, .. } = self;
@@ -201,16 +251,15 @@ impl Publisher {
                 "the layout of table {table:?} was declared for another pipeline or simulation"
             )));
         }
-        let frame = scratch.stage(copier, &layout.shape, rows, stamp, door.context.limits.max_row_bytes)?;
+        let frame = scratch.stage(copier, &layout.shape, rows, door.context.limits.max_row_bytes)?;
         let mut wanted = layout.known[usize::from(*live)];
         for (egress, test) in &layout.tests {
-            wanted |= u64::from(test.accepts(&Record::staged(&layout.shape, frame))?) << egress;
+            wanted |= u64::from(test.accepts_staged(&layout.shape, frame)?) << egress;
         }
         let mut patience = door.patience(*waits);
         patience.deadline = *deadline;
         if let Some(logged) = logged.as_mut().filter(|_| wanted != 0) {
-            // SAFETY: the row has just been staged there.
-            let frame = unsafe { scratch.scrubbed(&layout.shape) };
+            let frame = scratch.scrubbed(&layout.shape);
             let entry = Entry::Row { egresses: wanted, layout: (layout.shape.id, &layout.stored), frame };
             logged.append(door, wanted, &entry, &mut patience)?.count(Count::Published, 1);
             *deadline = patience.deadline;
@@ -234,35 +283,39 @@ impl Publisher {
 }
 
 with_copier! {
-    fn publish_quickly(copier, publisher: &mut Publisher, layout: &Declared, row: RawRow) -> bool {
-        publisher.in_place(layout, false, #[inline(always)] |writer| writer.stage_quickly(copier, &layout.shape, &row.into(), None)).is_some()
+    /// [`place_row`] for a layout that `has_only_slices`.
+    fn place_slices(copier, publisher: &mut Publisher, layout: &Declared, egress: usize, row: RawRow) -> bool {
+        publisher.place_in_one(layout, egress, #[inline(always)] |writer, limit| {
+            writer.stage_row::<_, true>(copier, &layout.shape, &row.into(), limit)
+        }).is_some()
     }
 }
 
 with_copier! {
-    fn publish_stamped_quickly(copier, publisher: &mut Publisher, layout: &Declared, rows: &RawRows, stamp: &Stamp, live: bool) -> bool {
-        publisher.in_place(layout, live, #[inline(always)] |writer| writer.stage_quickly(copier, &layout.shape, rows, Some(stamp))).is_some()
-    }
-}
-
-with_copier! {
-    /// For a row that the quick way declines: one with long text, say, or a C string.
-    fn publish_directly(copier, publisher: &mut Publisher, layout: &Declared, rows: &RawRows, stamp: &Stamp, live: bool) -> bool {
-        let limit = publisher.door.context.limits.max_row_bytes;
-        publisher.in_place(layout, live, #[inline(always)] |writer| writer.stage_one(copier, &layout.shape, rows, stamp, limit)).is_some()
+    fn place_row(copier, publisher: &mut Publisher, layout: &Declared, egress: usize, rows: &RawRows) -> bool {
+        publisher.place_in_one(layout, egress, #[inline(always)] |writer, limit| {
+            writer.stage_row::<_, false>(copier, &layout.shape, rows, limit)
+        }).is_some()
     }
 }
 
 with_copier! {
     /// Returns how many of `rows` were accepted.
-    fn publish_run(copier, publisher: &mut Publisher, layout: &Declared, rows: &RawRows, stamp: &Stamp, live: bool) -> usize {
-        let limit = publisher.door.context.limits.max_row_bytes;
-        publisher.in_place(layout, live, #[inline(always)] |writer| Some(writer.stage(copier, &layout.shape, rows, stamp, limit))).unwrap_or(0)
+    fn place_rows(copier, publisher: &mut Publisher, layout: &Declared, egress: usize, rows: &RawRows) -> usize {
+        publisher.place_in_one(layout, egress, #[inline(always)] |writer, limit| {
+            Some(writer.stage_rows(copier, &layout.shape, rows, limit))
+        }).unwrap_or(0)
     }
 }
 
 with_copier! {
-    fn publish_carefully(copier, publisher: &mut Publisher, layout: &Declared, rows: &RawRows, stamp: &Stamp, call: &mut Call) -> Result<()> {
-        publisher.publish_one(copier, layout, rows, stamp, call)
+    fn place_and_copy(copier, publisher: &mut Publisher, layout: &Declared, home: usize, rows: &RawRows, live: bool) -> bool {
+        publisher.place_in_several(copier, layout, home, rows, live).is_some()
+    }
+}
+
+with_copier! {
+    fn publish_through_scratch(copier, publisher: &mut Publisher, layout: &Declared, rows: &RawRows, call: &mut Call) -> Result<()> {
+        publisher.stage_in_scratch(copier, layout, rows, call)
     }
 }

@@ -93,6 +93,14 @@ pub(crate) struct Bound {
 }
 
 impl Bound {
+    pub(super) fn root(&self) -> &Node {
+        &self.expression.0.root
+    }
+
+    pub(super) fn access(&self, field: usize) -> &Access {
+        &self.accesses[field]
+    }
+
     /// Whether a path means the table's name, for want of a field called `table`.
     fn is_table(&self, path: usize) -> bool {
         self.accesses[path].is_missing() && self.expression.fields()[path].path == ["table"]
@@ -127,7 +135,7 @@ impl Bound {
 }
 
 /// Three-valued `or` if `decisive` is true, and `and` if it is false.
-fn combine(truths: impl Iterator<Item = Option<bool>>, decisive: bool) -> Option<bool> {
+pub(super) fn combine(truths: impl Iterator<Item = Option<bool>>, decisive: bool) -> Option<bool> {
     let mut result = Some(!decisive);
     for truth in truths {
         match truth {
@@ -161,7 +169,11 @@ impl Node {
 impl Operand {
     /// Whether `left` is less than, equal to or greater than this.
     #[inline]
-    fn order_of<'a>(&'a self, left: &Value, field: &impl Fn(usize) -> Value<'a>) -> Option<Ordering> {
+    pub(super) fn order_of<'a>(
+        &'a self,
+        left: &Value,
+        field: &impl Fn(usize) -> Value<'a>,
+    ) -> Option<Ordering> {
         if let (Value::Text(text), Self::Time(time)) = (left, self) {
             // JSON has its times as text, unless they are pinned.
             let spelled = Time::parse_iso(text)?;

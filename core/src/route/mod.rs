@@ -1,5 +1,6 @@
 //! Which egress takes a record, and under which name a sink stores it.
 
+mod compiled;
 mod escape;
 mod expression;
 mod json;

@@ -119,12 +119,12 @@ impl Names {
     }
 
     pub(crate) fn see_layout(&self, shape: &Shape) {
-        self.settle(|field| {
-            // A simulation has both of these, even if it fills only one of its two tables.
-            let in_envelope =
-                shape.envelope.is_some() && (field.path == ["key"] || field.path == ["path_id"]);
-            in_envelope || self.is_in_schema(field, &shape.schema)
-        });
+        self.settle(|field| self.is_in_schema(field, &shape.schema));
+    }
+
+    /// Fields that exist, although no layout may ever have them.
+    pub(crate) fn see_names(&self, names: &[&str]) {
+        self.settle(|field| names.iter().any(|&name| field.path == [name]));
     }
 
     pub(crate) fn see_delivery(&self, schema: &Schema) {

@@ -8,7 +8,7 @@ use arrow_array::{Array, RecordBatch};
 use arrow_schema::{DataType, Fields, Schema};
 
 use super::{Value, json};
-use crate::column::{Frame, Place, Shape};
+use crate::column::{FieldType, Frame, Shape};
 use crate::metadata;
 
 /// Where a dotted path leads in one schema. There may be several columns, of which the first that is
@@ -48,10 +48,15 @@ impl Access {
     /// The value that every row of `shape` has there, if there is one.
     pub(super) fn constant(&self, shape: &Shape) -> Option<Value<'static>> {
         let Some(column) = self.0.first() else { return Some(Value::Null) };
-        match shape.places[column.indices[0]].0 {
-            Place::Constant(text) => Some(Value::Text(text.into())),
+        match &shape.column(&column.indices)?.field.kind {
+            FieldType::Constant(text) => Some(Value::Text(text.clone().into())),
             _ => None,
         }
+    }
+
+    /// The indices of its column, if there is just one and that is not JSON.
+    pub(super) fn only_column(&self) -> Option<&[usize]> {
+        if let [Column { indices, inside_json: None }] = &self.0[..] { Some(indices) } else { None }
     }
 }
 
@@ -168,21 +173,8 @@ impl<'a> Record<'a> {
 
     fn column(&self, indices: &[usize]) -> Value<'a> {
         match self.storage {
-            Storage::Staged(shape, _) if shape.is_nested() && indices == [Shape::ENVELOPE_COLUMNS] => {
-                Value::Other
-            }
             Storage::Staged(shape, frame) => {
-                // A layout's only struct is its last column, so the places just go on into it.
-                let place = indices.iter().sum();
-                match Value::of_cell(frame.cell(shape, place), &shape.places[place].1) {
-                    Value::Timestamp { nanos, utc_offset } if shape.stamp_column() == Some(place) => {
-                        Value::Timestamp {
-                            nanos: nanos - i128::from((nanos as i64).rem_euclid(1000)),
-                            utc_offset,
-                        }
-                    }
-                    value => value,
-                }
+                frame.cell(shape, indices).map_or(Value::Other, |(cell, column)| Value::of_cell(cell, column))
             }
             Storage::Batch(batch, row) => {
                 let mut array = batch.column(indices[0]);

@@ -8,7 +8,7 @@ use arrow_array::types::*;
 use arrow_array::{Array, downcast_dictionary_array, downcast_run_array};
 use arrow_schema::{DataType, TimeUnit};
 
-use crate::column::Cell;
+use crate::column::{Cell, Column, FieldType};
 use crate::time::parse_offset;
 
 /// A field's value, as a predicate or a router sees it.
@@ -74,30 +74,37 @@ impl<'a> Value<'a> {
     }
 
     fn timestamp(count: i64, unit: TimeUnit, zone: Option<&str>) -> Self {
-        let scale = match unit {
-            TimeUnit::Second => 1_000_000_000,
-            TimeUnit::Millisecond => 1_000_000,
-            TimeUnit::Microsecond => 1_000,
-            TimeUnit::Nanosecond => 1,
-        };
         let offset =
             |zone: &str| if zone.starts_with(['+', '-']) { parse_offset(zone).unwrap_or(0) } else { 0 };
-        Self::Timestamp { nanos: i128::from(count) * scale, utc_offset: zone.map(offset) }
+        Self::Timestamp { nanos: i128::from(count) * nanos_in(unit), utc_offset: zone.map(offset) }
+    }
+
+    fn decimal(digits: i128, scale: i8) -> Self {
+        if scale == 0 {
+            Self::Integer(digits)
+        } else {
+            Self::Number(digits as f64 / 10f64.powi(scale.into()))
+        }
+    }
+
+    fn date(days: i32) -> Self {
+        Self::timestamp(i64::from(days) * 86_400, TimeUnit::Second, None)
     }
 
     /// The value of a staged row's cell.
-    pub(super) fn of_cell(cell: Cell<'a>, data_type: &DataType) -> Self {
+    pub(super) fn of_cell(cell: Cell<'a>, column: &'a Column) -> Self {
         let bytes = match cell {
             Cell::Null => return Self::Null,
             Cell::Bool(value) => return Self::Bool(value),
             Cell::Bytes(bytes) => bytes,
+            Cell::Nested => return Self::Other,
         };
         macro_rules! read {
             ($type:ty) => {
                 <$type>::from_ne_bytes(bytes.try_into().expect("a cell has its type's width"))
             };
         }
-        match data_type {
+        match &column.data_type {
             DataType::Int8 => Self::Integer(read!(i8).into()),
             DataType::Int16 => Self::Integer(read!(i16).into()),
             DataType::Int32 => Self::Integer(read!(i32).into()),
@@ -108,6 +115,9 @@ impl<'a> Value<'a> {
             DataType::UInt64 => Self::Integer(read!(u64).into()),
             DataType::Float32 => Self::Number(read!(f32).into()),
             DataType::Float64 => Self::Number(read!(f64)),
+            DataType::Timestamp(unit, zone) if matches!(column.field.kind, FieldType::ZonedTime(_)) => {
+                Self::timestamp(read!(i64).div_euclid(1000), *unit, zone.as_deref())
+            }
             DataType::Timestamp(unit, zone) => Self::timestamp(read!(i64), *unit, zone.as_deref()),
             DataType::Utf8 => str::from_utf8(bytes).map_or(Self::Other, |text| Self::Text(text.into())),
             _ => Self::Bytes(bytes),
@@ -141,14 +151,11 @@ impl<'a> Value<'a> {
             DataType::Float64 => Self::Number(read!(Float64Type)),
             DataType::Decimal32(_, scale) => decimal(read!(Decimal32Type).into(), *scale),
             DataType::Decimal64(_, scale) => decimal(read!(Decimal64Type) as f64, *scale),
-            DataType::Decimal128(_, 0) => Self::Integer(read!(Decimal128Type)),
-            DataType::Decimal128(_, scale) => decimal(read!(Decimal128Type) as f64, *scale),
+            DataType::Decimal128(_, scale) => Self::decimal(read!(Decimal128Type), *scale),
             DataType::Decimal256(_, scale) => {
                 read!(Decimal256Type).to_i128().map_or(Self::Other, |digits| decimal(digits as f64, *scale))
             }
-            DataType::Date32 => {
-                Self::timestamp(i64::from(read!(Date32Type)) * 86_400, TimeUnit::Second, None)
-            }
+            DataType::Date32 => Self::date(read!(Date32Type)),
             DataType::Date64 => Self::timestamp(read!(Date64Type), TimeUnit::Millisecond, None),
             DataType::Timestamp(unit, zone) => {
                 let count = match unit {
@@ -176,5 +183,14 @@ impl<'a> Value<'a> {
             ),
             _ => Self::Other,
         }
+    }
+}
+
+fn nanos_in(unit: TimeUnit) -> i128 {
+    match unit {
+        TimeUnit::Second => 1_000_000_000,
+        TimeUnit::Millisecond => 1_000_000,
+        TimeUnit::Microsecond => 1_000,
+        TimeUnit::Nanosecond => 1,
     }
 }

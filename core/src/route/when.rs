@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use arrow_schema::Schema;
 
+use super::compiled::Compiled;
 use super::expression::Bound;
 use super::{Expression, Names, Record};
-use crate::column::Shape;
+use crate::column::{Frame, Shape};
 use crate::{Error, Result, Time, catch_panic};
 
 /// A host's own test of a record. It runs on the publisher's thread.
@@ -75,6 +76,8 @@ pub(crate) enum Test {
     /// The answer before a simulation goes live, and after.
     Known([bool; 2]),
     Expression(Bound),
+    /// An expression for the frames of one layout, and the same for any other record.
+    Compiled(Compiled, Bound),
     Host(HostPredicate),
 }
 
@@ -107,21 +110,32 @@ impl Filter {
     /// Settles at declaration whatever does not depend on a row's fields.
     pub(crate) fn for_shape(&self, shape: &Shape, names: &Arc<Names>) -> Test {
         match (self, self.for_schema(&shape.schema, names)) {
-            (Self::Phase(live, _), _) if shape.envelope.is_some() => Test::Known([!live, *live]),
-            (_, Test::Expression(bound)) => {
-                bound.constant(shape).map_or(Test::Expression(bound), |answer| Test::Known([answer; 2]))
-            }
+            (Self::Phase(live, _), _) if shape.clock().is_some() => Test::Known([!live, *live]),
+            (_, Test::Expression(bound)) => match (bound.constant(shape), Compiled::new(&bound, shape)) {
+                (Some(answer), _) => Test::Known([answer; 2]),
+                (None, Some(compiled)) => Test::Compiled(compiled, bound),
+                (None, None) => Test::Expression(bound),
+            },
             (_, test) => test,
         }
     }
 }
 
 impl Test {
+    /// [`Self::accepts`] for a frame of the shape that this was made for.
+    #[inline(always)]
+    pub(crate) fn accepts_staged(&self, shape: &Shape, frame: Frame) -> Result<bool> {
+        match self {
+            Self::Compiled(compiled, _) => Ok(compiled.accepts(frame)),
+            _ => self.accepts(&Record::staged(shape, frame)),
+        }
+    }
+
     /// Fails if the host's function panics.
     pub(crate) fn accepts(&self, record: &Record) -> Result<bool> {
         match self {
             Self::Known([answer, _]) => Ok(*answer),
-            Self::Expression(bound) => Ok(bound.accepts(record)),
+            Self::Expression(bound) | Self::Compiled(_, bound) => Ok(bound.accepts(record)),
             Self::Host(predicate) => catch_panic("a predicate", || Ok(predicate(record))),
         }
     }

@@ -1,16 +1,18 @@
 //! A publisher with a clock of its own.
 
 mod clock;
+pub(crate) mod envelope;
 mod settings;
 mod value;
 
 use std::time::Duration;
 
+pub use envelope::StreamType;
 pub use settings::SimulationSettings;
-pub use value::{SimValue, StreamType};
+pub use value::SimValue;
 
-use crate::column::{RawRows, Stamp};
-use crate::{Interrupter, Publisher, RawField, RawLayout, Result};
+use crate::column::RawRows;
+use crate::{FieldType, Interrupter, Publisher, RawField, RawLayout, Result};
 
 /// Publishes events and telemetry, each stamped with a clock that the host moves.
 ///
@@ -45,14 +47,20 @@ impl Simulation {
     /// Declares a struct of `size` bytes as a value of events or of telemetry.
     #[doc(hidden)]
     pub fn raw_layout(&self, stream: StreamType, fields: &[RawField], size: usize) -> Result<RawLayout> {
-        self.layouts.declare(&self.publisher.door.context, stream, (fields, size), true)
+        let value =
+            RawField::new(envelope::VALUE, FieldType::StructPointer { fields: fields.into(), size }, 0);
+        self.layouts.declare(&self.publisher.door.context, stream, value)
     }
 
     /// Publishes one struct in a host's memory, as a value of the layout's stream type.
     #[doc(hidden)]
     #[inline(always)]
     pub fn publish_raw(&mut self, layout: &RawLayout, key: &str, value: RawRows) -> Result<()> {
-        self.clock.publish(&mut self.publisher, layout, key, value)
+        assert!(value.count() > 0, "there is a value");
+        let row = self.clock.stamp(key, value.row(0));
+        // SAFETY: a layout that this publisher takes is an envelope around a pointer to the value's struct.
+        let row = unsafe { RawRows::new(std::ptr::from_ref(&row).cast(), 0, 1, value.arena()) };
+        self.publisher.publish_simulated(&layout.0, row, self.clock.live)
     }
 
     /// Like [`Publisher::flush`].
@@ -68,20 +76,6 @@ impl Simulation {
     /// Like [`Publisher::interrupter`]. It also ends the sleep of [`Self::advance_to`].
     pub fn interrupter(&self) -> Interrupter {
         self.publisher.interrupter()
-    }
-}
-
-impl clock::Clock {
-    #[inline(always)]
-    fn publish(
-        &self,
-        publisher: &mut Publisher,
-        layout: &RawLayout,
-        key: &str,
-        value: RawRows,
-    ) -> Result<()> {
-        let stamp = Stamp { sim_ts: self.seconds, timestamp: self.timestamp(), key };
-        publisher.publish_stamped(&layout.0, value, &stamp, self.live)
     }
 }
 

@@ -1,62 +1,61 @@
 //! The values that a simulation publishes, and the layouts that put an envelope around them.
-//!
-//! Values of one table differ in shape from record to record, and a column has one type. So each
-//! kind of value has a column of its own, of which a record fills one. JSON sinks write whichever
-//! that is as `value`.
 
-use std::sync::Arc;
+use std::mem::offset_of;
 
 use super::Simulation;
-use crate::column::Envelope;
-use crate::column::row::{Cells, Column, describe, describe_cells, lend};
+use super::clock::Clock;
+use super::envelope::{Envelope, StreamType, VALUE};
+use crate::column::cells::{Cells, Pair, Span, describe_cells, lend};
+use crate::column::row::{Column, describe};
 use crate::context::Context;
-use crate::{Error, Json, RawField, RawLayout, Result, Row, Time};
+use crate::{Error, FieldType, Form, Json, RawField, RawLayout, Result, Row, Time};
 
-/// Which of a simulation's two tables a record belongs to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum StreamType {
-    /// The table `events`, whose records have a `key`.
-    Event,
-    /// The table `telemetry`, whose records have a `path_id`.
-    Telemetry,
-}
+/// A whole row: `sim_ts`, `timestamp`, the key and the value.
+type Stamped<'a, V> = Pair<Pair<Pair<f64, i64>, Span<'a, 0>>, V>;
 
-impl StreamType {
-    pub(crate) fn envelope(self, zone: Option<Arc<str>>, nested: bool) -> Envelope {
-        let (stream_type, key_name) = match self {
-            Self::Event => ("event", "key"),
-            Self::Telemetry => ("telemetry", "path_id"),
-        };
-        Envelope { stream_type, key_name, zone, nested }
+const KEY_AT: usize = offset_of!(Stamped<u8>, 0.1);
+/// The same for every value, since none is aligned to more.
+const VALUE_AT: usize = offset_of!(Stamped<u128>, 1);
+
+impl Clock {
+    #[inline(always)]
+    pub(super) fn stamp<'a, V>(&self, key: &'a str, value: V) -> Stamped<'a, V> {
+        const { assert!(offset_of!(Stamped<V>, 1) == VALUE_AT) };
+        Pair(Pair(Pair(self.seconds, self.timestamp()), key.cell()), value)
     }
 }
 
-type Describe = fn() -> Result<(Vec<RawField>, usize)>;
+/// Gives a value's field, at offset 0.
+type Describe = fn() -> Result<RawField>;
 
 /// The layouts that the simulation has used, declared as it first meets each type.
 pub(super) struct Layouts {
-    zone: Option<Arc<str>>,
-    /// For each stream type. A type is known by the function that describes it, since one that
-    /// borrows has no `TypeId`. Two types can share that function only if they have one layout.
-    known: [Vec<((usize, bool), RawLayout)>; 2],
+    zone: Option<String>,
+    /// For each stream type. A type is known by the address of the function that describes it, since one
+    /// that borrows has no `TypeId`. Two types can share that function only if they have one layout.
+    known: [Vec<(usize, RawLayout)>; 2],
 }
 
 impl Layouts {
     pub(super) fn new(start: Time) -> Self {
-        Self { zone: start.zone().map(Arc::from), known: Default::default() }
+        Self { zone: start.zone(), known: Default::default() }
     }
 
+    /// Declares the [`Stamped`] rows of a value whose field is `value`, at offset 0.
     pub(super) fn declare(
         &self,
         context: &Context,
         stream: StreamType,
-        (fields, size): (&[RawField], usize),
-        nested: bool,
+        value: RawField,
     ) -> Result<RawLayout> {
         context.check_process()?;
-        let table = if stream == StreamType::Event { "events" } else { "telemetry" };
-        let envelope = stream.envelope(self.zone.clone(), nested);
-        context.declare(table, fields, size, Some(envelope))
+        let size = VALUE_AT + value.kind.width();
+        let envelope =
+            Envelope { stream, zone: self.zone.as_deref(), clock_at: 0, key: (Form::Slice, KEY_AT) };
+        let layout = context.declare(stream.table(), &envelope.around(value.moved(VALUE_AT)), size)?;
+        // A simulation has both keys, even if it fills only one of its two tables.
+        context.layouts.names.see_names(&StreamType::ALL.map(StreamType::key_name));
+        Ok(layout)
     }
 }
 
@@ -67,33 +66,32 @@ impl Simulation {
         &mut self,
         stream: StreamType,
         key: &str,
-        cells: &C,
+        cells: C,
         describe: Describe,
-        nested: bool,
     ) -> Result<()> {
+        let row = self.clock.stamp(key, cells);
         let index = match self.layouts.known[stream as usize]
             .iter()
-            .position(|(known, _)| *known == (describe as usize, nested))
+            .position(|(known, _)| *known == describe as usize)
         {
             Some(index) => index,
-            None => self.learn(stream, describe, nested)?,
+            None => self.learn(stream, describe)?,
         };
-        self.clock.publish(
-            &mut self.publisher,
-            &self.layouts.known[stream as usize][index].1,
-            key,
-            lend(cells),
-        )
+        let (_, layout) = &self.layouts.known[stream as usize][index];
+        self.publisher.publish_simulated(&layout.0, lend(&row), self.clock.live)
     }
 
     #[cold]
-    fn learn(&mut self, stream: StreamType, describe: Describe, nested: bool) -> Result<usize> {
-        let (fields, size) = describe()?;
-        let layout = self.layouts.declare(&self.publisher.door.context, stream, (&fields, size), nested)?;
+    fn learn(&mut self, stream: StreamType, describe: Describe) -> Result<usize> {
+        let layout = self.layouts.declare(&self.publisher.door.context, stream, describe()?)?;
         let known = &mut self.layouts.known[stream as usize];
-        known.push(((describe as usize, nested), layout));
+        known.push((describe as usize, layout));
         Ok(known.len() - 1)
     }
+}
+
+fn describe_row<T: Row>() -> Result<RawField> {
+    describe::<T>().map(|(fields, size)| RawField::new(VALUE, FieldType::Struct { fields, size }, 0))
 }
 
 /// The `value` of an event or a measurement: a number, a `bool`, text, [`Json`] text, or a
@@ -106,7 +104,7 @@ pub trait SimValue {
 impl<T: Row> SimValue for &T {
     #[inline(always)]
     fn publish(self, simulation: &mut Simulation, stream: StreamType, key: &str) -> Result<()> {
-        simulation.publish_cells(stream, key, &self.cells(), describe::<T>, true)
+        simulation.publish_cells(stream, key, self.cells(), describe_row::<T>)
     }
 }
 
@@ -117,8 +115,8 @@ macro_rules! kinds {
             fn publish(self, simulation: &mut Simulation, stream: StreamType, key: &str) -> Result<()> {
                 let $value = self;
                 let stored: $stored = $convert;
-                let describe = || describe_cells::<<$stored as Column>::Cell<'_>>(&[$column]);
-                simulation.publish_cells(stream, key, &stored.cell(), describe, false)
+                let describe = || Ok(describe_cells::<<$stored as Column>::Cell<'_>>(&[$column])?.0.remove(0));
+                simulation.publish_cells(stream, key, stored.cell(), describe)
             }
         }
     )+};

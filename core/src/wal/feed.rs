@@ -7,7 +7,7 @@ use arrow_array::RecordBatch;
 use super::stored::{Loaded, load};
 use crate::ack::Share;
 use crate::column::copy::{Copier, with_copier};
-use crate::column::{RawRows, Scratch, Stamp};
+use crate::column::{RawRows, Scratch};
 use crate::egress::{Lane, MAX_BATCH_BYTES, Queue};
 use crate::{Ack, Error, ErrorKind, FlushReason, RawLayout, Result};
 
@@ -22,7 +22,8 @@ pub struct Feeder(pub(crate) Arc<Queue>);
 #[derive(Clone)]
 pub struct FedLayout {
     layout: RawLayout,
-    key_end_at: Option<usize>,
+    /// The offset of the row's own time, if it has one.
+    clock_at: Option<usize>,
 }
 
 impl Feeder {
@@ -37,12 +38,9 @@ impl Feeder {
 
     /// Reads a layout's description. It may conflict with the layouts of this run.
     pub fn layout(&self, description: &[u8]) -> Result<FedLayout> {
-        let Loaded { table, size, fields, envelope } = load(description)?;
-        let (envelope, key_end_at) = envelope.unzip();
-        Ok(FedLayout {
-            layout: self.0.context.layouts.declare_stored(&table, &fields, size, envelope)?,
-            key_end_at,
-        })
+        let Loaded { table, size, fields } = load(description)?;
+        let layout = self.0.context.layouts.declare_stored(&table, &fields, size)?;
+        Ok(FedLayout { clock_at: layout.0.shape.clock().map(|clock| clock.field.offset), layout })
     }
 
     /// Whether the egress has failed or been given up.
@@ -73,31 +71,20 @@ pub struct Feed {
     scratch: Scratch,
 }
 
-impl FedLayout {
-    fn stamp<'a>(&self, frame: &'a [u8]) -> Option<Stamp<'a>> {
-        let size = self.layout.size();
-        let Some(key_end_at) = self.key_end_at else { return (frame.len() >= size).then(Stamp::default) };
-        let key_end = u32::from_ne_bytes(*frame.get(key_end_at..)?.first_chunk()?);
-        Some(Stamp {
-            sim_ts: f64::from_ne_bytes(*frame.get(8..)?.first_chunk()?),
-            timestamp: i64::from_ne_bytes(*frame.get(16..)?.first_chunk()?),
-            key: str::from_utf8(frame.get(size..key_end as usize)?).ok()?,
-        })
-    }
-}
-
 with_copier! {
     fn restage(copier, feed: &mut Feed, layout: &FedLayout, frame: &[u8]) -> Result<()> {
-        let stamp = layout.stamp(frame).ok_or_else(|| Error::new(ErrorKind::Wal, "a stored row does not fit its layout"))?;
+        if frame.len() < layout.layout.size() {
+            return Err(Error::new(ErrorKind::Wal, "a stored row does not fit its layout"));
+        }
         // SAFETY: the frame is as long as the layout's struct, and a stored layout has no pointers.
         let row = unsafe { RawRows::new(frame.as_ptr(), 0, 1, frame) };
         let (Feed { lane, scratch, .. }, shape) = (feed, &layout.layout.0.shape);
         lane.secure_for_log()?;
-        lane.at = layout.key_end_at.map(|_| stamp.sim_ts);
-        if let Some(staged) = lane.writer().stage_one(copier, shape, &row, &stamp, MAX_BATCH_BYTES) {
+        lane.at = layout.clock_at.and_then(|at| Some(f64::from_ne_bytes(*frame.get(at..)?.first_chunk()?)));
+        if let Some(staged) = lane.writer().stage_row::<_, false>(copier, shape, &row, MAX_BATCH_BYTES) {
             staged.commit();
         } else {
-            lane.write(scratch.stage(copier, shape, &row, &stamp, MAX_BATCH_BYTES)?);
+            lane.write(scratch.stage(copier, shape, &row, MAX_BATCH_BYTES)?);
             lane.cut_if_full();
         }
         Ok(())

@@ -1,25 +1,28 @@
-//! A layout as a log stores it: where each column lies in the row's frame.
+//! A layout as a log stores it: where each field lies in the row's frame.
 //!
 //! The description stands alone, so how frames are staged may change without changing the format.
 //! A stored row is read back as if it were a host's struct, through all the same checks.
 
-use arrow_schema::{DataType, TimeUnit};
+use arrow_schema::TimeUnit;
 use serde::{Deserialize, Serialize};
 
-use crate::column::{Envelope, Place, Shape};
-use crate::{Error, ErrorKind, FieldType, Form, Nulls, RawField, Result, StreamType};
+use crate::column::{Column, FieldType, Form, Node, Notes, Nulls, Place, Plan, RawField, Shape};
+use crate::sim::envelope::{Envelope, StreamType, VALUE};
+use crate::{Error, ErrorKind, Result};
 
 #[derive(Serialize, Deserialize)]
 struct StoredLayout {
     table: String,
-    /// The length of a frame without its text.
+    /// The length of a frame without its parts.
     size: usize,
-    envelope: Option<StoredEnvelope>,
+    #[serde(default, skip_serializing)]
+    envelope: Option<FirstEnvelope>,
     fields: Vec<StoredField>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct StoredEnvelope {
+/// How version 1 describes a simulation's row, whose `fields` are only those of its value.
+#[derive(Deserialize)]
+struct FirstEnvelope {
     stream_type: String,
     zone: Option<String>,
     nested: bool,
@@ -29,15 +32,38 @@ struct StoredEnvelope {
 #[derive(Serialize, Deserialize)]
 struct StoredField {
     name: String,
-    r#type: String,
-    /// The offset of the value, or of the end of its text.
+    r#type: StoredType,
+    /// The offset of the value, or of the end of its part.
     at: usize,
     nullable: bool,
-    /// The offset of the byte that says so, and its value when zero means null.
+    /// The offset of the byte that says so, and whether zero means null.
     flag: Option<(usize, bool)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    notes: Notes,
 }
 
-fn types(form: Form) -> [(&'static str, FieldType); 18] {
+fn is_default(notes: &Notes) -> bool {
+    *notes == Notes::default()
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum StoredType {
+    ZonedTime(Option<String>),
+    Constant(String),
+    /// A struct whose fields lie in the frame around it.
+    Group(Vec<StoredField>),
+    /// A struct that is a frame of its own.
+    Struct {
+        size: usize,
+        fields: Vec<StoredField>,
+    },
+    /// One of [`plain_types`].
+    #[serde(untagged)]
+    Plain(String),
+}
+
+fn plain_types(form: Form) -> impl Iterator<Item = (&'static str, FieldType)> {
     use FieldType::*;
     [
         ("bool", Bool),
@@ -59,85 +85,132 @@ fn types(form: Form) -> [(&'static str, FieldType); 18] {
         ("bytes", Bytes(form)),
         ("json", Json(form)),
     ]
+    .into_iter()
 }
 
-/// The description of a shape that was compiled from `fields`.
-pub(crate) fn store(shape: &Shape, fields: &[RawField]) -> String {
-    let field = |(field, (place, _)): (&RawField, &(Place, DataType))| {
-        let (at, flag) = match *place {
-            Place::Fixed { at, flag, .. } | Place::Bool { at, flag } => {
+/// The description of a shape.
+pub(crate) fn store(shape: &Shape) -> String {
+    let (table, plan) = (shape.table.to_string(), &shape.plan);
+    let fields = store_nodes(plan, &plan.nodes);
+    serde_json::to_string(&StoredLayout { table, size: plan.fixed_len, envelope: None, fields })
+        .expect("it is plain data")
+}
+
+fn store_nodes(plan: &Plan, nodes: &[Node]) -> Vec<StoredField> {
+    let store = |node: &Node| {
+        let (field, r#type, place) = match node {
+            Node::Group(field, _, members) => (field, StoredType::Group(store_nodes(plan, members)), None),
+            &Node::Column(index) => {
+                let column = &plan.columns[index];
+                (&column.field, store_type(column), Some(column.place))
+            }
+        };
+        let (at, flag) = match place {
+            Some(Place::Fixed { at, flag, .. } | Place::Bool { at, flag }) => {
                 (at, flag.map(|flag| (flag.at, flag.zero_is_null)))
             }
-            Place::Var { index, .. } => (shape.ends_at + 4 * index, None),
-            Place::Constant(_) => unreachable!("only an envelope has a constant"),
+            Some(Place::Part(bounds)) => (bounds.end_at, None),
+            Some(Place::Constant) | None => (0, None),
         };
-        let types = types(field.kind.form().unwrap_or(Form::Slice));
-        let name = types.iter().find(|(_, kind)| *kind == field.kind).expect("every type is listed").0;
-        StoredField {
-            name: field.name.clone(),
-            r#type: name.into(),
-            at,
-            nullable: field.nulls != Nulls::Never,
-            flag,
-        }
+        let (name, notes) = (field.name.clone(), field.notes.clone());
+        StoredField { name, r#type, at, nullable: field.nulls != Nulls::Never, flag, notes }
     };
-    let envelope = shape.envelope.as_ref().map(|envelope| StoredEnvelope {
-        stream_type: envelope.stream_type.into(),
-        zone: envelope.zone.as_deref().map(String::from),
-        nested: envelope.nested,
-        key_end_at: shape.ends_at,
-    });
-    let fields = fields.iter().zip(&shape.places[shape.places.len() - fields.len()..]).map(field).collect();
-    serde_json::to_string(&StoredLayout {
-        table: shape.table.to_string(),
-        size: shape.fixed_len,
-        envelope,
-        fields,
-    })
-    .expect("it is plain data")
+    nodes.iter().map(store).collect()
 }
 
-/// A stored layout, as the fields of a struct.
+fn store_type(column: &Column) -> StoredType {
+    match (&column.field.kind, &column.inner) {
+        (_, Some(inner)) => {
+            StoredType::Struct { size: inner.fixed_len, fields: store_nodes(inner, &inner.nodes) }
+        }
+        (FieldType::ZonedTime(zone), _) => StoredType::ZonedTime(zone.clone()),
+        (FieldType::Constant(text), _) => StoredType::Constant(text.clone()),
+        (kind, _) => {
+            let listed = plain_types(kind.form().unwrap_or(Form::Slice)).find(|(_, listed)| listed == kind);
+            StoredType::Plain(listed.expect("every other type is listed").0.into())
+        }
+    }
+}
+
+/// A stored layout, as the fields of a struct. None of them is a pointer.
 pub(super) struct Loaded {
     pub table: String,
     pub size: usize,
     pub fields: Vec<RawField>,
-    /// With the offset of the end of the key.
-    pub envelope: Option<(Envelope, usize)>,
+}
+
+fn unreadable(what: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Wal, format!("a stored layout cannot be read: {what}"))
 }
 
 pub(super) fn load(description: &[u8]) -> Result<Loaded> {
-    let wrong = |what: &dyn std::fmt::Display| {
-        Error::new(ErrorKind::Wal, format!("a stored layout cannot be read: {what}"))
-    };
     let StoredLayout { table, size, envelope, fields } =
-        serde_json::from_slice(description).map_err(|error| wrong(&error))?;
-    // The first text starts where the fixed part ends, and each other where the one before ends.
-    let mut start = envelope.is_none().then_some(size);
-    let field = |stored: StoredField| {
-        let kind = types(Form::Framed(start))
-            .into_iter()
-            .find(|(name, _)| *name == stored.r#type)
-            .ok_or_else(|| wrong(&stored.r#type))?
-            .1;
-        start = start.filter(|_| kind.form().is_none());
+        serde_json::from_slice(description).map_err(unreadable)?;
+    let fields = match envelope {
+        Some(envelope) => envelope.migrate(fields, size)?,
+        None => Loader::new(size).fields(fields)?,
+    };
+    Ok(Loaded { table, size, fields })
+}
+
+impl FirstEnvelope {
+    /// The fields of the whole row. Its two times follow the frame's header, and its key is the first part.
+    fn migrate(self, value: Vec<StoredField>, size: usize) -> Result<Vec<RawField>> {
+        let stream = StreamType::ALL.into_iter().find(|stream| stream.name() == self.stream_type);
+        let stream = stream.ok_or_else(|| unreadable(&self.stream_type))?;
+        let mut fields = Loader { size, start: None }.fields(value)?;
+        let value = match fields.len() {
+            1 if !self.nested => fields.remove(0),
+            _ => RawField::new(VALUE, FieldType::Struct { fields, size }, 0),
+        };
+        let key = (Form::Framed(Some(size)), self.key_end_at);
+        Ok(Envelope { stream, zone: self.zone.as_deref(), clock_at: 8, key }.around(value))
+    }
+}
+
+/// Reads the fields of one frame, in order.
+struct Loader {
+    size: usize,
+    /// Where the first part starts, until it has been read. Each other starts where the one before ends.
+    start: Option<usize>,
+}
+
+impl Loader {
+    fn new(size: usize) -> Self {
+        Self { size, start: Some(size) }
+    }
+
+    fn fields(&mut self, stored: Vec<StoredField>) -> Result<Vec<RawField>> {
+        stored.into_iter().map(|field| self.field(field)).collect()
+    }
+
+    fn field(&mut self, stored: StoredField) -> Result<RawField> {
         let nulls = match stored.flag {
             Some((at, true)) => Nulls::ValidFlag(at),
             Some((at, false)) => Nulls::NullFlag(at),
             None if stored.nullable => Nulls::NullPointer,
             None => Nulls::Never,
         };
-        Ok(RawField { name: stored.name, kind, offset: stored.at, nulls })
-    };
-    let fields = fields.into_iter().map(field).collect::<Result<_>>()?;
-    let envelope = envelope.map(|stored| {
-        let envelope =
-            |stream: StreamType| stream.envelope(stored.zone.as_deref().map(Into::into), stored.nested);
-        let known = [StreamType::Event, StreamType::Telemetry]
-            .map(envelope)
-            .into_iter()
-            .find(|known| known.stream_type == stored.stream_type);
-        known.map(|known| (known, stored.key_end_at)).ok_or_else(|| wrong(&stored.stream_type))
-    });
-    Ok(Loaded { table, size, fields, envelope: envelope.transpose()? })
+        let kind = self.kind(stored.r#type)?;
+        Ok(RawField { name: stored.name, kind, offset: stored.at, nulls, notes: stored.notes })
+    }
+
+    fn kind(&mut self, stored: StoredType) -> Result<FieldType> {
+        Ok(match stored {
+            StoredType::Plain(name) => {
+                let listed = plain_types(Form::Framed(self.start)).find(|(listed, _)| *listed == name);
+                let kind = listed.ok_or_else(|| unreadable(name))?.1;
+                self.start.take_if(|_| kind.form().is_some());
+                kind
+            }
+            StoredType::ZonedTime(zone) => FieldType::ZonedTime(zone),
+            StoredType::Constant(text) => FieldType::Constant(text),
+            StoredType::Group(fields) => FieldType::Struct { fields: self.fields(fields)?, size: self.size },
+            StoredType::Struct { size, fields } => FieldType::StructFrame {
+                fields: Self::new(size).fields(fields)?,
+                size,
+                start: self.start.take(),
+            },
+        })
+    }
 }

@@ -24,7 +24,7 @@ fn publish_raw<T>(rig: &mut Rig, layout: &RawLayout, rows: &[T], arena: &[u8]) -
 }
 
 fn field(name: &str, kind: FieldType, offset: usize, nulls: Nulls) -> RawField {
-    RawField { nulls, ..RawField::new(name, kind, offset) }
+    RawField::new(name, kind, offset).with_nulls(nulls)
 }
 
 #[test]

@@ -24,8 +24,9 @@ fn random_layout(rng: &mut Rng) -> (Vec<RawField>, usize) {
         let form = usual.unwrap_or(forms[rng.usize(..4)]);
         let fixed = [FieldType::U8, FieldType::I16, FieldType::U32, FieldType::I64, FieldType::Bool];
         let is_text = rng.u8(..3) == 0;
-        let kind = if is_text { FieldType::Text(form) } else { fixed[rng.usize(..5)] };
-        let mut field = RawField::new(index.to_string(), kind, size + rng.usize(..2) * rng.usize(..10));
+        let kind = if is_text { FieldType::Text(form) } else { fixed[rng.usize(..5)].clone() };
+        let mut field =
+            RawField::new(index.to_string(), kind.clone(), size + rng.usize(..2) * rng.usize(..10));
         size = field.offset + kind.width();
         if rng.u8(..3) == 0 && !(is_text && usual.is_some()) {
             field.nulls = if rng.bool() { Nulls::ValidFlag(size) } else { Nulls::NullFlag(size) };
@@ -148,7 +149,7 @@ fn random_packed_structs_arrive_as_they_were_by_every_path() {
             // SAFETY: the structs have just been made from this layout's fields.
             let rows = unsafe { RawRows::new(memory.structs.as_ptr().cast(), size, count, &memory.arena) };
             // As the C ABI does, which has no arena for a lone row.
-            if count > 1 || !rig.publisher.publish_raw_quickly(layout, rows) {
+            if count > 1 || !rig.publisher.publish_in_place(layout, rows) {
                 rig.publisher.publish_raw(layout, rows, true).unwrap();
             }
         }

@@ -9,7 +9,7 @@ use arrow_array::{ArrayRef, RecordBatch, UInt64Array};
 
 use super::super::NOW;
 use super::{Seen, model, thread};
-use crate::column::row::{describe_cells, lend};
+use crate::column::cells::{describe_cells, lend};
 use crate::*;
 
 fn open(sink: impl Sink, change: impl FnOnce(&mut Batching)) -> (Arc<Pipeline>, RawLayout) {
@@ -44,7 +44,7 @@ fn collecting(ids: &Seen<u64>) -> impl Sink {
 }
 
 fn publish(publisher: &mut Publisher, layout: &RawLayout, id: u64) -> bool {
-    publisher.publish_raw_quickly(layout, lend(&id)) || publisher.publish_raw(layout, lend(&id), true).is_ok()
+    publisher.publish_in_place(layout, lend(&id)) || publisher.publish_raw(layout, lend(&id), true).is_ok()
 }
 
 fn delivery(ack: Ack) -> Delivery {

@@ -1,9 +1,9 @@
 //! The ring alone, with no lock between its ends. A segment holds two rows here.
 
 use super::{model, thread};
+use crate::column::cells::{describe_cells, lend};
 use crate::column::copy::Portable;
-use crate::column::row::{describe_cells, lend};
-use crate::column::{Cell, RawRows, Scratch, Shape, Stamp};
+use crate::column::{Cell, RawRows, Scratch, Shape};
 use crate::egress::ring::{Staging, Totals, Writer};
 
 #[test]
@@ -11,19 +11,17 @@ fn the_ring_keeps_rows_whole_and_in_order_as_it_wraps_and_recycles() {
     const ROWS: u64 = 5;
     model(2, || {
         let (fields, size) = describe_cells::<u64>(&["id"]).unwrap();
-        let shape = std::sync::Arc::new(Shape::compile(0, "t", &fields, size, None).unwrap());
+        let shape = std::sync::Arc::new(Shape::compile(0, "t", &fields, size, 1).unwrap());
         let mut writer = Writer::new();
         writer.allow(Totals { rows: u64::MAX, bytes: u64::MAX });
         let (ring, own_shape) = (writer.ring().clone(), shape.clone());
         let publisher = thread(move || {
             let mut scratch = Scratch::default();
             for id in 0..ROWS {
-                if let Some(staged) = writer.stage_quickly(Portable, &own_shape, &lend(&id), None) {
+                if let Some(staged) = writer.stage_row::<_, true>(Portable, &own_shape, &lend(&id), 64) {
                     staged.commit();
                 } else {
-                    writer
-                        .copy(scratch.stage(Portable, &own_shape, &lend(&id), &Stamp::default(), 64).unwrap())
-                        .commit();
+                    writer.copy(scratch.stage(Portable, &own_shape, &lend(&id), 64).unwrap()).commit();
                 }
             }
             // The last two fill a segment as one block.
@@ -31,13 +29,13 @@ fn the_ring_keeps_rows_whole_and_in_order_as_it_wraps_and_recycles() {
             // SAFETY: each row is one of those numbers.
             let rows = unsafe { RawRows::new(ids.as_ptr().cast(), 8, 2, &[]) };
             writer.reserve(32);
-            writer.stage(Portable, &own_shape, &rows, &Stamp::default(), 64).commit();
+            writer.stage_rows(Portable, &own_shape, &rows, 64).commit();
         });
         let (mut seen, mut blocks) = (Vec::new(), 0);
         let mut take = || {
             ring.read(ring.committed().rows as usize - seen.len(), |staged| match staged {
                 Staging::Frames(chunk) => seen.extend(chunk.frames().iter().map(|frame| {
-                    let Cell::Bytes(id) = frame.cell(&shape, 0) else { panic!("not a number") };
+                    let Some((Cell::Bytes(id), _)) = frame.cell(&shape, &[0]) else { panic!("not a number") };
                     u64::from_ne_bytes(id.try_into().unwrap())
                 })),
                 Staging::Block(block) => {

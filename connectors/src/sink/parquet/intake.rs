@@ -30,7 +30,7 @@ impl Intake {
         receipt: &mut Receipt,
     ) -> Result<RecordBatch> {
         let mut batch = table.batch.clone();
-        let proposal = if values::are_in(&table.table, batch.schema_ref()) {
+        let proposal = if values::are_in(batch.schema_ref()) {
             let values = self
                 .values
                 .entry(table.table.clone())

@@ -13,7 +13,7 @@ use arrow_array::{
     UInt64Array, new_null_array,
 };
 use arrow_schema::{DataType, Field, Fields, Schema};
-use millpond_core::metadata::{self, JSON_DIGITS};
+use millpond_core::metadata::{self, VARIANT};
 use millpond_core::{Result, merge};
 
 use super::failure;
@@ -34,12 +34,10 @@ const KINDS: [(&str, DataType); 5] = [
     ("value_json", DataType::Utf8),
 ];
 
-/// Whether these rows are a simulation's.
-pub(super) fn are_in(table: &str, schema: &Schema) -> bool {
+/// Whether these rows have a simulation's `value`, by the mark on its columns.
+pub(super) fn are_in(schema: &Schema) -> bool {
     let field = |name| schema.field_with_name(name).ok();
-    matches!(table, "events" | "telemetry")
-        && field("timestamp").is_some_and(|field| field.metadata().contains_key(JSON_DIGITS))
-        && field("sim_ts").is_some()
+    schema.fields().iter().any(|field| field.metadata().get(VARIANT).is_some_and(|name| name == STRUCT))
         && KINDS.iter().all(|(name, kind)| field(name).is_none_or(|field| field.data_type() == kind))
 }
 

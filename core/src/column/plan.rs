@@ -1,0 +1,280 @@
+//! One struct compiled: what to copy from it, and where each of its columns then lies.
+//!
+//! A struct that is inline and never null is merged into the plan of the struct around it. Any
+//! other has a plan of its own.
+
+use std::ops::Range;
+
+use arrow_schema::DataType;
+
+use super::field::{FieldType, Form, Nulls, RawField, join};
+
+/// A frame's length and the number of its layout.
+pub(super) const HEADER: usize = 8;
+pub(super) const WORD: usize = 8;
+/// The top bit of an end.
+pub(super) const NULL_END: u32 = 1 << 31;
+/// Ends the list of words. The compiler does not unroll a loop that it cannot count, and the list
+/// is too short for that to pay.
+pub(super) const LAST_WORD: u32 = u32::MAX;
+
+/// A byte that says whether a value is null.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Flag {
+    pub at: usize,
+    pub zero_is_null: bool,
+}
+
+impl Flag {
+    pub(super) fn of(nulls: Nulls) -> Option<Self> {
+        match nulls {
+            Nulls::ValidFlag(at) => Some(Self { at, zero_is_null: true }),
+            Nulls::NullFlag(at) => Some(Self { at, zero_is_null: false }),
+            Nulls::Never | Nulls::NullPointer => None,
+        }
+    }
+}
+
+/// Where a frame says where one of its parts lies.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Bounds {
+    pub end_at: usize,
+    /// Where the first part starts. The others start where the one before ends.
+    pub start: Option<usize>,
+}
+
+/// Where a column's value lies once it is staged.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Place {
+    Fixed {
+        at: usize,
+        width: usize,
+        flag: Option<Flag>,
+    },
+    Bool {
+        at: usize,
+        flag: Option<Flag>,
+    },
+    Part(Bounds),
+    /// Nowhere, since its type has the value.
+    Constant,
+}
+
+/// A field that is staged as one value.
+#[derive(Debug)]
+pub(crate) struct Column {
+    /// With its offsets counted from the start of the plan's struct.
+    pub field: RawField,
+    pub data_type: DataType,
+    /// Its dotted name in the plan's struct.
+    pub(super) path: String,
+    pub place: Place,
+    /// The plan of what it holds, if that has fields.
+    pub inner: Option<Plan>,
+}
+
+/// A field of a plan's struct.
+#[derive(Debug)]
+pub(crate) enum Node {
+    /// An index into the plan's columns.
+    Column(usize),
+    /// A struct that is merged into the plan.
+    Group(RawField, DataType, Vec<Node>),
+}
+
+/// How the encoder finds a part in the host's struct.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Source {
+    Bytes(Form),
+    /// Text in a `char[N]`.
+    Terminated(usize),
+    /// What has a plan of its own. The column's type says more.
+    Inner,
+}
+
+/// A part of a frame, with no more than the encoder needs for each row.
+#[derive(Debug)]
+pub(super) struct Part {
+    pub offset: usize,
+    /// Where a slice has its length.
+    pub length_at: usize,
+    pub source: Source,
+    pub nulls: Nulls,
+    pub column: usize,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Plan {
+    /// The size of the host's struct.
+    pub size: usize,
+    /// The struct's offset of each word, made even in number, and then [`LAST_WORD`].
+    pub(super) words: Box<[u32]>,
+    pub(super) parts: Box<[Part]>,
+    pub(super) ends_at: usize,
+    /// The length of a staged struct without its parts.
+    pub fixed_len: usize,
+    pub columns: Vec<Column>,
+    pub nodes: Vec<Node>,
+    /// The columns whose values can be wrong.
+    pub(super) suspects: Vec<usize>,
+    /// Whether a value can be wrong even if all the text is ASCII.
+    pub(super) is_always_verified: bool,
+    /// The frame that stands for a null struct: all zero and empty.
+    pub(super) blank: Vec<u8>,
+    /// The staged bytes that belong to no column.
+    pub(super) padding: Vec<usize>,
+    /// The columns at fixed places that may have unset bytes, and share none with another.
+    pub(super) maybe_unset: Vec<usize>,
+}
+
+impl Plan {
+    /// The plan that stages a struct as a frame. Its fields must have been checked.
+    pub(super) fn framed(fields: &[RawField], size: usize) -> Self {
+        Self::flatten(fields, size).lay_out_frame()
+    }
+
+    fn flatten(fields: &[RawField], size: usize) -> Self {
+        let mut plan = Self { size, ..Self::default() };
+        plan.nodes = fields.iter().map(|field| plan.add(field.clone(), field.name.clone())).collect();
+        plan
+    }
+
+    fn add(&mut self, field: RawField, path: String) -> Node {
+        let data_type = field.arrow().data_type().clone();
+        if let (FieldType::Struct { fields, .. }, Nulls::Never) = (&field.kind, field.nulls) {
+            let add =
+                |member: &RawField| self.add(member.clone().moved(field.offset), join(&path, &member.name));
+            let nodes = fields.iter().map(add).collect();
+            return Node::Group(field, data_type, nodes);
+        }
+        let inner = field.kind.members().map(|(fields, size)| Self::framed(fields, size));
+        self.columns.push(Column { field, data_type, path, place: Place::Constant, inner });
+        Node::Column(self.columns.len() - 1)
+    }
+
+    /// Chooses the words and the parts, and gives each column its place.
+    fn lay_out_frame(mut self) -> Self {
+        let fixed = self.columns.iter().filter(|column| source(column).is_none()).map(|column| &column.field);
+        let words = cover(fixed, self.size);
+        let in_frame = |offset, width| HEADER + find_span(&words, offset, width).expect("the words cover it");
+        self.ends_at = HEADER + words.len() * WORD;
+        self.fixed_len = self.ends_at + 4 * self.columns.iter().filter_map(source).count();
+        self.blank = vec![0; self.fixed_len];
+        let mut parts = Vec::new();
+        for (index, column) in self.columns.iter_mut().enumerate() {
+            let Some(source) = source(column) else {
+                column.place = fixed_place(&column.field, in_frame);
+                continue;
+            };
+            let end_at = self.ends_at + 4 * parts.len();
+            column.place = Place::Part(Bounds { end_at, start: parts.is_empty().then_some(self.fixed_len) });
+            let RawField { offset, nulls, .. } = column.field;
+            let length_at = offset + size_of::<usize>();
+            parts.push(Part { offset, length_at, source, nulls, column: index });
+            self.blank.extend_from_slice(column.blank());
+            let end = self.blank.len() as u32;
+            self.blank[end_at..][..4].copy_from_slice(&end.to_ne_bytes());
+        }
+        let len = self.blank.len() as u32;
+        self.blank[..4].copy_from_slice(&len.to_ne_bytes());
+        // A word too many lands where the ends or the slack are, and is written over.
+        let filler = (words.len() % 2 == 1).then_some(0);
+        self.words = words.iter().map(|&offset| offset as u32).chain(filler).chain([LAST_WORD]).collect();
+        self.parts = parts.into();
+        let words = HEADER..self.ends_at;
+        self.survey(words)
+    }
+
+    /// Finds what must be verified, and which of the `copied` bytes the host may have left unset.
+    fn survey(mut self, copied: Range<usize>) -> Self {
+        let mut users = vec![0u32; copied.end];
+        for (bytes, flag) in self.columns.iter().filter_map(Column::fixed_bytes) {
+            bytes.chain(flag.map(|flag| flag.at)).for_each(|byte| users[byte] += 1);
+        }
+        self.padding = copied.filter(|&byte| users[byte] == 0).collect();
+        for (index, column) in self.columns.iter().enumerate() {
+            if let Some((bytes, flag)) = column.fixed_bytes()
+                && (flag.is_some() || column.inner.is_some())
+                && users[bytes].iter().all(|&count| count == 1)
+            {
+                self.maybe_unset.push(index);
+            }
+            let inner = column.inner.as_ref();
+            let is_always = matches!(column.field.kind, FieldType::Json(_))
+                || inner.is_some_and(|inner| inner.is_always_verified);
+            let has_text = matches!(column.field.kind, FieldType::Text(_))
+                || inner.is_some_and(|inner| !inner.suspects.is_empty());
+            self.is_always_verified |= is_always;
+            self.suspects.extend((is_always || has_text).then_some(index));
+        }
+        self
+    }
+}
+
+impl Column {
+    pub(crate) fn is_nullable(&self) -> bool {
+        self.field.nulls != Nulls::Never
+    }
+
+    /// What its part holds where it is null. A struct's columns need a value even then.
+    pub(super) fn blank(&self) -> &[u8] {
+        self.inner.as_ref().filter(|_| self.field.kind.members().is_some()).map_or(&[], |inner| &inner.blank)
+    }
+
+    /// Its staged bytes and its flag, if they lie at a fixed place.
+    pub(super) fn fixed_bytes(&self) -> Option<(Range<usize>, Option<Flag>)> {
+        match self.place {
+            Place::Fixed { at, width, flag } => Some((at..at + width, flag)),
+            Place::Bool { at, flag } => Some((at..at + 1, flag)),
+            Place::Part(_) | Place::Constant => None,
+        }
+    }
+}
+
+/// How a column is found, if it is a part of its frame.
+fn source(column: &Column) -> Option<Source> {
+    match column.field.kind {
+        FieldType::Text(Form::Array(len)) | FieldType::Json(Form::Array(len)) => {
+            Some(Source::Terminated(len))
+        }
+        _ if column.inner.is_some() => Some(Source::Inner),
+        ref kind => kind.form().map(Source::Bytes),
+    }
+}
+
+/// `staged` says where the bytes of an offset and a width go.
+fn fixed_place(field: &RawField, staged: impl Fn(usize, usize) -> usize) -> Place {
+    let flag = || Flag::of(field.nulls).map(|flag| Flag { at: staged(flag.at, 1), ..flag });
+    match &field.kind {
+        FieldType::Constant(_) => Place::Constant,
+        FieldType::Bool => Place::Bool { at: staged(field.offset, 1), flag: flag() },
+        kind => Place::Fixed { at: staged(field.offset, kind.width()), width: kind.width(), flag: flag() },
+    }
+}
+
+/// The struct's offsets of a few words that hold each of `fields` and each flag whole.
+fn cover<'a>(fields: impl Iterator<Item = &'a RawField>, size: usize) -> Vec<usize> {
+    let spans = fields.flat_map(|field| {
+        [Some((field.offset, field.kind.width())), Flag::of(field.nulls).map(|flag| (flag.at, 1))]
+    });
+    let mut spans = Vec::from_iter(spans.flatten().filter(|&(_, width)| width > 0));
+    spans.sort_unstable();
+    let mut words: Vec<usize> = Vec::new();
+    for (offset, width) in spans {
+        if find_span(&words, offset, width).is_none() {
+            let start = offset.min(size.saturating_sub(WORD));
+            words.extend((start..offset + width).step_by(WORD));
+        }
+    }
+    words
+}
+
+/// Where a copy of `words` has the struct's `width` bytes at `offset`, all in a row.
+fn find_span(words: &[usize], offset: usize, width: usize) -> Option<usize> {
+    let holds = |run: &[usize]| {
+        (run[0]..=(run[0] + run.len() * WORD).saturating_sub(width)).contains(&offset)
+            && run.windows(2).all(|pair| pair[1] == pair[0] + WORD)
+    };
+    let word = words.windows(width.div_ceil(WORD)).rposition(holds)?;
+    Some(word * WORD + offset - words[word])
+}
