@@ -36,6 +36,7 @@ use millpond_platform::{lock, os};
 
 pub use ack::{Ack, AckHooks, Cursor};
 pub use batch::{Batcher, BatcherSettings, OnConflict, Pushed};
+pub use column::{Date, Decimal, Decimal128, Items, Uuid, Visit, Walker};
 pub use column::{FieldType, Form, Integer, Json, MAX_DEPTH, Nulls, RawField, RawRows, Row, Timestamp};
 pub use delivery::{Delivery, Refused};
 pub use egress::{Batching, OnFull, Rejected, Sink, SinkContext, TableCheck, Ticket, sink_fn};
@@ -61,4 +62,5 @@ pub use time::{Time, parse_duration};
 pub mod __derive {
     pub use crate::column::cells::Pair;
     pub use crate::column::row::{Column, Row};
+    pub use crate::column::row::{Group, Item, Variant, Variants};
 }

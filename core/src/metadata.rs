@@ -21,6 +21,7 @@ pub const VARIANT: &str = "millpond:variant";
 
 const EXTENSION_NAME: &str = "ARROW:extension:name";
 const JSON_EXTENSION: &str = "arrow.json";
+const UUID_EXTENSION: &str = "arrow.uuid";
 
 /// Marks a text field as holding JSON, with Arrow's canonical extension type.
 pub fn json_field(field: Field) -> Field {
@@ -30,6 +31,24 @@ pub fn json_field(field: Field) -> Field {
 /// Whether a text field holds JSON.
 pub fn is_json(field: &Field) -> bool {
     field.extension_type_name() == Some(JSON_EXTENSION)
+}
+
+/// Marks a field of 16 bytes as holding UUIDs, with Arrow's canonical extension type.
+pub fn uuid_field(field: Field) -> Field {
+    with(with(field, EXTENSION_NAME, UUID_EXTENSION), "ARROW:extension:metadata", "")
+}
+
+/// Whether a field holds UUIDs.
+pub fn is_uuid(field: &Field) -> bool {
+    field.extension_type_name() == Some(UUID_EXTENSION) && *field.data_type() == DataType::FixedSizeBinary(16)
+}
+
+/// The usual spelling of a UUID, in lower case.
+pub fn spell_uuid(uuid: &[u8]) -> impl Iterator<Item = u8> {
+    uuid.iter().enumerate().flat_map(|(at, &byte)| {
+        let digits = [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)]);
+        matches!(at, 4 | 6 | 8 | 10).then_some(b'-').into_iter().chain(digits)
+    })
 }
 
 /// The index of the [`JSON_TEXT_COLUMN`], if the schema has it.

@@ -1,6 +1,11 @@
 //! Any layout with any structs. A row is refused exactly if a plain reading of it fails, and
 //! otherwise arrives with the values of that reading.
+//!
+//! Half of the inputs make flat layouts, whose fields may overlap or be wrong. The others make trees.
 #![no_main]
+
+#[path = "../../core/tests/it/tree_model.rs"]
+mod tree_model;
 
 use arbitrary::{Result, Unstructured};
 use arrow_array::Array;
@@ -151,6 +156,22 @@ fn run(input: &mut Unstructured) -> Result<()> {
     Ok(())
 }
 
+fn run_tree(input: &mut Unstructured) -> Result<()> {
+    let sinks = Vec::from_iter((0..input.int_in_range(1..=2)?).map(|_| Kept::default()));
+    let egresses = sinks.iter().zip(["a", "b"]).map(|(sink, name)| sink.egress(name));
+    let pipeline = Pipeline::open(options(egresses)).unwrap();
+    let mut pick = |below| input.choose_index(below).unwrap_or(0);
+    let mut sample = tree_model::Sample::new(&mut pick);
+    let layout = pipeline.raw_layout("t", &sample.fields, sample.size).unwrap();
+    let expected = tree_model::publish(&mut pipeline.publisher().unwrap(), &layout, &mut sample);
+    assert!(pipeline.close().unwrap().is_complete());
+    for batches in sinks.iter().map(Kept::take) {
+        assert_eq!(Vec::from_iter(batches.iter().flat_map(tree_model::read_batch)), expected);
+    }
+    Ok(())
+}
+
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let run = if bytes.last().is_some_and(|last| last % 2 == 1) { run_tree } else { run };
     let _ = run(&mut Unstructured::new(bytes));
 });

@@ -53,6 +53,7 @@ pub use millpond_core::{
     Record, Refused, Report, Result, Row, Run, SimValue, Simulation, Sink, SinkContext, TableBatch,
     TableCheck, Ticket, Timestamp, Unread, Value, merge, sink_fn,
 };
+pub use millpond_core::{Date, Decimal, Decimal128, Uuid};
 pub use millpond_derive::Row;
 pub use {arrow_array, arrow_schema};
 

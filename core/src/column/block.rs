@@ -23,6 +23,7 @@ use super::host::{RawRows, Run, Struct};
 use super::plan::{Column, Flag, HEADER, Part, Place, Source};
 use super::shape::Shape;
 use super::verify::check_text;
+use super::verify::is_within;
 
 /// The bit of a layout's number that makes a frame a block.
 const BLOCK: u32 = 1 << 31;
@@ -102,7 +103,8 @@ impl<'a> Draft<'a> {
                 }
             }
         };
-        values.map(drop)
+        let mut values = values?.chunks_exact(size_of::<T>());
+        column.largest.is_none_or(|largest| values.all(|value| is_within(value, largest))).then_some(())
     }
 
     /// # Safety
@@ -184,6 +186,7 @@ pub(super) unsafe fn encode_block<C: ShortCopy>(
         let mut parts = plan.parts.iter();
         for column in &plan.columns {
             match column.place {
+                Place::Fixed { width: 16, .. } => draft.fixed(column, |value: u128| value),
                 Place::Fixed { width: 8, .. } => draft.fixed(column, |value: u64| value),
                 Place::Fixed { width: 4, .. } => draft.fixed(column, |value: u32| value),
                 Place::Fixed { width: 2, .. } => draft.fixed(column, |value: u16| value),

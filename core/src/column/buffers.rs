@@ -1,5 +1,6 @@
 //! The append-only buffers of one column, and the Arrow array that they become.
 
+use std::io::Write;
 use std::mem::{MaybeUninit, take};
 use std::ptr;
 
@@ -9,6 +10,7 @@ use arrow_schema::DataType;
 
 use super::copy::SHORT;
 use super::field::FieldType;
+use super::field::Integer;
 use super::frame::Frame;
 use super::plan::{Bounds, Column, Flag};
 use crate::pool::Bytes;
@@ -163,6 +165,13 @@ impl Buffers {
                 }
                 vec![self.values.take().into_buffer()]
             }
+            FieldType::Decimal64 { .. } => {
+                let mut wide = Growing::default();
+                wide.gather(self.values.take().as_chunks().0, |value| i128::from(i64::from_ne_bytes(value)));
+                vec![wide.bytes.into_buffer()]
+            }
+            FieldType::Enum { integer, .. } => spell(column, *integer, &self.values.take()),
+            FieldType::List { .. } | FieldType::Map { .. } => vec![self.take_offsets()],
             kind if kind.members().is_some() => Vec::new(),
             kind if kind.form().is_some() => vec![self.take_offsets(), self.values.take().into_buffer()],
             _ => vec![self.values.take().into_buffer()],
@@ -175,6 +184,25 @@ impl Buffers {
         self.begin_offsets();
         self.offsets.take().into_buffer()
     }
+}
+
+/// The offsets and the text of an enum's column, from its staged integers.
+fn spell(column: &Column, integer: Integer, values: &[u8]) -> Vec<Buffer> {
+    let (mut offsets, mut text) =
+        (Bytes::with_capacity(4 * (values.len() / integer.bytes + 1)), Bytes::default());
+    offsets.push(0i32);
+    for value in values.chunks_exact(integer.bytes).map(|bytes| integer.value(bytes)) {
+        match column.name_of(value) {
+            Some(name) => text.extend(name.as_bytes()),
+            None => {
+                let mut digits = std::io::Cursor::new([0u8; 20]);
+                write!(digits, "{value}").expect("an integer of 64 bits has 20 signs at most");
+                text.extend(&digits.get_ref()[..digits.position() as usize]);
+            }
+        }
+        offsets.push(text.len() as i32);
+    }
+    vec![offsets.into_buffer(), text.into_buffer()]
 }
 
 /// Two neighbouring words at a time, which is half the loads and stores.

@@ -6,8 +6,10 @@
 use std::marker::PhantomData;
 use std::mem::{MaybeUninit, offset_of};
 
+use super::field::Items;
 use super::field::{FieldType, Form, Nulls, RawField};
 use super::host::RawRows;
+use super::host::Walker;
 use crate::{Error, Result};
 
 /// Only this module and `row` implement it, since staging trusts what cells say of themselves.
@@ -99,6 +101,50 @@ impl<const KIND: usize> OneCell for Span<'_, KIND> {
 
     fn field() -> RawField {
         RawField::new("", [FieldType::Text, FieldType::Bytes, FieldType::Json][KIND](Form::Slice), 0)
+    }
+}
+
+impl<C, const N: usize> Sealed for [C; N] {}
+
+impl<C: OneCell, const N: usize> OneCell for [C; N] {
+    type Kind = [<C as OneCell>::Kind; N];
+
+    fn field() -> RawField {
+        let (items, stride) = (Items::Array(N), size_of::<C>());
+        RawField::new("", FieldType::List { items, stride, item: C::field().into() }, 0)
+    }
+}
+
+/// The cell of a list whose walk gives cells `C`, or of a map whose walk gives [`Entry`]s with them.
+#[repr(C)]
+pub struct Walk<'a, C, const IS_MAP: bool>(Walker, PhantomData<&'a ()>, PhantomData<fn() -> C>);
+
+/// A map's key and value.
+pub(super) type Entry<'a, C> = Pair<Span<'a, 0>, C>;
+
+impl<C, const IS_MAP: bool> Walk<'_, C, IS_MAP> {
+    /// # Safety
+    /// For the cell's lifetime the walker may be walked, and gives what the cell's type says.
+    #[inline(always)]
+    pub(super) unsafe fn new(walker: Walker) -> Self {
+        Self(walker, PhantomData, PhantomData)
+    }
+}
+
+impl<C, const IS_MAP: bool> Sealed for Walk<'_, C, IS_MAP> {}
+
+impl<C: OneCell, const IS_MAP: bool> OneCell for Walk<'_, C, IS_MAP> {
+    type Kind = Walk<'static, <C as OneCell>::Kind, IS_MAP>;
+
+    fn field() -> RawField {
+        let kind = if IS_MAP {
+            let (key, value) = (Span::<0>::field(), C::field().moved(offset_of!(Entry<C>, 1)));
+            let stride = size_of::<Entry<C>>();
+            FieldType::Map { items: Items::Walk, stride, key: key.into(), value: value.into() }
+        } else {
+            FieldType::List { items: Items::Walk, stride: size_of::<C>(), item: C::field().into() }
+        };
+        RawField::new("", kind, 0)
     }
 }
 

@@ -3,9 +3,11 @@
 use std::collections::HashSet;
 
 use super::field::{FieldType, Form, MAX_DEPTH, Nulls, RawField, join};
+use super::field::{Integer, Items};
 use crate::{Error, Result};
 
 const MAX_STRUCT_BYTES: usize = 1 << 30;
+const MAX_ENUM_NAME_BYTES: usize = 255;
 
 /// Checks the fields of a row of `size` bytes. None of its columns may hold more than `max_fields`.
 pub(super) fn check(fields: &[RawField], size: usize, max_fields: usize) -> Result<()> {
@@ -44,12 +46,21 @@ impl Checker {
         if depth > MAX_DEPTH {
             return Err(Error::limit(about(&format!("is nested past the limit of {MAX_DEPTH} levels"))));
         }
-        if let Some(fault) = type_fault(&field.kind).or_else(|| place_fault(field, size)) {
+        if let Some(fault) = type_fault(&field.kind, size).or_else(|| place_fault(field, size)) {
             return Err(Error::invalid(about(&fault)));
         }
-        let leaves = match field.kind.members() {
-            Some((fields, size)) => self.members(fields, size, path, depth + 1)?,
-            None => 1,
+        let leaves = match &field.kind {
+            FieldType::List { stride, item, .. } => {
+                self.field(item, *stride, index, &join(path, "[]"), depth + 1)?
+            }
+            FieldType::Map { stride, key, value, .. } => {
+                self.field(key, *stride, index, &join(path, "[].key"), depth + 1)?
+                    + self.field(value, *stride, index, &join(path, "[].value"), depth + 1)?
+            }
+            kind => match kind.members() {
+                Some((fields, size)) => self.members(fields, size, path, depth + 1)?,
+                None => 1,
+            },
         };
         if leaves > self.max_fields {
             let limit = self.max_fields;
@@ -59,15 +70,75 @@ impl Checker {
     }
 }
 
-fn type_fault(kind: &FieldType) -> Option<String> {
+/// What is wrong with a type, in a struct of `size` bytes.
+fn type_fault(kind: &FieldType, size: usize) -> Option<String> {
     if kind.form() == Some(Form::Array(0)) {
         return Some("is an array of no bytes".into());
+    }
+    if let Some(Form::Counted(at)) = kind.form()
+        && at.saturating_add(size_of::<usize>()) > size
+    {
+        return Some(format!("has its length at offset {at}, past the struct's size of {size}"));
+    }
+    if let Some((items, stride)) = kind.items() {
+        if matches!(kind, FieldType::Map { key, .. } if !matches!(key.kind, FieldType::Text(_)) || key.nulls != Nulls::Never)
+        {
+            return Some("is a map whose keys are not text, or can be null".into());
+        }
+        return items_fault(items, stride, size);
+    }
+    let decimal = |precision: u8, scale: u8, most: u8| {
+        (!(1..=most).contains(&precision) || scale > precision).then(|| {
+            format!(
+                "is a decimal of precision {precision} and scale {scale}; the precision must be from 1 to \
+                 {most}, and the scale no greater"
+            )
+        })
+    };
+    match kind {
+        FieldType::Decimal64 { precision, scale } => return decimal(*precision, *scale, 19),
+        FieldType::Decimal128 { precision, scale } => return decimal(*precision, *scale, 38),
+        FieldType::Enum { integer, names } => return enum_fault(*integer, names),
+        _ => {}
     }
     match kind.members()? {
         ([], _) => Some("is a struct with no fields".into()),
         (_, size) if size > MAX_STRUCT_BYTES => {
             Some(format!("is a struct of {size} bytes, past the limit of {MAX_STRUCT_BYTES}"))
         }
+        _ => None,
+    }
+}
+
+fn integer_fault(integer: Integer) -> Option<String> {
+    (![1, 2, 4, 8].contains(&integer.bytes))
+        .then(|| format!("has an integer of {} bytes, and not of 1, 2, 4 or 8", integer.bytes))
+}
+
+fn enum_fault(integer: Integer, names: &[(i64, String)]) -> Option<String> {
+    let name_fault = |(value, name): &(i64, String)| {
+        if name.len() > MAX_ENUM_NAME_BYTES {
+            return Some(format!("has a name for {value} that is longer than {MAX_ENUM_NAME_BYTES} bytes"));
+        }
+        // A value may be given with either sign, since C does not say which an enum has.
+        let bits = 8 * integer.bytes;
+        (!(-(1i128 << (bits - 1))..1 << bits).contains(&i128::from(*value)))
+            .then(|| format!("has the name {name:?} for {value}, which does not fit {bits} bits"))
+    };
+    integer_fault(integer).or_else(|| names.iter().find_map(name_fault))
+}
+
+fn items_fault(items: Items, stride: usize, size: usize) -> Option<String> {
+    if !(1..=MAX_STRUCT_BYTES).contains(&stride) {
+        return Some(format!("has items of {stride} bytes, and not of 1 to {MAX_STRUCT_BYTES}"));
+    }
+    match items {
+        Items::Array(0) | Items::Filled { capacity: 0, .. } => Some("is an array of no items".into()),
+        Items::Filled { count_at, count, .. } | Items::Counted { count_at, count } => integer_fault(count)
+            .or_else(|| {
+                (count_at.saturating_add(count.bytes) > size)
+                    .then(|| format!("has its count at offset {count_at}, past the struct's size of {size}"))
+            }),
         _ => None,
     }
 }
@@ -90,6 +161,10 @@ fn place_fault(field: &RawField, size: usize) -> Option<String> {
 }
 
 fn is_pointer(kind: &FieldType) -> bool {
+    if let Some((items, _)) = kind.items() {
+        return matches!(items, Items::Counted { .. } | Items::Slice | Items::Range | Items::Framed { .. });
+    }
     matches!(kind, FieldType::StructPointer { .. } | FieldType::StructFrame { .. })
+        || matches!(kind.form(), Some(Form::Counted(_)))
         || matches!(kind.form(), Some(Form::CString | Form::Slice | Form::Framed(_)))
 }

@@ -1,5 +1,6 @@
 //! The frame encoder: it copies a struct and all that it leads to. `verify` then checks the values.
 
+use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ptr;
 
@@ -143,6 +144,9 @@ unsafe fn encode_inner(plan: &Plan, column: usize, row: Struct, out: &mut Output
             }
             Some(Inner::Structs(run)) => structs.outcome = structs.append(run),
             Some(Inner::Frames(frames)) => structs.outcome = structs.append_frames(frames),
+            Some(Inner::Walk(walker)) => {
+                (walker.walk)(walker.data, walker.length, visit, ptr::from_mut(&mut structs).cast());
+            }
         }
     }
     structs.outcome?;
@@ -176,6 +180,11 @@ impl<'a> Structs<'a> {
         if least > out.room - out.len {
             return Err(Cause::NeedsRoom(least.saturating_add(out.len)).of(Some(column)));
         }
+        if plan.is_packed {
+            self.count += count;
+            // SAFETY: a packed item's `fixed_len` is its stride, so these are the run's bytes.
+            return unsafe { out.append_unseen((first, least)) }.map_err(|cause| cause.of(Some(column)));
+        }
         for index in 0..count {
             let row = Struct { start: first.wrapping_add(index * plan.size), arena: self.arena };
             // SAFETY: that is one of the run's structs.
@@ -200,5 +209,23 @@ impl<'a> Structs<'a> {
             unsafe { self.append((self.arena.as_ptr(), 1)) }?;
         }
         Ok(())
+    }
+}
+
+/// The [`Visit`](super::host::Visit) of a walk.
+///
+/// # Safety
+/// `state` is the [`Structs`] that was given to the walk, and the items are structs of its plan.
+unsafe extern "C-unwind" fn visit(state: *mut c_void, items: *const c_void, count: usize) -> bool {
+    // SAFETY: nothing else uses the state until the walk returns.
+    unsafe {
+        let structs = &mut *state.cast::<Structs>();
+        if structs.outcome.is_ok() && count > 0 {
+            structs.outcome = match items.is_null() {
+                true => Err(Cause::NullPointer.of(Some(structs.holder.1))),
+                false => structs.append((items.cast(), count)),
+            };
+        }
+        structs.outcome.is_ok()
     }
 }

@@ -19,6 +19,8 @@ pub enum Form {
     CString,
     /// A pointer, then a `size_t` length.
     Slice,
+    /// A pointer, with its `size_t` length at this offset in the struct.
+    Counted(usize),
     /// A `uint32_t` offset into the call's arena, then a `uint32_t` length.
     Arena,
     /// A `uint32_t` end in the arena, whose top bit is its null pointer. It starts at the given
@@ -57,6 +59,44 @@ impl Integer {
             ((bits as u64) << unused >> unused).into()
         }
     }
+}
+
+/// Where the items of a list or the entries of a map lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Items {
+    /// `T[N]`, all of them.
+    Array(usize),
+    /// `T[N]`, of which another member of the struct says how many are in use.
+    Filled {
+        /// `N`.
+        capacity: usize,
+        /// The offset of the count in the struct.
+        count_at: usize,
+        /// The count's type.
+        count: Integer,
+    },
+    /// A pointer, with the count in another member of the struct.
+    Counted {
+        /// The offset of the count in the struct.
+        count_at: usize,
+        /// The count's type.
+        count: Integer,
+    },
+    /// A pointer, then a `size_t` count.
+    Slice,
+    /// A pointer to the first item, then a pointer past the last.
+    Range,
+    /// A `uint32_t` offset in bytes into the call's arena, then a `uint32_t` count.
+    Arena,
+    /// A [`Walker`](crate::Walker), through which the host hands the items over.
+    Walk,
+    /// A part of a frame. Only the rows of a log are like this.
+    Framed {
+        /// As in [`Form::Framed`].
+        start: Option<usize>,
+        /// Whether the items lie at their stride. Otherwise each is a frame.
+        packed: bool,
+    },
 }
 
 /// The type of a field.
@@ -99,6 +139,40 @@ pub enum FieldType {
         size: usize,
         start: Option<usize>,
     },
+    /// An `i32` of days since 1970.
+    Date,
+    /// An `i64` count of the unit.
+    Duration(TimeUnit),
+    /// 16 bytes, in the order in which a UUID is spelled.
+    Uuid,
+    /// An `i64` of at most `precision` digits, of which the last `scale` follow the point.
+    Decimal64 {
+        precision: u8,
+        scale: u8,
+    },
+    /// The same in an `i128`.
+    Decimal128 {
+        precision: u8,
+        scale: u8,
+    },
+    /// An integer whose column is text: the first name that it has, or else its number.
+    Enum {
+        integer: Integer,
+        names: Vec<(i64, String)>,
+    },
+    /// Items of `stride` bytes, in each of which lies `item`. Its name is ignored.
+    List {
+        items: Items,
+        stride: usize,
+        item: Box<RawField>,
+    },
+    /// Entries of `stride` bytes, in each of which lie `key` and `value`. Their names are ignored.
+    Map {
+        items: Items,
+        stride: usize,
+        key: Box<RawField>,
+        value: Box<RawField>,
+    },
 }
 
 /// How a field says that it is null.
@@ -124,6 +198,8 @@ pub(crate) struct Notes {
     pub metadata: Vec<(String, String)>,
     /// It is an `f64` with the row's own time in seconds, which stands in for the wall clock.
     pub is_clock: bool,
+    /// It is an `i64` whose least and greatest values stand for one that did not fit.
+    pub saturates: bool,
 }
 
 /// One field of a host's struct. It need not be aligned.
@@ -158,6 +234,27 @@ impl FieldType {
         }
     }
 
+    /// Where the items of a list or a map lie, and their stride.
+    pub(super) fn items(&self) -> Option<(Items, usize)> {
+        match self {
+            Self::List { items, stride, .. } | Self::Map { items, stride, .. } => Some((*items, *stride)),
+            _ => None,
+        }
+    }
+
+    /// The field in each item of a list, or the struct that each entry of a map is, under Arrow's name.
+    pub(super) fn item(&self) -> Option<RawField> {
+        let named = |name: &str, field: &RawField| RawField { name: name.into(), ..field.clone() };
+        match self {
+            Self::List { item, .. } => Some(named("item", item)),
+            Self::Map { stride, key, value, .. } => {
+                let fields = vec![named("key", key), named("value", value)];
+                Some(RawField::new("entries", Self::Struct { fields, size: *stride }, 0))
+            }
+            _ => None,
+        }
+    }
+
     /// The bytes that it takes in the struct.
     pub fn width(&self) -> usize {
         match self {
@@ -169,12 +266,25 @@ impl FieldType {
             Self::Text(form) | Self::Bytes(form) | Self::Json(form) => match *form {
                 Form::Array(len) => len,
                 Form::CString => POINTER,
+                Form::Counted(_) => POINTER,
                 Form::Slice => 2 * POINTER,
                 Form::Arena => 8,
                 Form::Framed(_) => 4,
             },
             Self::Struct { size, .. } => *size,
             Self::StructPointer { .. } => POINTER,
+            Self::Date => 4,
+            Self::Duration(_) | Self::Decimal64 { .. } => 8,
+            Self::Uuid | Self::Decimal128 { .. } => 16,
+            Self::Enum { integer, .. } => integer.bytes,
+            Self::List { items, stride, .. } | Self::Map { items, stride, .. } => match *items {
+                Items::Array(capacity) | Items::Filled { capacity, .. } => capacity.saturating_mul(*stride),
+                Items::Counted { .. } => POINTER,
+                Items::Slice | Items::Range => 2 * POINTER,
+                Items::Arena => 8,
+                Items::Walk => 3 * POINTER,
+                Items::Framed { .. } => 4,
+            },
         }
     }
 
@@ -202,6 +312,17 @@ impl FieldType {
             | Self::StructFrame { fields, .. } => {
                 DataType::Struct(fields.iter().map(RawField::arrow).collect())
             }
+            Self::Date => DataType::Date32,
+            Self::Duration(unit) => DataType::Duration(*unit),
+            Self::Uuid => DataType::FixedSizeBinary(16),
+            // Not every reader takes Arrow's 64-bit decimal.
+            Self::Decimal64 { precision, scale } | Self::Decimal128 { precision, scale } => {
+                DataType::Decimal128(*precision, *scale as i8)
+            }
+            Self::Enum { .. } => DataType::Utf8,
+            // A fixed array is an ordinary list, since pyarrow cannot read a null fixed-size list from Parquet.
+            Self::List { .. } => DataType::List(self.item().expect("it is a list").arrow().into()),
+            Self::Map { .. } => DataType::Map(self.item().expect("it is a map").arrow().into(), false),
         }
     }
 }
@@ -223,6 +344,16 @@ impl RawField {
         if let Nulls::ValidFlag(at) | Nulls::NullFlag(at) = &mut self.nulls {
             *at += by;
         }
+        if let FieldType::List { items, .. } | FieldType::Map { items, .. } = &mut self.kind
+            && let Items::Filled { count_at, .. } | Items::Counted { count_at, .. } = items
+        {
+            *count_at += by;
+        }
+        if let FieldType::Text(form) | FieldType::Bytes(form) | FieldType::Json(form) = &mut self.kind
+            && let Form::Counted(length_at) = form
+        {
+            *length_at += by;
+        }
         self
     }
 
@@ -231,6 +362,7 @@ impl RawField {
             Field::new(&self.name, self.kind.arrow(), self.nulls != Nulls::Never || self.notes.nullable);
         let field = match self.kind {
             FieldType::Json(_) => metadata::json_field(field),
+            FieldType::Uuid => metadata::uuid_field(field),
             _ => field,
         };
         self.notes.metadata.iter().fold(field, |field, (key, value)| metadata::with(field, key, value))

@@ -84,13 +84,18 @@ impl<'a> Frame<'a> {
     /// # Safety
     /// `place` is that of a column of this frame's plan, and `inner` is that column's own plan.
     #[inline(always)]
-    pub(super) unsafe fn inner(self, place: Place, _inner: &Plan) -> (Frames<'a>, bool) {
+    pub(super) unsafe fn inner(self, place: Place, inner: &Plan) -> (Frames<'a>, bool) {
         let (next, len, is_valid) = match place {
             // SAFETY: the bounds are of this frame's plan.
             Place::Part(bounds) => unsafe { self.part(bounds) },
+            Place::Array { at, count } => (self.0.wrapping_add(at), count * inner.size, true),
             _ => (self.0, 0, false),
         };
-        let frames = Frames { next: Self(next, PhantomData), end: next.addr() + len };
+        let frames = Frames {
+            next: Self(next, PhantomData),
+            end: next.addr() + len,
+            stride: inner.is_packed.then_some(inner.size),
+        };
         (frames, is_valid)
     }
 
@@ -148,10 +153,20 @@ impl<'a> Frame<'a> {
 }
 
 /// The staged structs of one column's value.
+/// A packed item has no header, so only its columns may be read.
 #[derive(Clone)]
 pub(super) struct Frames<'a> {
     next: Frame<'a>,
     end: usize,
+    stride: Option<usize>,
+}
+
+impl Frames<'_> {
+    /// Where those that are left start, and their length.
+    #[inline(always)]
+    pub(super) fn bytes(&self) -> (*const u8, usize) {
+        (self.next.0, self.end - self.next.0.addr())
+    }
 }
 
 impl<'a> Iterator for Frames<'a> {
@@ -161,7 +176,7 @@ impl<'a> Iterator for Frames<'a> {
     fn next(&mut self) -> Option<Frame<'a>> {
         let frame = self.next;
         (frame.0.addr() < self.end).then(|| {
-            self.next.0 = frame.0.wrapping_add(frame.len());
+            self.next.0 = frame.0.wrapping_add(self.stride.unwrap_or_else(|| frame.len()));
             frame
         })
     }

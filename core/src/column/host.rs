@@ -1,10 +1,12 @@
 //! Reading a host's structs, and following their pointers.
 
 use std::ffi::CStr;
+use std::ffi::c_void;
 use std::marker::PhantomData;
 
 use super::fault::Cause;
 use super::field::{FieldType, Form, Nulls, RawField};
+use super::field::{Integer, Items};
 use super::plan::{NULL_END, Part, Source};
 
 /// Structs in a host's memory.
@@ -69,6 +71,23 @@ impl<'a> From<RawRow<'a>> for RawRows<'a> {
     }
 }
 
+/// Takes `count` items that lie side by side, and says whether the walk should go on. They need to
+/// live only during the call.
+pub type Visit = unsafe extern "C-unwind" fn(state: *mut c_void, items: *const c_void, count: usize) -> bool;
+
+/// A container that the host walks itself. One row may be walked more than once.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Walker {
+    /// Passed on to `walk`.
+    pub data: *const c_void,
+    /// Passed on to `walk`.
+    pub length: usize,
+    /// Calls `visit` with `state` for each run of items, in order.
+    pub walk:
+        unsafe extern "C-unwind" fn(data: *const c_void, length: usize, visit: Visit, state: *mut c_void),
+}
+
 /// The first of some bytes or items, and their count.
 pub(super) type Run = (*const u8, usize);
 
@@ -78,6 +97,7 @@ pub(super) enum Inner<'a> {
     Structs(Run),
     /// The frames of a stored row, one after another.
     Frames(&'a [u8]),
+    Walk(Walker),
 }
 
 /// One struct that is as [`RawRows::new`] requires.
@@ -177,7 +197,7 @@ impl<'a> Struct<'a> {
                     let (text, _) = self.run(self.read(offset), 1)?;
                     (text, CStr::from_ptr(text.cast()).count_bytes())
                 }
-                Source::Bytes(Form::Slice) => self.slice(offset, part.length_at)?,
+                Source::Bytes(Form::Slice | Form::Counted(_)) => self.slice(offset, part.length_at)?,
                 Source::Bytes(Form::Arena) => self.span(offset, 1)?,
                 Source::Bytes(Form::Array(len)) => (field, len),
                 // Miri has no `strnlen`.
@@ -199,15 +219,63 @@ impl<'a> Struct<'a> {
         if let FieldType::StructFrame { start, .. } = *kind {
             return Ok(self.framed(offset, start, nulls)?.map(Inner::Frames));
         }
+        if let Some((Items::Framed { start, packed }, stride)) = kind.items() {
+            let items = |bytes: &'a [u8]| match packed {
+                true => Inner::Structs((bytes.as_ptr(), bytes.len() / stride)),
+                false => Inner::Frames(bytes),
+            };
+            return Ok(self.framed(offset, start, nulls)?.map(items));
+        }
         // SAFETY: the field is inside the struct and has this type. It is read only if it is not
         // null, and then the host has set it.
         unsafe {
             if self.is_null(offset, nulls) {
                 return Ok(None);
             }
+            if let Some((items, stride)) = kind.items() {
+                return self.items(offset, items, stride).map(Some);
+            }
             let is_pointer = matches!(kind, FieldType::StructPointer { .. });
             let start = if is_pointer { self.read(offset) } else { self.start.add(offset) };
             Ok(Some(Inner::Structs(self.run(start, 1)?)))
+        }
+    }
+
+    /// # Safety
+    /// The struct has such a list at `offset`, which is not null.
+    unsafe fn items(self, offset: usize, items: Items, stride: usize) -> Result<Inner<'a>, Cause> {
+        // SAFETY: the layout's check put the list's members and its count inside the struct.
+        unsafe {
+            let read_count = |at: usize, count: Integer| {
+                let count = count.value(std::slice::from_raw_parts(self.start.add(at), count.bytes));
+                usize::try_from(count).map_err(|_| Cause::Other(format!("has a count of {count}")))
+            };
+            Ok(Inner::Structs(match items {
+                Items::Array(count) => (self.start.add(offset), count),
+                Items::Filled { capacity, count_at, count } => match read_count(count_at, count)? {
+                    count if count <= capacity => (self.start.add(offset), count),
+                    count => {
+                        return Err(Cause::Other(format!("has a count of {count}, and room for {capacity}")));
+                    }
+                },
+                Items::Counted { count_at, count } => {
+                    self.run(self.read(offset), read_count(count_at, count)?)?
+                }
+                Items::Slice => self.slice(offset, offset + size_of::<usize>())?,
+                Items::Range => {
+                    let [begin, end] = self.read::<[*const u8; 2]>(offset);
+                    let bytes = end.addr().checked_sub(begin.addr()).filter(|bytes| bytes % stride == 0);
+                    let wrong = || Cause::Other("ends before it begins, or inside an item".into());
+                    self.run(begin, bytes.ok_or_else(wrong)? / stride)?
+                }
+                Items::Arena => self.span(offset, stride)?,
+                Items::Walk => {
+                    let walk = offset + std::mem::offset_of!(Walker, walk);
+                    self.run(self.read(walk), 1)?;
+                    return Ok(Inner::Walk(self.read(offset)));
+                }
+                Items::Framed { .. } => (self.start, 0),
+            }))
         }
     }
 }

@@ -14,6 +14,8 @@
 //! flags. A *part* is a value whose length varies. Its end counts from the start of the frame, and
 //! the top bit of that means null. A part holds text, bytes, or the frame of a struct that is optional
 //! or behind a pointer.
+//! It may also hold the items of a list: as they lay in the host if they are plain numbers and
+//! structs of those, and otherwise as a frame each.
 //!
 //! Many rows of one call may instead go as a *block*, which is in columns already.
 //!
@@ -48,12 +50,15 @@ mod verify;
 
 pub(crate) use block::Block;
 pub(crate) use encode::SLACK;
+pub use field::Items;
 pub(crate) use field::Notes;
 pub use field::{FieldType, Form, Integer, MAX_DEPTH, Nulls, RawField};
 pub(crate) use frame::{Cell, Frame, Probe};
 pub(crate) use host::RawRow;
 pub use host::RawRows;
+pub use host::{Visit, Walker};
 pub(crate) use plan::{Column, Node, Place, Plan};
+pub use row::{Date, Decimal, Decimal128, Uuid};
 pub use row::{Json, Row, Timestamp};
 pub(crate) use shape::Shape;
 pub(crate) use stage::{Scratch, stage_row, stage_rows};

@@ -3,10 +3,12 @@
 //! A struct that is inline and never null is merged into the plan of the struct around it. Any
 //! other has a plan of its own.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use arrow_schema::DataType;
 
+use super::field::Items;
 use super::field::{FieldType, Form, Nulls, RawField, join};
 
 /// A frame's length and the number of its layout.
@@ -17,6 +19,8 @@ pub(super) const NULL_END: u32 = 1 << 31;
 /// Ends the list of words. The compiler does not unroll a loop that it cannot count, and the list
 /// is too short for that to pay.
 pub(super) const LAST_WORD: u32 = u32::MAX;
+/// A larger item is never copied whole, padding and all.
+const MAX_PACKED_BYTES: usize = 64 << 10;
 
 /// A byte that says whether a value is null.
 #[derive(Clone, Copy, Debug)]
@@ -56,6 +60,11 @@ pub(crate) enum Place {
         flag: Option<Flag>,
     },
     Part(Bounds),
+    /// A fixed array inside a packed item.
+    Array {
+        at: usize,
+        count: usize,
+    },
     /// Nowhere, since its type has the value.
     Constant,
 }
@@ -71,6 +80,10 @@ pub(crate) struct Column {
     pub place: Place,
     /// The plan of what it holds, if that has fields.
     pub inner: Option<Plan>,
+    /// The greatest magnitude that it may have, if its integer can hold a greater one.
+    pub(super) largest: Option<u128>,
+    /// An enum's values and their names, in the order of the values.
+    names: Vec<(i128, String)>,
 }
 
 /// A field of a plan's struct.
@@ -107,6 +120,8 @@ pub(super) struct Part {
 pub(crate) struct Plan {
     /// The size of the host's struct.
     pub size: usize,
+    /// Whether the struct is staged as it lies, with no header. Only an item with no parts can be.
+    pub is_packed: bool,
     /// The struct's offset of each word, made even in number, and then [`LAST_WORD`].
     pub(super) words: Box<[u32]>,
     pub(super) parts: Box<[Part]>,
@@ -148,15 +163,37 @@ impl Plan {
             return Node::Group(field, data_type, nodes);
         }
         let inner = field.kind.members().map(|(fields, size)| Self::framed(fields, size));
-        self.columns.push(Column { field, data_type, path, place: Place::Constant, inner });
+        let inner = inner.or_else(|| Self::for_items(&field.kind, self.is_packed));
+        let (largest, names) = (largest(&field), sorted_names(&field.kind));
+        self.columns.push(Column { field, data_type, path, place: Place::Constant, inner, largest, names });
         Node::Column(self.columns.len() - 1)
+    }
+
+    /// The plan of each item of a list or a map. Inside a packed item, the items are packed too.
+    fn for_items(kind: &FieldType, is_in_packed: bool) -> Option<Self> {
+        let ((_, size), item) = (kind.items()?, kind.item()?);
+        let is_dense = |used: usize| size <= MAX_PACKED_BYTES.min(used.saturating_mul(4).saturating_add(16));
+        let is_packed = is_in_packed || packed_bytes(&item).is_some_and(is_dense);
+        let mut plan = Self { size, is_packed, ..Self::default() };
+        plan.nodes = vec![plan.add(item, String::new())];
+        if !is_packed {
+            return Some(plan.lay_out_frame());
+        }
+        for column in &mut plan.columns {
+            column.place = match column.field.kind.items() {
+                Some((Items::Array(count), _)) => Place::Array { at: column.field.offset, count },
+                _ => fixed_place(&column.field, |offset, _| offset),
+            };
+        }
+        plan.fixed_len = size;
+        Some(plan.survey(0..size))
     }
 
     /// Chooses the words and the parts, and gives each column its place.
     fn lay_out_frame(mut self) -> Self {
         let fixed = self.columns.iter().filter(|column| source(column).is_none()).map(|column| &column.field);
-        let words = cover(fixed, self.size);
-        let in_frame = |offset, width| HEADER + find_span(&words, offset, width).expect("the words cover it");
+        let (words, copied_to) = cover(fixed, self.size);
+        let in_frame = |offset, width| HEADER + copied_to[&(offset, width)];
         self.ends_at = HEADER + words.len() * WORD;
         self.fixed_len = self.ends_at + 4 * self.columns.iter().filter_map(source).count();
         self.blank = vec![0; self.fixed_len];
@@ -169,7 +206,10 @@ impl Plan {
             let end_at = self.ends_at + 4 * parts.len();
             column.place = Place::Part(Bounds { end_at, start: parts.is_empty().then_some(self.fixed_len) });
             let RawField { offset, nulls, .. } = column.field;
-            let length_at = offset + size_of::<usize>();
+            let length_at = match column.field.kind.form() {
+                Some(Form::Counted(at)) => at,
+                _ => offset + size_of::<usize>(),
+            };
             parts.push(Part { offset, length_at, source, nulls, column: index });
             self.blank.extend_from_slice(column.blank());
             let end = self.blank.len() as u32;
@@ -201,6 +241,7 @@ impl Plan {
             }
             let inner = column.inner.as_ref();
             let is_always = matches!(column.field.kind, FieldType::Json(_))
+                || column.largest.is_some()
                 || inner.is_some_and(|inner| inner.is_always_verified);
             let has_text = matches!(column.field.kind, FieldType::Text(_))
                 || inner.is_some_and(|inner| !inner.suspects.is_empty());
@@ -216,6 +257,13 @@ impl Column {
         self.field.nulls != Nulls::Never
     }
 
+    /// The name of an enum's value, if it has one.
+    #[inline]
+    pub(crate) fn name_of(&self, value: i128) -> Option<&str> {
+        let index = self.names.binary_search_by_key(&value, |(value, _)| *value).ok()?;
+        Some(&self.names[index].1)
+    }
+
     /// What its part holds where it is null. A struct's columns need a value even then.
     pub(super) fn blank(&self) -> &[u8] {
         self.inner.as_ref().filter(|_| self.field.kind.members().is_some()).map_or(&[], |inner| &inner.blank)
@@ -226,6 +274,7 @@ impl Column {
         match self.place {
             Place::Fixed { at, width, flag } => Some((at..at + width, flag)),
             Place::Bool { at, flag } => Some((at..at + 1, flag)),
+            Place::Array { at, .. } => Some((at..at + self.field.kind.width(), None)),
             Place::Part(_) | Place::Constant => None,
         }
     }
@@ -238,6 +287,7 @@ fn source(column: &Column) -> Option<Source> {
             Some(Source::Terminated(len))
         }
         _ if column.inner.is_some() => Some(Source::Inner),
+        ref kind if matches!(kind.form(), Some(Form::Counted(_))) => Some(Source::Bytes(Form::Slice)),
         ref kind => kind.form().map(Source::Bytes),
     }
 }
@@ -252,29 +302,58 @@ fn fixed_place(field: &RawField, staged: impl Fn(usize, usize) -> usize) -> Plac
     }
 }
 
-/// The struct's offsets of a few words that hold each of `fields` and each flag whole.
-fn cover<'a>(fields: impl Iterator<Item = &'a RawField>, size: usize) -> Vec<usize> {
+/// The struct's offsets of a few words that hold each of `fields` and each flag whole. With them comes
+/// where a copy of those words has each value, by its offset and width.
+fn cover<'a>(
+    fields: impl Iterator<Item = &'a RawField>,
+    size: usize,
+) -> (Vec<usize>, HashMap<(usize, usize), usize>) {
     let spans = fields.flat_map(|field| {
         [Some((field.offset, field.kind.width())), Flag::of(field.nulls).map(|flag| (flag.at, 1))]
     });
     let mut spans = Vec::from_iter(spans.flatten().filter(|&(_, width)| width > 0));
     spans.sort_unstable();
-    let mut words: Vec<usize> = Vec::new();
+    let (mut words, mut copied_to) = (Vec::new(), HashMap::new());
+    // The last run of bytes that the words copy all in a row. The spans come in order, so no other matters.
+    let mut run = 0..0;
     for (offset, width) in spans {
-        if find_span(&words, offset, width).is_none() {
-            let start = offset.min(size.saturating_sub(WORD));
-            words.extend((start..offset + width).step_by(WORD));
+        if offset + width > run.end {
+            run.start = offset.min(size.saturating_sub(WORD));
+            run.end = run.start + (offset + width - run.start).next_multiple_of(WORD);
+            words.extend(run.clone().step_by(WORD));
         }
+        copied_to.insert((offset, width), words.len() * WORD - (run.end - offset));
     }
-    words
+    (words, copied_to)
 }
 
-/// Where a copy of `words` has the struct's `width` bytes at `offset`, all in a row.
-fn find_span(words: &[usize], offset: usize, width: usize) -> Option<usize> {
-    let holds = |run: &[usize]| {
-        (run[0]..=(run[0] + run.len() * WORD).saturating_sub(width)).contains(&offset)
-            && run.windows(2).all(|pair| pair[1] == pair[0] + WORD)
-    };
-    let word = words.windows(width.div_ceil(WORD)).rposition(holds)?;
-    Some(word * WORD + offset - words[word])
+/// The bytes of a field that hold values, if a copy of its own bytes says everything.
+fn packed_bytes(field: &RawField) -> Option<usize> {
+    let is_never_null = field.nulls == Nulls::Never;
+    match &field.kind {
+        FieldType::Struct { fields, .. } if is_never_null => fields.iter().map(packed_bytes).sum(),
+        FieldType::List { items: Items::Array(count), item, .. } if is_never_null => {
+            packed_bytes(item)?.checked_mul(*count)
+        }
+        kind if kind.form().is_some() || kind.members().is_some() || kind.items().is_some() => None,
+        kind => Some(kind.width()),
+    }
+}
+
+fn sorted_names(kind: &FieldType) -> Vec<(i128, String)> {
+    let FieldType::Enum { integer, names } = kind else { return Vec::new() };
+    let mut names = Vec::from_iter(names.iter().map(|(value, name)| (integer.fit(*value), name.clone())));
+    names.sort_by_key(|(value, _)| *value);
+    names.dedup_by_key(|(value, _)| *value);
+    names
+}
+
+fn largest(field: &RawField) -> Option<u128> {
+    match field.kind {
+        FieldType::Decimal64 { precision: 19, .. } => None,
+        FieldType::Decimal64 { precision, .. } | FieldType::Decimal128 { precision, .. } => {
+            Some(10u128.pow(precision.into()) - 1)
+        }
+        _ => (field.notes.saturates && field.kind.width() == 8).then_some(i64::MAX as u128 - 1),
+    }
 }

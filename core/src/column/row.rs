@@ -2,16 +2,23 @@
 
 use std::any::TypeId;
 use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::c_void;
+use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
+use std::time::Duration;
 use std::time::SystemTime;
 
 use arrow_schema::TimeUnit;
 
 use super::block::{FEWEST_ROWS, STRUCT_BYTES};
 use super::cells::{Cells, Maybe, OneCell, Sealed, Span, describe_cells};
+use super::cells::{Pair, Walk, named_fields};
+use super::field::Integer;
 use super::field::{FieldType, RawField};
 use super::host::RawRows;
+use super::host::{Visit, Walker};
 use crate::Result;
 
 /// A struct that can be published. Derive it.
@@ -20,6 +27,11 @@ use crate::Result;
 /// `Cow<str>`), bytes (`Vec<u8>`, `&[u8]`, `[u8; N]`), [`Timestamp`], `SystemTime`, [`Json`], or an
 /// `Option` of one of those. `#[row(rename = "name")]` names its column, and `#[row(skip)]` leaves
 /// it out.
+///
+/// It may also be a [`Decimal`], [`Decimal128`], [`Uuid`], [`Date`] or `Duration`, or another struct that
+/// derives `Row`. An enum whose variants have no fields may derive it too, and its column has their
+/// names. An array, a slice or a `Vec` of any of these is a list, and a `HashMap` or a `BTreeMap` with
+/// text keys is a map.
 pub trait Row {
     #[doc(hidden)]
     const NAMES: &'static [&'static str];
@@ -38,6 +50,7 @@ pub struct Timestamp(pub i64);
 
 impl From<SystemTime> for Timestamp {
     /// A time outside the years 1677 to 2262 becomes the nearest one inside them.
+    /// A field that is itself a `SystemTime` refuses such a time instead.
     fn from(time: SystemTime) -> Self {
         Self(match time.duration_since(SystemTime::UNIX_EPOCH) {
             Ok(after) => i64::try_from(after.as_nanos()).unwrap_or(i64::MAX),
@@ -49,6 +62,26 @@ impl From<SystemTime> for Timestamp {
 /// Text that holds one JSON value. It is validated at publish, and JSON sinks write it as it is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Json<T>(pub T);
+
+/// A number of up to 18 digits, of which the last `SCALE` follow the point: `Decimal::<2>(1999)` is 19.99.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(transparent)]
+pub struct Decimal<const SCALE: u8>(pub i64);
+
+/// Like [`Decimal`], with up to 38 digits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(transparent)]
+pub struct Decimal128<const SCALE: u8>(pub i128);
+
+/// The bytes of a UUID, in the order in which it is spelled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(transparent)]
+pub struct Uuid(pub [u8; 16]);
+
+/// Days since 1970.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(transparent)]
+pub struct Date(pub i32);
 
 /// A type that a row's field may have.
 #[diagnostic::on_unimplemented(
@@ -62,6 +95,72 @@ pub trait Column {
         Self: 'a;
     /// Lends the value.
     fn cell(&self) -> Self::Cell<'_>;
+}
+
+/// A type that the items of a list may have. That is every column but `u8`, whose runs are bytes.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be an item of a list",
+    note = "see the documentation of `Row` for the types that can, or add `#[row(skip)]`"
+)]
+pub trait Item: Column + Sized {
+    /// Shows `visit` the cells of all the items, for as long as it returns true.
+    #[inline]
+    fn lend_all<'a>(items: &'a [Self], mut visit: impl FnMut(&[Self::Cell<'a>]) -> bool) -> bool {
+        items.iter().all(|item| visit(&[item.cell()]))
+    }
+}
+
+/// An enum that derives `Row`.
+pub trait Variants {
+    /// The name of each variant, in order.
+    const NAMES: &'static [&'static str];
+}
+
+/// The cell of an enum: the index of its variant.
+#[repr(transparent)]
+pub struct Variant<E>(pub u32, pub PhantomData<fn() -> E>);
+
+impl<E> Sealed for Variant<E> {}
+
+impl<E: Variants> OneCell for Variant<E> {
+    type Kind = Variant<()>;
+
+    fn field() -> RawField {
+        let names = (0..).zip(E::NAMES.iter().map(|&name| name.into())).collect();
+        RawField::new("", FieldType::Enum { integer: Integer { bytes: 4, signed: false }, names }, 0)
+    }
+}
+
+/// The cell of a struct inside a row.
+#[repr(transparent)]
+pub struct Group<'a, T: Row + 'a>(pub T::Cells<'a>);
+
+impl<'a, T: Row + 'a> Sealed for Group<'a, T> {}
+
+impl<'a, T: Row + 'a> OneCell for Group<'a, T> {
+    type Kind = (<T::Cells<'a> as Cells>::Kind,);
+
+    fn field() -> RawField {
+        let fields = named_fields::<T::Cells<'a>>(T::NAMES);
+        RawField::new("", FieldType::Struct { fields, size: size_of::<Self>() }, 0)
+    }
+}
+
+/// The cell of a time (false) or a duration (true) in nanoseconds, which saturate if they do not fit.
+#[repr(transparent)]
+pub struct Nanos<const IS_DURATION: bool>(i64);
+
+impl<const IS_DURATION: bool> Sealed for Nanos<IS_DURATION> {}
+
+impl<const IS_DURATION: bool> OneCell for Nanos<IS_DURATION> {
+    type Kind = Self;
+
+    fn field() -> RawField {
+        let kind = if IS_DURATION { FieldType::Duration } else { FieldType::Timestamp };
+        let mut field = RawField::new("", kind(TimeUnit::Nanosecond), 0);
+        field.notes.saturates = true;
+        field
+    }
 }
 
 macro_rules! column {
@@ -82,6 +181,7 @@ macro_rules! column {
 macro_rules! item {
     ([$($generics:tt)*] $type:ty => $($rest:tt)+) => {
         column!([$($generics)*] $type => $($rest)+);
+        impl<$($generics)*> Item for $type {}
     };
 }
 
@@ -104,6 +204,12 @@ macro_rules! scalar {
 macro_rules! scalars {
     ($([$($generics:tt)*] $type:ty => $kind:expr,)+) => {$(
         scalar!([$($generics)*] $type => $kind);
+        impl<$($generics)*> Item for $type {
+            #[inline]
+            fn lend_all<'a>(items: &'a [Self], mut visit: impl FnMut(&[Self::Cell<'a>]) -> bool) -> bool {
+                visit(items)
+            }
+        }
     )+};
 }
 
@@ -113,10 +219,14 @@ scalars! {
     [] i8 => FieldType::I8, [] i16 => FieldType::I16, [] i32 => FieldType::I32, [] i64 => FieldType::I64,
     [] u16 => FieldType::U16, [] u32 => FieldType::U32, [] u64 => FieldType::U64,
     [] Timestamp => FieldType::Timestamp(TimeUnit::Nanosecond),
+    [] Uuid => FieldType::Uuid, [] Date => FieldType::Date,
+    [const SCALE: u8] Decimal<SCALE> => FieldType::Decimal64 { precision: 18, scale: SCALE },
+    [const SCALE: u8] Decimal128<SCALE> => FieldType::Decimal128 { precision: 38, scale: SCALE },
 }
 item!([] usize => u64, |value| *value as u64);
 item!([] isize => i64, |value| *value as i64);
-item!([] SystemTime => Timestamp, |value| (*value).into());
+item!([] SystemTime => Nanos<false>, |value| Nanos(Timestamp::from(*value).0));
+item!([] Duration => Nanos<true>, |value| Nanos(value.as_nanos().try_into().unwrap_or(i64::MAX)));
 column!([] str => Span<'a, 0>, |value| Span::new(value.as_bytes()));
 item!([] String => Span<'a, 0>, |value| value.as_str().cell());
 item!([] Cow<'_, str> => Span<'a, 0>, |value| (**value).cell());
@@ -128,6 +238,54 @@ item!([T: Column + ?Sized] &T => T::Cell<'a>, |value| (**value).cell());
 item!([T: Column + ?Sized] Box<T> => T::Cell<'a>, |value| (**value).cell());
 item!([T: Column + ?Sized] Arc<T> => T::Cell<'a>, |value| (**value).cell());
 item!([T: Column] Option<T> => Maybe<T::Cell<'a>>, |value| Maybe::new(value.as_ref().map(T::cell)));
+item!([T: Item, const N: usize] [T; N] => [T::Cell<'a>; N], |value| std::array::from_fn(|at| value[at].cell()));
+column!([T: Item] [T] => Walk<'a, T::Cell<'a>, false>, |value| lend_list(value));
+item!([T: Item] Vec<T> => Walk<'a, T::Cell<'a>, false>, |value| lend_list(value));
+item!([K: AsRef<str>, V: Column, S] HashMap<K, V, S> => Walk<'a, V::Cell<'a>, true>, |value| lend_map(value));
+item!([K: AsRef<str>, V: Column] BTreeMap<K, V> => Walk<'a, V::Cell<'a>, true>, |value| lend_map(value));
+
+#[inline(always)]
+fn lend_list<'a, T: Item>(items: &'a [T]) -> Walk<'a, T::Cell<'a>, false> {
+    unsafe extern "C-unwind" fn walk<T: Item>(
+        data: *const c_void,
+        length: usize,
+        visit: Visit,
+        state: *mut c_void,
+    ) {
+        // SAFETY: these are the parts of the slice that the cell borrows, and `visit` expects its cells.
+        unsafe {
+            let items = std::slice::from_raw_parts(data.cast::<T>(), length);
+            T::lend_all(items, |cells| visit(state, cells.as_ptr().cast(), cells.len()));
+        }
+    }
+    // SAFETY: the walk gives the cells of `T`, and the slice is borrowed for as long as the cell lives.
+    unsafe { Walk::new(Walker { data: items.as_ptr().cast(), length: items.len(), walk: walk::<T> }) }
+}
+
+#[inline(always)]
+fn lend_map<'a, M, K: AsRef<str> + 'a, V: Column + 'a>(map: &'a M) -> Walk<'a, V::Cell<'a>, true>
+where
+    &'a M: IntoIterator<Item = (&'a K, &'a V)>,
+{
+    unsafe extern "C-unwind" fn walk<'a, M: 'a, K: AsRef<str> + 'a, V: Column + 'a>(
+        data: *const c_void,
+        _: usize,
+        visit: Visit,
+        state: *mut c_void,
+    ) where
+        &'a M: IntoIterator<Item = (&'a K, &'a V)>,
+    {
+        // SAFETY: this is the map that the cell borrows, and `visit` expects its entries.
+        unsafe {
+            (&*data.cast::<M>()).into_iter().all(|(key, value)| {
+                let entry = Pair(key.as_ref().cell(), value.cell());
+                visit(state, std::ptr::from_ref(&entry).cast(), 1)
+            });
+        }
+    }
+    // SAFETY: the walk gives entries with the cells of `V`, and the map is borrowed for as long as the cell lives.
+    unsafe { Walk::new(Walker { data: std::ptr::from_ref(map).cast(), length: 0, walk: walk::<M, K, V> }) }
+}
 
 /// The fields and the size of the struct that the cells of a `T` make.
 pub(crate) fn describe<'a, T: Row + 'a>() -> Result<(Vec<RawField>, usize)> {

@@ -86,6 +86,9 @@ impl Level {
                 }
                 let nullable = column.is_nullable();
                 match column.place {
+                    Place::Fixed { at, width: 16, flag } => {
+                        buffers.fixed(frames, at, flag, |value: u128| value)
+                    }
                     Place::Fixed { at, width: 8, flag } => {
                         buffers.fixed(frames, at, flag, |value: u64| value)
                     }
@@ -119,6 +122,12 @@ impl Level {
     unsafe fn append_inner(&mut self, plan: &Plan, column: &Column, frames: &[Frame], own: &mut Buffers) {
         let Some(&first) = frames.first() else { return };
         let (mut group, mut count) = ([first; GROUP], 0);
+        let is_list = column.field.kind.members().is_none();
+        let is_numbers = plan.is_packed
+            && matches!(&plan.columns[..], [Column { place: Place::Fixed { width, flag: None, .. }, .. }] if *width == plan.size);
+        if is_list {
+            own.begin_offsets();
+        }
         // SAFETY: the structs lie inside the frames, so they too are in the order of their addresses.
         unsafe {
             if column.is_nullable() {
@@ -126,12 +135,23 @@ impl Level {
             }
             for frame in frames {
                 let (structs, _) = frame.inner(column.place, plan);
+                if is_numbers {
+                    // The items are their column's values as they lie, and the host has set each.
+                    let (start, len) = structs.bytes();
+                    self.buffers[0].values.extend(std::slice::from_raw_parts(start, len));
+                    self.rows += len / plan.size;
+                    own.offsets.bytes.push(self.rows as i32);
+                    continue;
+                }
                 for item in structs {
                     group[count % GROUP] = item;
                     count += 1;
                     if count == GROUP {
                         self.append(plan, &group[..take(&mut count)]);
                     }
+                }
+                if is_list {
+                    own.offsets.bytes.push((self.rows + count) as i32);
                 }
             }
             self.append(plan, &group[..count]);

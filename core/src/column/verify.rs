@@ -4,6 +4,7 @@ use super::fault::{Cause, Fault};
 use super::field::FieldType;
 use super::frame::{Cell, Frame};
 use super::plan::Plan;
+use super::plan::{Column, Place};
 
 /// What is wrong with the bytes of a field of this type.
 pub(super) fn check_text(text: &[u8], kind: &FieldType) -> Result<(), Cause> {
@@ -22,6 +23,26 @@ pub(super) fn check_text(text: &[u8], kind: &FieldType) -> Result<(), Cause> {
         return Err(Cause::Other(format!("is not JSON: {error}")));
     }
     Ok(())
+}
+
+/// Whether a signed integer of 8 or 16 bytes is no further from zero than `largest`.
+#[inline(always)]
+pub(super) fn is_within(value: &[u8], largest: u128) -> bool {
+    match value.try_into() {
+        Ok(value) => i64::from_ne_bytes(value).unsigned_abs() <= largest as u64,
+        Err(_) => value.try_into().is_ok_and(|value| i128::from_ne_bytes(value).unsigned_abs() <= largest),
+    }
+}
+
+#[cold]
+fn out_of_range(column: &Column) -> Cause {
+    Cause::Other(match column.field.kind {
+        FieldType::Decimal64 { precision, .. } | FieldType::Decimal128 { precision, .. } => {
+            format!("has more digits than its precision of {precision}")
+        }
+        FieldType::Duration(_) => "is longer than 292 years, which is all that its nanoseconds hold".into(),
+        _ => "is outside the years 1677 to 2262, which are all that its nanoseconds hold".into(),
+    })
 }
 
 /// Checks some frames a column at a time. A fault comes with the index of its frame. Text that
@@ -49,6 +70,20 @@ pub(super) unsafe fn verify<'a>(
                     })?
                 }
                 (None, FieldType::Text(_)) if is_ascii => {}
+                (None, _) if column.largest.is_some() => {
+                    let largest = column.largest.unwrap_or(u128::MAX);
+                    let is_wrong = |frame: Frame| match column.place {
+                        Place::Fixed { at, width: 8, flag: None } => {
+                            !is_within(&frame.read::<[u8; 8]>(at), largest)
+                        }
+                        place => {
+                            matches!(frame.cell_at(place), Cell::Bytes(value) if !is_within(value, largest))
+                        }
+                    };
+                    if let Some((row, _)) = frames.find(|&(_, frame)| is_wrong(frame)) {
+                        return Err((row, out_of_range(column).of(Some(index))));
+                    }
+                }
                 (None, kind) => frames.try_for_each(|(row, frame)| match frame.cell_at(column.place) {
                     Cell::Bytes(text) => check_text(text, kind).map_err(|cause| (row, cause.of(Some(index)))),
                     _ => Ok(()),

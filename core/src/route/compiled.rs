@@ -79,6 +79,7 @@ impl Literal {
             }
             (U8 | U16 | U32 | U64, _) => Self::integer(literal, column, false)?,
             (I8 | I16 | I32 | I64 | Timestamp(_) | ZonedTime(_), _) => Self::integer(literal, column, true)?,
+            (Date | Duration(_) | Decimal64 { .. }, _) => Self::integer(literal, column, true)?,
             _ => return None,
         })
     }

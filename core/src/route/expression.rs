@@ -179,6 +179,13 @@ impl Operand {
             let spelled = Time::parse_iso(text)?;
             return Some(i128::from(spelled.nanos).cmp(&time.nanos_beside(spelled.offset)));
         }
+        if let (Value::Bytes(uuid), Self::Text(text, _)) = (left, self)
+            && (uuid.len(), text.len()) == (16, 36)
+        {
+            return Some(
+                crate::metadata::spell_uuid(uuid).cmp(text.bytes().map(|sign| sign.to_ascii_lowercase())),
+            );
+        }
         left.compare(&self.value(field, left))
     }
 

@@ -7,6 +7,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::{DataType, Fields, Schema};
 
+use super::value::exact_text;
 use super::{Value, json};
 use crate::column::{FieldType, Frame, Shape};
 use crate::metadata;
@@ -159,6 +160,21 @@ impl<'a> Record<'a> {
             }
         }
         Value::Null
+    }
+
+    /// The exact spelling of a decimal, a date or a UUID, none of which a [`Value`] can tell from others.
+    pub(super) fn exact_text(&self, access: &Access) -> Option<String> {
+        let (Storage::Batch(batch, row), Some((&first, rest))) =
+            (self.storage, access.only_column()?.split_first())
+        else {
+            return None;
+        };
+        let (mut field, mut array) = (batch.schema_ref().field(first), batch.column(first));
+        for &child in rest {
+            let parent = array.as_struct_opt().filter(|parent| parent.is_valid(row))?;
+            (field, array) = (&parent.fields()[child], parent.column(child));
+        }
+        exact_text(field, array, row)
     }
 
     /// Calls `each` with the dotted name of every key in the JSON text that `path` leads into, down

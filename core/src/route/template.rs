@@ -315,7 +315,10 @@ impl BoundTemplate<'_> {
                 Piece::Literal(text) => self.text.push_str(text),
                 Piece::Table(place) => escape.write(self.table, *place, &mut self.text),
                 Piece::Field { name, format, place } => {
-                    let value = Record::new(self.table, self.batch, row).read(&slot.access);
+                    let record = Record::new(self.table, self.batch, row);
+                    let exact = format.is_none().then(|| record.exact_text(&slot.access)).flatten();
+                    let value =
+                        exact.map_or_else(|| record.read(&slot.access), |text| Value::Text(text.into()));
                     if format.as_ref().and_then(|format| slot.spell_time(&value, format)).is_some() {
                         // The format is the user's own, so its slashes make folders.
                         self.text.push_str(&slot.text);

@@ -6,9 +6,11 @@ use std::cmp::Ordering;
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
 use arrow_array::{Array, downcast_dictionary_array, downcast_run_array};
+use arrow_schema::Field;
 use arrow_schema::{DataType, TimeUnit};
 
 use crate::column::{Cell, Column, FieldType};
+use crate::metadata;
 use crate::time::parse_offset;
 
 /// A field's value, as a predicate or a router sees it.
@@ -21,7 +23,7 @@ pub enum Value<'a> {
     Bool(bool),
     /// An integer of any width.
     Integer(i128),
-    /// A float, or a decimal to a float's precision.
+    /// A float, a decimal to a float's precision, or a duration in seconds.
     Number(f64),
     /// Text.
     Text(Cow<'a, str>),
@@ -91,6 +93,10 @@ impl<'a> Value<'a> {
         Self::timestamp(i64::from(days) * 86_400, TimeUnit::Second, None)
     }
 
+    fn duration(count: i64, unit: TimeUnit) -> Self {
+        Self::Number(count as f64 / (1e9 / nanos_in(unit) as f64))
+    }
+
     /// The value of a staged row's cell.
     pub(super) fn of_cell(cell: Cell<'a>, column: &'a Column) -> Self {
         let bytes = match cell {
@@ -103,6 +109,14 @@ impl<'a> Value<'a> {
             ($type:ty) => {
                 <$type>::from_ne_bytes(bytes.try_into().expect("a cell has its type's width"))
             };
+        }
+        match column.field.kind {
+            FieldType::Decimal64 { scale, .. } => return Self::decimal(read!(i64).into(), scale as i8),
+            FieldType::Enum { integer, .. } => {
+                let value = integer.value(bytes);
+                return Self::Text(column.name_of(value).map_or_else(|| value.to_string().into(), Cow::from));
+            }
+            _ => {}
         }
         match &column.data_type {
             DataType::Int8 => Self::Integer(read!(i8).into()),
@@ -119,6 +133,9 @@ impl<'a> Value<'a> {
                 Self::timestamp(read!(i64).div_euclid(1000), *unit, zone.as_deref())
             }
             DataType::Timestamp(unit, zone) => Self::timestamp(read!(i64), *unit, zone.as_deref()),
+            DataType::Date32 => Self::date(read!(i32)),
+            DataType::Duration(unit) => Self::duration(read!(i64), *unit),
+            DataType::Decimal128(_, scale) => Self::decimal(read!(i128), *scale),
             DataType::Utf8 => str::from_utf8(bytes).map_or(Self::Other, |text| Self::Text(text.into())),
             _ => Self::Bytes(bytes),
         }
@@ -156,6 +173,15 @@ impl<'a> Value<'a> {
                 read!(Decimal256Type).to_i128().map_or(Self::Other, |digits| decimal(digits as f64, *scale))
             }
             DataType::Date32 => Self::date(read!(Date32Type)),
+            DataType::Duration(unit) => {
+                let count = match unit {
+                    TimeUnit::Second => read!(DurationSecondType),
+                    TimeUnit::Millisecond => read!(DurationMillisecondType),
+                    TimeUnit::Microsecond => read!(DurationMicrosecondType),
+                    TimeUnit::Nanosecond => read!(DurationNanosecondType),
+                };
+                Self::duration(count, *unit)
+            }
             DataType::Date64 => Self::timestamp(read!(Date64Type), TimeUnit::Millisecond, None),
             DataType::Timestamp(unit, zone) => {
                 let count = match unit {
@@ -193,4 +219,32 @@ fn nanos_in(unit: TimeUnit) -> i128 {
         TimeUnit::Microsecond => 1_000,
         TimeUnit::Nanosecond => 1,
     }
+}
+
+/// The spelling of a decimal with all its digits, of a date with no time, or of a UUID. None for any other
+/// type, and for a null.
+pub(super) fn exact_text(field: &Field, array: &dyn Array, row: usize) -> Option<String> {
+    if array.is_null(row) {
+        return None;
+    }
+    Some(match array.data_type() {
+        DataType::Decimal32(..) => array.as_primitive::<Decimal32Type>().value_as_string(row),
+        DataType::Decimal64(..) => array.as_primitive::<Decimal64Type>().value_as_string(row),
+        DataType::Decimal128(..) => array.as_primitive::<Decimal128Type>().value_as_string(row),
+        DataType::Decimal256(..) => array.as_primitive::<Decimal256Type>().value_as_string(row),
+        DataType::Date32 => array.as_primitive::<Date32Type>().value_as_date(row)?.to_string(),
+        DataType::Date64 => array.as_primitive::<Date64Type>().value_as_date(row)?.to_string(),
+        DataType::FixedSizeBinary(16) if metadata::is_uuid(field) => {
+            metadata::spell_uuid(array.as_fixed_size_binary().value(row)).map(char::from).collect()
+        }
+        DataType::Dictionary(..) => downcast_dictionary_array!(
+            array => exact_text(field, array.values(), array.key(row)?)?,
+            _ => return None
+        ),
+        DataType::RunEndEncoded(..) => downcast_run_array!(
+            array => exact_text(field, array.values(), array.get_physical_index(row))?,
+            _ => return None
+        ),
+        _ => return None,
+    })
 }

@@ -7,6 +7,7 @@ use arrow_schema::TimeUnit;
 use serde::{Deserialize, Serialize};
 
 use crate::column::{Column, FieldType, Form, Node, Notes, Nulls, Place, Plan, RawField, Shape};
+use crate::column::{Integer, Items};
 use crate::sim::envelope::{Envelope, StreamType, VALUE};
 use crate::{Error, ErrorKind, Result};
 
@@ -58,9 +59,34 @@ enum StoredType {
         size: usize,
         fields: Vec<StoredField>,
     },
+    Decimal64 {
+        precision: u8,
+        scale: u8,
+    },
+    Decimal128 {
+        precision: u8,
+        scale: u8,
+    },
+    Enum {
+        integer: Integer,
+        names: Vec<(i64, String)>,
+    },
+    List(StoredItems),
+    /// Its item is a group of the key and the value.
+    Map(StoredItems),
     /// One of [`plain_types`].
     #[serde(untagged)]
     Plain(String),
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredItems {
+    /// The size of a packed item, or the length of an item's frame without its parts.
+    size: usize,
+    packed: bool,
+    /// How many there are, if they lie at a fixed place and not in a part.
+    count: Option<usize>,
+    item: Box<StoredField>,
 }
 
 fn plain_types(form: Form) -> impl Iterator<Item = (&'static str, FieldType)> {
@@ -84,6 +110,12 @@ fn plain_types(form: Form) -> impl Iterator<Item = (&'static str, FieldType)> {
         ("text", Text(form)),
         ("bytes", Bytes(form)),
         ("json", Json(form)),
+        ("date", Date),
+        ("uuid", Uuid),
+        ("duration_s", Duration(TimeUnit::Second)),
+        ("duration_ms", Duration(TimeUnit::Millisecond)),
+        ("duration_us", Duration(TimeUnit::Microsecond)),
+        ("duration_ns", Duration(TimeUnit::Nanosecond)),
     ]
     .into_iter()
 }
@@ -110,6 +142,7 @@ fn store_nodes(plan: &Plan, nodes: &[Node]) -> Vec<StoredField> {
                 (at, flag.map(|flag| (flag.at, flag.zero_is_null)))
             }
             Some(Place::Part(bounds)) => (bounds.end_at, None),
+            Some(Place::Array { at, .. }) => (at, None),
             Some(Place::Constant) | None => (0, None),
         };
         let (name, notes) = (field.name.clone(), field.notes.clone());
@@ -120,6 +153,24 @@ fn store_nodes(plan: &Plan, nodes: &[Node]) -> Vec<StoredField> {
 
 fn store_type(column: &Column) -> StoredType {
     match (&column.field.kind, &column.inner) {
+        (kind @ (FieldType::List { .. } | FieldType::Map { .. }), Some(inner)) => {
+            let items = StoredItems {
+                size: inner.fixed_len,
+                packed: inner.is_packed,
+                count: if let Place::Array { count, .. } = column.place { Some(count) } else { None },
+                item: store_nodes(inner, &inner.nodes).remove(0).into(),
+            };
+            if matches!(kind, FieldType::Map { .. }) {
+                StoredType::Map(items)
+            } else {
+                StoredType::List(items)
+            }
+        }
+        (&FieldType::Decimal64 { precision, scale }, _) => StoredType::Decimal64 { precision, scale },
+        (&FieldType::Decimal128 { precision, scale }, _) => StoredType::Decimal128 { precision, scale },
+        (FieldType::Enum { integer, names }, _) => {
+            StoredType::Enum { integer: *integer, names: names.clone() }
+        }
         (_, Some(inner)) => {
             StoredType::Struct { size: inner.fixed_len, fields: store_nodes(inner, &inner.nodes) }
         }
@@ -211,6 +262,28 @@ impl Loader {
                 size,
                 start: self.start.take(),
             },
+            StoredType::Decimal64 { precision, scale } => FieldType::Decimal64 { precision, scale },
+            StoredType::Decimal128 { precision, scale } => FieldType::Decimal128 { precision, scale },
+            StoredType::Enum { integer, names } => FieldType::Enum { integer, names },
+            StoredType::List(stored) => {
+                let (items, stride, item) = self.items(stored)?;
+                FieldType::List { items, stride, item: item.into() }
+            }
+            StoredType::Map(stored) => {
+                let (items, stride, entry) = self.items(stored)?;
+                let Some(([key, value], _)) = entry.kind.members() else {
+                    return Err(unreadable("a map's entry is not a key and a value"));
+                };
+                FieldType::Map { items, stride, key: key.clone().into(), value: value.clone().into() }
+            }
         })
+    }
+
+    fn items(
+        &mut self,
+        StoredItems { size, packed, count, item }: StoredItems,
+    ) -> Result<(Items, usize, RawField)> {
+        let items = count.map_or_else(|| Items::Framed { start: self.start.take(), packed }, Items::Array);
+        Ok((items, size, Self::new(size).field(*item)?))
     }
 }

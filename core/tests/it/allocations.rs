@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use millpond::{Flush, sink_fn};
+use millpond::{Decimal, Flush, sink_fn};
 use millpond_derive::Row;
 
 use crate::probe::*;
@@ -38,7 +38,14 @@ fn a_row_costs_no_allocation_on_either_thread() {
         id: u64,
         symbol: &'static str,
         price: Option<f64>,
+        fills: &'static [Fill],
     }
+    #[derive(Row)]
+    struct Fill {
+        venue: &'static str,
+        price: Decimal<2>,
+    }
+    const FILLS: &[Fill] = &[Fill { venue: "Zürich", price: Decimal(150) }];
     const BATCH: u64 = 20_000;
     for routed in [false, true] {
         let at_each_write = List::default();
@@ -54,7 +61,9 @@ fn a_row_costs_no_allocation_on_either_thread() {
         for _ in 0..4 {
             let before = ALLOCATIONS.get();
             (1..BATCH).for_each(|id| {
-                rig.publisher.publish(&layout, &Trade { id, symbol: "ACME", price: Some(1.5) }).unwrap()
+                rig.publisher
+                    .publish(&layout, &Trade { id, symbol: "ACME", price: Some(1.5), fills: FILLS })
+                    .unwrap()
             });
             on_the_publisher = ALLOCATIONS.get() - before;
             rig.publisher.flush().unwrap();

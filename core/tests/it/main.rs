@@ -20,3 +20,5 @@ mod sink_hooks;
 mod staging;
 mod stress;
 mod templates;
+mod tree_model;
+mod trees;

@@ -70,7 +70,7 @@ impl Memory {
         }
         let ended = [&text[..], &[0]].concat();
         match form {
-            Form::Framed(_) => unreachable!("only a log has that form"),
+            Form::Counted(_) | Form::Framed(_) => unreachable!("these layouts have no such form"),
             Form::Array(len) => self.put_bytes(at, &ended[..ended.len().min(len)]),
             Form::Arena => {
                 self.put(at, [self.arena.len() as u32, text.len() as u32]);

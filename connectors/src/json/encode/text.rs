@@ -85,6 +85,13 @@ pub(super) fn hex(bytes: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
 }
 
+/// Appends 16 bytes as a string with the usual spelling of a UUID.
+pub(super) fn uuid(bytes: &[u8], out: &mut Vec<u8>) {
+    out.push(b'"');
+    out.extend(millpond_core::metadata::spell_uuid(bytes));
+    out.push(b'"');
+}
+
 /// Appends JSON text on one line. JSON has line breaks only between tokens, where a space means
 /// the same.
 pub(super) fn json(text: &[u8], out: &mut Vec<u8>) {

@@ -8,6 +8,7 @@ use arrow_array::{Array, ArrayRef, GenericListArray, GenericListViewArray, MapAr
 use arrow_buffer::{ArrowNativeType, BooleanBuffer, NullBuffer};
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_schema::{DataType, Field, Fields, TimeUnit};
+use millpond_core::metadata::is_uuid;
 use millpond_core::metadata::{JSON_KEY, is_json};
 use millpond_core::{Error, ErrorKind, Result};
 
@@ -169,6 +170,7 @@ fn writer<'a>(field: &Field, array: &'a dyn Array) -> Result<Writer<'a>> {
         DataType::Binary => bytes(array.as_binary::<i32>(), text::hex),
         DataType::LargeBinary => bytes(array.as_binary::<i64>(), text::hex),
         DataType::BinaryView => bytes(array.as_binary_view(), text::hex),
+        DataType::FixedSizeBinary(_) if is_uuid(field) => bytes(array.as_fixed_size_binary(), text::uuid),
         DataType::FixedSizeBinary(_) => bytes(array.as_fixed_size_binary(), text::hex),
         DataType::Timestamp(unit, zone) => {
             let values = match unit {

@@ -9,6 +9,7 @@ mod stalled;
 mod stored;
 #[cfg(target_os = "linux")]
 mod sync;
+mod trees;
 
 use std::fs;
 use std::path::{Path, PathBuf};
