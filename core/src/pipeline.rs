@@ -7,7 +7,7 @@ use crate::column::row::describe;
 use crate::context::{Context, EgressCheck};
 use crate::egress::{GRACE, Queue, Worker};
 use crate::layout::Layouts;
-use crate::route::{Filter, Names};
+use crate::route::{Filter, watch_names};
 use crate::sync::{self, AtomicBool, JoinHandle, Mutex, NEVER, Ordering};
 use crate::wal::{Feeder, Wal};
 use crate::{
@@ -61,7 +61,7 @@ impl Pipeline {
         let filter = |Egress { name, when, .. }: &Egress| {
             Filter::new(when.clone(), go_live_at).map_err(|error| error.at_egress(name))
         };
-        let names = Names::new(egress.iter().chain(&error_output));
+        let names = watch_names(egress.iter().chain(&error_output));
         let layouts = Layouts::new(egress.iter().map(filter).collect::<Result<_>>()?, names, wal.is_some());
         let check = |(egress, Egress { name, sink, .. }): (usize, &Egress)| {
             Some(EgressCheck { egress, name: name.clone(), check: sink.table_check()? })

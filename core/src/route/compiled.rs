@@ -5,7 +5,8 @@
 
 use std::cmp::Ordering;
 
-use super::expression::{Bound, Node, Operand, combine};
+use super::expression::{Bound, combine};
+use super::parse::{Node, Operand};
 use super::value::Value;
 use crate::column::{Cell, Column, FieldType, Frame, Probe, Shape};
 

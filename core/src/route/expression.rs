@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow_schema::Schema;
 
-use super::parse::FieldName;
+use super::parse::{FieldName, Node, Operand, Parsed};
 use super::record::Access;
 use super::{Names, Record, Value};
 use crate::column::Shape;
@@ -18,31 +18,6 @@ use crate::{Result, Time};
 /// SQL. Only a record for which the whole is true is accepted.
 #[derive(Clone)]
 pub struct Expression(Arc<Parsed>);
-
-pub(super) struct Parsed {
-    pub source: String,
-    pub fields: Vec<FieldName>,
-    pub root: Node,
-}
-
-pub(super) enum Node {
-    All(Vec<Node>),
-    Any(Vec<Node>),
-    Not(Box<Node>),
-    IsNull(Operand),
-    /// True if the order of the two is one of those marked: less, equal, greater.
-    Compare(Operand, [bool; 3], Operand),
-    In(Operand, Vec<Operand>),
-}
-
-pub(super) enum Operand {
-    /// An index into the fields.
-    Field(usize),
-    Constant(Value<'static>),
-    /// Quoted text, which beside a timestamp means the time that it spells.
-    Text(String, Option<Time>),
-    Time(Time),
-}
 
 impl Expression {
     /// Reads an expression. The error gives the column at which it goes wrong.

@@ -7,7 +7,17 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::Value;
-use super::record::after_key;
+
+/// The steps that are left of `path` after the key `key`, which may spell several with dots between them.
+pub(super) fn after_key<'p>(path: &'p [String], mut key: &str) -> Option<&'p [String]> {
+    for (index, step) in path.iter().enumerate() {
+        match key.strip_prefix(step.as_str())? {
+            "" => return Some(&path[index + 1..]),
+            rest => key = rest.strip_prefix('.')?,
+        }
+    }
+    None
+}
 
 /// The value at `path` inside `text`. A key that holds dots counts if no nested field has a value.
 pub(super) fn value<'a>(text: &'a str, path: &[String]) -> Value<'a> {

@@ -9,6 +9,7 @@ mod parse;
 mod record;
 mod spelling;
 mod template;
+mod uses;
 mod value;
 mod when;
 
@@ -18,6 +19,7 @@ pub(crate) use names::Names;
 pub use record::Record;
 pub use spelling::Missing;
 pub use template::{BoundTemplate, FolderKey, Template};
+pub(crate) use uses::watch_names;
 pub use value::Value;
 pub(crate) use when::{Filter, Test};
 pub use when::{HostPredicate, Router, When};

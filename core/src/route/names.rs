@@ -11,10 +11,21 @@ use arrow_schema::{DataType, Fields, Schema};
 use super::parse::FieldName;
 use super::record::Access;
 use super::spelling::EARLY_RECORDS;
-use super::{Missing, Record, When};
+use super::{Missing, Record};
 use crate::column::Shape;
 use crate::lock::Mutex;
-use crate::{Egress, Error, Flush, Logger, metadata};
+use crate::{Error, Flush, Logger, metadata};
+
+/// A field as one setting names it.
+pub(super) struct Use<'a> {
+    pub field: &'a FieldName,
+    pub egress: usize,
+    pub in_template: bool,
+    /// Such as ``the `when` of egress "hot"``.
+    pub setting: String,
+    /// The words that may have been meant instead.
+    pub keywords: &'static [&'static str],
+}
 
 /// A field that has not come so far.
 struct Awaited {
@@ -58,41 +69,17 @@ pub(crate) struct Names {
 }
 
 impl Names {
-    pub(crate) fn new<'a>(egresses: impl Iterator<Item = &'a Egress>) -> Self {
-        let mut awaited = Vec::<Awaited>::new();
-        for (egress, Egress { name, when, templates, .. }) in egresses.enumerate() {
-            let mut seen = HashSet::new();
-            let mut add = |field: &FieldName, setting: String, in_template: bool, keywords: &[&str]| {
-                if !seen.insert((field.path.clone(), in_template)) {
-                    return;
-                }
-                let setting = format!("{setting} of egress {name:?}");
+    pub(super) fn new(uses: Vec<Use>) -> Self {
+        let mut seen = HashSet::new();
+        let first_uses =
+            uses.into_iter().filter(|it| seen.insert((it.egress, it.in_template, &it.field.path)));
+        let awaited =
+            Vec::from_iter(first_uses.map(|Use { field, egress, in_template, setting, keywords }| {
                 let mut missing = Missing::new(field.path.join("."), setting, field.deliberate);
                 keywords.iter().for_each(|keyword| missing.consider(keyword));
                 let path = field.path.clone();
-                awaited.push(Awaited {
-                    path,
-                    missing,
-                    egress,
-                    in_template,
-                    flushed: 0,
-                    enters_json: false,
-                    looks: 0,
-                });
-            };
-            if let When::Expression(expression) = when {
-                // A field that stands alone may have been meant as one of these words.
-                let keywords: &[&str] = if expression.is_one_field() { &["history", "live"] } else { &[] };
-                for field in expression.fields().iter().filter(|field| field.path != ["table"]) {
-                    add(field, "the `when`".into(), false, keywords);
-                }
-            }
-            for template in templates {
-                for field in template.fields() {
-                    add(field, format!("the template {template:?}"), true, &["table"]);
-                }
-            }
-        }
+                Awaited { path, missing, egress, in_template, flushed: 0, enters_json: false, looks: 0 }
+            }));
         Self {
             configured: awaited.iter().map(|field| field.missing.name().into()).collect(),
             any_awaited: AtomicBool::new(!awaited.is_empty()),

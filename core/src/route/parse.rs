@@ -1,7 +1,6 @@
 //! From the text of an expression to its tree.
 
 use super::Value;
-use super::expression::{Node, Operand, Parsed};
 use crate::{Error, Result, Time};
 
 const MAX_BYTES: usize = 64 << 10;
@@ -19,6 +18,31 @@ const COMPARISONS: [(&str, [bool; 3]); 8] = [
     (">", [false, false, true]),
     ("=", EQUAL),
 ];
+
+pub(super) struct Parsed {
+    pub source: String,
+    pub fields: Vec<FieldName>,
+    pub root: Node,
+}
+
+pub(super) enum Node {
+    All(Vec<Node>),
+    Any(Vec<Node>),
+    Not(Box<Node>),
+    IsNull(Operand),
+    /// True if the order of the two is one of those marked: less, equal, greater.
+    Compare(Operand, [bool; 3], Operand),
+    In(Operand, Vec<Operand>),
+}
+
+pub(super) enum Operand {
+    /// An index into the fields.
+    Field(usize),
+    Constant(Value<'static>),
+    /// Quoted text, which beside a timestamp means the time that it spells.
+    Text(String, Option<Time>),
+    Time(Time),
+}
 
 pub(super) fn expression(source: &str) -> Result<Parsed> {
     if source.len() > MAX_BYTES {

@@ -7,6 +7,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::{DataType, Fields, Schema};
 
+use super::json::after_key;
 use super::value::exact_text;
 use super::{Value, json};
 use crate::column::{FieldType, Frame, Shape};
@@ -59,17 +60,6 @@ impl Access {
     pub(super) fn only_column(&self) -> Option<&[usize]> {
         if let [Column { indices, inside_json: None }] = &self.0[..] { Some(indices) } else { None }
     }
-}
-
-/// The steps that are left of `path` after the key `key`, which may spell several with dots between them.
-pub(super) fn after_key<'p>(path: &'p [String], mut key: &str) -> Option<&'p [String]> {
-    for (index, step) in path.iter().enumerate() {
-        match key.strip_prefix(step.as_str())? {
-            "" => return Some(&path[index + 1..]),
-            rest => key = rest.strip_prefix('.')?,
-        }
-    }
-    None
 }
 
 /// Adds the columns under `fields` that `path` leads to, the most deeply nested reading first.

@@ -1,86 +1,14 @@
 //! A publisher with a clock of its own.
 
+mod advance;
 mod clock;
 pub(crate) mod envelope;
+mod layouts;
 mod settings;
+mod simulation;
 mod value;
-
-use std::time::Duration;
 
 pub use envelope::StreamType;
 pub use settings::SimulationSettings;
+pub use simulation::Simulation;
 pub use value::SimValue;
-
-use crate::column::RawRows;
-use crate::{FieldType, Interrupter, Publisher, RawField, RawLayout, Result};
-
-/// Publishes events and telemetry, each stamped with a clock that the host moves.
-///
-/// Its ticks follow that clock, so the same calls give the same batches on every run, whatever
-/// the speed of the sinks.
-pub struct Simulation {
-    publisher: Publisher,
-    clock: clock::Clock,
-    layouts: value::Layouts,
-}
-
-impl Simulation {
-    pub(crate) fn new(publisher: Publisher, settings: &SimulationSettings) -> Result<Self> {
-        let clock = clock::Clock::new(settings, &publisher);
-        let mut simulation =
-            Self { publisher, clock, layouts: value::Layouts::new(settings.logical_start_time) };
-        simulation.advance_to(0.0).map(|()| simulation)
-    }
-
-    /// Publishes an event, now, to the table `events`.
-    #[inline]
-    pub fn publish_event(&mut self, key: &str, value: impl SimValue) -> Result<()> {
-        value.publish(self, StreamType::Event, key)
-    }
-
-    /// Publishes a measurement, now, to the table `telemetry`.
-    #[inline]
-    pub fn publish_telemetry(&mut self, path_id: &str, value: impl SimValue) -> Result<()> {
-        value.publish(self, StreamType::Telemetry, path_id)
-    }
-
-    /// Declares a struct of `size` bytes as a value of events or of telemetry.
-    #[doc(hidden)]
-    pub fn raw_layout(&self, stream: StreamType, fields: &[RawField], size: usize) -> Result<RawLayout> {
-        let value =
-            RawField::new(envelope::VALUE, FieldType::StructPointer { fields: fields.into(), size }, 0);
-        self.layouts.declare(&self.publisher.door.context, stream, value)
-    }
-
-    /// Publishes one struct in a host's memory, as a value of the layout's stream type.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub fn publish_raw(&mut self, layout: &RawLayout, key: &str, value: RawRows) -> Result<()> {
-        assert!(value.count() > 0, "there is a value");
-        let row = self.clock.stamp(key, value.row(0));
-        // SAFETY: a layout that this publisher takes is an envelope around a pointer to the value's struct.
-        let row = unsafe { RawRows::new(std::ptr::from_ref(&row).cast(), 0, 1, value.arena()) };
-        self.publisher.publish_simulated(&layout.0, row, self.clock.live)
-    }
-
-    /// Like [`Publisher::flush`].
-    pub fn flush(&mut self) -> Result<()> {
-        self.publisher.flush()
-    }
-
-    /// Like [`Publisher::set_timeout`]. It also limits the sleep of [`Self::advance_to`].
-    pub fn set_timeout(&mut self, timeout: Option<Duration>) {
-        self.publisher.set_timeout(timeout);
-    }
-
-    /// Like [`Publisher::interrupter`]. It also ends the sleep of [`Self::advance_to`].
-    pub fn interrupter(&self) -> Interrupter {
-        self.publisher.interrupter()
-    }
-}
-
-impl std::fmt::Debug for Simulation {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Simulation").field("now", &self.now()).finish_non_exhaustive()
-    }
-}

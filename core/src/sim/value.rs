@@ -1,65 +1,25 @@
-//! The values that a simulation publishes, and the layouts that put an envelope around them.
+//! The values that a simulation publishes from Rust.
 
-use std::mem::offset_of;
-
-use super::Simulation;
-use super::clock::Clock;
-use super::envelope::{Envelope, StreamType, VALUE};
-use crate::column::cells::{Cells, Pair, Span, describe_cells, lend};
+use super::envelope::{StreamType, VALUE};
+use super::layouts::{Describe, stamp};
+use super::simulation::Simulation;
+use crate::column::cells::{Cells, describe_cells, lend};
 use crate::column::row::{Column, describe};
-use crate::context::Context;
-use crate::{Error, FieldType, Form, Json, RawField, RawLayout, Result, Row, Time};
-
-/// A whole row: `sim_ts`, `timestamp`, the key and the value.
-type Stamped<'a, V> = Pair<Pair<Pair<f64, i64>, Span<'a, 0>>, V>;
-
-const KEY_AT: usize = offset_of!(Stamped<u8>, 0.1);
-/// The same for every value, since none is aligned to more.
-const VALUE_AT: usize = offset_of!(Stamped<u128>, 1);
-
-impl Clock {
-    #[inline(always)]
-    pub(super) fn stamp<'a, V>(&self, key: &'a str, value: V) -> Stamped<'a, V> {
-        const { assert!(offset_of!(Stamped<V>, 1) == VALUE_AT) };
-        Pair(Pair(Pair(self.seconds, self.timestamp()), key.cell()), value)
-    }
-}
-
-/// Gives a value's field, at offset 0.
-type Describe = fn() -> Result<RawField>;
-
-/// The layouts that the simulation has used, declared as it first meets each type.
-pub(super) struct Layouts {
-    zone: Option<String>,
-    /// For each stream type. A type is known by the address of the function that describes it, since one
-    /// that borrows has no `TypeId`. Two types can share that function only if they have one layout.
-    known: [Vec<(usize, RawLayout)>; 2],
-}
-
-impl Layouts {
-    pub(super) fn new(start: Time) -> Self {
-        Self { zone: start.zone(), known: Default::default() }
-    }
-
-    /// Declares the [`Stamped`] rows of a value whose field is `value`, at offset 0.
-    pub(super) fn declare(
-        &self,
-        context: &Context,
-        stream: StreamType,
-        value: RawField,
-    ) -> Result<RawLayout> {
-        context.check_process()?;
-        let size = VALUE_AT + value.kind.width();
-        let envelope =
-            Envelope { stream, zone: self.zone.as_deref(), clock_at: 0, key: (Form::Slice, KEY_AT) };
-        let layout = context.declare(stream.table(), &envelope.around(value.moved(VALUE_AT)), size)?;
-        // A simulation has both keys, even if it fills only one of its two tables.
-        context.layouts.names.see_names(&StreamType::ALL.map(StreamType::key_name));
-        Ok(layout)
-    }
-}
+use crate::{Error, FieldType, Json, RawField, Result, Row};
 
 impl Simulation {
+    /// Publishes an event, now, to the table `events`.
+    #[inline]
+    pub fn publish_event(&mut self, key: &str, value: impl SimValue) -> Result<()> {
+        value.publish(self, StreamType::Event, key)
+    }
+
+    /// Publishes a measurement, now, to the table `telemetry`.
+    #[inline]
+    pub fn publish_telemetry(&mut self, path_id: &str, value: impl SimValue) -> Result<()> {
+        value.publish(self, StreamType::Telemetry, path_id)
+    }
+
     /// `describe` must be that of `C`.
     #[inline(always)]
     fn publish_cells<C: Cells>(
@@ -69,7 +29,7 @@ impl Simulation {
         cells: C,
         describe: Describe,
     ) -> Result<()> {
-        let row = self.clock.stamp(key, cells);
+        let row = stamp(&self.clock, key, cells);
         let index = match self.layouts.known[stream as usize]
             .iter()
             .position(|(known, _)| *known == describe as usize)
