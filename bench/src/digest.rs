@@ -26,6 +26,10 @@ impl Digest {
         }
         match array.data_type() {
             DataType::Struct(_) => array.as_struct().columns().iter().for_each(|child| self.array(child)),
+            DataType::List(_) => {
+                self.bytes(array.as_list::<i32>().offsets().inner().inner());
+                self.array(array.as_list::<i32>().values());
+            }
             DataType::Boolean => self.bytes(&array.as_boolean().values().values()[..bits(array.len())]),
             _ => array.to_data().buffers().iter().for_each(|buffer| self.bytes(buffer)),
         }

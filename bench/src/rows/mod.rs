@@ -6,6 +6,7 @@ mod json_encode;
 mod kafka;
 mod merge;
 pub mod publish;
+mod publish_book;
 mod publish_peers;
 pub mod wal;
 
@@ -27,14 +28,17 @@ const fn row(name: &'static str, peer: &'static str, pair: fn() -> Pair) -> Row 
 }
 
 const BUILDERS: &str = "presized arrow-rs builders, batches over a channel";
+const SLICES: &str = "presized arrow-rs builders, inlined in a loop over the same slices";
 const READER: &str = "arrow-json, schema given";
 
 /// Every benchmark, in the order in which they run.
 pub const ROWS: &[Row] = &[
     row("publish", BUILDERS, publish::single),
-    row("publish_channel", "a crossbeam channel of owned structs", publish::channel),
-    row("publish_many", BUILDERS, publish::many),
-    row("publish_many_rust", BUILDERS, publish::many_from_rust),
+    row("publish_cstring", "Millpond's own publish", publish::c_strings),
+    row("publish_book", BUILDERS, publish_book::pair),
+    row("routed", "Millpond with one egress and no `when`", publish::routed),
+    row("publish_many", SLICES, publish::many),
+    row("publish_many_rust", SLICES, publish::many_from_rust),
     row("sim", "Millpond's own publish", publish::simulation),
     row("wal", "a BufWriter of the same frames, synced as often", wal::periodic),
     row("merge_small", "arrow-rs: union schema, null arrays, concat_batches", merge::small),

@@ -3,13 +3,15 @@
 use std::hint::black_box;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use millpond::Row;
-use millpond_core::{Options, Pipeline, SimulationSettings, Time, When};
+use millpond_core::{Egress, Expression, Flush, Options, Pipeline, SimulationSettings, Time, When, sink_fn};
+use millpond_ffi::{MILLPOND_TYPE_TEXT_CSTRING, MILLPOND_TYPE_TEXT_SLICE};
 
 use super::publish_peers::{self as peers, EventBuilders, MixedBuilders};
 use crate::digest::Digest;
-use crate::event8::{BATCH_ROWS, Event8, Events};
+use crate::event8::{BATCH_ROWS, Event8, Events, Text};
 use crate::host::{Host, Member, reading};
 use crate::pair::{Clock, Pair};
 use crate::shapes::Mixed;
@@ -45,6 +47,10 @@ fn builders(events: &Events, rounds: usize) -> Digest {
     peers::builders::<EventBuilders>(events.rows(), Events::schema(), rounds)
 }
 
+fn builders_by_slice(events: &Events, rounds: usize) -> Digest {
+    peers::builders_by_slice::<EventBuilders>(events.rows(), Events::schema(), rounds)
+}
+
 fn against(publish: Publish, peer: fn(&Events, usize) -> Digest) -> Pair {
     let events = events();
     Pair::new(
@@ -59,12 +65,62 @@ pub(super) fn single() -> Pair {
     against(Host::publish, builders)
 }
 
-pub(super) fn channel() -> Pair {
-    against(Host::publish, peers::channel)
+pub(super) fn many() -> Pair {
+    against(Host::publish_many, builders_by_slice)
 }
 
-pub(super) fn many() -> Pair {
-    against(Host::publish_many, builders)
+/// The same rows and their layout, with each text as a C string that is never freed.
+fn with_c_strings(events: &Events) -> (Vec<Event8>, Vec<Member>) {
+    let ended = String::from_iter(
+        events.rows().iter().flat_map(|row| [events.text(row.sym), "\0", events.text(row.note), "\0"]),
+    );
+    let mut texts = ended.leak().split('\0').map(|text| Text { ptr: text.as_ptr(), len: 0 });
+    let mut next = || texts.next().expect("each row has two");
+    let rows = events.rows().iter().map(|row| Event8 { sym: next(), note: next(), ..*row }).collect();
+    let mut members = Event8::members();
+    for member in members.iter_mut().filter(|member| member.kind == MILLPOND_TYPE_TEXT_SLICE) {
+        member.kind = MILLPOND_TYPE_TEXT_CSTRING;
+    }
+    (rows, members)
+}
+
+pub(super) fn c_strings() -> Pair {
+    let events = events();
+    let (rows, members) = with_c_strings(&events);
+    Pair::new(
+        RUN_ROWS,
+        move |_| run(&members, ROUNDS, |host| host.publish(&rows)),
+        ours(&events, Host::publish),
+        |ours, peer| ours == peer && ours.rows == RUN_ROWS,
+    )
+}
+
+/// Rows with C strings and default settings, to a sink that only counts. Ours has a second such egress,
+/// whose `when` takes about a tenth of them.
+pub(super) fn routed() -> Pair {
+    let events = events();
+    let side = |whens: Vec<When>| {
+        let (rows, members) = with_c_strings(&events);
+        move |_: &mut Clock| {
+            let (counts, mut options) = (Arc::<[AtomicUsize; 2]>::default(), Options::default());
+            for (index, when) in whens.iter().enumerate() {
+                let counts = counts.clone();
+                let count = move |flush: &Flush| Ok(_ = counts[index].fetch_add(flush.rows(), Relaxed));
+                let mut egress = Egress::new(index.to_string(), sink_fn(count));
+                egress.when = when.clone();
+                options.egress.push(egress);
+            }
+            let mut host = Host::open(options, &members);
+            (0..ROUNDS).for_each(|_| host.publish(&rows));
+            drop(host);
+            counts.each_ref().map(|count| count.load(Relaxed))
+        }
+    };
+    let when = When::Expression(Expression::parse("price > 900").expect("it is an expression"));
+    let dear = ROUNDS * events.rows().iter().filter(|row| row.price > 900.0).count();
+    Pair::new(RUN_ROWS, side(vec![When::Always, when]), side(vec![When::Always]), move |ours, peer| {
+        (*ours, *peer) == ([RUN_ROWS, dear], [RUN_ROWS, 0])
+    })
 }
 
 /// The peer copies the structs and their text, in cache and on one thread, and does nothing else.
@@ -140,7 +196,7 @@ pub(super) fn many_from_rust() -> Pair {
         drop((publisher, pipeline));
         *digest.lock().expect("no panic")
     };
-    let peer = move |_: &mut Clock| builders(&events, ROUNDS);
+    let peer = move |_: &mut Clock| builders_by_slice(&events, ROUNDS);
     Pair::new(RUN_ROWS, ours, peer, |ours, peer| ours == peer && ours.rows == RUN_ROWS)
 }
 

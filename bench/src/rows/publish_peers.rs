@@ -10,7 +10,7 @@ use arrow_schema::SchemaRef;
 use crossbeam_channel::{Sender, bounded};
 
 use crate::digest::Digest;
-use crate::event8::{BATCH_ROWS, Event8, Events};
+use crate::event8::{BATCH_ROWS, Event8};
 use crate::host::QUEUED_BATCHES;
 use crate::shapes::Mixed;
 
@@ -59,7 +59,16 @@ impl Builders for EventBuilders {
     #[inline(always)]
     unsafe fn append(&mut self, row: &Event8) -> Option<bool> {
         // SAFETY: as the caller vouches.
-        Some(unsafe { self.append_checked(row, row.sym.checked()?, row.note.checked()?) })
+        let (sym, note) = unsafe { (row.sym.checked()?, row.note.checked()?) };
+        self.ts.append_value(row.ts);
+        self.id.append_value(row.id);
+        self.price.append_value(row.price);
+        self.fee.append_option((row.has_fee != 0).then_some(row.fee));
+        self.sym.append_value(sym);
+        self.note.append_value(note);
+        self.qty.append_value(row.qty);
+        self.buy.append_value(row.buy);
+        Some(self.ts.len() == BATCH_ROWS)
     }
 
     fn finish(self, schema: &SchemaRef) -> RecordBatch {
@@ -75,22 +84,6 @@ impl Builders for EventBuilders {
             Arc::new(buy.finish()),
         ];
         RecordBatch::try_new(schema.clone(), columns).expect("the columns are the schema's")
-    }
-}
-
-impl EventBuilders {
-    /// Says whether the batch is full.
-    #[inline(always)]
-    fn append_checked(&mut self, row: &Event8, sym: &str, note: &str) -> bool {
-        self.ts.append_value(row.ts);
-        self.id.append_value(row.id);
-        self.price.append_value(row.price);
-        self.fee.append_option((row.has_fee != 0).then_some(row.fee));
-        self.sym.append_value(sym);
-        self.note.append_value(note);
-        self.qty.append_value(row.qty);
-        self.buy.append_value(row.buy);
-        self.ts.len() == BATCH_ROWS
     }
 }
 
@@ -145,58 +138,50 @@ struct Caller<B> {
     batches: Sender<RecordBatch>,
 }
 
-/// The one C call of the first peer.
-unsafe extern "C" fn append<B: Builders>(caller: *mut Caller<B>, row: *const B::Row) -> i32 {
-    // SAFETY: `builders` passes its own caller, and rows whose text is alive.
-    let (is_full, caller) = unsafe { ((*caller).builders.append(&*row), &mut *caller) };
-    match is_full {
-        Some(false) => 0,
-        Some(true) => caller.batches.send(take(&mut caller.builders, &caller.schema)).is_err().into(),
-        None => 1,
+impl<B: Builders> Caller<B> {
+    /// Says whether the row was taken.
+    ///
+    /// # Safety
+    /// The row's text is readable.
+    #[inline(always)]
+    unsafe fn append(&mut self, row: &B::Row) -> bool {
+        // SAFETY: the condition is the same.
+        match unsafe { self.builders.append(row) } {
+            Some(false) => true,
+            Some(true) => self.batches.send(take(&mut self.builders, &self.schema)).is_ok(),
+            None => false,
+        }
     }
 }
 
-/// Builders on the caller's thread, and whole batches over a channel. `rounds` times all the rows
-/// make whole batches.
-pub(super) fn builders<B: Builders>(rows: &[B::Row], schema: SchemaRef, rounds: usize) -> Digest {
+/// Builders on the caller's thread, and whole batches over a channel. The rounds must make whole batches.
+fn run<B: Builders>(schema: SchemaRef, rounds: usize, round: impl Fn(&mut Caller<B>)) -> Digest {
     let (batches, received) = bounded(QUEUED_BATCHES);
     let sink = thread::spawn(move || {
         received.iter().fold(Digest::default(), |mut digest, batch| (digest.add(&batch), digest).1)
     });
     let mut caller = Caller { builders: B::new(), schema, batches };
-    let append = black_box(append::<B> as unsafe extern "C" fn(*mut Caller<B>, *const B::Row) -> i32);
-    for _ in 0..rounds {
-        // SAFETY: the text of a benchmark's rows lives as long as they do.
-        rows.iter().for_each(|row| assert_eq!(unsafe { append(&mut caller, row) }, 0));
-    }
+    (0..rounds).for_each(|_| round(&mut caller));
     drop(caller);
     sink.join().expect("the sink ends")
 }
 
-/// A row that owns its text. Its pointers are not used.
-struct Owned(Event8, String, String);
-
-// SAFETY: the pointers in the struct are never followed.
-unsafe impl Send for Owned {}
-
-/// Owned structs over a channel, and builders on the other thread.
-pub fn channel(events: &Events, rounds: usize) -> Digest {
-    let (rows, received) = bounded::<Owned>(QUEUED_BATCHES * BATCH_ROWS);
-    let sink = thread::spawn(move || {
-        let (mut builders, schema, mut digest) = (EventBuilders::new(), Events::schema(), Digest::default());
-        for Owned(row, sym, note) in received {
-            if builders.append_checked(&row, &sym, &note) {
-                digest.add(&take(&mut builders, &schema));
-            }
-        }
-        digest
-    });
-    for row in (0..rounds).flat_map(|_| events.rows()) {
-        // SAFETY: the rows' text belongs to `events`.
-        let [sym, note] =
-            [row.sym, row.note].map(|text| unsafe { text.checked() }.expect("UTF-8").to_owned());
-        rows.send(Owned(*row, sym, note)).expect("the sink lives");
+/// A C call for each row.
+pub(super) fn builders<B: Builders>(rows: &[B::Row], schema: SchemaRef, rounds: usize) -> Digest {
+    extern "C" fn append<B: Builders>(caller: &mut Caller<B>, row: &B::Row) -> bool {
+        // SAFETY: the text of a benchmark's rows lives as long as they do.
+        unsafe { caller.append(row) }
     }
-    drop(rows);
-    sink.join().expect("the sink ends")
+    let append: extern "C" fn(&mut Caller<B>, &B::Row) -> bool = black_box(append::<B>);
+    run(schema, rounds, |caller| rows.iter().for_each(|row| assert!(append(caller, row))))
+}
+
+/// A call for each slice of 256 rows, with the builders inlined in its loop.
+pub(super) fn builders_by_slice<B: Builders>(rows: &[B::Row], schema: SchemaRef, rounds: usize) -> Digest {
+    fn append<B: Builders>(caller: &mut Caller<B>, rows: &[B::Row]) -> bool {
+        // SAFETY: the text of a benchmark's rows lives as long as they do.
+        rows.iter().all(|row| unsafe { caller.append(row) })
+    }
+    let append: fn(&mut Caller<B>, &[B::Row]) -> bool = black_box(append::<B>);
+    run(schema, rounds, |caller| rows.chunks(256).for_each(|rows| assert!(append(caller, rows))))
 }
