@@ -16,12 +16,17 @@ use crate::{Error, Limits, RawField, Result, Row, union_schema};
 
 /// A row type that was declared to a pipeline by its fields' offsets.
 #[derive(Clone)]
-pub struct RawLayout(pub(crate) Arc<Declared>);
+pub struct RawLayout(pub(crate) Arc<Declared>, usize);
 
 impl RawLayout {
     /// The size of its struct.
     pub fn size(&self) -> usize {
-        self.0.shape.plan.size
+        self.1
+    }
+
+    /// The same layout, for a host that passes a struct of `size` bytes from which the whole row is made.
+    pub(crate) fn for_struct_of(self, size: usize) -> Self {
+        Self(self.0, size)
     }
 }
 
@@ -174,7 +179,7 @@ impl Layouts {
             return Err(too_many(union.fields().len()));
         }
         self.names.see_layout(&shape);
-        let layout = RawLayout(Arc::new(self.route(shape, fields)));
+        let layout = RawLayout(Arc::new(self.route(shape, fields)), size);
         known.tables.insert(table.into(), union);
         known.layouts.push(layout.clone());
         Ok(layout)
@@ -188,7 +193,7 @@ impl Layouts {
             return Ok(layout.clone());
         }
         let shape = Shape::compile(known.layouts.len() as u32, table, fields, size, usize::MAX)?;
-        let layout = RawLayout(Arc::new(self.route(shape, fields)));
+        let layout = RawLayout(Arc::new(self.route(shape, fields)), size);
         known.layouts.push(layout.clone());
         known.stored += 1;
         Ok(layout)

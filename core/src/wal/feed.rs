@@ -73,7 +73,7 @@ pub struct Feed {
 
 with_copier! {
     fn restage(copier, feed: &mut Feed, layout: &FedLayout, frame: &[u8]) -> Result<()> {
-        if frame.len() < layout.layout.size() {
+        if frame.len() < layout.layout.0.shape.plan.size {
             return Err(Error::new(ErrorKind::Wal, "a stored row does not fit its layout"));
         }
         // SAFETY: the frame is as long as the layout's struct, and a stored layout has no pointers.
