@@ -40,7 +40,7 @@ fn values(array: impl Array + 'static) -> Vec<String> {
 /// Every batch of Arrow's integration files, with its file's name. None if they are absent.
 pub fn integration_batches() -> Vec<(String, RecordBatch)> {
     let Ok(files) = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data/arrow").read_dir() else {
-        eprintln!("skipped: ../shared/data is absent");
+        crate::skip("../shared/data is absent");
         return Vec::new();
     };
     let batches = files.map(Result::unwrap).flat_map(|file| {

@@ -13,3 +13,9 @@ mod kafka;
 mod sink;
 mod source;
 mod wal;
+
+/// Says why a test cannot run here. In CI that is a failure.
+fn skip(reason: impl std::fmt::Display) {
+    assert!(std::env::var_os("CI").is_none(), "a test may not be skipped in CI: {reason}");
+    eprintln!("skipped: {reason}");
+}

@@ -298,6 +298,7 @@ fn batches_and_rejected_lines_depend_on_neither_threads_nor_grouping() {
 fn the_webhooks_lose_five_lines_to_rejects_or_stop_at_the_first_or_split() {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data/github_webhooks.ndjson");
     if !path.exists() {
+        assert!(std::env::var_os("CI").is_none(), "CI needs {}", path.display());
         return eprintln!("skipped: {} is absent", path.display());
     }
     let webhooks = settings(SourceOptions::File { paths: vec![path.display().to_string()] }, 65_536, NEVER);

@@ -38,7 +38,7 @@ fn on_a_disk_of(size: &str, test: impl FnOnce()) {
         command
     };
     if !mounted(Path::new("true")).output().is_ok_and(|output| output.status.success()) {
-        return eprintln!("skipped: this system does not let a test mount a small disk");
+        return crate::skip("this system does not let a test mount a small disk");
     }
     let output = this_test(mounted(&env::current_exe().unwrap()), "").output().unwrap();
     let passed = String::from_utf8_lossy(&output.stdout).contains(" 1 passed");

@@ -43,7 +43,7 @@ pub(super) fn read_back(check: &str, folder: &Path) {
         Ok(output) if output.status.code() != Some(77) => {
             assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         }
-        _ => eprintln!("skipped: needs python3 with pyarrow and duckdb"),
+        _ => crate::skip("needs python3 with pyarrow and duckdb"),
     }
 }
 

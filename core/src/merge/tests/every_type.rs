@@ -12,6 +12,7 @@ use crate::{ErrorKind, batch_bytes, conform, merge};
 fn for_each_stream(test: impl Fn(&str, &[RecordBatch])) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data/arrow");
     let Ok(files) = folder.read_dir() else {
+        assert!(std::env::var_os("CI").is_none(), "CI needs {}", folder.display());
         return eprintln!("skipped: there is no {}", folder.display());
     };
     let mut streams = 0;
