@@ -77,6 +77,11 @@ impl Outlet {
         Self { path, draft: None, bytes: 0 }
     }
 
+    #[cfg(feature = "parquet")]
+    pub(super) fn path(&self) -> &str {
+        &self.path
+    }
+
     /// How many bytes the store has taken.
     #[cfg(feature = "parquet")]
     pub(super) fn bytes(&self) -> u64 {

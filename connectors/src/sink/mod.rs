@@ -13,6 +13,7 @@ mod disk;
 mod files;
 mod folder;
 mod format;
+mod interner;
 mod jsonl;
 mod last_line;
 mod leftovers;
@@ -21,12 +22,14 @@ mod name;
 mod parallel;
 #[cfg(feature = "parquet")]
 mod parquet;
+mod path_keys;
 mod pipe;
 mod placement;
 mod rolling;
 mod s3;
 mod shelf;
 mod store;
+mod vectors;
 
 use millpond_core::{Flush, Sink, sink_fn};
 

@@ -8,10 +8,13 @@ use millpond_core::{
 };
 
 use super::commit::Receipt;
+use super::path_keys::PathKeys;
 use super::{name, s3};
 
 const MAX_NAME_BYTES: usize = 255;
 const MAX_ROUTE_BYTES: usize = 1024;
+/// Further tables keep their keys only for one flush.
+const MAX_TABLES_WITH_KEYS: usize = 8;
 
 /// The number of a partition. They count up from zero in each roll.
 pub(super) type Place = u32;
@@ -34,6 +37,8 @@ pub(super) struct Placement {
     max_partitions: usize,
     partitions: Vec<Partition>,
     places: HashMap<Option<Arc<str>>, HashMap<Arc<str>, Place>>,
+    /// For each table.
+    keys: HashMap<Arc<str>, PathKeys>,
     /// What files with given names have before their extension.
     suffix: String,
     warned_of_time: bool,
@@ -53,6 +58,7 @@ impl Placement {
             max_partitions: max_partitions.min(NOWHERE as usize),
             partitions: Vec::new(),
             places: HashMap::new(),
+            keys: HashMap::new(),
             suffix: String::new(),
             warned_of_time: false,
         }
@@ -85,6 +91,7 @@ impl Placement {
     pub(super) fn clear(&mut self) {
         self.partitions.clear();
         self.places.clear();
+        self.keys.clear();
     }
 
     /// The path of a new file of this partition.
@@ -103,6 +110,28 @@ impl Placement {
         self.suffix = format!("_{}", name::unique());
     }
 
+    /// Puts the template's part of a row's path, from the root, into `path`.
+    fn spell(&self, template: &mut BoundTemplate<'_>, row: usize, path: &mut String) {
+        path.clear();
+        path.push_str(&template.render(row, Escape::Path).unwrap_or_default()[self.root().len()..]);
+        if self.folders && !path.is_empty() && !path.ends_with('/') {
+            path.push('/');
+        }
+    }
+
+    fn place_of(&mut self, table: Option<&Arc<str>>, path: &str) -> Result<Place> {
+        let known = self.places.entry(table.cloned()).or_default();
+        if let Some(&place) = known.get(path) {
+            return Ok(place);
+        } else if self.partitions.len() >= self.max_partitions {
+            return Err(too_many(&self.template, self.max_partitions, path));
+        }
+        let (path, place) = (Arc::<str>::from(path), self.partitions.len() as Place);
+        known.insert(path.clone(), place);
+        self.partitions.push(Partition { path, table: table.cloned() });
+        Ok(place)
+    }
+
     /// The place of each row of each of the flush's tables. Rows that the router drops, or sends where
     /// no file may go, are marked on the receipt and go [`NOWHERE`].
     pub(super) fn divide(
@@ -112,45 +141,29 @@ impl Placement {
         receipt: &mut Receipt,
         log: &Logger,
     ) -> Result<Vec<Vec<Place>>> {
-        let (tables, root, template) = (flush.tables(), self.root().len(), self.template.clone());
-        let by_row = template.varies_by_row() || self.router.is_some();
+        let (tables, template) = (flush.tables(), self.template.clone());
         let mut templates: Vec<_> = tables.iter().map(|t| template.bind(&t.table, &t.batch)).collect();
-        let mut places: Vec<_> = tables.iter().map(|t| Vec::with_capacity(t.batch.num_rows())).collect();
-        let mut path = String::new();
+        let (mut places, mut path) = (vec![Vec::new(); tables.len()], String::new());
+        let by_column = if self.router.is_none() { tables } else { &[] };
+        for (index, TableBatch { table, batch, .. }) in by_column.iter().enumerate() {
+            let mut keys = self.keys.remove(table).unwrap_or_default();
+            let spell = |row| {
+                self.spell(&mut templates[index], row, &mut path);
+                self.place_of(by_table.then_some(table), &path)
+            };
+            places[index] = keys.places(&template, batch, spell)?.unwrap_or_default();
+            if self.keys.len() < MAX_TABLES_WITH_KEYS {
+                self.keys.insert(table.clone(), keys);
+            }
+        }
+        // The others go row by row, and in publish order, which a router may rely on.
         for run in flush.runs() {
             let (table, places) = (&tables[run.table], &mut places[run.table]);
-            let key = by_table.then(|| table.table.clone());
-            let known = self.places.entry(key.clone()).or_default();
-            for row in run.start..run.start + run.rows {
-                let last = places.last().copied().filter(|&last| last != NOWHERE);
-                if let Some(last) = last.filter(|_| !by_row) {
-                    places.resize(run.start + run.rows, last);
-                    break;
-                }
-                path.clear();
-                path.push_str(&templates[run.table].render(row, Escape::Path).unwrap_or_default()[root..]);
-                if self.folders && !path.is_empty() && !path.ends_with('/') {
-                    path.push('/');
-                }
-                if let Some(router) = &self.router
-                    && !follow(router, table, row, &mut path, receipt)?
-                {
-                    places.push(NOWHERE);
-                    continue;
-                }
-                // A row mostly goes where the one before it went.
-                let same = last.filter(|&last| *self.partitions[last as usize].path == path);
-                places.push(match same.or_else(|| known.get(&*path).copied()) {
-                    Some(place) => place,
-                    None if self.partitions.len() >= self.max_partitions => {
-                        return Err(too_many(&template, self.max_partitions, &path));
-                    }
-                    None => {
-                        let (path, place) = (Arc::<str>::from(&*path), self.partitions.len() as Place);
-                        known.insert(path.clone(), place);
-                        self.partitions.push(Partition { path, table: key.clone() });
-                        place
-                    }
+            for row in places.len()..run.start + run.rows {
+                self.spell(&mut templates[run.table], row, &mut path);
+                places.push(match &self.router {
+                    Some(router) if !follow(router, table, row, &mut path, receipt)? => NOWHERE,
+                    _ => self.place_of(by_table.then_some(&table.table), &path)?,
                 });
             }
         }

@@ -14,7 +14,7 @@ pub struct Rolling {
     pub max_file_rows: Option<u64>,
     /// All files end when the oldest row in any of them has waited this long. The default is a minute.
     pub max_file_age: Duration,
-    /// How many files of JSON lines are written as their rows come. The rows of the others wait until
+    /// How many files are written as their rows come. The rows of the others wait until
     /// their files end. The default is 8.
     pub max_open_files: usize,
     /// The most partitions that one roll may have. The default is 20,000.

@@ -188,6 +188,18 @@ impl Template {
             .filter_map(|piece| if let Piece::Field { name, .. } = piece { Some(name) } else { None })
     }
 
+    /// The path of each of its fields, and for one with a time's format the nanoseconds in which that
+    /// stays the same.
+    #[doc(hidden)]
+    pub fn fields_and_grains(&self) -> impl Iterator<Item = (&[String], Option<i128>)> {
+        self.0.1.iter().filter_map(|piece| match piece {
+            Piece::Field { name, format, .. } => {
+                Some((&name.path[..], format.as_ref().map(|format| format.grain)))
+            }
+            _ => None,
+        })
+    }
+
     /// Compiles it for the rows of one batch.
     pub fn bind<'a>(&'a self, table: &'a str, batch: &'a RecordBatch) -> BoundTemplate<'a> {
         let slot = |piece: &Piece| match piece {

@@ -58,8 +58,9 @@ pub(super) fn describe(config: &Config) -> String {
 fn stream_bytes(stream: &StreamSettings) -> u64 {
     // One for each worker, and one each being read, waiting for its place in the order, and being batched.
     let chunks = stream.thread_num as u64 + 3;
-    // A chunk is there as text and as columns, and a growing buffer may be twice its contents.
-    let read_ahead = chunks * 4 * Chunk::FULL_BYTES as u64;
+    // A chunk is there as text and as columns, and a growing buffer may be twice its contents. For a JSON
+    // sink its text is there once more.
+    let read_ahead = chunks * (4 + u64::from(stream.keeps_text)) * Chunk::FULL_BYTES as u64;
     let batch = stream.batch.as_ref().map_or(0, |batch| batch.max_bytes as u64);
     read_ahead.saturating_add(batch.saturating_mul(2))
 }

@@ -5,7 +5,7 @@ use millpond_core::OnConflict;
 use serde_json::{Value as Json, json};
 
 use super::forms::{Choice, Count};
-use super::keys::{Context, Form, Key, Section, key};
+use super::keys::{Context, Form, Key, Maybe, Section, key};
 use super::node::{Fault, Node};
 use super::sink::Files;
 
@@ -16,6 +16,7 @@ pub(crate) struct Options {
     encodings: Encodings,
     timestamps: Timestamps,
     max_empty_cells: usize,
+    threads: Option<usize>,
     pub(super) on_conflict: OnConflict,
 }
 
@@ -28,9 +29,10 @@ impl Default for Options {
             timestamps,
             max_empty_cells,
             on_conflict,
+            threads,
             ..
         } = ParquetOptions::new(Files::default().path);
-        Self { compression, row_group_rows, encodings, timestamps, max_empty_cells, on_conflict }
+        Self { compression, row_group_rows, encodings, timestamps, max_empty_cells, on_conflict, threads }
     }
 }
 
@@ -49,6 +51,8 @@ impl Section for Options {
                 "Past 1,000 columns: by how much a roll's files times their columns may exceed its values."),
             key("on_conflict", Choice(&[("fail", OnConflict::Fail), ("split", OnConflict::Split)]), &mut self.on_conflict,
                 "Whether rows whose column has another type than the files' are rejected, or start new files."),
+            key("threads", Maybe(Count), &mut self.threads,
+                "How many threads encode and compress. The default is one for each core, and at most 4."),
         ]
     }
 }
@@ -65,6 +69,7 @@ impl Options {
         options.timestamps = self.timestamps;
         options.max_empty_cells = self.max_empty_cells;
         options.on_conflict = self.on_conflict;
+        options.threads = self.threads;
         options
     }
 }

@@ -188,7 +188,7 @@ impl Section for Files {
             key("max_file_rows", Maybe(Count), &mut rolling.max_file_rows, "A rolled file ends at this many rows."),
             key("max_file_age", Span::Seconds, &mut rolling.max_file_age, "Files end when their oldest row has waited this long."),
             key("max_open_files", Count, &mut rolling.max_open_files,
-                "How many files of JSON lines are written as their rows come. The others are written when they end."),
+                "How many files are written as their rows come. The others are written when they end."),
             key("max_partitions", Count, &mut rolling.max_partitions, "The most partitions that one roll may have."),
         ];
         keys.extend(self.s3.keys());

@@ -17,9 +17,11 @@ use parquet::column::writer::ColumnCloseResult;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::writer::SerializedRowGroupWriter;
 
-use super::group::{Encoder, Group, Layout};
-use super::{failure, types};
+use super::compressors::Compressors;
+use super::group::{Encoder, Group, Layout, MAGIC_BYTES};
+use super::{Encodings, failure, types};
 use crate::sink::commit::{Commit, Outlet};
+use crate::sink::shelf::Shelf;
 
 /// The store gets a file in pieces of this size, and one shorter at the end.
 const PIECE_BYTES: usize = 1 << 20;
@@ -34,18 +36,41 @@ impl fmt::Display for Footer {
     }
 }
 
+/// What it takes to encode a column again.
+pub(super) struct Tools<'a> {
+    pub encodings: Encodings,
+    pub compressors: &'a mut Compressors,
+    pub shelf: &'a Shelf,
+}
+
+/// Writes to `outlet` what it lacks of the start of a file with these groups. That holds if the file ends
+/// with the layout that they all have, since their chunks then stand in it as they are.
+pub(super) fn write_ahead(groups: &[Group], outlet: &mut Outlet, commit: &mut Commit<Footer>) -> Result<()> {
+    let mut end = MAGIC_BYTES;
+    for group in groups {
+        end += group.chunks.len();
+        if let lacking @ 1.. = end.saturating_sub(outlet.bytes() as usize) {
+            let file = group.file.read()?;
+            let rest = &file[group.chunks.end - lacking..group.chunks.end];
+            rest.chunks(PIECE_BYTES).try_for_each(|piece| commit.write(outlet, piece))?;
+        }
+    }
+    Ok(())
+}
+
 /// Writes to `outlet` what it lacks of the file that has these groups.
 pub(super) fn write(
     groups: &[Group],
     layout: &Arc<Layout>,
     outlet: &mut Outlet,
     commit: &mut Commit<Footer>,
+    tools: &mut Tools<'_>,
 ) -> Result<Footer> {
     let mut out = ToStore { skipped: outlet.bytes(), piece: Vec::new(), outlet, commit, error: None };
     let footer = layout.writer(&mut out).and_then(|mut file| {
         for group in groups {
             let mut target = file.next_row_group().map_err(failure)?;
-            copy_group(group, layout, &mut target)?;
+            copy_group(group, layout, &mut target, tools)?;
             target.close().map_err(failure)?;
         }
         file.close().map_err(failure)
@@ -125,6 +150,7 @@ fn copy_group<W: Write + Send>(
     group: &Group,
     layout: &Arc<Layout>,
     target: &mut SerializedRowGroupWriter<'_, W>,
+    tools: &mut Tools<'_>,
 ) -> Result<()> {
     let (source, leaves) = (Source::open(group.file.read()?)?, layout.columns.columns());
     if Arc::ptr_eq(&group.layout, layout) {
@@ -138,7 +164,7 @@ fn copy_group<W: Write + Send>(
             .filter(|&old| group.layout.columns.column(old) == leaves[leaf])
     };
     let changed: Vec<_> = (0..leaves.len()).filter(|&leaf| same(leaf).is_none()).collect();
-    let Some(patch) = encode_again(group, &source, &known, layout, &changed)? else {
+    let Some(patch) = encode_again(group, &source, &known, layout, &changed, tools)? else {
         return (0..leaves.len()).filter_map(same).try_for_each(|old| source.copy(old, target));
     };
     let patched = leaves_by_path(&patch.0);
@@ -155,6 +181,7 @@ fn encode_again(
     known: &HashMap<&[String], usize>,
     layout: &Layout,
     changed: &[usize],
+    tools: &mut Tools<'_>,
 ) -> Result<Option<(Arc<Layout>, Source)>> {
     if changed.is_empty() {
         return Ok(None);
@@ -177,16 +204,12 @@ fn encode_again(
         .collect();
     let in_maps =
         (0..old.columns.num_columns()).filter(|&leaf| has_map[old.columns.get_column_root_idx(leaf)]);
-    let mut encoder: Option<Encoder> = None;
+    let mut encoder = Encoder::new(&patch, tools.encodings, group.rows)?;
     for batch in
         group.decode(source.bytes.clone(), ProjectionMask::leaves(&old.columns, nearest.chain(in_maps)))?
     {
-        let batch = types::convert(&batch?, &patch.schema)?;
-        match &mut encoder {
-            Some(encoder) => encoder.add(&batch)?,
-            none => *none = Some(Encoder::new(&patch, &batch, group.rows, None)?),
-        }
+        encoder.add(&types::convert(&batch?, &patch.schema)?, tools.compressors)?;
     }
-    let file = encoder.ok_or_else(|| failure("a row group has lost its rows"))?.finish()?;
-    Ok(Some((patch, Source::open(file.into())?)))
+    let file = encoder.finish(tools.shelf, tools.compressors)?.file.read()?;
+    Ok(Some((patch, Source::open(file)?)))
 }

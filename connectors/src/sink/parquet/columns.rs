@@ -90,6 +90,10 @@ impl Columns {
             let mut facts = FactsByPath::new();
             values += facts::collect(array, field.name(), &mut facts);
             if self.rules.is_in_path(field.name()) {
+                // A path has no spelling for a list or an object.
+                if field.data_type().is_nested() {
+                    return Err(hidden_column(field.name(), field.name()));
+                }
                 facts::add(&mut facts, field.name(), facts::in_path(array));
             }
             facts.retain(|path, facts| *facts & !self.facts.get(path).unwrap_or(&0) != 0);

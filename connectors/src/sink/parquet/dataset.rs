@@ -12,6 +12,7 @@ use parquet::basic::Compression;
 
 use super::ParquetOptions;
 use super::columns::{Columns, Proposal, Rules};
+use super::compressors::Compressors;
 use super::group::Layout;
 use super::survey::{self, Known, Pattern, Survey};
 use crate::sink::store::Contents;
@@ -29,6 +30,7 @@ pub(super) struct Context {
     pub root: String,
     pub rules: Rules,
     pub codec: Compression,
+    pub compressors: Compressors,
     /// None for files with given names, which are read on their own.
     pub contents: Option<Box<dyn Contents>>,
     pub log: Logger,

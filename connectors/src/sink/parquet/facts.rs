@@ -9,6 +9,7 @@ use arrow_cast::cast;
 use arrow_schema::{DataType, TimeUnit};
 
 use super::types::{item, item_path, member_path};
+use crate::sink::vectors;
 
 /// Bits, of which each says that some value was as its name says. Files keep these numbers.
 pub(super) type Facts = u8;
@@ -45,7 +46,16 @@ fn bit(holds: bool, fact: Facts) -> Facts {
 fn range<T: ArrowPrimitiveType<Native: Ord + Into<i128>>>(array: &PrimitiveArray<T>) -> (i128, i128) {
     let widen = |(least, most): (T::Native, T::Native), value: T::Native| (least.min(value), most.max(value));
     let (least, most) = match array.nulls() {
-        None => array.values().iter().copied().fold(Default::default(), widen),
+        None => vectors::run(
+            #[inline(always)]
+            || {
+                let mut bounds = Default::default();
+                for &value in array.values() {
+                    bounds = widen(bounds, value);
+                }
+                bounds
+            },
+        ),
         Some(nulls) => nulls.valid_indices().map(|row| array.value(row)).fold(Default::default(), widen),
     };
     (least.into(), most.into())

@@ -23,6 +23,8 @@ use crate::sink::shelf::{Charge, Extent, Shelf};
 
 /// Rows are sorted, spilled and encoded in batches of about this many bytes.
 pub(super) const BATCH_BYTES: usize = 8 << 20;
+/// Pieces of fewer rows are merged on their way to an encoder.
+const WORTH_A_CALL: usize = 1024;
 /// About what a column takes in memory with no row.
 const COLUMN_BYTES: usize = 512;
 
@@ -76,6 +78,8 @@ pub(super) struct Gather {
     inflow_bytes: usize,
     /// By place.
     waiting: Vec<Waiting>,
+    /// The partitions that have got a piece since their caller last looked.
+    pub news: Vec<Place>,
 }
 
 impl Gather {
@@ -167,15 +171,21 @@ impl Gather {
         for (place, rows) in ranges {
             let piece = Piece { home: Home::Memory(sorted.clone()), rows, row_bytes, first_flush };
             self.waiting[place as usize].count(&piece).pieces.push_back(piece);
+            self.news.push(place);
         }
         Ok(())
     }
 
+    /// Adds rows that are all of one partition, which has none that are not sorted yet. They are not copied.
+    pub(super) fn add_whole(&mut self, place: Place, batch: RecordBatch, flush: u64, shelf: &Shelf) {
+        let piece = Piece::of(batch, flush, shelf);
+        self.waiting[place as usize].count(&piece).pieces.push_back(piece);
+        self.news.push(place);
+    }
+
     /// Puts rows in front of those that wait.
     pub(super) fn put_back(&mut self, place: Place, batch: RecordBatch, first_flush: u64, shelf: &Shelf) {
-        let rows = 0..batch.num_rows();
-        let (sorted, row_bytes) = keep(batch, 1, shelf);
-        let piece = Piece { home: Home::Memory(sorted), rows, row_bytes, first_flush };
+        let piece = Piece::of(batch, first_flush, shelf);
         self.waiting[place as usize].count(&piece).pieces.push_front(piece);
     }
 
@@ -193,21 +203,22 @@ impl Gather {
             return Ok(None);
         };
         let (mut taken, mut bytes_left) = (Merger::with_max_null_bytes(BATCH_BYTES), bytes.min(BATCH_BYTES));
-        while let Some(piece) = waiting.pieces.front_mut() {
+        while let (is_last, Some(piece)) = (waiting.pieces.len() == 1, waiting.pieces.front_mut()) {
             let fitting = (bytes_left / piece.row_bytes).max(usize::from(taken.rows() == 0));
             let count = piece.rows.len().min(rows - taken.rows()).min(fitting);
-            if count == 0 || taken.add(&piece.load(shelf)?.slice(piece.rows.start, count)).is_err() {
+            if count == 0 {
                 break;
             }
-            piece.rows.start += count;
-            bytes_left = bytes_left.saturating_sub(count * piece.row_bytes);
-            (waiting.rows, waiting.bytes) = (waiting.rows - count, waiting.bytes - count * piece.row_bytes);
-            if piece.rows.is_empty() {
-                waiting.pieces.pop_front();
+            let part = piece.load(count, shelf)?;
+            let stands_alone = taken.rows() == 0 && (is_last || count >= WORTH_A_CALL);
+            if !stands_alone && taken.add(&part).is_err() {
+                break;
             }
-        }
-        if waiting.pieces.is_empty() {
-            waiting.pieces.shrink_to_fit();
+            bytes_left = bytes_left.saturating_sub(count * piece.row_bytes);
+            waiting.advance(count);
+            if stands_alone {
+                return Ok(Some((part, first_flush)));
+            }
         }
         Ok(Some((taken.finish()?, first_flush)))
     }
@@ -228,17 +239,25 @@ fn keep(batch: RecordBatch, pieces: usize, shelf: &Shelf) -> (Arc<Sorted>, usize
 }
 
 impl Piece {
-    /// The batch that holds its rows. A spilled one is read back, and stays in memory.
-    fn load(&mut self, shelf: &Shelf) -> Result<RecordBatch> {
-        let batch = match &self.home {
-            Home::Memory(sorted) => return Ok(sorted.batch.clone()),
+    fn of(batch: RecordBatch, first_flush: u64, shelf: &Shelf) -> Self {
+        let rows = 0..batch.num_rows();
+        let (sorted, row_bytes) = keep(batch, 1, shelf);
+        Self { home: Home::Memory(sorted), rows, row_bytes, first_flush }
+    }
+
+    /// Its first `count` rows. A spilled piece is read back, and stays in memory.
+    fn load(&mut self, count: usize, shelf: &Shelf) -> Result<RecordBatch> {
+        match &self.home {
+            Home::Memory(sorted) if sorted.batch.num_rows() == count => Ok(sorted.batch.clone()),
+            Home::Memory(sorted) => Ok(sorted.batch.slice(self.rows.start, count)),
             Home::Spill(extent) => {
-                StreamReader::try_new(Cursor::new(extent.read()?), None).map_err(failure)?.next()
+                let batch = StreamReader::try_new(Cursor::new(extent.read()?), None).map_err(failure)?.next();
+                let batch =
+                    batch.ok_or_else(|| failure("the spill file has lost a batch"))?.map_err(failure)?;
+                self.home = Home::Memory(keep(batch, 1, shelf).0);
+                self.load(count, shelf)
             }
-        };
-        let batch = batch.ok_or_else(|| failure("the spill file has lost a batch"))?.map_err(failure)?;
-        self.home = Home::Memory(keep(batch.clone(), 1, shelf).0);
-        Ok(batch)
+        }
     }
 }
 
@@ -246,6 +265,16 @@ impl Waiting {
     fn count(&mut self, piece: &Piece) -> &mut Self {
         (self.rows, self.bytes) = (self.rows + piece.rows.len(), self.bytes + piece.bytes());
         self
+    }
+
+    /// Removes `count` rows from the start of the first piece.
+    fn advance(&mut self, count: usize) {
+        let piece = &mut self.pieces[0];
+        piece.rows.start += count;
+        (self.rows, self.bytes) = (self.rows - count, self.bytes - count * piece.row_bytes);
+        if piece.rows.is_empty() {
+            self.pieces.pop_front();
+        }
     }
 
     fn spill(&mut self, shelf: &mut Shelf) -> Result<()> {

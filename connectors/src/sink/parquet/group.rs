@@ -4,33 +4,33 @@
 //! describes it, and be read again if a column's type changes before its file ends.
 
 use std::io::{self, Write};
-use std::sync::{Arc, OnceLock};
+use std::ops::Range;
+use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use bytes::Bytes;
 use millpond_core::{Result, batch_bytes, metadata};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::arrow::arrow_writer::{
+    ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves,
+};
 use parquet::arrow::{ArrowSchemaConverter, ProjectionMask, add_encoded_arrow_schema_to_metadata};
 use parquet::basic::{Compression, LogicalType, Type as PhysicalType};
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
-use super::encoding::{self, Chosen};
+use super::compressors::Compressors;
 use super::gather::BATCH_BYTES;
+use super::pages::{EndedLeaf, Pages};
 use super::{Encodings, failure, types};
-use crate::sink::parallel;
-use crate::sink::shelf::Blob;
+use crate::sink::shelf::{Blob, Shelf};
 
-/// A row group ends once its rows take this much in its encoders.
-pub(super) const MAX_GROUP_MEMORY: usize = 64 << 20;
-/// The most that a column's compressor keeps, which its writer does not report.
+/// The most that the parquet crate's compressor for a column keeps, which its writer does not report.
 const COMPRESSOR_MEMORY: usize = 512 << 10;
-/// Less work than this is done sooner than a thread starts.
-const BYTES_PER_THREAD: usize = 256 << 10;
-const MAX_THREADS: usize = 8;
+/// A Parquet file starts with this many bytes, before its first row group.
+pub(super) const MAGIC_BYTES: usize = 4;
 
 /// A schema, with what Parquet makes of it.
 pub(super) struct Layout {
@@ -88,16 +88,12 @@ fn mark_json(node: &TypePtr, is_json: &mut impl Iterator<Item = bool>) -> parque
     }))
 }
 
-/// How many threads `bytes` of data are worth.
-fn threads(bytes: usize) -> usize {
-    static CORES: OnceLock<usize> = OnceLock::new();
-    let cores = *CORES.get_or_init(|| std::thread::available_parallelism().map_or(1, usize::from));
-    cores.min(MAX_THREADS).min(bytes / BYTES_PER_THREAD)
-}
-
 /// A finished row group.
 pub(super) struct Group {
     pub file: Blob,
+    /// The size of `file`, and where its column chunks are in it.
+    pub bytes: usize,
+    pub chunks: Range<usize>,
     pub layout: Arc<Layout>,
     pub rows: usize,
     /// What its rows took as Arrow.
@@ -118,107 +114,141 @@ impl Group {
     }
 }
 
+enum Column {
+    Pages(Pages),
+    /// The parquet crate's writer of each leaf.
+    General(Vec<ArrowColumnWriter>),
+}
+
+enum Ended {
+    Pages(EndedLeaf),
+    General(Box<ArrowColumnChunk>),
+}
+
+/// The crate's writers for the column at `index`. They use a dictionary, and plain values once that is large.
+fn general_writers(layout: &Layout, index: usize, encodings: Encodings) -> Result<Vec<ArrowColumnWriter>> {
+    let column = layout.project(&[index])?;
+    let mut properties = WriterProperties::builder().set_compression(layout.codec);
+    for leaf in column.columns.columns() {
+        // `pages::texts` says why.
+        if encodings == Encodings::Compatible && leaf.logical_type_ref() == Some(&LogicalType::String) {
+            properties =
+                properties.set_column_dictionary_page_size_limit(leaf.path().clone(), i32::MAX as usize);
+        }
+    }
+    // Column writers take their properties from a file's writer.
+    let stand_in =
+        SerializedFileWriter::new(io::sink(), column.columns.root_schema_ptr(), Arc::new(properties.build()));
+    let factory = ArrowRowGroupWriterFactory::try_new(&stand_in.map_err(failure)?, column.schema.clone());
+    factory.and_then(|factory| factory.create_column_writers(0)).map_err(failure)
+}
+
 /// A row group that still takes rows.
 pub(super) struct Encoder {
     pub layout: Arc<Layout>,
     pub rows: usize,
-    pub arrow_bytes: usize,
+    arrow_bytes: usize,
     /// About how large it will be in a file.
     pub bytes: usize,
-    /// The writers of each column's leaves, and the encodings that they were given.
-    columns: Vec<(Vec<ArrowColumnWriter>, Vec<Chosen>)>,
-    memory: usize,
-    /// What the writers took with no row. A dictionary starts at 72 KiB, and the next row group's would too.
+    /// What its rows take in memory.
+    pub memory: usize,
+    /// What it took with no row, as the next row group would too.
     empty_memory: usize,
+    columns: Vec<Column>,
 }
 
 impl Encoder {
-    /// Starts a group of about `expected_rows` rows, with encodings that suit `first`, and adds that. With
-    /// no `encodings`, it picks among those that [take](Self::takes) any rows.
-    pub(super) fn new(
-        layout: &Arc<Layout>,
-        first: &RecordBatch,
-        expected_rows: usize,
-        encodings: Option<Encodings>,
-    ) -> Result<Self> {
-        let choose = |column| Ok(encoding::choose(column, expected_rows, encodings));
-        let choices = parallel::map(first.columns().iter().collect(), threads(batch_bytes(first)), choose)?;
-        let mut properties =
-            WriterProperties::builder().set_compression(layout.codec).set_write_batch_size(4096);
-        for (leaf, chosen) in layout.columns.columns().iter().zip(choices.iter().flatten()) {
-            properties = chosen.apply(leaf.path(), properties);
-        }
-        // Column writers take their properties from a file's writer, and each row group has its own.
-        let stand_in = SerializedFileWriter::new(
-            io::sink(),
-            layout.columns.root_schema_ptr(),
-            Arc::new(properties.build()),
-        );
-        let factory = ArrowRowGroupWriterFactory::try_new(&stand_in.map_err(failure)?, layout.schema.clone());
-        let writers = factory.and_then(|factory| factory.create_column_writers(0)).map_err(failure)?;
-        let empty_memory = writers.iter().map(ArrowColumnWriter::memory_size).sum();
-        let mut writers = writers.into_iter();
-        let columns = choices
-            .into_iter()
-            .map(|leaves| (writers.by_ref().take(leaves.len()).collect(), leaves))
-            .collect();
+    /// Starts a group of about `expected_rows` rows.
+    pub(super) fn new(layout: &Arc<Layout>, encodings: Encodings, expected_rows: usize) -> Result<Self> {
+        let mut leaves = layout.columns.columns();
+        let columns = layout.schema.fields().iter().enumerate().map(|(index, field)| {
+            let own = leaves.split_off(..types::leaves(field.data_type())).unwrap_or_default();
+            match Pages::new(field, own, encodings, expected_rows) {
+                Some(pages) => Ok(Column::Pages(pages)),
+                None => general_writers(layout, index, encodings).map(Column::General),
+            }
+        });
+        let columns = columns.collect::<Result<_>>()?;
         let mut encoder = Self {
             layout: layout.clone(),
             rows: 0,
             arrow_bytes: 0,
             bytes: 0,
-            columns,
             memory: 0,
-            empty_memory,
+            empty_memory: 0,
+            columns,
         };
-        encoder.add(first).map(|()| encoder)
+        encoder.measure();
+        encoder.empty_memory = std::mem::take(&mut encoder.memory);
+        Ok(encoder)
     }
 
-    /// Whether its encodings are right for `batch` too. If so, `batch` must be added next, and if
-    /// not, nothing more may be.
-    pub(super) fn takes(&mut self, batch: &RecordBatch) -> bool {
-        self.columns
-            .iter_mut()
-            .zip(batch.columns())
-            .all(|((_, chosen), column)| encoding::still_suit(chosen, column))
-    }
-
-    pub(super) fn add(&mut self, batch: &RecordBatch) -> Result<()> {
-        let bytes = batch_bytes(batch);
-        let mut jobs: Vec<_> =
-            self.layout.schema.fields().iter().zip(batch.columns()).zip(&mut self.columns).collect();
-        // The largest go first, so that no thread is left alone with one at the end.
-        jobs.sort_by_cached_key(|((_, array), _)| std::cmp::Reverse(array.get_buffer_memory_size()));
-        parallel::map(jobs, threads(bytes), |((field, array), (writers, _))| {
-            let failure = |error| failure(format_args!("column {:?}: {error}", field.name()));
-            let leaves = compute_leaves(field, array).map_err(failure)?;
-            writers.iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf)).map_err(failure)
-        })?;
-        (self.rows, self.arrow_bytes) = (self.rows + batch.num_rows(), self.arrow_bytes + bytes);
-        (self.bytes, self.memory) = (0, 0);
-        for writer in self.columns.iter().flat_map(|(writers, _)| writers) {
-            let bytes = writer.get_estimated_total_bytes();
-            self.bytes += bytes;
-            self.memory += writer.memory_size() + bytes.min(COMPRESSOR_MEMORY);
+    /// Adds rows that have the layout's schema.
+    pub(super) fn add(&mut self, batch: &RecordBatch, compressors: &mut Compressors) -> Result<()> {
+        for ((field, array), column) in
+            self.layout.schema.fields().iter().zip(batch.columns()).zip(&mut self.columns)
+        {
+            let added = match column {
+                Column::Pages(pages) => pages.add(field, array, compressors),
+                Column::General(writers) => compute_leaves(field, array)
+                    .and_then(|leaves| {
+                        writers.iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf))
+                    })
+                    .map_err(failure),
+            };
+            added.map_err(|error| error.at(format_args!("column {:?}", field.name())))?;
         }
+        (self.rows, self.arrow_bytes) = (self.rows + batch.num_rows(), self.arrow_bytes + batch_bytes(batch));
+        self.measure();
         Ok(())
     }
 
-    pub(super) fn is_full(&self) -> bool {
-        self.memory >= self.empty_memory + MAX_GROUP_MEMORY
+    fn measure(&mut self) {
+        let (mut bytes, mut memory) = (0, 0);
+        for column in &self.columns {
+            match column {
+                Column::Pages(pages) => (bytes, memory) = (bytes + pages.bytes(), memory + pages.memory()),
+                Column::General(writers) => writers.iter().for_each(|writer| {
+                    bytes += writer.get_estimated_total_bytes();
+                    memory +=
+                        writer.memory_size() + writer.get_estimated_total_bytes().min(COMPRESSOR_MEMORY);
+                }),
+            }
+        }
+        (self.bytes, self.memory) = (bytes, memory.saturating_sub(self.empty_memory));
     }
 
-    /// The group, as a file of its own.
-    pub(super) fn finish(self) -> Result<Vec<u8>> {
-        let writers = self.columns.into_iter().flat_map(|(writers, _)| writers).collect();
-        let chunks = parallel::map(writers, threads(self.bytes), |writer: ArrowColumnWriter| {
-            writer.close().map_err(failure)
-        })?;
-        let bytes: usize = chunks.iter().map(|chunk| chunk.close().bytes_written as usize + 512).sum();
-        let mut file = self.layout.writer(Vec::with_capacity(bytes + bytes / 64 + 4096))?;
+    pub(super) fn finish(self, shelf: &Shelf, compressors: &mut Compressors) -> Result<Group> {
+        // Every last page goes to the compressors before any is waited for.
+        let mut leaves = Vec::new();
+        for column in self.columns {
+            match column {
+                Column::Pages(pages) => leaves.extend(pages.end(compressors)?.into_iter().map(Ended::Pages)),
+                Column::General(writers) => {
+                    writers
+                        .into_iter()
+                        .try_for_each(|writer| {
+                            writer.close().map(|chunk| leaves.push(Ended::General(chunk.into())))
+                        })
+                        .map_err(failure)?;
+                }
+            }
+        }
+        let mut file = self.layout.writer(Vec::with_capacity(self.bytes + 512 * leaves.len()))?;
         let mut group = file.next_row_group().map_err(failure)?;
-        chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group)).map_err(failure)?;
+        for leaf in leaves {
+            let appended = match leaf {
+                Ended::Pages(leaf) => {
+                    let (bytes, closed) = leaf.finish(self.layout.codec, compressors)?;
+                    group.append_column(&bytes, closed)
+                }
+                Ended::General(chunk) => chunk.append_to_row_group(&mut group),
+            };
+            appended.map_err(failure)?;
+        }
         group.close().map_err(failure)?;
-        file.into_inner().map_err(failure)
+        let (chunks, file) = (MAGIC_BYTES..file.bytes_written(), file.into_inner().map_err(failure)?);
+        let (bytes, rows, arrow_bytes) = (file.len(), self.rows, self.arrow_bytes);
+        Ok(Group { file: shelf.keep(file), bytes, chunks, layout: self.layout, rows, arrow_bytes })
     }
 }

@@ -1,20 +1,22 @@
 //! Takes each partition's rows through the stages, from gathering to a stored file.
 //!
-//! One row group is open at a time, however many partitions there are. A partition gets it when
-//! enough of its rows wait, and otherwise when its file ends.
+//! A partition opens a row group when enough of its rows wait and memory allows, and otherwise when its
+//! file ends. The rows of an open group are encoded as they come.
 
-use std::collections::HashMap;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use millpond_core::{Flush, OnConflict, Result};
 use parquet::arrow::ProjectionMask;
 
-use super::assemble::{self, Footer};
+use super::assemble::{self, Footer, Tools};
 use super::dataset::{Context, Dataset};
 use super::gather::{BATCH_BYTES, Gather};
 use super::group::{Encoder, Group, Layout};
 use super::intake::Intake;
+use super::pages::PAGE_ROWS;
 use super::types;
 use crate::sink::Rolling;
 use crate::sink::commit::{Commit, Outlet, Receipt, Written};
@@ -23,10 +25,13 @@ use crate::sink::placement::{NOWHERE, Place, Placement};
 use crate::sink::rolling::Room;
 use crate::sink::shelf::Shelf;
 
-/// With this many bytes waiting, a partition opens a row group if no other has one open.
+/// With either of these waiting, a partition opens a row group if there is room for one.
 const WORTH_A_GROUP: usize = BATCH_BYTES / 2;
-/// With this many, it ends another partition's row group to open its own.
+const WORTH_A_GROUP_ROWS: usize = PAGE_ROWS / 2;
+/// With this many bytes it opens one anyway.
 const MAX_WAITING_BYTES: usize = 256 << 20;
+/// When the open row groups take this much together, the largest ends.
+pub(super) const MAX_GROUP_MEMORY: usize = 64 << 20;
 /// A rolled file ends at this many column chunks. Its footer takes about a kilobyte for each, in memory.
 pub(super) const MAX_CHUNKS: usize = 65_536;
 /// With more datasets than this, those that a roll did not touch are forgotten.
@@ -41,8 +46,16 @@ struct File {
     bytes: u64,
     /// The earliest flush that waits for its encoded rows, those of an open group included.
     first_flush: Option<u64>,
+    /// The store, if it has been given the first groups ahead of the file's end, and how many.
+    ahead: Option<(Outlet, usize)>,
     /// For a file with a given name: the layout that it was last written with.
     written_as: Option<Arc<Layout>>,
+}
+
+impl File {
+    fn has_only(&self, layout: &Arc<Layout>) -> bool {
+        self.groups.iter().all(|group| Arc::ptr_eq(&group.layout, layout))
+    }
 }
 
 /// A file on its way to the store.
@@ -65,10 +78,11 @@ pub(super) struct Lake {
     gather: Gather,
     /// By place.
     files: Vec<File>,
-    open: Option<(Place, Encoder)>,
+    /// The open row groups, each with the memory that a page of its rows is expected to take.
+    open: BTreeMap<Place, (Encoder, usize)>,
     storing: Option<Storing>,
-    /// Whether some partition may have enough rows to encode.
-    has_ripe: bool,
+    /// Whether the rows that have come are to be sorted now, however few they are.
+    sorts_now: bool,
     last_flush: u64,
 }
 
@@ -85,9 +99,9 @@ impl Lake {
             shelf,
             gather: Gather::default(),
             files: Vec::new(),
-            open: None,
+            open: BTreeMap::new(),
             storing: None,
-            has_ripe: false,
+            sorts_now: false,
             last_flush: 0,
         }
     }
@@ -111,7 +125,7 @@ impl Lake {
     }
 
     fn open_group(&self, place: Place) -> Option<&Encoder> {
-        self.open.as_ref().filter(|(owner, _)| *owner == place).map(|(_, encoder)| encoder)
+        self.open.get(&place).map(|(encoder, _)| encoder)
     }
 
     /// What a partition's file can take beyond its encoded rows.
@@ -121,10 +135,20 @@ impl Lake {
         self.rolling.room(file.rows + rows, file.bytes + bytes)
     }
 
+    /// About what a page of a partition's waiting rows takes in memory.
+    fn page_memory(&self, place: Place) -> usize {
+        let waiting = self.gather.waiting(place);
+        (waiting.bytes / waiting.rows.max(1)).saturating_mul(PAGE_ROWS)
+    }
+
+    /// Whether a partition that has no row group open should open one.
     fn is_ripe(&self, place: Place) -> bool {
         let waiting = self.gather.waiting(place);
-        self.open_group(place).is_some()
-            || self.open.is_none() && waiting.bytes >= WORTH_A_GROUP
+        let has_room = || {
+            let expected: usize = self.open.values().map(|(_, page_memory)| page_memory).sum();
+            self.open.is_empty() || expected + self.page_memory(place) <= MAX_GROUP_MEMORY
+        };
+        (waiting.bytes >= WORTH_A_GROUP || waiting.rows >= WORTH_A_GROUP_ROWS) && has_room()
             || waiting.rows >= self.context.options.row_group_rows.min(self.room(place).rows)
             || waiting.bytes as u64 >= self.rolling.max_file_bytes.min(MAX_WAITING_BYTES as u64)
     }
@@ -140,62 +164,99 @@ impl Lake {
             })
     }
 
-    /// Encodes a partition's waiting rows, either `all` or while it is ripe, and stores each file that fills.
+    /// The one place that all these rows go to, if they will be encoded there at once or nearly so.
+    fn busy_place(&self, places: &[Place]) -> Option<Place> {
+        let place = *places.first().filter(|&&first| first != NOWHERE)?;
+        let waiting = self.gather.waiting(place);
+        let reopens =
+            self.open.is_empty() && !self.files[place as usize].groups.is_empty() && places.len() >= 64;
+        let is_same = || places.iter().fold(true, |same, &other| same & (other == place));
+        (waiting.inflowing == 0 && (self.open.contains_key(&place) || reopens) && is_same()).then_some(place)
+    }
+
+    /// Encodes a partition's waiting rows, either `all` or as far as that is worth it, and stores each file
+    /// that fills.
     fn encode(&mut self, place: Place, all: bool, commit: &mut Commit<Footer>) -> Result<()> {
         while !self.dataset(place).0.is_blank() {
-            let file = &self.files[place as usize];
-            let chunks =
-                file.groups.last().map_or(0, |last| file.groups.len() * last.layout.columns.num_columns());
+            let (dataset, context) = self.dataset(place);
+            let layouts = dataset.layouts(context)?;
+            if self.open_group(place).is_some_and(|open| !Arc::ptr_eq(&open.layout, &layouts.groups)) {
+                self.end_group(place)?;
+            }
+            let groups = &self.files[place as usize].groups;
+            let chunks = groups.last().map_or(0, |last| groups.len() * last.layout.columns.num_columns());
             if self.room(place).is_used_up() || chunks >= MAX_CHUNKS && !self.names_files() {
                 self.end_file(place, commit)?;
+                continue;
             }
-            if self.gather.waiting(place).rows == 0 || !all && !self.is_ripe(place) {
+            self.write_ahead(place, &layouts.file, commit)?;
+            if self.gather.waiting(place).rows == 0
+                || !(all || self.open.contains_key(&place) || self.is_ripe(place))
+            {
                 break;
             }
             if self.shelf.is_full(0) && (self.names_files() || self.shelf.can_spill()) {
                 self.spill()?;
             }
-            self.encode_batch(place, all)?;
-            commit.note_progress();
+            self.encode_batch(place, &layouts.groups, all)?;
+            if all {
+                commit.note_progress();
+            }
         }
         Ok(())
     }
 
-    fn encode_batch(&mut self, place: Place, is_last_group: bool) -> Result<()> {
-        let (dataset, context) = self.dataset(place);
-        let layout = dataset.layouts(context)?.groups;
-        if self.open_group(place).is_none_or(|open| !Arc::ptr_eq(&open.layout, &layout)) {
-            self.end_group()?;
-        }
+    fn encode_batch(&mut self, place: Place, layout: &Arc<Layout>, is_last_group: bool) -> Result<()> {
         let (room, options) = (self.room(place), &self.context.options);
-        let (group_rows, encodings) = (options.row_group_rows, Some(options.encodings));
+        let group_rows = options.row_group_rows;
         let rows = room.rows.min(group_rows - self.open_group(place).map_or(0, |open| open.rows));
         let expected_rows = if is_last_group { self.gather.waiting(place).rows.min(rows) } else { rows };
-        let Some((batch, flush)) = self.gather.take(place, rows.max(1), room.bytes, &self.shelf)? else {
+        let page_memory = self.page_memory(place);
+        let Some((batch, flush)) = self.gather.take(place, rows, room.bytes, &self.shelf)? else {
             return Ok(());
         };
         self.files[place as usize].first_flush.get_or_insert(flush);
-        let batch = types::convert(&batch, &layout.schema)?;
-        if self.open.as_mut().is_some_and(|(_, open)| !open.takes(&batch)) {
-            self.end_group()?;
+        let (open, _) = match self.open.entry(place) {
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(none) => {
+                none.insert((Encoder::new(layout, options.encodings, expected_rows)?, page_memory))
+            }
+        };
+        open.add(&types::convert(&batch, &layout.schema)?, &mut self.context.compressors)?;
+        if open.rows >= group_rows {
+            self.end_group(place)?;
         }
-        match &mut self.open {
-            Some((_, open)) => open.add(&batch)?,
-            none => *none = Some((place, Encoder::new(&layout, &batch, expected_rows, encodings)?)),
-        }
-        if self.open_group(place).is_some_and(|open| open.rows >= group_rows || open.is_full()) {
-            self.end_group()?;
+        while self.open.values().map(|(open, _)| open.memory).sum::<usize>() >= MAX_GROUP_MEMORY
+            && let Some((&largest, _)) = self.open.iter().max_by_key(|(_, (open, _))| open.memory)
+        {
+            self.end_group(largest)?;
         }
         Ok(())
     }
 
-    fn end_group(&mut self) -> Result<()> {
-        let Some((place, encoder)) = self.open.take() else { return Ok(()) };
-        let (layout, rows, arrow_bytes) = (encoder.layout.clone(), encoder.rows, encoder.arrow_bytes);
-        let (bytes, file) = (encoder.finish()?, &mut self.files[place as usize]);
-        (file.rows, file.bytes) = (file.rows + rows as u64, file.bytes + bytes.len() as u64);
-        file.groups.push(Group { file: self.shelf.keep(bytes), layout, rows, arrow_bytes });
+    fn end_group(&mut self, place: Place) -> Result<()> {
+        let Some((encoder, _)) = self.open.remove(&place) else { return Ok(()) };
+        let (group, file) =
+            (encoder.finish(&self.shelf, &mut self.context.compressors)?, &mut self.files[place as usize]);
+        (file.rows, file.bytes) = (file.rows + group.rows as u64, file.bytes + group.bytes as u64);
+        file.groups.push(group);
         Ok(())
+    }
+
+    /// Has the store start on a file whose groups all have `layout`, which it will most likely end with.
+    /// Little is then left to write and to sync when it ends.
+    fn write_ahead(&mut self, place: Place, layout: &Arc<Layout>, commit: &mut Commit<Footer>) -> Result<()> {
+        let may = (place as usize) < self.rolling.max_open_files && !self.names_files();
+        let file = &mut self.files[place as usize];
+        if !may || file.groups.len() == file.ahead.as_ref().map_or(0, |(_, groups)| *groups) {
+            return Ok(());
+        } else if !file.has_only(layout) {
+            file.ahead = None;
+            return Ok(());
+        }
+        let (outlet, groups) =
+            file.ahead.get_or_insert_with(|| (Outlet::new(self.placement.new_path(place, "parquet")), 0));
+        assemble::write_ahead(&file.groups, outlet, commit).map(|()| *groups = file.groups.len())
     }
 
     /// Has a small last row group of a file with a given name wait again, in front of the rows that
@@ -206,7 +267,7 @@ impl Lake {
         let is_small = |group: &mut Group| group.arrow_bytes < WORTH_A_GROUP && group.rows < group_rows;
         let Some(group) = file.groups.pop_if(|group| has_more && is_small(group)) else { return Ok(()) };
         let bytes = group.file.read()?;
-        (file.rows, file.bytes) = (file.rows - group.rows as u64, file.bytes - bytes.len() as u64);
+        (file.rows, file.bytes) = (file.rows - group.rows as u64, file.bytes - group.bytes as u64);
         let batches = group.decode(bytes, ProjectionMask::all())?.collect::<Result<Vec<_>>>()?;
         // Which flushes these rows and those behind them are of is not known here, so all wait.
         batches.into_iter().rev().for_each(|batch| self.gather.put_back(place, batch, 0, &self.shelf));
@@ -234,13 +295,14 @@ impl Lake {
     }
 
     fn end_file(&mut self, place: Place, commit: &mut Commit<Footer>) -> Result<()> {
-        if self.open_group(place).is_some() {
-            self.end_group()?;
-        }
-        let (layout, path) = (self.settle(place, commit)?, self.placement.new_path(place, "parquet"));
+        self.end_group(place)?;
+        let (layout, file) = (self.settle(place, commit)?, &mut self.files[place as usize]);
+        let ahead = file.ahead.take().filter(|_| file.has_only(&layout));
+        let outlet = ahead
+            .map_or_else(|| Outlet::new(self.placement.new_path(place, "parquet")), |(outlet, _)| outlet);
         let (dataset, context) = self.dataset(place);
-        dataset.add_file(&path, &layout, context);
-        self.storing = Some(Storing { place: Some(place), layout, outlet: Outlet::new(path) });
+        dataset.add_file(outlet.path(), &layout, context);
+        self.storing = Some(Storing { place: Some(place), layout, outlet });
         self.store(commit)
     }
 
@@ -249,7 +311,9 @@ impl Lake {
         let Some(Storing { place, layout, mut outlet }) = self.storing.take() else { return Ok(()) };
         let (names_files, mut no_rows) = (self.names_files(), File::default());
         let file = place.map_or(&mut no_rows, |place| &mut self.files[place as usize]);
-        let statistics = match assemble::write(&file.groups, &layout, &mut outlet, commit) {
+        let Context { options, compressors, .. } = &mut self.context;
+        let tools = &mut Tools { encodings: options.encodings, compressors, shelf: &self.shelf };
+        let statistics = match assemble::write(&file.groups, &layout, &mut outlet, commit, tools) {
             Ok(footer) => footer,
             Err(error) => {
                 self.storing = Some(Storing { place, layout, outlet });
@@ -290,10 +354,6 @@ impl Lake {
         self.placement.clear();
         self.files.clear();
         self.gather = Gather::default();
-    }
-
-    fn places(&self) -> std::ops::Range<Place> {
-        0..self.files.len() as Place
     }
 }
 
@@ -352,29 +412,29 @@ impl Format for Lake {
             if self.may_complete(places) {
                 // Earlier flushes are kept apart from this one, so that a file which ends confirms them.
                 self.gather.sort(&self.shelf)?;
-                self.has_ripe = true;
+                self.sorts_now = true;
             }
-            if rows > 0 {
-                self.gather.add(table, &batch, places, receipt.flush, &self.shelf)?;
-                has_rows = true;
+            match self.busy_place(places) {
+                Some(place) => self.gather.add_whole(place, batch, receipt.flush, &self.shelf),
+                None if rows > 0 => self.gather.add(table, &batch, places, receipt.flush, &self.shelf)?,
+                None => {}
             }
+            has_rows |= rows > 0;
         }
         Ok(has_rows)
     }
 
     fn advance(&mut self, commit: &mut Commit<Footer>) -> Result<bool> {
         self.store(commit)?;
-        self.has_ripe |=
-            self.gather.inflow_bytes() as u64 >= self.rolling.max_file_bytes.min(BATCH_BYTES as u64);
-        if self.has_ripe {
+        let is_due = self.gather.inflow_bytes() as u64 >= self.rolling.max_file_bytes.min(BATCH_BYTES as u64);
+        if std::mem::take(&mut self.sorts_now) || is_due {
             self.gather.sort(&self.shelf)?;
-            // The open group takes its rows before another partition ends it.
-            for place in self.open.as_ref().map(|(place, _)| *place).into_iter().chain(self.places()) {
-                if self.is_ripe(place) {
-                    self.encode(place, false, commit)?;
-                }
+        }
+        while let Some(&place) = self.gather.news.last() {
+            if self.open.contains_key(&place) || self.is_ripe(place) {
+                self.encode(place, false, commit)?;
             }
-            self.has_ripe = false;
+            self.gather.news.pop();
         }
         if !self.shelf.is_full(0) {
             Ok(true)
@@ -388,7 +448,10 @@ impl Format for Lake {
     fn roll(&mut self, commit: &mut Commit<Footer>) -> Result<()> {
         self.store(commit)?;
         self.gather.sort(&self.shelf)?;
-        for place in self.open.as_ref().map(|(place, _)| *place).into_iter().chain(self.places()) {
+        self.gather.news.clear();
+        // Open groups go first, which leaves the others their memory.
+        for place in Vec::from_iter(self.open.keys().copied()).into_iter().chain(0..self.files.len() as Place)
+        {
             let file = &self.files[place as usize];
             if file.groups.is_empty() && file.first_flush.is_none() && self.gather.waiting(place).rows == 0 {
                 continue;

@@ -8,8 +8,8 @@
 
 mod assemble;
 mod columns;
+mod compressors;
 mod dataset;
-mod encoding;
 mod facts;
 mod gather;
 mod group;
@@ -17,6 +17,7 @@ mod intake;
 mod join;
 mod lake;
 mod options;
+mod pages;
 mod survey;
 mod types;
 mod values;
@@ -36,6 +37,7 @@ use super::shelf::Shelf;
 use super::store::{Contents, Store};
 use super::{disk, s3};
 use columns::Rules;
+use compressors::Compressors;
 use dataset::{Context, Dataset};
 use lake::Lake;
 pub use options::{Compression, Encodings, ParquetOptions, Timestamps};
@@ -103,6 +105,7 @@ fn context(options: &ParquetOptions, root: &str, log: &Logger) -> Result<Context
         options: options.clone(),
         root: root.into(),
         rules: Rules { timestamps: options.timestamps, folder_keys: options.folder_keys().into() },
+        compressors: Compressors::new(options.compression, options.further_threads()),
         codec: options.compression.codec()?,
         contents,
         log: log.clone(),

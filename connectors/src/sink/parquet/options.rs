@@ -6,11 +6,12 @@ use millpond_core::{OnConflict, Result, Router, Template};
 use parquet::basic::{self, GzipLevel, ZstdLevel};
 
 use super::gather::BATCH_BYTES;
-use super::group::MAX_GROUP_MEMORY;
-use super::lake::MAX_CHUNKS;
+use super::lake::{MAX_CHUNKS, MAX_GROUP_MEMORY};
 use super::{columns, config};
 use crate::sink::s3::{self, S3Options};
 use crate::sink::{Rolling, placement, shelf};
+
+const MAX_THREADS: usize = 64;
 
 /// How the pages of a Parquet file are compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,6 +97,9 @@ pub struct ParquetOptions {
     pub max_empty_cells: usize,
     /// Whether rows whose column has another type than the files' are rejected, or start new files.
     pub on_conflict: OnConflict,
+    /// How many threads encode and compress, the egress's own included. The default is one for each core,
+    /// and at most 4.
+    pub threads: Option<usize>,
 }
 
 impl ParquetOptions {
@@ -114,6 +118,7 @@ impl ParquetOptions {
             timestamps,
             max_empty_cells,
             on_conflict: OnConflict::Fail,
+            threads: None,
         }
     }
 
@@ -123,6 +128,9 @@ impl ParquetOptions {
         self.compression.codec()?;
         if self.row_group_rows == 0 {
             return Err(config("row_group_rows must be above 0".into()));
+        }
+        if self.threads.is_some_and(|threads| !(1..=MAX_THREADS).contains(&threads)) {
+            return Err(config(format!("threads must be from 1 to {MAX_THREADS}")));
         }
         if self.path.to_string() == "-" {
             return Err(config("Parquet cannot go to standard output; give a file or a folder".into()));
@@ -144,8 +152,19 @@ impl ParquetOptions {
         // A batch is there as merged, in a buffer that has doubled, as sorted, and as converted. A row
         // group is there in its encoders, finished, and read back with a changed column.
         let in_stages = 4 * BATCH_BYTES + 3 * MAX_GROUP_MEMORY + (MAX_CHUNKS << 10);
-        let upload = if s3::is_url(self.path.prefix()) { 2 * s3::UPLOAD_BYTES } else { 0 };
-        waiting.saturating_add(in_stages as u64 + upload)
+        let open_files = if varies { self.rolling.max_open_files } else { 1 } as u64;
+        let upload = if s3::is_url(self.path.prefix()) {
+            (open_files + 1).saturating_mul(s3::UPLOAD_BYTES)
+        } else {
+            0
+        };
+        waiting.saturating_add(in_stages as u64).saturating_add(upload)
+    }
+
+    /// The threads beside the egress's own.
+    pub(super) fn further_threads(&self) -> usize {
+        let by_cores = || std::thread::available_parallelism().map_or(1, usize::from).min(4);
+        self.threads.unwrap_or_else(by_cores) - 1
     }
 
     pub(super) fn names_folders(&self) -> bool {
@@ -184,6 +203,7 @@ impl fmt::Debug for ParquetOptions {
             .field("timestamps", &self.timestamps)
             .field("max_empty_cells", &self.max_empty_cells)
             .field("on_conflict", &self.on_conflict)
+            .field("threads", &self.threads)
             .finish()
     }
 }
@@ -192,7 +212,15 @@ impl PartialEq for ParquetOptions {
     fn eq(&self, other: &Self) -> bool {
         let place = |o: &Self| (o.path.clone(), o.rolling.clone(), o.s3.clone());
         let form = |o: &Self| {
-            (o.compression, o.row_group_rows, o.encodings, o.timestamps, o.max_empty_cells, o.on_conflict)
+            (
+                o.compression,
+                o.row_group_rows,
+                o.encodings,
+                o.timestamps,
+                o.max_empty_cells,
+                o.on_conflict,
+                o.threads,
+            )
         };
         (place(self), form(self)) == (place(other), form(other))
             && placement::same_router(&self.path_router, &other.path_router)

@@ -213,7 +213,9 @@ fn a_folder_that_vanishes_is_made_again_unless_it_took_rows_with_it() {
 
         fs::remove_dir_all(scene.path("lake")).unwrap();
         running.push("t", ids(0..300));
-        if is_parquet {
+        if is_appended {
+            wait_until(|| scene.files().iter().any(|file| file.metadata().unwrap().len() > 0));
+        } else if is_parquet {
             wait_until(|| running.stats().batches == 2);
         } else {
             wait_until(|| scene.open_files() == 1);

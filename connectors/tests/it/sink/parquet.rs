@@ -186,39 +186,18 @@ fn rows_past_the_budget_wait_in_a_spill_file_and_each_partition_still_gets_one_f
 
 #[test]
 fn differences_that_are_too_wide_for_some_readers_are_used_only_if_asked_for() {
-    let wide = |rows: Range<i64>| batch([("n", integers(rows.map(|n| (n % 3 * n) << 20)))]);
-    let is_delta = |encodings, batches: [RecordBatch; 2]| {
+    let encodings_of = |encodings, value: fn(i64) -> i64| {
         let scene = Scene::new();
-        scene.write(scene.parquet("lake/", |options| options.encodings = encodings), batches);
-        let reader = open(&scene.files()[0]);
-        let chunks = reader.metadata().row_groups().iter().map(|group| group.column(0));
-        Vec::from_iter(chunks.map(|chunk| chunk.encodings().any(|e| e == Encoding::DELTA_BINARY_PACKED)))
+        scene.write(
+            scene.parquet("lake/", |o| o.encodings = encodings),
+            [batch([("n", integers((0..20_000).map(value)))])],
+        );
+        let used = Vec::from_iter(open(&scene.files()[0]).metadata().row_group(0).column(0).encodings());
+        [Encoding::DELTA_BINARY_PACKED, Encoding::PLAIN].map(|encoding| used.contains(&encoding))
     };
-    assert_eq!(is_delta(Encodings::Compatible, [wide(0..10), wide(10..2000)]), [false]);
-    assert_eq!(is_delta(Encodings::Smallest, [wide(0..10), wide(10..2000)]), [true]);
-    // The first rows are so many that they are encoded before the others come.
-    let narrow = batch([("n", integers(0..8)), ("text", texts(vec!["x".repeat(1 << 20); 8]))]);
-    assert_eq!(is_delta(Encodings::Compatible, [narrow, wide(0..2000)]), [true, false]);
-}
-
-#[test]
-fn each_column_gets_the_encoding_that_suits_it_even_from_tiny_flushes() {
-    let scene = Scene::new();
-    let rows = noise(0..6000);
-    let kinds = texts((0..6000).map(|id| ["buy", "sell"][id % 2]));
-    let rows = batch([("id", rows.column(0).clone()), ("noise", rows.column(1).clone()), ("kind", kinds)]);
-    scene.write(
-        scene.parquet("lake/", |options| options.encodings = Encodings::Smallest),
-        [rows.slice(0, 1), rows.slice(1, 2999), rows.slice(3000, 3000)],
-    );
-    let reader = open(&scene.files()[0]);
-    let uses = |encoding| {
-        Vec::from_iter(
-            reader.metadata().row_group(0).columns().iter().map(|c| c.encodings().any(|e| e == encoding)),
-        )
-    };
-    assert_eq!(uses(Encoding::DELTA_BINARY_PACKED), [true, false, false]);
-    assert_eq!(uses(Encoding::RLE_DICTIONARY), [false, false, true]);
+    assert_eq!(encodings_of(Encodings::Compatible, |n| (n % 2) << 30 | n), [false, true]);
+    assert_eq!(encodings_of(Encodings::Smallest, |n| (n % 2) << 30 | n), [true, false]);
+    assert_eq!(encodings_of(Encodings::Compatible, |n| if n < 19_990 { n } else { n << 30 }), [true, true]);
 }
 
 /// Writes `batches` through the sink into `NAME/`, and as they are into `NAME.arrows`.

@@ -1,0 +1,157 @@
+//! Numbers each distinct text, in the order in which they come.
+//!
+//! Most texts that repeat are short, so up to 16 bytes are hashed and compared as two words.
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+const HEAD_BYTES: usize = 16;
+
+#[derive(Clone, Copy)]
+struct Entry {
+    /// The text's first bytes, filled up with zeros.
+    head: [u64; 2],
+    start: u32,
+    length: u32,
+}
+
+/// It holds less than 4 GiB of text.
+pub(super) struct Interner {
+    /// A hash table, at most half full. A slot has a hash in its upper half and one more than an id in
+    /// its lower, or is zero.
+    slots: Vec<u64>,
+    entries: Vec<Entry>,
+    /// Each text after its length, as a page of Parquet has them.
+    bytes: Vec<u8>,
+    /// Random, so that no input can be made to collide.
+    seeds: [u64; 2],
+}
+
+impl Default for Interner {
+    fn default() -> Self {
+        Self {
+            slots: vec![0; 8],
+            entries: Vec::new(),
+            bytes: Vec::new(),
+            seeds: [fastrand::u64(..), fastrand::u64(..)],
+        }
+    }
+}
+
+/// The head of the text that is the first `length` bytes of `window`.
+#[inline(always)]
+fn head(window: &[u8], length: usize) -> [u64; 2] {
+    const MASKS: [u128; HEAD_BYTES + 1] = {
+        let (mut masks, mut bytes) = ([u128::MAX; HEAD_BYTES + 1], 0);
+        while bytes < HEAD_BYTES {
+            masks[bytes] = (1 << (8 * bytes)) - 1;
+            bytes += 1;
+        }
+        masks
+    };
+    let bytes = window.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [0; HEAD_BYTES];
+        padded[..window.len()].copy_from_slice(window);
+        padded
+    });
+    let head = u128::from_le_bytes(bytes) & MASKS[length.min(HEAD_BYTES)];
+    [head as u64, (head >> 64) as u64]
+}
+
+#[inline(always)]
+fn folded_product(a: u64, b: u64) -> u64 {
+    let product = u128::from(a) * u128::from(b);
+    product as u64 ^ (product >> 64) as u64
+}
+
+impl Interner {
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// The id of the text that is the first `length` bytes of `window`. It is quickest if more bytes follow.
+    #[inline(always)]
+    pub(super) fn id(&mut self, window: &[u8], length: usize) -> u32 {
+        let head = head(window, length);
+        let hash = if length <= HEAD_BYTES {
+            let mixed = folded_product(head[0] ^ self.seeds[0], head[1] ^ self.seeds[1] ^ length as u64);
+            mixed.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32
+        } else {
+            xxh3_64_with_seed(&window[..length], self.seeds[0]) >> 32
+        };
+        let mut at = hash as usize;
+        loop {
+            at &= self.slots.len() - 1;
+            let slot = self.slots[at];
+            if slot == 0 {
+                return self.insert(at, hash, &window[..length], head);
+            } else if slot >> 32 == hash {
+                let (id, entry) = (slot as u32 - 1, &self.entries[slot as u32 as usize - 1]);
+                let starts_alike = entry.head == head && entry.length as usize == length;
+                if starts_alike && (length <= HEAD_BYTES || *self.text(id) == window[..length]) {
+                    return id;
+                }
+            }
+            at += 1;
+        }
+    }
+
+    fn insert(&mut self, at: usize, hash: u64, text: &[u8], head: [u64; 2]) -> u32 {
+        let id = self.push(text, head);
+        self.slots[at] = hash << 32 | u64::from(id + 1);
+        if 2 * self.entries.len() > self.slots.len() {
+            let mut slots = vec![0; 4 * self.slots.len()];
+            let last = slots.len() - 1;
+            for &slot in self.slots.iter().filter(|&&slot| slot != 0) {
+                let mut at = (slot >> 32) as usize & last;
+                while slots[at] != 0 {
+                    at = (at + 1) & last;
+                }
+                slots[at] = slot;
+            }
+            self.slots = slots;
+        }
+        id
+    }
+
+    fn push(&mut self, text: &[u8], head: [u64; 2]) -> u32 {
+        let length = text.len() as u32;
+        self.bytes.extend_from_slice(&length.to_le_bytes());
+        self.entries.push(Entry { head, start: self.bytes.len() as u32, length });
+        self.bytes.extend_from_slice(text);
+        self.entries.len() as u32 - 1
+    }
+
+    pub(super) fn text(&self, id: u32) -> &[u8] {
+        let Entry { start, length, .. } = self.entries[id as usize];
+        &self.bytes[start as usize..][..length as usize]
+    }
+
+    pub(super) fn memory(&self) -> usize {
+        size_of_val(&*self.slots) + size_of_val(&*self.entries) + self.bytes.len()
+    }
+}
+
+#[cfg(feature = "parquet")]
+impl Interner {
+    /// Gives a text a new id without looking for it. [`Self::id`] may not be called afterwards.
+    #[inline(always)]
+    pub(super) fn new_id(&mut self, window: &[u8], length: usize) -> u32 {
+        self.push(&window[..length], head(window, length))
+    }
+
+    /// Orders two texts by their bytes.
+    #[inline(always)]
+    pub(super) fn compare(&self, a: u32, b: u32) -> std::cmp::Ordering {
+        let head = |id: u32| self.entries[id as usize].head.map(u64::swap_bytes);
+        head(a).cmp(&head(b)).then_with(|| self.text(a).cmp(self.text(b)))
+    }
+
+    pub(super) fn plain_bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Every text, in Parquet's plain encoding.
+    pub(super) fn into_plain(self) -> Vec<u8> {
+        self.bytes
+    }
+}

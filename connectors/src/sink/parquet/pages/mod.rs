@@ -1,0 +1,230 @@
+//! Encodes the pages of a column straight from its Arrow buffers.
+//!
+//! It knows booleans, numbers, times, text and bytes, in structs, lists and maps. A column with any other
+//! type is left to the parquet crate, which takes several times as long.
+
+mod chunk;
+mod numbers;
+mod packing;
+mod slots;
+#[cfg(test)]
+mod tests;
+mod texts;
+
+use std::ops::Range;
+
+use arrow_array::Array;
+use arrow_schema::{DataType, Field};
+use bytes::Bytes;
+use millpond_core::Result;
+use parquet::basic::{Compression, LogicalType};
+use parquet::column::writer::ColumnCloseResult;
+use parquet::schema::types::ColumnDescPtr;
+
+use super::compressors::Compressors;
+use super::{Encodings, types};
+use chunk::{Chunk, Counts, Dictionary};
+use numbers::Numbers;
+use packing::Levels;
+use slots::{Picked, Slots};
+use texts::Texts;
+
+/// A page ends at this many rows, or with the rows that bring it to this many bytes.
+pub(super) const PAGE_ROWS: usize = 16_384;
+const PAGE_BYTES: usize = 1 << 20;
+
+enum Values {
+    Numbers(Numbers),
+    Texts(Texts),
+}
+
+/// Calls a method that both kinds of values have.
+macro_rules! either {
+    ($values:expr, $name:ident => $call:expr) => {
+        match $values {
+            Values::Numbers($name) => $call,
+            Values::Texts($name) => $call,
+        }
+    };
+}
+
+struct Leaf {
+    descriptor: ColumnDescPtr,
+    /// These four are the page that is being filled.
+    counts: Counts,
+    repetitions: Levels,
+    definitions: Levels,
+    values: Values,
+    chunk: Chunk,
+}
+
+impl Leaf {
+    fn new(data_type: &DataType, descriptor: &ColumnDescPtr, encodings: Encodings) -> Option<Self> {
+        let is_string = descriptor.logical_type_ref() == Some(&LogicalType::String);
+        let texts = || Texts::new(data_type, is_string, encodings).map(Values::Texts);
+        let level = |level: i16| u8::try_from(level).ok().filter(|&level| level < u8::MAX).map(Levels::new);
+        Some(Self {
+            descriptor: descriptor.clone(),
+            counts: Counts::default(),
+            repetitions: level(descriptor.max_rep_level())?,
+            definitions: level(descriptor.max_def_level())?,
+            values: Numbers::new(data_type, descriptor.physical_type(), encodings)
+                .map(Values::Numbers)
+                .or_else(texts)?,
+            chunk: Chunk::default(),
+        })
+    }
+
+    fn add(&mut self, array: &dyn Array, slots: Slots<'_>, rows: usize) {
+        match slots.repetitions {
+            Some(levels) => self.repetitions.extend(levels, u8::MAX),
+            None => self.repetitions.repeat(0, slots.count),
+        }
+        match slots.definitions {
+            Some(levels) => self.definitions.extend(levels, slots.depth),
+            None => self.definitions.repeat(slots.depth, slots.count),
+        }
+        if let Some(picked) = slots.live {
+            either!(&mut self.values, values => values.add(array, picked));
+            self.counts.values += picked.len();
+        }
+        (self.counts.rows, self.counts.slots) = (self.counts.rows + rows, self.counts.slots + slots.count);
+    }
+
+    fn waiting_bytes(&self) -> usize {
+        self.repetitions.bytes()
+            + self.definitions.bytes()
+            + either!(&self.values, values => values.waiting_bytes())
+    }
+
+    /// Ends the page. Its chunk is expected to have `expected_rows` rows.
+    fn end_page(&mut self, expected_rows: usize, compressors: &mut Compressors) -> Result<()> {
+        let mut page = Vec::new();
+        self.repetitions.write(&mut page);
+        self.definitions.write(&mut page);
+        let values = match &mut self.values {
+            Values::Numbers(numbers) => {
+                numbers.write(expected_rows.div_ceil(self.counts.rows).max(1), &mut page)
+            }
+            Values::Texts(texts) => texts.write(&mut page),
+        };
+        self.chunk.add(page, std::mem::take(&mut self.counts), values, compressors)
+    }
+}
+
+/// The types of the leaves of `data_type`, unless it has a kind of list that [`Slots`] cannot follow.
+fn find_leaves<'a>(data_type: &'a DataType, found: &mut Vec<&'a DataType>) -> Option<()> {
+    match (data_type, types::item(data_type)) {
+        (DataType::ListView(_) | DataType::LargeListView(_), _) => return None,
+        (DataType::Struct(members), _) => {
+            members.iter().try_for_each(|member| find_leaves(member.data_type(), found))?
+        }
+        (_, Some(item)) => find_leaves(item.data_type(), found)?,
+        _ => found.push(data_type),
+    }
+    Some(())
+}
+
+/// One column of a row group.
+pub(super) struct Pages {
+    leaves: Vec<Leaf>,
+    rows: usize,
+    expected_rows: usize,
+}
+
+/// A leaf whose pages are all encoded. Some may still be with the compressors.
+pub(super) struct EndedLeaf {
+    descriptor: ColumnDescPtr,
+    chunk: Chunk,
+    dictionary: Option<Dictionary>,
+}
+
+impl EndedLeaf {
+    pub(super) fn finish(
+        self,
+        codec: Compression,
+        compressors: &mut Compressors,
+    ) -> Result<(Bytes, ColumnCloseResult)> {
+        self.chunk.finish(self.descriptor, self.dictionary, codec, compressors)
+    }
+}
+
+impl Pages {
+    /// None if the column, whose leaves are `descriptors`, has a type that is not known here.
+    pub(super) fn new(
+        field: &Field,
+        descriptors: &[ColumnDescPtr],
+        encodings: Encodings,
+        expected_rows: usize,
+    ) -> Option<Self> {
+        let mut types = Vec::new();
+        find_leaves(field.data_type(), &mut types)?;
+        let leaves = types
+            .iter()
+            .zip(descriptors)
+            .map(|(data_type, descriptor)| Leaf::new(data_type, descriptor, encodings));
+        Some(Self { leaves: leaves.collect::<Option<_>>()?, rows: 0, expected_rows })
+    }
+
+    pub(super) fn add(
+        &mut self,
+        field: &Field,
+        array: &dyn Array,
+        compressors: &mut Compressors,
+    ) -> Result<()> {
+        let mut start = 0;
+        while start < array.len() {
+            let rows = start..array.len().min(start + PAGE_ROWS - self.rows % PAGE_ROWS);
+            start = rows.end;
+            self.add_rows(field, array, rows);
+            for leaf in &mut self.leaves {
+                if self.rows.is_multiple_of(PAGE_ROWS) || leaf.waiting_bytes() >= PAGE_BYTES {
+                    leaf.end_page(self.expected_rows, compressors)?;
+                }
+                leaf.chunk.count_compressed()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_rows(&mut self, field: &Field, array: &dyn Array, rows: Range<usize>) {
+        let (count, mut leaves) = (rows.len(), self.leaves.iter_mut());
+        Slots::of_rows(&Picked::Range(rows)).walk(field, array, &mut |array, slots| {
+            if let Some(leaf) = leaves.next() {
+                leaf.add(array, slots, count);
+            }
+        });
+        self.rows += count;
+    }
+
+    /// About how large the column will be in a file.
+    pub(super) fn bytes(&self) -> usize {
+        let bytes = |leaf: &Leaf| {
+            leaf.chunk.bytes()
+                + leaf.waiting_bytes()
+                + either!(&leaf.values, values => values.dictionary_bytes())
+        };
+        self.leaves.iter().map(bytes).sum()
+    }
+
+    pub(super) fn memory(&self) -> usize {
+        let levels = |leaf: &Leaf| leaf.repetitions.bytes() + leaf.definitions.bytes();
+        let memory = |leaf: &Leaf| {
+            leaf.chunk.bytes() + levels(leaf) + either!(&leaf.values, values => values.memory())
+        };
+        self.leaves.iter().map(memory).sum()
+    }
+
+    pub(super) fn end(self, compressors: &mut Compressors) -> Result<Vec<EndedLeaf>> {
+        let end = |mut leaf: Leaf| {
+            if leaf.counts.rows > 0 {
+                leaf.end_page(self.rows, compressors)?;
+            }
+            let dictionary = either!(leaf.values, values => values.into_dictionary());
+            let dictionary =
+                dictionary.map(|(page, size)| Dictionary::new(page, size, compressors)).transpose()?;
+            Ok(EndedLeaf { descriptor: leaf.descriptor, chunk: leaf.chunk, dictionary })
+        };
+        self.leaves.into_iter().map(end).collect()
+    }
+}

@@ -1,0 +1,225 @@
+//! The values of a leaf of text or bytes. Each waits for its page as an id in a dictionary.
+//!
+//! With no error, fastparquet loses plain text in a list, and in a column that has a dictionary anywhere
+//! in the folder. So compatible text keeps its dictionary however little it repeats. Other values leave
+//! theirs when it does not pay.
+
+use std::mem::take;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{ByteArrayType, Int32Type};
+use arrow_array::{Array, GenericByteArray};
+use arrow_buffer::ArrowNativeType;
+use arrow_schema::DataType;
+use parquet::basic::Encoding;
+
+use super::chunk::{Bound, PageValues};
+use super::packing;
+use super::slots::Picked;
+use crate::sink::interner::Interner;
+use crate::sink::parquet::Encodings;
+
+/// A dictionary that may be left is left at this size.
+const MAX_DICTIONARY_BYTES: usize = 512 << 10;
+/// Longer values are cut short in statistics.
+const MAX_BOUND_BYTES: usize = 64;
+
+pub(super) struct Texts {
+    /// The encoding of pages that do without the dictionary, if any may.
+    other_encoding: Option<Encoding>,
+    /// While the dictionary is in use, all its values. Afterwards, those that wait.
+    values: Interner,
+    ids: Vec<u32>,
+    has_left_dictionary: bool,
+    /// What the dictionary had when it was left, if a page needs it.
+    left: Option<(Vec<u8>, usize)>,
+    pages: u32,
+    /// By id, the last page whose bounds took the value into account.
+    seen_in: Vec<u32>,
+}
+
+impl Texts {
+    /// None if the type is not one of these. `is_string` says whether Parquet marks it as text.
+    pub(super) fn new(data_type: &DataType, is_string: bool, encodings: Encodings) -> Option<Self> {
+        use DataType::*;
+        let other_encoding = match (data_type, encodings) {
+            (Dictionary(..), _) => None,
+            (_, Encodings::Compatible) => Some(Encoding::PLAIN).filter(|_| !is_string),
+            _ => Some(Encoding::DELTA_LENGTH_BYTE_ARRAY),
+        };
+        let is_bytes = matches!(
+            data_type,
+            Utf8 | LargeUtf8 | Utf8View | Binary | LargeBinary | BinaryView | Dictionary(..)
+        );
+        let (values, ids, seen_in) = Default::default();
+        is_bytes.then_some(Self {
+            other_encoding,
+            values,
+            ids,
+            has_left_dictionary: false,
+            left: None,
+            pages: 0,
+            seen_in,
+        })
+    }
+
+    pub(super) fn add(&mut self, array: &dyn Array, picked: &Picked) {
+        match array.data_type() {
+            DataType::Utf8 => self.add_bytes(array.as_string::<i32>(), picked, |row| row),
+            DataType::LargeUtf8 => self.add_bytes(array.as_string::<i64>(), picked, |row| row),
+            DataType::Binary => self.add_bytes(array.as_binary::<i32>(), picked, |row| row),
+            DataType::LargeBinary => self.add_bytes(array.as_binary::<i64>(), picked, |row| row),
+            DataType::Utf8View => {
+                self.add_each(picked, |row| whole(array.as_string_view().value(row).as_bytes()))
+            }
+            DataType::BinaryView => self.add_each(picked, |row| whole(array.as_binary_view().value(row))),
+            _ => {
+                let dictionary = array.as_dictionary::<Int32Type>();
+                let (values, key) = (dictionary.values(), |row| dictionary.keys().value(row) as usize);
+                match values.as_string_opt::<i32>() {
+                    Some(texts) => self.add_bytes(texts, picked, key),
+                    None => self.add_bytes(values.as_binary::<i32>(), picked, key),
+                }
+            }
+        }
+    }
+
+    /// Adds the value of `array` at `index(row)` for each row.
+    fn add_bytes<T: ByteArrayType>(
+        &mut self,
+        array: &GenericByteArray<T>,
+        picked: &Picked,
+        index: impl Fn(usize) -> usize,
+    ) {
+        let (ends, bytes) = (array.value_offsets(), array.value_data());
+        self.add_each(picked, |row| {
+            let (start, end) = (ends[index(row)].as_usize(), ends[index(row) + 1].as_usize());
+            (&bytes[start..], end - start)
+        });
+    }
+
+    /// `value` gives bytes that start with a row's, and how many those are.
+    fn add_each<'a>(&mut self, picked: &Picked, value: impl Fn(usize) -> (&'a [u8], usize)) {
+        let has_left = self.has_left_dictionary;
+        picked.map_into(
+            &mut self.ids,
+            #[inline(always)]
+            |row| {
+                let (window, length) = value(row);
+                if has_left { self.values.new_id(window, length) } else { self.values.id(window, length) }
+            },
+        );
+    }
+
+    /// About how many bytes the values that wait will take in a page.
+    pub(super) fn waiting_bytes(&self) -> usize {
+        2 * self.ids.len() + self.other_encoding.map_or(0, |_| self.values.plain_bytes())
+    }
+
+    pub(super) fn dictionary_bytes(&self) -> usize {
+        let in_use = if self.other_encoding.is_none() { self.values.plain_bytes() } else { 0 };
+        in_use + self.left.as_ref().map_or(0, |(page, _)| page.len())
+    }
+
+    pub(super) fn memory(&self) -> usize {
+        let left = self.left.as_ref().map_or(0, |(page, _)| page.len());
+        self.values.memory() + 4 * (self.ids.capacity() + self.seen_in.len()) + left
+    }
+
+    /// Moves the values that wait to `page`.
+    pub(super) fn write(&mut self, page: &mut Vec<u8>) -> PageValues {
+        self.pages += 1;
+        let bounds = self.bounds();
+        let hardly_repeat = self.pages == 1 && 2 * self.values.len() > self.ids.len();
+        let encoding = match self.other_encoding {
+            Some(encoding) if self.has_left_dictionary || hardly_repeat => {
+                self.has_left_dictionary = true;
+                self.write_each(encoding, page)
+            }
+            other => {
+                packing::dictionary_ids(&self.ids, self.values.len(), page);
+                if other.is_some() && self.values.plain_bytes() >= MAX_DICTIONARY_BYTES {
+                    (self.left, self.has_left_dictionary) = (Some(dictionary(take(&mut self.values))), true);
+                }
+                Encoding::RLE_DICTIONARY
+            }
+        };
+        self.ids.clear();
+        PageValues { encoding, bounds, nans: 0 }
+    }
+
+    fn write_each(&mut self, encoding: Encoding, page: &mut Vec<u8>) -> Encoding {
+        let values = take(&mut self.values);
+        let texts = || self.ids.iter().map(|&id| values.text(id));
+        if encoding == Encoding::PLAIN || self.ids.is_empty() {
+            for text in texts() {
+                page.extend_from_slice(&(text.len() as u32).to_le_bytes());
+                page.extend_from_slice(text);
+            }
+            return Encoding::PLAIN;
+        }
+        // Lengths are below 2^31, so their differences always fit.
+        packing::differences(&Vec::from_iter(texts().map(|text| text.len() as i64)), true, 32, page);
+        texts().for_each(|text| page.extend_from_slice(text));
+        encoding
+    }
+
+    /// The dictionary's page and its number of values, if any page needs it.
+    pub(super) fn into_dictionary(self) -> Option<(Vec<u8>, usize)> {
+        if self.has_left_dictionary { self.left } else { Some(dictionary(self.values)) }
+    }
+
+    fn bounds(&mut self) -> Option<[Bound; 2]> {
+        let (mut least, mut most) = self.ids.first().map(|&id| (id, id))?;
+        self.seen_in.resize(self.values.len(), 0);
+        for &id in &self.ids {
+            if std::mem::replace(&mut self.seen_in[id as usize], self.pages) == self.pages {
+                continue;
+            } else if self.values.compare(id, least).is_lt() {
+                least = id;
+            } else if self.values.compare(id, most).is_gt() {
+                most = id;
+            }
+        }
+        Some([bound(self.values.text(least), lower), bound(self.values.text(most), upper)])
+    }
+}
+
+fn whole(value: &[u8]) -> (&[u8], usize) {
+    (value, value.len())
+}
+
+fn dictionary(values: Interner) -> (Vec<u8>, usize) {
+    let size = values.len();
+    (values.into_plain(), size)
+}
+
+/// `value`, or if it is long what `shorten` makes of its start.
+fn bound(value: &[u8], shorten: fn(&[u8]) -> Option<Vec<u8>>) -> Bound {
+    let short = value.get(..MAX_BOUND_BYTES).filter(|start| start.len() < value.len()).and_then(shorten);
+    Bound { order: 0, is_exact: short.is_none(), bytes: short.unwrap_or_else(|| value.to_vec()) }
+}
+
+/// `start` without a character that its end cuts through. None if it is not text.
+fn whole_characters(start: &[u8]) -> Option<&str> {
+    match str::from_utf8(start) {
+        Err(error) if error.error_len().is_none() => str::from_utf8(&start[..error.valid_up_to()]).ok(),
+        text => text.ok(),
+    }
+}
+
+/// A value below all that begin with `start`. It is text if that is.
+fn lower(start: &[u8]) -> Option<Vec<u8>> {
+    Some(whole_characters(start).map_or(start, str::as_bytes).to_vec())
+}
+
+/// A value above all that begin with `start`, if there is a short one. It is text if that is.
+fn upper(start: &[u8]) -> Option<Vec<u8>> {
+    let Some(text) = whole_characters(start) else {
+        let last = start.iter().rposition(|&byte| byte < u8::MAX)?;
+        return Some([&start[..last], &[start[last] + 1]].concat());
+    };
+    let (at, next) =
+        text.char_indices().rev().find_map(|(at, last)| Some((at, (last..=char::MAX).nth(1)?)))?;
+    Some(format!("{}{next}", &text[..at]).into_bytes())
+}
