@@ -5,6 +5,7 @@
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 const HEAD_BYTES: usize = 16;
+const SPARSE_SLOTS: usize = 16 << 10;
 
 #[derive(Clone, Copy)]
 struct Entry {
@@ -12,6 +13,13 @@ struct Entry {
     head: [u64; 2],
     start: u32,
     length: u32,
+}
+
+impl Entry {
+    #[inline(always)]
+    fn starts_alike(&self, head: [u64; 2], length: usize) -> bool {
+        (self.head[0] ^ head[0]) | (self.head[1] ^ head[1]) | (u64::from(self.length) ^ length as u64) == 0
+    }
 }
 
 /// It holds less than 4 GiB of text.
@@ -29,7 +37,7 @@ pub(super) struct Interner {
 impl Default for Interner {
     fn default() -> Self {
         Self {
-            slots: vec![0; 8],
+            slots: vec![0; 16],
             entries: Vec::new(),
             bytes: Vec::new(),
             seeds: [fastrand::u64(..), fastrand::u64(..)],
@@ -37,10 +45,10 @@ impl Default for Interner {
     }
 }
 
-/// The head of the text that is the first `length` bytes of `window`.
+/// The head of a text of `length` bytes, from the bytes that start with it.
 #[inline(always)]
-fn head(window: &[u8], length: usize) -> [u64; 2] {
-    const MASKS: [u128; HEAD_BYTES + 1] = {
+fn head(bytes: &[u8; HEAD_BYTES], length: usize) -> [u64; 2] {
+    static MASKS: [u128; HEAD_BYTES + 1] = {
         let (mut masks, mut bytes) = ([u128::MAX; HEAD_BYTES + 1], 0);
         while bytes < HEAD_BYTES {
             masks[bytes] = (1 << (8 * bytes)) - 1;
@@ -48,19 +56,17 @@ fn head(window: &[u8], length: usize) -> [u64; 2] {
         }
         masks
     };
-    let bytes = window.first_chunk().copied().unwrap_or_else(|| {
-        let mut padded = [0; HEAD_BYTES];
-        padded[..window.len()].copy_from_slice(window);
-        padded
-    });
-    let head = u128::from_le_bytes(bytes) & MASKS[length.min(HEAD_BYTES)];
+    let head = u128::from_le_bytes(*bytes) & MASKS[length.min(HEAD_BYTES)];
     [head as u64, (head >> 64) as u64]
 }
 
+/// [`head`], however short `window` is.
 #[inline(always)]
-fn folded_product(a: u64, b: u64) -> u64 {
-    let product = u128::from(a) * u128::from(b);
-    product as u64 ^ (product >> 64) as u64
+fn head_in(window: &[u8], length: usize) -> [u64; 2] {
+    match window.first_chunk() {
+        Some(bytes) => head(bytes, length),
+        None => head(&std::array::from_fn(|index| window.get(index).copied().unwrap_or(0)), length),
+    }
 }
 
 impl Interner {
@@ -71,12 +77,31 @@ impl Interner {
     /// The id of the text that is the first `length` bytes of `window`. It is quickest if more bytes follow.
     #[inline(always)]
     pub(super) fn id(&mut self, window: &[u8], length: usize) -> u32 {
-        let head = head(window, length);
-        let hash = if length <= HEAD_BYTES {
-            let mixed = folded_product(head[0] ^ self.seeds[0], head[1] ^ self.seeds[1] ^ length as u64);
-            mixed.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32
-        } else {
-            xxh3_64_with_seed(&window[..length], self.seeds[0]) >> 32
+        // A short text that is known is nearly always in the first slot that it may have.
+        if let Some(bytes) = window.first_chunk().filter(|_| length <= HEAD_BYTES) {
+            let head = head(bytes, length);
+            let id = (self.slots[self.short_hash(head, length) as usize & (self.slots.len() - 1)] as u32)
+                .wrapping_sub(1);
+            if self.entries.get(id as usize).is_some_and(|entry| entry.starts_alike(head, length)) {
+                return id;
+            }
+        }
+        self.search(window, length)
+    }
+
+    #[inline(always)]
+    fn short_hash(&self, head: [u64; 2], length: usize) -> u64 {
+        let product =
+            u128::from(head[0] ^ self.seeds[0]) * u128::from(head[1] ^ self.seeds[1] ^ length as u64);
+        (product as u64 ^ (product >> 64) as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32
+    }
+
+    #[inline(never)]
+    fn search(&mut self, window: &[u8], length: usize) -> u32 {
+        let head = head_in(window, length);
+        let hash = match length {
+            ..=HEAD_BYTES => self.short_hash(head, length),
+            _ => xxh3_64_with_seed(&window[..length], self.seeds[0]) >> 32,
         };
         let mut at = hash as usize;
         loop {
@@ -86,8 +111,9 @@ impl Interner {
                 return self.insert(at, hash, &window[..length], head);
             } else if slot >> 32 == hash {
                 let (id, entry) = (slot as u32 - 1, &self.entries[slot as u32 as usize - 1]);
-                let starts_alike = entry.head == head && entry.length as usize == length;
-                if starts_alike && (length <= HEAD_BYTES || *self.text(id) == window[..length]) {
+                if entry.starts_alike(head, length)
+                    && (length <= HEAD_BYTES || *self.text(id) == window[..length])
+                {
                     return id;
                 }
             }
@@ -98,7 +124,9 @@ impl Interner {
     fn insert(&mut self, at: usize, hash: u64, text: &[u8], head: [u64; 2]) -> u32 {
         let id = self.push(text, head);
         self.slots[at] = hash << 32 | u64::from(id + 1);
-        if 2 * self.entries.len() > self.slots.len() {
+        // A second look costs a mispredicted branch, so a table that fits the cache is kept nearly empty.
+        let slots_per_entry = if self.slots.len() < SPARSE_SLOTS { 16 } else { 2 };
+        if slots_per_entry * self.entries.len() > self.slots.len() {
             let mut slots = vec![0; 4 * self.slots.len()];
             let last = slots.len() - 1;
             for &slot in self.slots.iter().filter(|&&slot| slot != 0) {
@@ -136,7 +164,7 @@ impl Interner {
     /// Gives a text a new id without looking for it. [`Self::id`] may not be called afterwards.
     #[inline(always)]
     pub(super) fn new_id(&mut self, window: &[u8], length: usize) -> u32 {
-        self.push(&window[..length], head(window, length))
+        self.push(&window[..length], head_in(window, length))
     }
 
     /// Orders two texts by their bytes.

@@ -18,7 +18,8 @@ use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataR
 use parquet::file::writer::SerializedRowGroupWriter;
 
 use super::compressors::Compressors;
-use super::group::{Encoder, Group, Layout, MAGIC_BYTES};
+use super::group::{Encoder, Group, MAGIC_BYTES};
+use super::layout::Layout;
 use super::{Encodings, failure, types};
 use crate::sink::commit::{Commit, Outlet};
 use crate::sink::shelf::Shelf;
@@ -208,7 +209,7 @@ fn encode_again(
     for batch in
         group.decode(source.bytes.clone(), ProjectionMask::leaves(&old.columns, nearest.chain(in_maps)))?
     {
-        encoder.add(&types::convert(&batch?, &patch.schema)?, tools.compressors)?;
+        encoder.add(&batch?.into(), tools.compressors)?;
     }
     let file = encoder.finish(tools.shelf, tools.compressors)?.file.read()?;
     Ok(Some((patch, Source::open(file)?)))

@@ -220,7 +220,7 @@ impl Columns {
         // pyarrow reads a folder's text as a dictionary, and refuses a column of that name with another type.
         let dictionary = DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8));
         for field in fields.iter_mut().filter(|field| self.rules.is_in_path(field.name())) {
-            if join::is_text(field.data_type()) && field.extension_type_name().is_none() {
+            if types::is_text(field.data_type()) && field.extension_type_name().is_none() {
                 field.set_data_type(dictionary.clone());
             }
         }

@@ -7,7 +7,8 @@ use std::io::{self, Write};
 use std::thread::JoinHandle;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
-use millpond_core::{Result, catch_panic, os};
+use millpond_core::Result;
+use millpond_platform::{catch_panic, os};
 
 use super::{Compression, failure};
 

@@ -13,7 +13,7 @@ use parquet::basic::Compression;
 use super::ParquetOptions;
 use super::columns::{Columns, Proposal, Rules};
 use super::compressors::Compressors;
-use super::group::Layout;
+use super::layout::Layout;
 use super::survey::{self, Known, Pattern, Survey};
 use crate::sink::store::Contents;
 

@@ -16,15 +16,15 @@ use arrow_ipc::writer::StreamWriter;
 use arrow_select::take::take_arrays;
 use millpond_core::{Merger, Result, batch_bytes};
 
-use super::failure;
+use super::group::Rows;
+use super::pages::Picked;
+use super::{BATCH_BYTES, failure};
 use crate::compact::compact;
-use crate::sink::placement::{NOWHERE, Place};
+use crate::sink::placement::Place;
 use crate::sink::shelf::{Charge, Extent, Shelf};
 
-/// Rows are sorted, spilled and encoded in batches of about this many bytes.
-pub(super) const BATCH_BYTES: usize = 8 << 20;
 /// Pieces of fewer rows are merged on their way to an encoder.
-const WORTH_A_CALL: usize = 1024;
+const WORTH_A_CALL: usize = 256;
 /// About what a column takes in memory with no row.
 const COLUMN_BYTES: usize = 512;
 
@@ -37,7 +37,25 @@ struct Inflow {
 
 struct Sorted {
     batch: RecordBatch,
+    /// If the rows have not been moved: which of them stands at each position.
+    order: Option<Vec<u32>>,
     _charge: Charge,
+}
+
+impl Sorted {
+    fn rows(&self, positions: Range<usize>) -> Result<RecordBatch> {
+        match &self.order {
+            Some(order) => in_order(&self.batch, order[positions].to_vec()),
+            None if positions.len() == self.batch.num_rows() => Ok(self.batch.clone()),
+            None => Ok(self.batch.slice(positions.start, positions.len())),
+        }
+    }
+}
+
+fn in_order(batch: &RecordBatch, order: Vec<u32>) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(order.len()));
+    let columns = take_arrays(batch.columns(), &UInt32Array::from(order), None).map_err(failure)?;
+    RecordBatch::try_new_with_options(batch.schema(), columns, &options).map_err(failure)
 }
 
 enum Home {
@@ -69,6 +87,8 @@ pub(super) struct Waiting {
     pub bytes: usize,
     /// Rows that are not sorted yet.
     pub inflowing: usize,
+    /// While they are being sorted, where the next one goes.
+    next_position: usize,
 }
 
 #[derive(Default)]
@@ -76,6 +96,7 @@ pub(super) struct Gather {
     /// One for each table that has files of its own.
     inflows: HashMap<Option<Arc<str>>, Inflow>,
     inflow_bytes: usize,
+    last_sorted_rows: usize,
     /// By place.
     waiting: Vec<Waiting>,
     /// The partitions that have got a piece since their caller last looked.
@@ -122,6 +143,10 @@ impl Gather {
             Some(inflow) => inflow,
             None => {
                 let mut rows = Merger::with_max_null_bytes(BATCH_BYTES);
+                // Of one table, the next batch is likely to be as long as the last.
+                if self.inflows.is_empty() {
+                    rows.expect_rows(self.last_sorted_rows);
+                }
                 rows.add(batch)?;
                 self.inflow_bytes += COLUMN_BYTES * batch.num_columns();
                 Inflow { rows, places: Vec::new(), first_flush: flush }
@@ -130,8 +155,11 @@ impl Gather {
         inflow.places.extend(places);
         self.inflow_bytes +=
             batch_bytes(batch) + size_of_val(places) + inflow.rows.null_bytes().saturating_sub(null_bytes);
-        for same in places.chunk_by(|a, b| a == b).filter(|same| same[0] != NOWHERE) {
-            self.waiting[same[0] as usize].inflowing += same.len();
+        // A row that goes nowhere has a place past the last.
+        for &place in places {
+            if let Some(waiting) = self.waiting.get_mut(place as usize) {
+                waiting.inflowing += 1;
+            }
         }
         self.inflows.insert(table, inflow);
         Ok(())
@@ -145,29 +173,33 @@ impl Gather {
 
     fn sort_inflow(&mut self, Inflow { mut rows, places, first_flush }: Inflow, shelf: &Shelf) -> Result<()> {
         let mut batch = rows.finish()?;
+        self.last_sorted_rows = batch.num_rows();
         // Each partition gets a range, in the order of first rows. `inflowing` is its length, and is cleared.
         let (mut ranges, mut kept) = (Vec::new(), 0);
-        for same in places.chunk_by(|a, b| a == b).filter(|same| same[0] != NOWHERE) {
-            if let count @ 1.. = std::mem::take(&mut self.waiting[same[0] as usize].inflowing) {
-                ranges.push((same[0], kept..kept + count));
-                kept += count;
+        for &place in &places {
+            if let Some(waiting) =
+                self.waiting.get_mut(place as usize).filter(|waiting| waiting.inflowing > 0)
+            {
+                let count = std::mem::take(&mut waiting.inflowing);
+                (waiting.next_position, kept) = (kept, kept + count);
+                ranges.push((place, kept - count..kept));
             }
         }
-        if ranges.len() > 1 || kept < places.len() {
-            // While the rows are dealt out, `inflowing` is where the partition's next one goes.
-            ranges.iter().for_each(|(place, range)| self.waiting[*place as usize].inflowing = range.start);
-            let mut order = vec![0; kept];
-            for (&place, row) in places.iter().zip(0..).filter(|(place, _)| **place != NOWHERE) {
-                let next = &mut self.waiting[place as usize].inflowing;
-                order[*next] = row;
-                *next += 1;
+        let mut order = (ranges.len() > 1 || kept < places.len()).then(|| vec![0; kept]);
+        if let Some(order) = &mut order {
+            for (&place, row) in places.iter().zip(0..) {
+                if let Some(waiting) = self.waiting.get_mut(place as usize) {
+                    order[waiting.next_position] = row;
+                    waiting.next_position += 1;
+                }
             }
-            ranges.iter().for_each(|(place, _)| self.waiting[*place as usize].inflowing = 0);
-            let columns = take_arrays(batch.columns(), &UInt32Array::from(order), None).map_err(failure)?;
-            let options = RecordBatchOptions::new().with_row_count(Some(kept));
-            batch = RecordBatch::try_new_with_options(batch.schema(), columns, &options).map_err(failure)?;
         }
-        let (sorted, row_bytes) = keep(batch, ranges.len(), shelf);
+        // An encoder can pick many rows of flat columns from where they are. Others are moved together.
+        let is_flat = !batch.columns().iter().any(|column| column.data_type().is_nested());
+        if let Some(order) = order.take_if(|_| !is_flat || kept < 2 * WORTH_A_CALL * ranges.len()) {
+            batch = in_order(&batch, order)?;
+        }
+        let (sorted, row_bytes) = keep(batch, order, ranges.len(), shelf);
         for (place, rows) in ranges {
             let piece = Piece { home: Home::Memory(sorted.clone()), rows, row_bytes, first_flush };
             self.waiting[place as usize].count(&piece).pieces.push_back(piece);
@@ -197,7 +229,7 @@ impl Gather {
         rows: usize,
         bytes: usize,
         shelf: &Shelf,
-    ) -> Result<Option<(RecordBatch, u64)>> {
+    ) -> Result<Option<(Rows, u64)>> {
         let waiting = &mut self.waiting[place as usize];
         let Some(first_flush) = waiting.pieces.front().map(|piece| piece.first_flush) else {
             return Ok(None);
@@ -209,18 +241,26 @@ impl Gather {
             if count == 0 {
                 break;
             }
-            let part = piece.load(count, shelf)?;
-            let stands_alone = taken.rows() == 0 && (is_last || count >= WORTH_A_CALL);
-            if !stands_alone && taken.add(&part).is_err() {
+            let (sorted, positions) = (piece.load(shelf)?, piece.rows.start..piece.rows.start + count);
+            let bytes = count * piece.row_bytes;
+            if taken.rows() == 0 && (is_last || count >= WORTH_A_CALL) {
+                waiting.advance(count);
+                let rows = match &sorted.order {
+                    Some(order) => Rows {
+                        batch: sorted.batch.clone(),
+                        picked: Picked::List(order[positions].to_vec()),
+                        bytes,
+                    },
+                    None => Rows { batch: sorted.rows(positions)?, picked: Picked::Range(0..count), bytes },
+                };
+                return Ok(Some((rows, first_flush)));
+            } else if taken.add(&sorted.rows(positions)?).is_err() {
                 break;
             }
-            bytes_left = bytes_left.saturating_sub(count * piece.row_bytes);
+            bytes_left = bytes_left.saturating_sub(bytes);
             waiting.advance(count);
-            if stands_alone {
-                return Ok(Some((part, first_flush)));
-            }
         }
-        Ok(Some((taken.finish()?, first_flush)))
+        Ok(Some((taken.finish()?.into(), first_flush)))
     }
 
     /// Moves every piece that is in memory to the spill file. Neighbours are merged on the way.
@@ -230,32 +270,39 @@ impl Gather {
 }
 
 /// Charges the shelf for a batch that `pieces` pieces share, and gives the size of its rows.
-fn keep(batch: RecordBatch, pieces: usize, shelf: &Shelf) -> (Arc<Sorted>, usize) {
+fn keep(batch: RecordBatch, order: Option<Vec<u32>>, pieces: usize, shelf: &Shelf) -> (Arc<Sorted>, usize) {
     let bytes = batch_bytes(&batch);
     // Buffers that columns share are counted for each of them.
     let memory = batch.get_array_memory_size().clamp(bytes, 2 * bytes) + COLUMN_BYTES * batch.num_columns();
+    let order_bytes = order.as_deref().map_or(0, size_of_val);
     let row_bytes = bytes / batch.num_rows().max(1) + 1;
-    (Arc::new(Sorted { batch, _charge: shelf.charge(memory + 2 * pieces * size_of::<Piece>()) }), row_bytes)
+    (
+        Arc::new(Sorted {
+            batch,
+            order,
+            _charge: shelf.charge(memory + order_bytes + 2 * pieces * size_of::<Piece>()),
+        }),
+        row_bytes,
+    )
 }
 
 impl Piece {
     fn of(batch: RecordBatch, first_flush: u64, shelf: &Shelf) -> Self {
         let rows = 0..batch.num_rows();
-        let (sorted, row_bytes) = keep(batch, 1, shelf);
+        let (sorted, row_bytes) = keep(batch, None, 1, shelf);
         Self { home: Home::Memory(sorted), rows, row_bytes, first_flush }
     }
 
-    /// Its first `count` rows. A spilled piece is read back, and stays in memory.
-    fn load(&mut self, count: usize, shelf: &Shelf) -> Result<RecordBatch> {
+    /// The batch that holds its rows. A spilled piece is read back, and stays in memory.
+    fn load(&mut self, shelf: &Shelf) -> Result<Arc<Sorted>> {
         match &self.home {
-            Home::Memory(sorted) if sorted.batch.num_rows() == count => Ok(sorted.batch.clone()),
-            Home::Memory(sorted) => Ok(sorted.batch.slice(self.rows.start, count)),
+            Home::Memory(sorted) => Ok(sorted.clone()),
             Home::Spill(extent) => {
                 let batch = StreamReader::try_new(Cursor::new(extent.read()?), None).map_err(failure)?.next();
                 let batch =
                     batch.ok_or_else(|| failure("the spill file has lost a batch"))?.map_err(failure)?;
-                self.home = Home::Memory(keep(batch, 1, shelf).0);
-                self.load(count, shelf)
+                self.home = Home::Memory(keep(batch, None, 1, shelf).0);
+                self.load(shelf)
             }
         }
     }
@@ -283,7 +330,7 @@ impl Waiting {
             let (mut merged, mut bytes, mut end) = (Merger::with_max_null_bytes(BATCH_BYTES), 0, start);
             while let Some(piece @ Piece { home: Home::Memory(sorted), rows, .. }) = self.pieces.get(end)
                 && bytes < BATCH_BYTES
-                && merged.add(&sorted.batch.slice(rows.start, rows.len())).is_ok()
+                && merged.add(&sorted.rows(rows.clone())?).is_ok()
             {
                 (bytes, end) = (bytes + piece.bytes(), end + 1);
             }

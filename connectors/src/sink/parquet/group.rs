@@ -3,90 +3,34 @@
 //! A finished group is a small Parquet file of its own. So it can wait on the shelf with all that
 //! describes it, and be read again if a column's type changes before its file ends.
 
-use std::io::{self, Write};
+use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
-use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use arrow_array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow_schema::FieldRef;
+use arrow_select::take::take;
 use bytes::Bytes;
-use millpond_core::{Result, batch_bytes, metadata};
+use millpond_core::{Result, batch_bytes};
+use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::arrow::arrow_writer::{
     ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves,
 };
-use parquet::arrow::{ArrowSchemaConverter, ProjectionMask, add_encoded_arrow_schema_to_metadata};
-use parquet::basic::{Compression, LogicalType, Type as PhysicalType};
+use parquet::basic::LogicalType;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use super::compressors::Compressors;
-use super::gather::BATCH_BYTES;
-use super::pages::{EndedLeaf, Pages};
-use super::{Encodings, failure, types};
+use super::layout::Layout;
+use super::pages::{EndedLeaf, Pages, Picked};
+use super::{BATCH_BYTES, Encodings, failure, types};
 use crate::sink::shelf::{Blob, Shelf};
 
 /// The most that the parquet crate's compressor for a column keeps, which its writer does not report.
 const COMPRESSOR_MEMORY: usize = 512 << 10;
 /// A Parquet file starts with this many bytes, before its first row group.
 pub(super) const MAGIC_BYTES: usize = 4;
-
-/// A schema, with what Parquet makes of it.
-pub(super) struct Layout {
-    pub schema: SchemaRef,
-    pub columns: SchemaDescriptor,
-    codec: Compression,
-    properties: Arc<WriterProperties>,
-}
-
-impl Layout {
-    pub(super) fn new(schema: Schema, codec: Compression) -> Result<Arc<Self>> {
-        let plain = ArrowSchemaConverter::new().convert(&schema).map_err(failure)?;
-        let mut is_json = Vec::new();
-        schema.fields().iter().for_each(|field| find_json(field, &mut is_json));
-        let root = mark_json(&plain.root_schema_ptr(), &mut is_json.into_iter()).map_err(failure)?;
-        let mut properties = WriterProperties::builder().set_compression(codec).build();
-        add_encoded_arrow_schema_to_metadata(&schema, &mut properties);
-        let (columns, properties) = (SchemaDescriptor::new(root), Arc::new(properties));
-        Ok(Arc::new(Self { schema: Arc::new(schema), columns, codec, properties }))
-    }
-
-    /// The same, with only the columns at `indices`.
-    pub(super) fn project(&self, indices: &[usize]) -> Result<Arc<Self>> {
-        Self::new(self.schema.project(indices).map_err(failure)?, self.codec)
-    }
-
-    pub(super) fn writer<W: Write + Send>(&self, out: W) -> Result<SerializedFileWriter<W>> {
-        SerializedFileWriter::new(out, self.columns.root_schema_ptr(), self.properties.clone())
-            .map_err(failure)
-    }
-}
-
-/// Says for each leaf of `field` whether it holds JSON.
-fn find_json(field: &Field, is_json: &mut Vec<bool>) {
-    match (field.data_type(), types::item(field.data_type())) {
-        (DataType::Struct(members), _) => members.iter().for_each(|member| find_json(member, is_json)),
-        (_, Some(item)) => find_json(item, is_json),
-        _ => is_json.push(metadata::is_json(field)),
-    }
-}
-
-fn mark_json(node: &TypePtr, is_json: &mut impl Iterator<Item = bool>) -> parquet::errors::Result<TypePtr> {
-    Ok(Arc::new(match &**node {
-        Type::GroupType { basic_info, fields } => {
-            let fields = fields.iter().map(|field| mark_json(field, is_json)).collect::<Result<_, _>>()?;
-            Type::GroupType { basic_info: basic_info.clone(), fields }
-        }
-        _ if is_json.next() == Some(true) && node.get_physical_type() == PhysicalType::BYTE_ARRAY => {
-            let leaf = Type::primitive_type_builder(node.name(), PhysicalType::BYTE_ARRAY);
-            leaf.with_repetition(node.get_basic_info().repetition())
-                .with_logical_type(Some(LogicalType::Json))
-                .build()?
-        }
-        _ => return Ok(node.clone()),
-    }))
-}
 
 /// A finished row group.
 pub(super) struct Group {
@@ -143,6 +87,33 @@ fn general_writers(layout: &Layout, index: usize, encodings: Encodings) -> Resul
     factory.and_then(|factory| factory.create_column_writers(0)).map_err(failure)
 }
 
+fn write_general(
+    writers: &mut [ArrowColumnWriter],
+    field: &FieldRef,
+    array: &ArrayRef,
+    picked: &Picked,
+) -> parquet::errors::Result<()> {
+    let array = match picked {
+        Picked::Range(range) => array.slice(range.start, range.len()),
+        Picked::List(list) => take(array, &UInt32Array::from(list.clone()), None)?,
+    };
+    writers.iter_mut().zip(&compute_leaves(field, &array)?).try_for_each(|(writer, leaf)| writer.write(leaf))
+}
+
+/// Some of a batch's rows.
+pub(super) struct Rows {
+    pub batch: RecordBatch,
+    pub picked: Picked,
+    /// What they take as Arrow.
+    pub bytes: usize,
+}
+
+impl From<RecordBatch> for Rows {
+    fn from(batch: RecordBatch) -> Self {
+        Self { picked: Picked::Range(0..batch.num_rows()), bytes: batch_bytes(&batch), batch }
+    }
+}
+
 /// A row group that still takes rows.
 pub(super) struct Encoder {
     pub layout: Arc<Layout>,
@@ -183,22 +154,22 @@ impl Encoder {
         Ok(encoder)
     }
 
-    /// Adds rows that have the layout's schema.
-    pub(super) fn add(&mut self, batch: &RecordBatch, compressors: &mut Compressors) -> Result<()> {
-        for ((field, array), column) in
-            self.layout.schema.fields().iter().zip(batch.columns()).zip(&mut self.columns)
+    /// Adds rows whose columns the layout covers.
+    pub(super) fn add(
+        &mut self,
+        Rows { batch, picked, bytes }: &Rows,
+        compressors: &mut Compressors,
+    ) -> Result<()> {
+        let arrays = types::columns_for_pages(batch, &self.layout.schema)?;
+        for ((field, array), column) in self.layout.schema.fields().iter().zip(&arrays).zip(&mut self.columns)
         {
             let added = match column {
-                Column::Pages(pages) => pages.add(field, array, compressors),
-                Column::General(writers) => compute_leaves(field, array)
-                    .and_then(|leaves| {
-                        writers.iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf))
-                    })
-                    .map_err(failure),
+                Column::Pages(pages) => pages.add(field, array, picked, compressors),
+                Column::General(writers) => write_general(writers, field, array, picked).map_err(failure),
             };
             added.map_err(|error| error.at(format_args!("column {:?}", field.name())))?;
         }
-        (self.rows, self.arrow_bytes) = (self.rows + batch.num_rows(), self.arrow_bytes + batch_bytes(batch));
+        (self.rows, self.arrow_bytes) = (self.rows + picked.len(), self.arrow_bytes + bytes);
         self.measure();
         Ok(())
     }

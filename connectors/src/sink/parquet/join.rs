@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use arrow_schema::{DataType, Field, FieldRef, Fields, TimeUnit};
 
 use super::facts::{self, Facts};
-use super::types::{item, item_path, member_path, with_item};
+use super::types::{is_text, item, item_path, member_path, with_item};
 
 /// Joins fields as [`stored`](super::types::stored) gives them. `facts` tells of the values on both
 /// sides. The error names the column and its two types.
@@ -65,12 +65,6 @@ fn members(
     let mut joined = known.iter().map(join).collect::<Result<Vec<_>, _>>()?;
     joined.extend(new.iter().filter(|field| unmatched.contains_key(field.name())).cloned());
     Ok(joined.into())
-}
-
-pub(super) fn is_text(data_type: &DataType) -> bool {
-    use DataType::*;
-    matches!(data_type, Utf8 | LargeUtf8 | Utf8View)
-        || matches!(data_type, Dictionary(_, values) if **values == Utf8)
 }
 
 fn is_bytes(data_type: &DataType) -> bool {

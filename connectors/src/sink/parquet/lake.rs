@@ -11,13 +11,14 @@ use std::time::Duration;
 use millpond_core::{Flush, OnConflict, Result};
 use parquet::arrow::ProjectionMask;
 
+use super::BATCH_BYTES;
 use super::assemble::{self, Footer, Tools};
 use super::dataset::{Context, Dataset};
-use super::gather::{BATCH_BYTES, Gather};
-use super::group::{Encoder, Group, Layout};
+use super::gather::Gather;
+use super::group::{Encoder, Group};
 use super::intake::Intake;
+use super::layout::Layout;
 use super::pages::PAGE_ROWS;
-use super::types;
 use crate::sink::Rolling;
 use crate::sink::commit::{Commit, Outlet, Receipt, Written};
 use crate::sink::format::Format;
@@ -135,6 +136,16 @@ impl Lake {
         self.rolling.room(file.rows + rows, file.bytes + bytes)
     }
 
+    /// How much is sorted at once: enough that each column of each partition gets a few kilobytes, and no
+    /// more, so that it stays in the processor's cache.
+    fn sort_bytes(&self) -> usize {
+        let columns = match self.datasets.values().next() {
+            Some(only) if self.datasets.len() == 1 => only.columns.leaves(),
+            _ => return BATCH_BYTES,
+        };
+        (self.files.len().max(32) * columns).saturating_mul(6 << 10).clamp(BATCH_BYTES / 16, BATCH_BYTES)
+    }
+
     /// About what a page of a partition's waiting rows takes in memory.
     fn page_memory(&self, place: Place) -> usize {
         let waiting = self.gather.waiting(place);
@@ -212,7 +223,7 @@ impl Lake {
         let rows = room.rows.min(group_rows - self.open_group(place).map_or(0, |open| open.rows));
         let expected_rows = if is_last_group { self.gather.waiting(place).rows.min(rows) } else { rows };
         let page_memory = self.page_memory(place);
-        let Some((batch, flush)) = self.gather.take(place, rows, room.bytes, &self.shelf)? else {
+        let Some((taken, flush)) = self.gather.take(place, rows, room.bytes, &self.shelf)? else {
             return Ok(());
         };
         self.files[place as usize].first_flush.get_or_insert(flush);
@@ -222,7 +233,7 @@ impl Lake {
                 none.insert((Encoder::new(layout, options.encodings, expected_rows)?, page_memory))
             }
         };
-        open.add(&types::convert(&batch, &layout.schema)?, &mut self.context.compressors)?;
+        open.add(&taken, &mut self.context.compressors)?;
         if open.rows >= group_rows {
             self.end_group(place)?;
         }
@@ -426,7 +437,8 @@ impl Format for Lake {
 
     fn advance(&mut self, commit: &mut Commit<Footer>) -> Result<bool> {
         self.store(commit)?;
-        let is_due = self.gather.inflow_bytes() as u64 >= self.rolling.max_file_bytes.min(BATCH_BYTES as u64);
+        let is_due =
+            self.gather.inflow_bytes() as u64 >= self.rolling.max_file_bytes.min(self.sort_bytes() as u64);
         if std::mem::take(&mut self.sorts_now) || is_due {
             self.gather.sort(&self.shelf)?;
         }

@@ -16,6 +16,7 @@ mod group;
 mod intake;
 mod join;
 mod lake;
+mod layout;
 mod options;
 mod pages;
 mod survey;
@@ -41,6 +42,9 @@ use compressors::Compressors;
 use dataset::{Context, Dataset};
 use lake::Lake;
 pub use options::{Compression, Encodings, ParquetOptions, Timestamps};
+
+/// Rows are sorted, spilled and encoded in batches of up to about this many bytes.
+const BATCH_BYTES: usize = 8 << 20;
 
 fn config(message: String) -> Error {
     Error::new(ErrorKind::Config, message)

@@ -5,9 +5,8 @@ use std::fmt;
 use millpond_core::{OnConflict, Result, Router, Template};
 use parquet::basic::{self, GzipLevel, ZstdLevel};
 
-use super::gather::BATCH_BYTES;
 use super::lake::{MAX_CHUNKS, MAX_GROUP_MEMORY};
-use super::{columns, config};
+use super::{BATCH_BYTES, columns, config};
 use crate::sink::s3::{self, S3Options};
 use crate::sink::{Rolling, placement, shelf};
 

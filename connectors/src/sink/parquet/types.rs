@@ -40,6 +40,12 @@ pub(super) fn with_item(data_type: &DataType, item: Field) -> DataType {
     }
 }
 
+pub(super) fn is_text(data_type: &DataType) -> bool {
+    use DataType::*;
+    matches!(data_type, Utf8 | LargeUtf8 | Utf8View)
+        || matches!(data_type, Dictionary(_, values) if **values == Utf8)
+}
+
 /// Whether `test` holds for the type or for any inside it.
 pub(super) fn contains(data_type: &DataType, test: &impl Fn(&DataType) -> bool) -> bool {
     test(data_type)
@@ -138,22 +144,46 @@ fn stored_type(data_type: &DataType, path: &str, timestamps: Timestamps) -> Resu
 /// are null, and those that the schema lacks are left out.
 pub(super) fn convert(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let rows = batch.num_rows();
-    let columns = by_name(batch.schema_ref().fields(), batch.columns(), schema.fields(), rows);
+    let columns =
+        by_name(batch.schema_ref().fields(), batch.columns(), schema.fields(), rows, &convert_array);
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     RecordBatch::try_new_with_options(schema.clone(), columns.map_err(failure)?, &options).map_err(failure)
 }
+
+/// The columns of [`convert`], except that text keeps its type, which makes no difference to a page.
+pub(super) fn columns_for_pages(batch: &RecordBatch, schema: &SchemaRef) -> Result<Vec<ArrayRef>> {
+    let (from, to) = (batch.schema_ref().fields(), schema.fields());
+    let is_kept = |from: &DataType, to: &DataType| from == to || *from == DataType::Utf8 && is_text(to);
+    let is_same = |(from, to): (&FieldRef, &FieldRef)| {
+        from.name() == to.name() && is_kept(from.data_type(), to.data_type())
+    };
+    if from.len() == to.len() && from.iter().zip(to).all(is_same) {
+        return Ok(batch.columns().to_vec());
+    }
+    let convert = |array: &ArrayRef, field: &Field| {
+        if is_kept(array.data_type(), field.data_type()) {
+            Ok(array.clone())
+        } else {
+            convert_array(array, field)
+        }
+    };
+    by_name(from, batch.columns(), to, batch.num_rows(), &convert).map_err(failure)
+}
+
+type Convert<'a> = &'a dyn Fn(&ArrayRef, &Field) -> Result<ArrayRef, ArrowError>;
 
 fn by_name(
     from: &Fields,
     arrays: &[ArrayRef],
     to: &Fields,
     rows: usize,
+    convert: Convert<'_>,
 ) -> Result<Vec<ArrayRef>, ArrowError> {
     let present: HashMap<_, _> = from.iter().map(|field| field.name()).zip(arrays).collect();
     // Missing columns of one type share one array, so a wide schema costs little memory.
     let mut nulls = HashMap::new();
     let columns = to.iter().map(|field| match present.get(field.name()) {
-        Some(array) => convert_array(array, field)
+        Some(array) => convert(array, field)
             .map_err(|error| ArrowError::CastError(format!("column {:?}: {error}", field.name()))),
         None => Ok(nulls
             .entry(field.data_type())
@@ -180,7 +210,7 @@ fn convert_array(array: &ArrayRef, field: &Field) -> Result<ArrayRef, ArrowError
         }
         (DataType::RunEndEncoded(_, values), _) => convert_array(&cast(array, values.data_type())?, field),
         (DataType::Struct(from), DataType::Struct(fields)) => {
-            let members = by_name(from, array.as_struct().columns(), fields, array.len())?;
+            let members = by_name(from, array.as_struct().columns(), fields, array.len(), &convert_array)?;
             Ok(Arc::new(StructArray::try_new_with_length(
                 fields.clone(),
                 members,
@@ -195,7 +225,8 @@ fn convert_array(array: &ArrayRef, field: &Field) -> Result<ArrayRef, ArrowError
             let items = match (from, item.data_type()) {
                 // Writers disagree on what a map's key and value are called, so those go by position.
                 (DataType::Map(..), DataType::Struct(pair)) => {
-                    let parts = by_name(pair, items.as_struct().columns(), pair, items.len())?;
+                    let parts =
+                        by_name(pair, items.as_struct().columns(), pair, items.len(), &convert_array)?;
                     Arc::new(StructArray::try_new(pair.clone(), parts, None)?)
                 }
                 _ => convert_array(&items, item)?,

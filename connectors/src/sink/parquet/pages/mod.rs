@@ -11,8 +11,6 @@ mod slots;
 mod tests;
 mod texts;
 
-use std::ops::Range;
-
 use arrow_array::Array;
 use arrow_schema::{DataType, Field};
 use bytes::Bytes;
@@ -26,7 +24,8 @@ use super::{Encodings, types};
 use chunk::{Chunk, Counts, Dictionary};
 use numbers::Numbers;
 use packing::Levels;
-use slots::{Picked, Slots};
+pub(super) use slots::Picked;
+use slots::Slots;
 use texts::Texts;
 
 /// A page ends at this many rows, or with the rows that bring it to this many bytes.
@@ -166,17 +165,23 @@ impl Pages {
         Some(Self { leaves: leaves.collect::<Option<_>>()?, rows: 0, expected_rows })
     }
 
+    /// Adds the `picked` rows of `array`. Text may be of any type of text.
     pub(super) fn add(
         &mut self,
         field: &Field,
         array: &dyn Array,
+        picked: &Picked,
         compressors: &mut Compressors,
     ) -> Result<()> {
         let mut start = 0;
-        while start < array.len() {
-            let rows = start..array.len().min(start + PAGE_ROWS - self.rows % PAGE_ROWS);
-            start = rows.end;
-            self.add_rows(field, array, rows);
+        while start < picked.len() {
+            let end = picked.len().min(start + PAGE_ROWS - self.rows % PAGE_ROWS);
+            if end - start == picked.len() {
+                self.add_rows(field, array, picked);
+            } else {
+                self.add_rows(field, array, &picked.part(start..end));
+            }
+            start = end;
             for leaf in &mut self.leaves {
                 if self.rows.is_multiple_of(PAGE_ROWS) || leaf.waiting_bytes() >= PAGE_BYTES {
                     leaf.end_page(self.expected_rows, compressors)?;
@@ -187,9 +192,9 @@ impl Pages {
         Ok(())
     }
 
-    fn add_rows(&mut self, field: &Field, array: &dyn Array, rows: Range<usize>) {
+    fn add_rows(&mut self, field: &Field, array: &dyn Array, rows: &Picked) {
         let (count, mut leaves) = (rows.len(), self.leaves.iter_mut());
-        Slots::of_rows(&Picked::Range(rows)).walk(field, array, &mut |array, slots| {
+        Slots::of_rows(rows).walk(field, array, &mut |array, slots| {
             if let Some(leaf) = leaves.next() {
                 leaf.add(array, slots, count);
             }

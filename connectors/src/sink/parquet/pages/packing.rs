@@ -18,17 +18,22 @@ fn zigzag(value: i64, out: &mut Vec<u8>) {
     varint(((value << 1) ^ (value >> 63)) as u64, out);
 }
 
-/// Packs 32 values that each fit `WIDTH` bits. With the width known, the loop becomes straight code.
+/// Packs 32 values that each fit `WIDTH` bits. It is straight code, with every shift a constant.
 fn pack_fixed<const WIDTH: usize>(values: &[u32; 32], out: &mut Vec<u8>) {
-    let mut words = [0_u64; 17];
-    for (index, &value) in values.iter().enumerate() {
-        let (word, shift) = (index * WIDTH / 64, index * WIDTH % 64);
-        words[word] |= u64::from(value) << shift;
-        if shift + WIDTH > 64 {
-            words[word + 1] |= u64::from(value) >> (64 - shift);
-        }
+    let mut words = [[0; 4]; WIDTH];
+    let mut pending = 0_u64;
+    macro_rules! each_value {
+        ($($index:literal)*) => {$(
+            pending |= u64::from(values[$index]) << ($index * WIDTH % 32);
+            if $index * WIDTH % 32 + WIDTH >= 32 {
+                words[$index * WIDTH / 32] = (pending as u32).to_le_bytes();
+                pending >>= 32;
+            }
+        )*};
     }
-    out.extend_from_slice(&words.map(u64::to_le_bytes).as_flattened()[..4 * WIDTH]);
+    each_value!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
+    debug_assert_eq!(pending, 0);
+    out.extend_from_slice(words.as_flattened());
 }
 
 type Pack = fn(&[u32; 32], &mut Vec<u8>);
@@ -37,9 +42,9 @@ macro_rules! each_width {
     ($($width:literal)*) => { [$(pack_fixed::<$width> as Pack),*] };
 }
 
-/// By width.
-const PACK: [Pack; 33] =
-    each_width!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32);
+/// By width, from 1.
+const PACK: [Pack; 32] =
+    each_width!(1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32);
 
 /// Packs values of more than 32 bits.
 fn pack_wide(values: &[u64], width: u32, out: &mut Vec<u8>) {
@@ -69,14 +74,14 @@ pub(super) fn dictionary_ids(ids: &[u32], size: usize, out: &mut Vec<u8>) {
             out.extend_from_slice(&id.to_le_bytes()[..width.div_ceil(8)]);
         } else {
             varint((4 * stretch.len() as u64) << 1 | 1, out);
-            stretch.iter().for_each(|block| PACK[width](block, out));
+            stretch.iter().for_each(|block| PACK[width - 1](block, out));
         }
     }
     if !rest.is_empty() {
         let (groups, mut block) = (rest.len().div_ceil(8), [0; 32]);
         block[..rest.len()].copy_from_slice(rest);
         varint((groups as u64) << 1 | 1, out);
-        PACK[width](&block, out);
+        PACK[width - 1](&block, out);
         out.truncate(out.len() - (4 - groups) * width);
     }
 }
@@ -117,7 +122,7 @@ pub(super) fn differences(values: &[i64], is_32_bit: bool, max_width: u32, out: 
                     } else if width > 32 {
                         pack_wide(&miniblock.map(|step| step.wrapping_sub(least) as u64), width, out);
                     } else if width > 0 {
-                        narrow.as_chunks().0.iter().for_each(|half| PACK[width as usize](half, out));
+                        narrow.as_chunks().0.iter().for_each(|half| PACK[width as usize - 1](half, out));
                     }
                 }
             }

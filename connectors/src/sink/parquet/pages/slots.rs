@@ -13,15 +13,14 @@ use arrow_schema::{DataType, Field};
 /// The definition level of a slot that has met no null so far.
 const LIVE: u8 = u8::MAX;
 
-/// Positions in an array, in rising order.
-#[derive(Clone)]
-pub(super) enum Picked {
+/// Positions in an array. Those of a nested column rise.
+pub(in crate::sink::parquet) enum Picked {
     Range(Range<usize>),
     List(Vec<u32>),
 }
 
 impl Picked {
-    pub(super) fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         match self {
             Self::Range(range) => range.len(),
             Self::List(list) => list.len(),
@@ -32,6 +31,13 @@ impl Picked {
         match self {
             Self::Range(range) => range.start + index,
             Self::List(list) => list[index] as usize,
+        }
+    }
+
+    pub(super) fn part(&self, part: Range<usize>) -> Self {
+        match self {
+            Self::Range(range) => Self::Range(range.start + part.start..range.start + part.end),
+            Self::List(list) => Self::List(list[part].to_vec()),
         }
     }
 

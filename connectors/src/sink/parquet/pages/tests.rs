@@ -16,7 +16,8 @@ use parquet::file::metadata::PageIndexPolicy;
 
 use super::PAGE_ROWS;
 use crate::sink::parquet::compressors::Compressors;
-use crate::sink::parquet::group::{Encoder, Layout};
+use crate::sink::parquet::group::Encoder;
+use crate::sink::parquet::layout::Layout;
 use crate::sink::parquet::{Compression, Encodings, Timestamps, types};
 use crate::sink::shelf::Shelf;
 use crate::sink::vectors::PORTABLE;
@@ -194,7 +195,7 @@ fn round_trip(seed: u64) {
         let mut encoder = Encoder::new(&layout, encodings, rows).unwrap();
         while start < rows {
             let count = cuts.usize(1..=rows - start);
-            encoder.add(&batch.slice(start, count), &mut compressors).unwrap();
+            encoder.add(&batch.slice(start, count).into(), &mut compressors).unwrap();
             start += count;
         }
         encoder.finish(&Shelf::new("").unwrap(), &mut compressors).unwrap().file.read().unwrap()

@@ -1,0 +1,77 @@
+//! An Arrow schema, as a Parquet file has it.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use millpond_core::{Result, metadata};
+use parquet::arrow::{ArrowSchemaConverter, add_encoded_arrow_schema_to_metadata};
+use parquet::basic::{Compression, LogicalType};
+use parquet::file::properties::WriterProperties;
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
+
+use super::{failure, types};
+
+/// A schema, with what Parquet makes of it.
+pub(super) struct Layout {
+    pub schema: SchemaRef,
+    pub columns: SchemaDescriptor,
+    pub codec: Compression,
+    properties: Arc<WriterProperties>,
+}
+
+impl Layout {
+    pub(super) fn new(schema: Schema, codec: Compression) -> Result<Arc<Self>> {
+        let plain = ArrowSchemaConverter::new().convert(&schema).map_err(failure)?;
+        let mut logical = Vec::new();
+        schema.fields().iter().for_each(|field| find_logical_types(field, &mut logical));
+        let root = mark(&plain.root_schema_ptr(), &mut logical.into_iter()).map_err(failure)?;
+        let mut properties = WriterProperties::builder().set_compression(codec).build();
+        add_encoded_arrow_schema_to_metadata(&schema, &mut properties);
+        let (columns, properties) = (SchemaDescriptor::new(root), Arc::new(properties));
+        Ok(Arc::new(Self { schema: Arc::new(schema), columns, codec, properties }))
+    }
+
+    /// The same, with only the columns at `indices`.
+    pub(super) fn project(&self, indices: &[usize]) -> Result<Arc<Self>> {
+        Self::new(self.schema.project(indices).map_err(failure)?, self.codec)
+    }
+
+    pub(super) fn writer<W: Write + Send>(&self, out: W) -> Result<SerializedFileWriter<W>> {
+        SerializedFileWriter::new(out, self.columns.root_schema_ptr(), self.properties.clone())
+            .map_err(failure)
+    }
+}
+
+/// Adds for each leaf of `field` the logical type that its extension type stands for, if any.
+fn find_logical_types(field: &Field, found: &mut Vec<Option<LogicalType>>) {
+    match (field.data_type(), types::item(field.data_type())) {
+        (DataType::Struct(members), _) => members.iter().for_each(|member| find_logical_types(member, found)),
+        (_, Some(item)) => find_logical_types(item, found),
+        (DataType::FixedSizeBinary(16), _) if field.extension_type_name() == Some("arrow.uuid") => {
+            found.push(Some(LogicalType::Uuid));
+        }
+        (text, _) => {
+            found.push((types::is_text(text) && metadata::is_json(field)).then_some(LogicalType::Json))
+        }
+    }
+}
+
+/// `node`, with each leaf given the next of `logical`.
+fn mark(
+    node: &TypePtr,
+    logical: &mut impl Iterator<Item = Option<LogicalType>>,
+) -> parquet::errors::Result<TypePtr> {
+    Ok(Arc::new(match &**node {
+        Type::GroupType { basic_info, fields } => {
+            let fields = fields.iter().map(|field| mark(field, logical)).collect::<Result<_, _>>()?;
+            Type::GroupType { basic_info: basic_info.clone(), fields }
+        }
+        Type::PrimitiveType { basic_info, physical_type, type_length, .. } => {
+            let Some(logical) = logical.next().flatten() else { return Ok(node.clone()) };
+            let leaf = Type::primitive_type_builder(node.name(), *physical_type).with_length(*type_length);
+            leaf.with_repetition(basic_info.repetition()).with_logical_type(Some(logical)).build()?
+        }
+    }))
+}
