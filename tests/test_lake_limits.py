@@ -69,9 +69,9 @@ def test_too_many_partitions_are_refused_with_what_to_change(millpond):
 
 
 def test_keys_that_are_data_over_many_partitions_are_refused_and_pass_when_pinned(millpond):
-    millpond.write("in", "".join(f'{{"p":{n % 50},"by":{{"k{n}":1}}}}\n' for n in range(15_000)))
+    millpond.write("in", "".join(f'{{"p":{n % 50},"counts":{{"k{n}":1}}}}\n' for n in range(15_000)))
     done = millpond("pipe", "in", "--to", "parquet:lake/{p}/", status=1)
     assert "max_empty_cells (200000)" in done.stderr and "pin the object" in done.stderr
     assert sum(file.stat().st_size for file in millpond.folder.glob("lake/*/*")) < 60 << 20
-    millpond("pipe", "in", "--to", "parquet:pinned/{p}/", "--schema", "by=json")
-    assert duckdb.sql(f"select count(by) from '{millpond.folder}/pinned/*/*'").fetchall() == [(15_000,)]
+    millpond("pipe", "in", "--to", "parquet:pinned/{p}/", "--schema", "counts=json")
+    assert duckdb.sql(f"select count(counts) from '{millpond.folder}/pinned/*/*'").fetchall() == [(15_000,)]
