@@ -16,6 +16,8 @@ use crate::json::Encoder;
 /// A batch ends at either limit. Each of its files holds a descriptor, or its bytes in memory.
 const BATCH_FILES: usize = 16;
 const BATCH_BYTES: u64 = 16 << 20;
+/// The names of this many files are made to last together.
+const NAMES_PER_SYNC: usize = 1024;
 
 /// A flush's ticket, and its number among the sink's flushes.
 pub(super) struct Receipt {
@@ -103,6 +105,8 @@ pub(super) struct Written<S> {
 pub(super) struct Commit<S> {
     store: Box<dyn Store>,
     batch: Vec<Written<S>>,
+    /// For each file whose name a loss of power could still take, the earliest flush that waits for it.
+    named: Vec<Option<u64>>,
     /// In the order of their flushes.
     receipts: VecDeque<Receipt>,
     flushes: u64,
@@ -115,6 +119,7 @@ impl<S: Display + Send> Commit<S> {
         Self {
             store,
             batch: Vec::new(),
+            named: Vec::new(),
             receipts: VecDeque::new(),
             flushes: 0,
             has_news: false,
@@ -159,7 +164,7 @@ impl<S: Display + Send> Commit<S> {
             none => {
                 let bytes: u64 = self.batch.iter().map(|file| file.outlet.bytes).sum();
                 if self.batch.len() >= BATCH_FILES || bytes >= BATCH_BYTES {
-                    self.finish()?;
+                    if self.named.len() < NAMES_PER_SYNC { self.name_batch() } else { self.finish() }?;
                 }
                 none.insert(self.create(&outlet.path)?)
             }
@@ -174,7 +179,7 @@ impl<S: Display + Send> Commit<S> {
         match self.store.create(path) {
             // The batch may hold the descriptors that are lacking.
             Err(error) if error.kind() == ErrorKind::Transient && !self.batch.is_empty() => {
-                self.finish()?;
+                self.name_batch()?;
                 self.store.create(path)
             }
             created => created,
@@ -187,6 +192,16 @@ impl<S: Display + Send> Commit<S> {
 
     /// Makes every file that was added final.
     pub(super) fn finish(&mut self) -> Result<()> {
+        self.name_batch()?;
+        if !self.named.is_empty() {
+            self.store.sync()?;
+            self.named.clear();
+            self.has_news = true;
+        }
+        Ok(())
+    }
+
+    fn name_batch(&mut self) -> Result<()> {
         if self.batch.is_empty() {
             return Ok(());
         }
@@ -205,9 +220,8 @@ impl<S: Display + Send> Commit<S> {
         })?;
         let worst = errors.into_iter().flatten().min_by_key(|error| error.kind() == ErrorKind::Transient);
         worst.map_or(Ok(()), Err)?;
-        self.store.sync()?;
         self.note_progress();
-        self.has_news = true;
+        self.named.extend(self.batch.iter().map(|file| file.first_flush));
         for Written { outlet: Outlet { path, bytes, .. }, rows, statistics, .. } in self.batch.drain(..) {
             if let Some(log) = &self.log {
                 log.info(format_args!("finished {path:?}: {rows} rows in {bytes} bytes{statistics}"));
@@ -224,7 +238,14 @@ impl<S: Display + Send> Commit<S> {
     /// Confirms the flushes that came before `waiting`, the earliest whose rows are in no file yet,
     /// and before any whose files are not final.
     pub(super) fn confirm_before(&mut self, waiting: Option<u64>) {
-        let first_open = self.batch.iter().filter_map(|file| file.first_flush).chain(waiting).min();
+        let first_open = self
+            .batch
+            .iter()
+            .map(|file| file.first_flush)
+            .chain(self.named.iter().copied())
+            .flatten()
+            .chain(waiting)
+            .min();
         let count =
             self.receipts.partition_point(|receipt| first_open.is_none_or(|open| receipt.flush < open));
         self.receipts.drain(..count).for_each(Receipt::confirm);

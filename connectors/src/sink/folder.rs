@@ -7,15 +7,16 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Once};
 
-use millpond_core::{Logger, Result};
+use millpond_core::{ErrorKind, Logger, Result};
 use millpond_platform::lock::Mutex;
 
 use super::disk::{self, cannot};
 use super::store::{Contents, Draft, Store};
-use super::{leftovers, name};
+use super::{leftovers, name, parallel};
 
 /// The disk gets to work after each step of this size, so that little is left for the sync.
 const WRITE_BACK_BYTES: u64 = 4 << 20;
+const SYNCS_AT_ONCE: usize = 16;
 
 pub(super) struct Folder {
     root: PathBuf,
@@ -89,10 +90,17 @@ impl Store for Folder {
 
     fn sync(&mut self) -> Result<()> {
         let mut changed = self.shared.changed.lock();
-        while let Some(folder) = changed.first() {
-            disk::change_folder(folder, || Ok(()))?;
-            changed.pop_first();
+        let sync = |folder: &PathBuf| disk::change_folder(folder, || Ok(()));
+        // The disk serves syncs that wait together with one flush of its cache.
+        let errors = parallel::map(changed.iter().collect(), SYNCS_AT_ONCE, |folder| Ok(sync(folder).err()))?;
+        for (folder, error) in changed.iter().zip(errors) {
+            match error {
+                // The others may have held the descriptor that it lacked.
+                Some(error) if error.kind() == ErrorKind::Transient => sync(folder)?,
+                other => other.map_or(Ok(()), Err)?,
+            }
         }
+        changed.clear();
         Ok(())
     }
 }

@@ -49,7 +49,7 @@ fn find_logical_types(field: &Field, found: &mut Vec<Option<LogicalType>>) {
     match (field.data_type(), types::item(field.data_type())) {
         (DataType::Struct(members), _) => members.iter().for_each(|member| find_logical_types(member, found)),
         (_, Some(item)) => find_logical_types(item, found),
-        (DataType::FixedSizeBinary(16), _) if field.extension_type_name() == Some("arrow.uuid") => {
+        _ if metadata::is_uuid(field) => {
             found.push(Some(LogicalType::Uuid));
         }
         (text, _) => {
