@@ -6,11 +6,16 @@ use std::time::Duration;
 use crate::column::Shape;
 use crate::gate::Gate;
 use crate::layout::Layouts;
-use crate::options::Observer;
 use crate::os::Process;
 use crate::route::Test;
 use crate::sync::{self, AtomicBool, AtomicU64, Condvar, Mutex, Ordering, Padded};
-use crate::{Error, ErrorKind, Flush, Limits, Logger, RawField, RawLayout, Result, TableCheck};
+use crate::{Error, ErrorKind, Flush, Limits, Logger, RawField, RawLayout, Result};
+
+/// Sees each flush once, with its egress's name, before the sink does.
+pub type Observer = Arc<dyn Fn(&str, &Flush) + Send + Sync>;
+
+/// Says whether a sink can take the rows of a table, given its name. See [`Sink::table_check`](crate::Sink::table_check).
+pub type TableCheck = Box<dyn Fn(&str) -> Result<()> + Send + Sync>;
 
 pub(crate) struct Context {
     pub gate: Gate,
@@ -92,6 +97,17 @@ impl Context {
             return Err(Error::new(ErrorKind::Forked, message));
         }
         Ok(())
+    }
+
+    /// Fails after a fork or close.
+    pub(crate) fn check_open(&self) -> Result<()> {
+        self.check_process()?;
+        if self.gate.is_closed() { Err(Self::closed()) } else { Ok(()) }
+    }
+
+    /// How many egresses there are, without `error_output`.
+    pub(crate) fn routed(&self) -> usize {
+        self.layouts.filters.len()
     }
 
     /// Declares a layout, once each sink that may get its rows has accepted the table's name.

@@ -4,9 +4,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use crate::egresses::Egresses;
 use crate::lock::Mutex;
 use crate::os::{self, PerProcess};
-use crate::pipeline::Egresses;
 use crate::sync::NEVER;
 use crate::{Logger, catch_panic};
 

@@ -20,6 +20,16 @@ use crate::sync::{self, AtomicBool, AtomicU64, FencePair, Mutex, Ordering, Padde
 pub(crate) const MAX_EGRESSES: usize = 63;
 const CLOSED: u64 = 1 << MAX_EGRESSES;
 
+/// The numbers in a set of egresses.
+#[inline(always)]
+pub fn each(mut set: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let next = (set != 0).then(|| set.trailing_zeros() as usize);
+        set &= set.wrapping_sub(1);
+        next
+    })
+}
+
 /// What publishers count, in the order of the report.
 #[derive(Clone, Copy)]
 pub(crate) enum Count {

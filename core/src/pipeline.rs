@@ -5,39 +5,25 @@ use std::time::Duration;
 
 use crate::column::row::describe;
 use crate::context::{Context, EgressCheck};
-use crate::egress::{GRACE, Queue, Worker};
+use crate::egress::{Queue, Worker};
+use crate::egresses::Egresses;
 use crate::layout::Layouts;
 use crate::route::{Filter, watch_names};
 use crate::sync::{self, AtomicBool, JoinHandle, Mutex, NEVER, Ordering};
-use crate::wal::{Feeder, Wal};
+use crate::wal::Feeder;
 use crate::{
     Egress, Error, Layout, Logger, Options, Publisher, RawField, RawLayout, Report, Result, Row, Simulation,
-    SimulationSettings, Stopwatch,
+    SimulationSettings,
 };
-
-/// The least time that close gives a log for its last sync.
-const LOG_GRACE: Duration = Duration::from_secs(10);
-/// How far that may go past the deadline of a close, or past a cancel.
-const LATE_LOG_GRACE: Duration = Duration::from_secs(1);
-/// How often a thread looks whether a stalled disk has let a publisher go.
-const STALLED_DISK_POLL: Duration = Duration::from_millis(20);
 
 /// A set of egresses with their threads. Any thread may use it.
 ///
 /// Dropping it closes it, with nobody to read the report; a loss is then only logged. So does a
 /// normal exit of the process.
-pub struct Pipeline(Arc<Egresses>);
-
-pub(crate) struct Egresses {
-    pub context: Arc<Context>,
-    /// Those that records are routed to, then `error_output`.
-    pub queues: Vec<Arc<Queue>>,
-    pub wal: Option<Box<dyn Wal>>,
-    threads: Mutex<Vec<Option<JoinHandle<()>>>>,
+pub struct Pipeline {
+    egresses: Arc<Egresses>,
     simulation: Option<SimulationSettings>,
     simulation_taken: AtomicBool,
-    /// Kept until close, so that the engine's timers leave out pauses of the process.
-    pause_watch: crate::lock::Mutex<Option<Stopwatch>>,
 }
 
 impl Pipeline {
@@ -46,7 +32,7 @@ impl Pipeline {
         let pipeline = Self::open_with(options, |name, worker| {
             sync::spawn(format!("millpond-{}", crate::one_line(name)), || worker.run()).map(Some)
         })?;
-        crate::exit::close_at_exit(&pipeline.0);
+        crate::exit::close_at_exit(&pipeline.egresses);
         Ok(pipeline)
     }
 
@@ -89,14 +75,13 @@ impl Pipeline {
                 }
             }
         }
-        let (threads, simulation_taken) = (Mutex::new(threads), AtomicBool::new(false));
-        let egresses =
-            Arc::new(Egresses { context, queues, wal, threads, simulation, simulation_taken, pause_watch });
+        let (threads, queues) = (Mutex::new(threads), queues.into());
+        let egresses = Arc::new(Egresses { context, queues, wal, threads, pause_watch });
         if let Some(wal) = &egresses.wal {
             let feeders = egresses.queues[..egresses.routed()].iter().cloned().map(Feeder).collect();
             wal.start(feeders).inspect_err(|_| drop(egresses.close(NEVER, true)))?;
         }
-        Ok(Self(egresses))
+        Ok(Self { egresses, simulation, simulation_taken: AtomicBool::new(false) })
     }
 
     /// Declares that rows of type `T` go to `table`. Fails if another layout of that table has a
@@ -109,32 +94,38 @@ impl Pipeline {
     /// Declares a struct of `size` bytes by its fields' offsets.
     #[doc(hidden)]
     pub fn raw_layout(&self, table: &str, fields: &[RawField], size: usize) -> Result<RawLayout> {
-        let context = &self.0.context;
+        let context = &self.egresses.context;
         context.check_process()?;
         context.declare(table, fields, size)
     }
 
     /// A handle for one thread to publish with.
     pub fn publisher(&self) -> Result<Publisher> {
-        Publisher::new(self.0.clone(), false)
+        self.new_publisher(false)
+    }
+
+    fn new_publisher(&self, simulation: bool) -> Result<Publisher> {
+        let Egresses { context, queues, wal, .. } = &*self.egresses;
+        context.check_open()?;
+        let writer = wal.as_ref().map(|wal| wal.writer(simulation)).transpose()?;
+        Publisher::new(context.clone(), queues.clone(), writer, simulation)
     }
 
     /// The pipeline's one simulation, whose clock starts now, at 0.
     pub fn simulation(&self) -> Result<Simulation> {
         let settings = self
-            .0
             .simulation
             .as_ref()
             .ok_or_else(|| Error::config("the configuration has no `simulation` section"))?;
-        if self.0.simulation_taken.swap(true, Ordering::Relaxed) {
+        if self.simulation_taken.swap(true, Ordering::Relaxed) {
             return Err(Error::invalid("a pipeline has one simulation, and it has been started"));
         }
-        Simulation::new(Publisher::new(self.0.clone(), true)?, settings)
+        Simulation::new(self.new_publisher(true)?, settings)
     }
 
     /// The report so far, with the depth of each queue. It is empty in the child of a fork.
     pub fn stats(&self) -> Report {
-        if self.0.context.is_forked() { Report::default() } else { self.0.report() }
+        if self.egresses.context.is_forked() { Report::default() } else { self.egresses.report() }
     }
 
     /// Stops accepting records, writes all that were accepted, and returns the final report.
@@ -149,169 +140,50 @@ impl Pipeline {
 
     /// Like [`Self::close`], but gives up whatever is not confirmed after `timeout`.
     pub fn close_within(&self, timeout: Duration) -> Result<Report> {
-        self.0.close(timeout, false).and_then(Error::unless_complete)
+        self.egresses.close(timeout, false).and_then(Error::unless_complete)
     }
 
     /// Stops at once: aborts the acks of all that is not confirmed, and returns the final report.
     /// A loss is no failure here. It also ends a close that another thread is waiting in.
     pub fn cancel(&self) -> Result<Report> {
-        self.0.close(NEVER, true)
+        self.egresses.close(NEVER, true)
     }
 
     /// Has every sink confirm what has been published so far. Does not wait.
     #[doc(hidden)]
     pub fn request_sync(&self) {
-        if !self.0.context.is_forked() {
+        if !self.egresses.context.is_forked() {
             // With a log, what a source waits for is the log's sync, and its rejected lines.
-            self.0.wal.iter().for_each(|wal| wal.request_sync());
-            self.0.queues[self.0.logged()..].iter().for_each(|queue| queue.request_sync());
+            self.egresses.wal.iter().for_each(|wal| wal.request_sync());
+            self.egresses.queues[self.egresses.logged()..].iter().for_each(|queue| queue.request_sync());
         }
     }
 
     #[doc(hidden)]
     pub fn has_error_output(&self) -> bool {
-        self.0.queues.len() > self.0.routed()
+        self.egresses.queues.len() > self.egresses.routed()
     }
 
     #[doc(hidden)]
     pub fn log(&self) -> &Logger {
-        &self.0.context.log
+        &self.egresses.context.log
     }
 
     /// Fails in the child of a fork.
     #[doc(hidden)]
     pub fn check_process(&self) -> Result<()> {
-        self.0.context.check_process()
-    }
-}
-
-impl Egresses {
-    /// How many egresses there are, without `error_output`.
-    pub(crate) fn routed(&self) -> usize {
-        self.context.layouts.filters.len()
-    }
-
-    /// How many egresses, from the first, a log feeds.
-    fn logged(&self) -> usize {
-        if self.wal.is_some() { self.routed() } else { 0 }
-    }
-
-    /// Has every waiting call look again at why it waits.
-    pub(crate) fn wake(&self) {
-        self.queues.iter().for_each(|queue| queue.wake());
-        self.context.wake_pause();
-    }
-
-    /// Whether a close or a cancel has run to its end.
-    pub(crate) fn has_closed(&self) -> bool {
-        self.pause_watch.lock().is_none()
-    }
-
-    pub(crate) fn report(&self) -> Report {
-        let totals = |egress| Some(self.wal.as_ref().filter(|_| egress < self.routed())?.totals(egress));
-        let line = |(egress, queue): (usize, &Arc<Queue>)| {
-            let mut line = queue.report(|| totals(egress));
-            line.error = line.error.or_else(|| self.context.layouts.names.failure(egress));
-            line
-        };
-        let egress = self.queues.iter().enumerate().map(line).collect();
-        let [published, unrouted, rejected] = self.context.gate.counts();
-        Report { published, unrouted, rejected, egress, ..Report::default() }
-    }
-
-    /// How long close waits for the log's disk.
-    fn log_stall(&self) -> Duration {
-        self.queues.iter().map(|queue| queue.batching.drain_stall).fold(LOG_GRACE, Duration::max)
-    }
-
-    /// Closes the gate, and says whether every publisher has left it.
-    fn close_gate(&self, start: Duration, timeout: Duration, cancel: bool) -> bool {
-        let limit = match &self.wal {
-            // Half of the time is left to the sinks, which may not need that disk.
-            Some(_) => self.log_stall().min(timeout / 2),
-            // A signal handler that called `exit` never returns to the publish that it interrupted.
-            None if crate::os::is_exiting() => LATE_LOG_GRACE,
-            None => return self.context.gate.close(|| false),
-        };
-        let has_emptied = self.context.gate.close(|| {
-            let waited = sync::now() - start;
-            waited >= GRACE && (waited >= limit || cancel || self.context.is_cancelled())
-        });
-        self.context.left_behind.fetch_or(!has_emptied, Ordering::Relaxed);
-        has_emptied
-    }
-
-    /// Waits for the log's last sync, once the egresses have ended.
-    fn close_log(self: &Arc<Self>, gate_has_emptied: bool, deadline: Duration) {
-        let Some(wal) = &self.wal else { return };
-        if gate_has_emptied || self.context.gate.close(|| true) {
-            let start = sync::now();
-            let limit = self.log_stall().min(deadline.saturating_sub(start).saturating_add(LATE_LOG_GRACE));
-            return wal.close(&|| {
-                sync::now() - start >= if self.context.is_cancelled() { LATE_LOG_GRACE } else { limit }
-            });
-        }
-        self.context.log.warn("close has stopped waiting for a publish that the log's disk holds up");
-        // The log cannot cut its files short, or let another process have them, under a writer.
-        let egresses = self.clone();
-        let _ = sync::spawn("millpond-close".into(), move || {
-            while !egresses.context.gate.close(|| true) {
-                std::thread::sleep(STALLED_DISK_POLL);
-            }
-            egresses.wal.iter().for_each(|wal| wal.close(&|| false));
-        });
-    }
-
-    pub(crate) fn close(self: &Arc<Self>, timeout: Duration, cancel: bool) -> Result<Report> {
-        self.context.check_process()?;
-        sync::may_wait(if cancel { "cancel" } else { "close" })?;
-        let start = sync::now();
-        let gate_has_emptied = self.close_gate(start, timeout, cancel);
-        if cancel {
-            self.context.cancel();
-            self.queues.iter().for_each(|queue| queue.give_up(&Context::cancelled()));
-        }
-        self.wake();
-        self.wal.iter().for_each(|wal| wal.drain());
-        // `error_output` goes last, since the others may have rows for it until they end.
-        // One of them may use up the deadline, so it starts on what it has, and gets a moment to end.
-        let mut deadline = start.saturating_add(timeout);
-        if deadline != NEVER {
-            self.queues[self.routed()..].iter().for_each(|queue| queue.request_sync());
-        }
-        for group in [0..self.routed(), self.routed()..self.queues.len()] {
-            // An egress that a log feeds begins to drain when it has been fed all.
-            self.queues[group.start.max(self.logged())..group.end]
-                .iter()
-                .for_each(|queue| queue.begin_drain());
-            for index in group {
-                if index == self.routed() {
-                    deadline = deadline.max(sync::now() + GRACE);
-                }
-                let gone = self.queues[index].finish(start, deadline);
-                // The thread of a sink that has not returned is detached, and keeps what it uses alive.
-                let thread = self.threads.lock()[index].take();
-                if let Some(thread) = thread.filter(|_| gone) {
-                    let _ = thread.join();
-                }
-            }
-        }
-        self.close_log(gate_has_emptied, deadline);
-        let [published, ..] = self.context.gate.counts();
-        self.context.layouts.names.conclude(published, &self.context.log);
-        drop(self.pause_watch.lock().take());
-        Ok(self.report())
+        self.egresses.context.check_process()
     }
 }
 
 impl Drop for Pipeline {
     fn drop(&mut self) {
-        if self.0.context.is_forked() {
+        if self.egresses.context.is_forked() {
             // The child must touch neither the parent's threads nor its sinks.
-            std::mem::forget(self.0.clone());
-        } else if !self.0.context.gate.is_closed() && self.0.close(NEVER, false).is_err() {
+            std::mem::forget(self.egresses.clone());
+        } else if !self.egresses.context.gate.is_closed() && self.egresses.close(NEVER, false).is_err() {
             // Dropped inside a sink or a hook, for which close would wait.
-            let egresses = self.0.clone();
+            let egresses = self.egresses.clone();
             let _ = sync::spawn("millpond-close".into(), move || drop(egresses.close(NEVER, false)));
         }
     }
@@ -320,7 +192,7 @@ impl Drop for Pipeline {
 impl std::fmt::Debug for Pipeline {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Pipeline")
-            .field(&self.0.queues.iter().map(|queue| &queue.name).collect::<Vec<_>>())
+            .field(&self.egresses.queues.iter().map(|queue| &queue.name).collect::<Vec<_>>())
             .finish()
     }
 }

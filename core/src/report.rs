@@ -103,6 +103,14 @@ impl Report {
     }
 }
 
+impl EgressReport {
+    /// What `accepted` must equal.
+    pub(crate) fn sum_of_fates(&self) -> u64 {
+        let Self { delivered, dead_lettered, dropped, in_doubt, lost, retained, pending, .. } = self;
+        delivered + dead_lettered + dropped + in_doubt + lost + retained + pending
+    }
+}
+
 impl Error {
     /// The final report, if this is the error of a close or a run that was not complete.
     pub fn report(&self) -> Option<&Report> {

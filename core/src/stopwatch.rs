@@ -5,7 +5,7 @@
 //! such a pause out. So a thread looks at the clock ten times a second, and a long gap between two
 //! looks is taken for a pause. The thread runs only while a [`Stopwatch`] exists.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -38,6 +38,9 @@ impl Clock {
 }
 
 static CLOCK: PerProcess<Mutex<Clock>> = PerProcess::new();
+/// Copies of the clock's fields, in nanoseconds.
+static PAUSED: AtomicU64 = AtomicU64::new(0);
+static LAST_LOOK: AtomicU64 = AtomicU64::new(0);
 static HEARTBEAT: PerProcess<Mutex<Weak<Heartbeat>>> = PerProcess::new();
 
 /// Monotonic time with its pauses, from an origin of no meaning.
@@ -48,8 +51,26 @@ pub(crate) fn wall() -> Duration {
 
 /// Monotonic time without the pauses that came while a [`Stopwatch`] existed.
 pub(crate) fn running() -> Duration {
-    let mut clock = CLOCK.get().lock();
-    clock.look(wall())
+    // Pairs with the store in `look`: the pauses are those of that look, or of a later one.
+    let last_look = Duration::from_nanos(LAST_LOOK.load(Ordering::Acquire));
+    let paused = Duration::from_nanos(PAUSED.load(Ordering::Acquire));
+    let wall = wall();
+    // The first beat after a look always counts, even if a pause follows, so it needs no lock.
+    if wall.saturating_sub(last_look) < BEAT {
+        wall.saturating_sub(paused)
+    } else {
+        look(&mut CLOCK.get().lock())
+    }
+}
+
+/// Has `clock` look at the time, and shows the result to the threads that take no lock.
+fn look(clock: &mut Clock) -> Duration {
+    // The child of a fork has a new clock, which goes on from its parent's pauses.
+    clock.paused = Duration::from_nanos(PAUSED.load(Ordering::Relaxed));
+    let running = clock.look(wall());
+    PAUSED.store(clock.paused.as_nanos() as u64, Ordering::Release);
+    LAST_LOOK.store(clock.last_look.as_nanos() as u64, Ordering::Release);
+    running
 }
 
 /// The thread that looks at the clock. Dropping this ends it.
@@ -67,13 +88,13 @@ impl Heartbeat {
         let beat = move || {
             // `unpark` orders the store of the flag before this load.
             while !stopped.load(Ordering::Relaxed) {
-                running();
+                look(&mut CLOCK.get().lock());
                 std::thread::park_timeout(BEAT);
             }
         };
         let thread = os::without_signals(|| os::thread("millpond-clock").stack_size(256 << 10).spawn(beat));
         let mut clock = CLOCK.get().lock();
-        clock.look(wall());
+        look(&mut clock);
         clock.heartbeats += usize::from(thread.is_ok());
         Self { thread: thread.ok(), stop, process: Process::current() }
     }

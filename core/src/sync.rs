@@ -17,11 +17,33 @@ mod chosen {
     pub(crate) use crate::lock::{Mutex, MutexGuard};
     use crate::stopwatch::{self, Stopwatch};
 
+    /// How the fault simulation takes the place of the clock, and of waiting, on its thread.
+    #[cfg(test)]
+    pub(crate) mod virtual_time {
+        use std::cell::RefCell;
+        use std::rc::Rc;
+        use std::time::Duration;
+
+        pub(crate) trait VirtualTime {
+            fn now(&self) -> Duration;
+            /// Returns once `condvar` has been notified, or at `until`.
+            fn wait(&self, condvar: &super::Condvar, until: Duration);
+        }
+
+        thread_local! {
+            pub(crate) static CURRENT: RefCell<Option<Rc<dyn VirtualTime>>> = const { RefCell::new(None) };
+        }
+
+        pub(super) fn current() -> Option<Rc<dyn VirtualTime>> {
+            CURRENT.try_with(|current| current.borrow().clone()).ok().flatten()
+        }
+    }
+
     /// The time in which the process could run, from an origin of no meaning. Every timer of the
     /// engine uses it, so that a pause of the process is no reason to give anything up.
     pub(crate) fn now() -> Duration {
         #[cfg(test)]
-        if let Some(world) = crate::faults::World::current() {
+        if let Some(world) = virtual_time::current() {
             return world.now();
         }
         stopwatch::running()
@@ -30,7 +52,7 @@ mod chosen {
     /// Like [`now`], but with the pauses. It is for a simulation's pace and the time of a flush.
     pub(crate) fn wall() -> Duration {
         #[cfg(test)]
-        if let Some(world) = crate::faults::World::current() {
+        if let Some(world) = virtual_time::current() {
             return world.now();
         }
         stopwatch::wall()
@@ -39,7 +61,7 @@ mod chosen {
     /// [`now`] leaves pauses out for as long as the result is kept.
     pub(crate) fn watch_for_pauses() -> Option<Stopwatch> {
         #[cfg(test)]
-        if crate::faults::World::current().is_some() {
+        if virtual_time::current().is_some() {
             return None;
         }
         Some(Stopwatch::start())
@@ -61,7 +83,7 @@ mod chosen {
             until: Duration,
         ) -> MutexGuard<'a, T> {
             #[cfg(test)]
-            if let Some(world) = crate::faults::World::current() {
+            if let Some(world) = virtual_time::current() {
                 drop(guard);
                 world.wait(self, until);
                 return _mutex.lock();

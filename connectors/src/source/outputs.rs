@@ -68,6 +68,8 @@ impl Output {
         let is_ours = if file.extension().is_some_and(|own| own == *extension) {
             // Of these formats only JSON lines can be an input, so only they need a closer look.
             *extension != "jsonl" || has_time_stamp(&name)
+        } else if *extension == "wal" {
+            name == crate::wal::RESERVE
         } else {
             name.starts_with(['.', '_']) && has_time_stamp(&name)
         };

@@ -4,7 +4,6 @@ use std::collections::hash_map::{Entry, HashMap};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use millpond_core::wal::{FedLayout, Feed, Feeder, Receipts};
@@ -39,9 +38,7 @@ fn receipts(shared: &Arc<Shared>, track: &Arc<Track>, egress: usize) -> Receipts
         Ack::on_settled(move |outcome| {
             if outcome.is_ok() && ack.commit().is_ok() {
                 let position = cursor.position().unwrap_or(0);
-                track.confirmed[egress].fetch_max(position, Ordering::Relaxed);
-                shared.confirmed(&track);
-                track.recorded[egress].fetch_max(position, Ordering::Release);
+                track.handover.confirm(egress, position, || shared.confirmed(&track));
             }
         })
     })
@@ -237,8 +234,7 @@ pub(super) fn feed(shared: &Arc<Shared>, feeder: &Feeder, egress: usize) -> Resu
     let (mut readers, mut naps, mut request) = (Vec::new(), 0, Request::default());
     let mut barrier_turns = 0;
     while !feeder.has_ended() {
-        // Both are read before the tracks are, so that no entry can slip in between.
-        let (calls, draining) = shared.feeders_state();
+        let heard = shared.feeders.rings();
         let must_confirm = naps > 0 && request.is_answered() && pressure::must_confirm(shared, egress);
         let new = shared.tracks.lock()[readers.len()..].to_vec();
         readers.extend(new.into_iter().map(|track| Reader::new(shared, feeder, track, egress)));
@@ -255,7 +251,7 @@ pub(super) fn feed(shared: &Arc<Shared>, feeder: &Feeder, egress: usize) -> Resu
             }
         }
         naps = if fed { 0 } else { naps + 1 };
-        if !fed && draining {
+        if !fed && heard.is_last {
             break;
         }
         if !fed {
@@ -268,7 +264,7 @@ pub(super) fn feed(shared: &Arc<Shared>, feeder: &Feeder, egress: usize) -> Resu
                 }
                 feeder.request_sync();
             }
-            shared.rest_feeder(calls, if naps > NAPS { SLEEP } else { NAP }, naps > NAPS);
+            shared.feeders.wait(heard, if naps > NAPS { SLEEP } else { NAP }, naps > NAPS);
             naps = naps.min(NAPS);
         }
     }

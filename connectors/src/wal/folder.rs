@@ -13,6 +13,9 @@ pub(super) fn wal_error(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Wal, message)
 }
 
+/// The name of the file that keeps some of the disk for the log.
+pub(crate) const RESERVE: &str = "reserve";
+
 /// For `map_err`.
 pub(super) fn cannot<'a>(action: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Error + 'a {
     move |error| wal_error(format!("the log cannot {action} {}: {error}", path.display()))
@@ -105,7 +108,7 @@ impl Folder {
     }
 
     pub(super) fn reserve(&self) -> PathBuf {
-        self.0.join("reserve")
+        self.0.join(RESERVE)
     }
 
     pub(super) fn cursors(&self, track: &str) -> PathBuf {

@@ -26,6 +26,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+pub(crate) use folder::RESERVE;
 use millpond_core::wal::{Feeder, Wal, WalWriter};
 use millpond_core::{Error, ErrorKind, Logger, Result, Stopwatch};
 use millpond_platform::lock::Mutex;
@@ -198,7 +199,7 @@ impl Wal for OpenWal {
     fn close(&self, gives_up: &dyn Fn() -> bool) {
         self.shared.advance(Stage::Closing);
         let is_open = |signals: &Signals| signals.stage < Stage::Closed;
-        while is_open(&self.shared.feeders.wait_while(self.shared.signals.lock(), CLOSE_POLL, is_open)) {
+        while is_open(&self.shared.closer.wait_while(self.shared.signals.lock(), CLOSE_POLL, is_open)) {
             if gives_up() {
                 self.shared.log.warn("close has stopped waiting for the log's last sync");
                 break;

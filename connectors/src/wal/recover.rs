@@ -6,7 +6,6 @@ use std::fs;
 use std::io::ErrorKind::{QuotaExceeded, StorageFull};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use millpond_core::{Logger, Result, one_line};
 
@@ -94,23 +93,17 @@ fn adopt(
         folder::open_private(&path)
             .and_then(|file| file.set_len(sound.len as u64))
             .map_err(cannot("shorten", &path))?;
-        track.committed.0.store(position(sound.number, sound.len), Ordering::Relaxed);
-        track
-            .logged
-            .iter()
-            .zip(&sound.records)
-            .for_each(|(logged, &records)| logged.0.store(records, Ordering::Relaxed));
+        track.handover.restore(&sound.records);
+        track.handover.commit(position(sound.number, sound.len));
         track.segments.lock().push_back(Segment {
             number: sound.number,
             size: sound.len as u64,
             tail: Tail::Sealed(sound.len, sound.records),
         });
     }
-    track
-        .confirmed
-        .iter()
-        .zip(scanned.confirmed)
-        .for_each(|(confirmed, count)| confirmed.store(count, Ordering::Relaxed));
+    for (egress, records) in scanned.confirmed.into_iter().take(track.roster.egresses.len()).enumerate() {
+        track.handover.confirm(egress, records, || ());
+    }
     track.reclaim(drop)?;
     track.remove_if_empty()?;
     if track.segments.lock().is_empty() {

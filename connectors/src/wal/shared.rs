@@ -2,8 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
+use millpond_core::wal::FeederBell;
 use millpond_core::{Error, Logger, Result};
 use millpond_platform::lock::{Condvar, Mutex};
 
@@ -31,8 +31,6 @@ pub(super) struct Signals {
     pub stage: Stage,
     pub keeper_called: bool,
     pub sync_asked: bool,
-    /// How often the feeders have been called.
-    feeder_calls: u64,
 }
 
 /// The atomics here are counts and hints, and guard no memory.
@@ -47,14 +45,13 @@ pub(super) struct Shared {
     pub tracks: Mutex<Vec<Arc<Track>>>,
     pub idle: Mutex<Vec<TrackWriter>>,
     pub room: Room,
-    feeder_sleeps: AtomicBool,
     failure: OnceLock<Error>,
     /// Whether a setback has been logged since the keeper's last good round.
     pub set_back: AtomicBool,
     pub signals: Mutex<Signals>,
     pub keeper: Condvar,
-    /// Close waits here too.
-    pub feeders: Condvar,
+    pub closer: Condvar,
+    pub feeders: FeederBell,
 }
 
 impl Shared {
@@ -78,11 +75,11 @@ impl Shared {
             idle: Mutex::default(),
             room,
             set_back: false.into(),
-            feeder_sleeps: false.into(),
             failure: OnceLock::new(),
             signals: Mutex::default(),
             keeper: Condvar::default(),
-            feeders: Condvar::default(),
+            closer: Condvar::default(),
+            feeders: FeederBell::default(),
         }
     }
 
@@ -130,7 +127,7 @@ impl Shared {
     /// A writer has found no room for `size` more bytes.
     pub(super) fn want_room(&self, size: u64) {
         if self.room.want(size) {
-            self.wake_feeders(true);
+            self.feeders.ring();
         }
     }
 
@@ -148,7 +145,7 @@ impl Shared {
         }
         // Another egress may be the one that holds the log from here on.
         if self.room.is_short() {
-            self.wake_feeders(true);
+            self.feeders.ring();
         }
     }
 
@@ -180,9 +177,9 @@ impl Shared {
         // A source that waits for its acks should not wait for the sinks to drain as well.
         signals.sync_asked |=
             stage == Stage::Draining && self.tracks.lock().iter().any(|track| !track.acks.lock().is_empty());
-        signals.feeder_calls += 1;
         self.keeper.notify_all();
-        self.feeders.notify_all();
+        self.closer.notify_all();
+        self.feeders.ring_last();
     }
 
     pub(super) fn wake_keeper(&self) {
@@ -190,35 +187,8 @@ impl Shared {
         self.keeper.notify_all();
     }
 
-    /// For a row this is one load, unless a feeder has gone to sleep.
-    #[inline]
-    pub(super) fn wake_feeders(&self, at_once: bool) {
-        if at_once || self.feeder_sleeps.load(Ordering::Relaxed) {
-            self.call_feeders();
-        }
-    }
-
-    #[cold]
-    fn call_feeders(&self) {
-        self.feeder_sleeps.store(false, Ordering::Relaxed);
-        self.signals.lock().feeder_calls += 1;
-        self.feeders.notify_all();
-    }
-
     /// Whether the pipeline has stopped waiting for entries.
     pub(super) fn is_draining(&self) -> bool {
         self.signals.lock().stage >= Stage::Draining
-    }
-
-    /// How often the feeders have been called, and whether the last entry has been written.
-    pub(super) fn feeders_state(&self) -> (u64, bool) {
-        let signals = self.signals.lock();
-        (signals.feeder_calls, signals.stage >= Stage::Draining)
-    }
-
-    /// Waits up to `time` for a call after the first `calls`. If the feeder `sleeps`, a row calls too.
-    pub(super) fn rest_feeder(&self, calls: u64, time: Duration, sleeps: bool) {
-        self.feeder_sleeps.fetch_or(sleeps, Ordering::Relaxed);
-        drop(self.feeders.wait_while(self.signals.lock(), time, |signals| signals.feeder_calls == calls));
     }
 }

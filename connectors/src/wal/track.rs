@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::MmapRaw;
+use millpond_core::wal::Handover;
 use millpond_core::{Ack, Error, Result};
 use millpond_platform::lock::Mutex;
 
@@ -42,11 +43,6 @@ pub(super) struct Spare {
     pub made: Option<Mapped>,
 }
 
-/// A counter that one thread writes, on cache lines of its own.
-#[derive(Default)]
-#[repr(align(128))]
-pub(super) struct Counter(pub AtomicU64);
-
 pub(super) struct Track {
     pub folder: Folder,
     pub name: String,
@@ -56,12 +52,7 @@ pub(super) struct Track {
     pub roster: Roster,
     /// For each egress of this run, the one of that run whose records it gets.
     pub places: Vec<Option<usize>>,
-    /// The position after the last whole frame.
-    pub committed: Counter,
-    pub logged: Vec<Counter>,
-    pub confirmed: Vec<AtomicU64>,
-    /// Follows `confirmed` once the cursor file has been told, so that a kill after a flush repeats nothing.
-    pub recorded: Vec<AtomicU64>,
+    pub handover: Handover,
     pub segments: Mutex<VecDeque<Segment>>,
     pub spare: Mutex<Spare>,
     /// Acks that wait for the sync of a position.
@@ -84,10 +75,7 @@ impl Track {
         Self {
             places: (0..egresses.len()).map(Some).collect(),
             seed: Seed::of(&name),
-            committed: Counter::default(),
-            logged: egresses.iter().map(|_| Counter::default()).collect(),
-            confirmed: egresses.iter().map(|_| AtomicU64::new(0)).collect(),
-            recorded: egresses.iter().map(|_| AtomicU64::new(0)).collect(),
+            handover: Handover::new(egresses.len()),
             segments: Mutex::default(),
             spare: Mutex::default(),
             acks: Mutex::default(),
@@ -103,16 +91,15 @@ impl Track {
     }
 
     pub(super) fn committed(&self) -> u64 {
-        // Pairs with the writer's store: the frames before this position are whole.
-        self.committed.0.load(Ordering::Acquire)
+        self.handover.committed()
     }
 
     pub(super) fn logged(&self, egress: usize) -> u64 {
-        self.logged[egress].0.load(Ordering::Relaxed)
+        self.handover.logged(egress)
     }
 
     pub(super) fn confirmed(&self, egress: usize) -> u64 {
-        self.confirmed[egress].load(Ordering::Relaxed)
+        self.handover.confirmed(egress)
     }
 
     pub(super) fn backlog(&self, egress: usize) -> u64 {
@@ -127,11 +114,11 @@ impl Track {
     /// Whether a segment is sealed, and every egress has confirmed it.
     pub(super) fn is_removable(&self, segment: &Segment) -> bool {
         matches!(segment.tail, Tail::Sealed(..))
-            && !(0..self.logged.len()).any(|egress| self.is_held_by(segment, egress))
+            && !(0..self.roster.egresses.len()).any(|egress| self.is_held_by(segment, egress))
     }
 
     pub(super) fn records(&self) -> Vec<u64> {
-        (0..self.logged.len()).map(|egress| self.logged(egress)).collect()
+        (0..self.roster.egresses.len()).map(|egress| self.logged(egress)).collect()
     }
 
     pub(super) fn synced(&self) -> u64 {
@@ -170,7 +157,7 @@ impl Track {
         }
         let cursors = Cursors {
             synced: self.synced(),
-            confirmed: (0..self.logged.len()).map(|egress| self.confirmed(egress)).collect(),
+            confirmed: (0..self.roster.egresses.len()).map(|egress| self.confirmed(egress)).collect(),
         };
         open_private(&path)
             .and_then(|file| file.write_all_at(&cursors.write(self.seed), 0))

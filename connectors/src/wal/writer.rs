@@ -1,11 +1,10 @@
 //! Appending to a track.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use arrow_array::RecordBatch;
-use millpond_core::wal::{Appended, Entry, WalWriter, each};
+use millpond_core::wal::{Appended, Entry, WalWriter};
 use millpond_core::{Ack, Error, ErrorKind, FlushReason, Result, Stopwatch};
 use millpond_platform::lock::Mutex;
 
@@ -58,15 +57,18 @@ impl TrackWriter {
             return Ok(Appended::Full(laggard));
         }
         match kind {
-            format::ROW => self.count(egresses, 1),
+            format::ROW => self.track.handover.count(egresses, 1),
             format::DELIVERY => Stored::read(payload)
                 .iter()
                 .flat_map(|stored| &stored.parts)
-                .for_each(|part| self.count(part.egresses, part.rows)),
+                .for_each(|part| self.track.handover.count(part.egresses, part.rows)),
             _ => {}
         }
         self.write(egresses, kind, [payload, &[]]);
-        shared.wake_feeders(kind != format::ROW);
+        match kind {
+            format::ROW => shared.feeders.ring_for_sleepers(),
+            _ => shared.feeders.ring(),
+        }
         Ok(Appended::Done)
     }
 
@@ -94,21 +96,12 @@ impl TrackWriter {
     }
 
     #[inline(always)]
-    fn count(&self, egresses: u64, rows: u64) {
-        // This thread alone writes the counts, so they need no read-modify-write.
-        each(egresses).for_each(|egress| {
-            self.track.logged[egress].0.store(self.track.logged(egress) + rows, Ordering::Relaxed)
-        });
-    }
-
-    #[inline(always)]
     fn write(&mut self, egresses: u64, kind: u32, parts: [&[u8]; 2]) {
         let segment = self.segment.as_mut().expect("there is room");
         let frame = segment.take(HEAD + KIND + parts[0].len() + parts[1].len());
         write_frame(frame, self.track.seed, (self.sequence, egresses, kind), parts);
         self.sequence += 1;
-        // Pairs with the load in `Track::committed`.
-        self.track.committed.0.store(position(self.number, segment.used()), Ordering::Release);
+        self.track.handover.commit(position(self.number, segment.used()));
     }
 
     /// Seals the open segment, and opens one with room for `needed` if the limit allows.
@@ -262,8 +255,7 @@ impl WalWriter for Writer {
     }
 
     fn progress(&self, egress: usize) -> (u64, u64) {
-        // Pairs with the receipt's store, after its write to the cursor file.
-        (self.track.logged(egress), self.track.recorded[egress].load(Ordering::Acquire))
+        (self.track.logged(egress), self.track.handover.saved(egress))
     }
 }
 

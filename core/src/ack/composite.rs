@@ -9,12 +9,16 @@ struct Composite {
     committed: Vec<Held>,
 }
 
-pub(super) fn over(members: impl IntoIterator<Item = Ack>) -> Ack {
-    let mut members: Vec<Ack> = members.into_iter().filter(|ack| ack.0.is_some()).collect();
-    if members.len() <= 1 {
-        return members.pop().unwrap_or_default();
+impl Ack {
+    /// One ack over `members`. It commits them in order. If one fails, those before it are undone,
+    /// last first, and it and the rest are aborted.
+    pub fn composite(members: impl IntoIterator<Item = Ack>) -> Self {
+        let mut members: Vec<Ack> = members.into_iter().filter(|ack| ack.0.is_some()).collect();
+        if members.len() <= 1 {
+            return members.pop().unwrap_or_default();
+        }
+        Ack::new(Composite { committed: Vec::with_capacity(members.len()), unsettled: members.into_iter() })
     }
-    Ack::new(Composite { committed: Vec::with_capacity(members.len()), unsettled: members.into_iter() })
 }
 
 impl AckHooks for Composite {

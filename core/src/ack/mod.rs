@@ -59,18 +59,6 @@ impl Ack {
         Self::new(Final { settled: Some(settled), outcome: Ok(()) })
     }
 
-    /// One ack over `members`. It commits them in order. If one fails, those before it are undone,
-    /// last first, and it and the rest are aborted.
-    pub fn composite(members: impl IntoIterator<Item = Ack>) -> Self {
-        composite::over(members)
-    }
-
-    /// Two acks in place of this one, which commits when both have, and aborts when either does.
-    pub fn split(self) -> (Self, Self) {
-        let first = Share::new(self);
-        (first.another().into_ack(), first.into_ack())
-    }
-
     /// Commits. If the hook fails, the ack is aborted and the hook's error returned.
     pub fn commit(self) -> Result<()> {
         self.commit_undoably().map(drop)

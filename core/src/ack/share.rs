@@ -135,7 +135,7 @@ impl Share {
         }
     }
 
-    pub(super) fn into_ack(mut self) -> Ack {
+    fn into_ack(mut self) -> Ack {
         self.0.take().map_or_else(Ack::none, |shared| Ack::new(Part(shared)))
     }
 }
@@ -145,6 +145,14 @@ impl Drop for Share {
         if let Some(shared) = self.0.take() {
             shared.abort(&Error::new(ErrorKind::Aborted, "the delivery was dropped before it was confirmed"));
         }
+    }
+}
+
+impl Ack {
+    /// Two acks in place of this one, which commits when both have, and aborts when either does.
+    pub fn split(self) -> (Self, Self) {
+        let first = Share::new(self);
+        (first.another().into_ack(), first.into_ack())
     }
 }
 

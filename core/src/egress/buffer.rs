@@ -1,14 +1,14 @@
 //! What a lane holds that is not yet written, as the queue sees it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::mem::take;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 
+use super::account::Account;
 use super::ring::{Ring, Totals};
-use crate::ack::Share;
-use crate::wal::Receipts;
+use crate::ack::{Ack, Share};
 
 /// A stretch of one lane's records.
 pub(super) enum Part {
@@ -38,14 +38,14 @@ impl Parts {
         self.rows += other.rows;
         self.bytes += other.bytes;
     }
-
-    pub(super) fn push_batch(&mut self, table: &Arc<str>, batch: RecordBatch, bytes: usize, share: Share) {
-        self.rows += batch.num_rows();
-        self.bytes += bytes;
-        self.parts.push(Part::Batch(table.clone(), batch));
-        self.shares.push_back(share);
-    }
 }
+
+/// Makes the ack of each cut of a lane that a log feeds, given its rows. It runs under the queue's lock.
+pub type Receipts = Box<dyn FnMut(usize) -> Ack + Send>;
+
+/// A lane's number among those of its egress.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Slot(u64);
 
 /// A lane's open buffer: its records since its last cut.
 pub(super) struct Buffer {
@@ -53,30 +53,39 @@ pub(super) struct Buffer {
     /// How much of the ring is in `open` or in a cut.
     collected: Totals,
     collected_dropped: u64,
-    pub open: Parts,
+    open: Parts,
     /// The number of cuts up to and including this lane's last.
-    pub cuts: u64,
+    cuts: u64,
     /// A simulation makes its own ticks.
-    pub wall_ticks: bool,
-    pub receipts: Option<Receipts>,
+    wall_ticks: bool,
+    receipts: Option<Receipts>,
 }
 
 impl Buffer {
-    pub(super) fn new(ring: Arc<Ring>, wall_ticks: bool) -> Self {
-        Self {
-            ring,
-            collected: Totals::default(),
-            collected_dropped: 0,
-            open: Parts::default(),
-            cuts: 0,
-            wall_ticks,
-            receipts: None,
-        }
+    pub(super) fn new(ring: Arc<Ring>, wall_ticks: bool, receipts: Option<Receipts>) -> Self {
+        let (collected, open) = Default::default();
+        Self { ring, collected, collected_dropped: 0, open, cuts: 0, wall_ticks, receipts }
     }
 
-    /// Takes in what the publisher has committed since the last time. Returns how many rows that
-    /// was, and how many more it has dropped.
-    pub(super) fn collect(&mut self) -> (u64, u64) {
+    pub(super) fn rows(&self) -> usize {
+        self.open.rows
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.open.bytes
+    }
+
+    /// The number of cuts up to and including this lane's last.
+    pub(super) fn cuts(&self) -> u64 {
+        self.cuts
+    }
+
+    pub(super) fn has_wall_ticks(&self) -> bool {
+        self.wall_ticks
+    }
+
+    /// Takes in and counts what the publisher has committed or dropped since the last time.
+    fn collect(&mut self, account: &mut Account) {
         let dropped = self.ring.dropped() - self.collected_dropped;
         self.collected_dropped += dropped;
         let committed = self.ring.committed();
@@ -90,13 +99,72 @@ impl Buffer {
             self.open.bytes += (committed.bytes - self.collected.bytes) as usize;
             self.collected = committed;
         }
-        (rows, dropped)
+        account.accept(rows + dropped);
+        account.drop_rows(dropped);
     }
 
-    pub(super) fn take(&mut self) -> Parts {
-        if let Some(receipts) = self.receipts.as_mut().filter(|_| self.open.rows > 0) {
+    pub(super) fn push_batch(&mut self, table: &Arc<str>, batch: RecordBatch, bytes: usize, share: Share) {
+        self.open.rows += batch.num_rows();
+        self.open.bytes += bytes;
+        self.open.parts.push(Part::Batch(table.clone(), batch));
+        self.open.shares.push_back(share);
+    }
+
+    /// The lane has records in the cut that brings their number to `cuts`.
+    pub(super) fn join_cut(&mut self, cuts: u64) {
+        self.cuts = cuts;
+    }
+
+    /// Takes the open records, if there are any, for the cut that brings their number to `cuts`.
+    pub(super) fn take(&mut self, cuts: u64) -> Option<Parts> {
+        if self.open.rows == 0 {
+            return None;
+        }
+        self.join_cut(cuts);
+        if let Some(receipts) = &mut self.receipts {
             self.open.receipts.push(Share::new(receipts(self.open.rows)));
         }
-        take(&mut self.open)
+        Some(take(&mut self.open))
+    }
+}
+
+/// The open buffers of an egress's lanes.
+#[derive(Default)]
+pub(super) struct Buffers {
+    open: BTreeMap<Slot, Buffer>,
+    last_slot: Slot,
+}
+
+impl Buffers {
+    pub(super) fn add(&mut self, buffer: Buffer) -> Slot {
+        self.last_slot.0 += 1;
+        self.open.insert(self.last_slot, buffer);
+        self.last_slot
+    }
+
+    pub(super) fn remove(&mut self, slot: Slot) {
+        self.open.remove(&slot);
+    }
+
+    /// A lane's buffer, with all that its publisher has committed.
+    pub(super) fn collect(&mut self, slot: Slot, account: &mut Account) -> &mut Buffer {
+        let buffer = self.open.get_mut(&slot).expect("a lane keeps its slot until it retires");
+        buffer.collect(account);
+        buffer
+    }
+
+    /// Every buffer, with all that its publisher has committed.
+    pub(super) fn collect_all(&mut self, account: &mut Account) -> impl Iterator<Item = &mut Buffer> {
+        self.open.values_mut().for_each(|buffer| buffer.collect(account));
+        self.open.values_mut()
+    }
+
+    pub(super) fn slots(&self, wanted: impl Fn(&Buffer) -> bool) -> Vec<Slot> {
+        self.open.iter().filter(|(_, buffer)| wanted(buffer)).map(|(&slot, _)| slot).collect()
+    }
+
+    /// The open records that have been collected.
+    pub(super) fn rows(&self) -> u64 {
+        self.open.values().map(|buffer| buffer.open.rows as u64).sum()
     }
 }

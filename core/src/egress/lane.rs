@@ -1,52 +1,16 @@
 //! One publisher's way into one egress.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use arrow_array::RecordBatch;
-
-use super::queue::{Phase, State};
+use super::buffer::{Buffer, Receipts, Slot};
 use super::ring::{Totals, Writer};
-use super::{OnFull, Queue};
+use super::state::{Rows, State};
+use super::{OnFull, Patience, Queue};
 use crate::ack::Share;
 use crate::column::Frame;
 use crate::context::Context;
-use crate::sync::{self, AtomicBool, NEVER, Ordering};
-use crate::wal::Receipts;
+use crate::sync::{self, NEVER};
 use crate::{Error, ErrorKind, FlushReason, Result};
-
-/// How long one call may wait, over all the lanes that it needs.
-pub(crate) struct Patience<'a> {
-    /// False for `try_publish`.
-    pub waits: bool,
-    pub timeout: Option<Duration>,
-    pub interrupted: &'a AtomicBool,
-    /// Set at the first wait, since most calls never need the clock.
-    pub deadline: Option<Duration>,
-}
-
-impl Patience<'_> {
-    /// The time until which the caller may sleep, or why it may not.
-    pub(crate) fn until(&mut self, now: Duration, waiting_for: std::fmt::Arguments) -> Result<Duration> {
-        // The interrupter takes each lock that a waiter holds here, which orders the flag.
-        if self.interrupted.swap(false, Ordering::Relaxed) {
-            return Err(Error::new(
-                ErrorKind::Interrupted,
-                format!("interrupted while waiting for {waiting_for}"),
-            ));
-        }
-        let deadline = *self
-            .deadline
-            .get_or_insert_with(|| self.timeout.map_or(NEVER, |timeout| now.saturating_add(timeout)));
-        if now >= deadline {
-            return Err(Error::new(
-                ErrorKind::TimedOut,
-                format!("timed out while waiting for {waiting_for}"),
-            ));
-        }
-        Ok(deadline)
-    }
-}
 
 pub(crate) struct Lane {
     writer: Writer,
@@ -60,25 +24,22 @@ pub(crate) struct Lane {
     /// The time that its cuts report, if that is not the clock's.
     pub at: Option<f64>,
     queue: Arc<Queue>,
-    slot: u64,
+    slot: Slot,
 }
 
 impl Lane {
-    pub(crate) fn new(queue: Arc<Queue>, wall_ticks: bool) -> Self {
+    /// A lane that a log feeds has `receipts`, through which the log hears what is confirmed.
+    pub(crate) fn new(queue: Arc<Queue>, wall_ticks: bool, receipts: Option<Receipts>) -> Self {
         let writer = Writer::new();
+        let mut state = queue.lock();
+        let slot = state.add_lane(Buffer::new(writer.ring().clone(), wall_ticks, receipts));
         // Starting behind the cuts that wait keeps a run of short-lived publishers from piling up more.
-        let (slot, cuts) = queue.add_lane(writer.ring().clone(), wall_ticks);
+        let cuts = state.cuts().made();
+        drop(state);
         let look_at =
             Totals { rows: queue.batching.batch_size as u64, bytes: queue.batching.batch_bytes as u64 };
         let mut lane = Self { writer, look_at, blocked_on: 0, empty_at: Some(0), at: None, queue, slot };
         lane.block_on(cuts);
-        lane
-    }
-
-    /// A lane that a log feeds, and hears from through `receipts`.
-    pub(crate) fn fed(queue: Arc<Queue>, wall_ticks: bool, receipts: Receipts) -> Self {
-        let lane = Self::new(queue, wall_ticks);
-        lane.queue.lock().buffer(lane.slot).receipts = Some(receipts);
         lane
     }
 
@@ -90,10 +51,10 @@ impl Lane {
             let queue = &*self.queue;
             let mut state = queue.lock();
             while !queue.has_admitted(self.blocked_on) {
-                if state.phase == Phase::Ended {
-                    return Err(queue.why_ended(&state));
+                if state.phase().has_ended() {
+                    return Err(state.why_ended());
                 }
-                state = queue.progress.wait(&queue.state, state, NEVER);
+                state = state.wait_for_progress(NEVER);
             }
             drop(state);
             self.block_on(0);
@@ -146,8 +107,8 @@ impl Lane {
             if queue.context.gate.is_closed() {
                 return Err(Context::closed());
             }
-            if state.phase == Phase::Ended {
-                return Err(queue.why_ended(&state));
+            if state.phase().has_ended() {
+                return Err(state.why_ended());
             }
             if queue.has_admitted(self.blocked_on) {
                 return Ok(());
@@ -160,17 +121,14 @@ impl Lane {
                 .with_egress(&queue.name));
             }
             sync::may_wait("publish to a full queue")?;
-            let (now, stall) = (
-                sync::now(),
-                state.full_since.max(state.last_progress).saturating_add(queue.batching.drain_stall),
-            );
+            let (now, stall) = (sync::now(), state.stalls_at(state.cuts().full_since()));
             if now >= stall {
                 return Err(queue.stalled(&state, "has had a full queue and made no progress"));
             }
             let until = patience
                 .until(now, format_args!("room in the queue of egress {:?}", queue.name))
                 .map_err(|error| error.with_egress(&queue.name))?;
-            state = queue.progress.wait(&queue.state, state, until.min(stall));
+            state = state.wait_for_progress(until.min(stall));
         }
     }
 
@@ -194,36 +152,28 @@ impl Lane {
     pub(crate) fn cut_if_full(&mut self) {
         let totals = self.writer.totals();
         if totals.rows >= self.look_at.rows || totals.bytes >= self.look_at.bytes {
-            self.locked(|queue, state, slot| queue.cut_if_full(state, slot));
+            self.locked(State::cut_if_full);
         }
     }
 
-    /// Runs `change` under the queue's lock, then learns where the lane stands.
-    fn locked<T>(&mut self, change: impl FnOnce(&Queue, &mut State, u64) -> T) -> T {
+    /// Runs `change` under the queue's lock, with the lane's slot and time. Then it learns where the lane stands.
+    fn locked<T>(&mut self, change: impl FnOnce(&mut State, Slot, Option<f64>) -> T) -> T {
         let (batching, totals) = (&self.queue.batching, self.writer.totals());
         let mut state = self.queue.lock();
-        state.at = self.at;
-        let result = change(&self.queue, &mut state, self.slot);
-        state.at = None;
+        let result = change(&mut state, self.slot, self.at);
         let buffer = state.buffer(self.slot);
-        self.look_at.rows = totals.rows.saturating_add((batching.batch_size - buffer.open.rows) as u64);
-        self.look_at.bytes = totals.bytes + (batching.batch_bytes - buffer.open.bytes) as u64;
-        self.empty_at = (buffer.open.rows == 0).then_some(totals.rows);
-        let cuts = self.blocked_on.max(buffer.cuts);
+        self.look_at.rows = totals.rows.saturating_add((batching.batch_size - buffer.rows()) as u64);
+        self.look_at.bytes = totals.bytes + (batching.batch_bytes - buffer.bytes()) as u64;
+        self.empty_at = (buffer.rows() == 0).then_some(totals.rows);
+        let cuts = self.blocked_on.max(buffer.cuts());
         drop(state);
         self.block_on(cuts);
         result
     }
 
     /// Appends a delivery. If the egress has just ended, its error comes back, and the caller owes the abort.
-    pub(crate) fn push(
-        &mut self,
-        table: &Arc<str>,
-        batch: &RecordBatch,
-        reason: Option<FlushReason>,
-        share: &Share,
-    ) -> Option<Error> {
-        self.locked(|queue, state, slot| queue.append(state, slot, (table, batch, reason), share))
+    pub(crate) fn push(&mut self, rows: Rows, share: &Share) -> Option<Error> {
+        self.locked(|state, slot, at| state.append(slot, rows, share, at))
     }
 
     /// Whether a simulation's lane has no open rows.
@@ -233,28 +183,18 @@ impl Lane {
 
     /// Cuts the open buffer, and returns its rows.
     pub(crate) fn cut(&mut self, reason: FlushReason) -> usize {
-        self.locked(|queue, state, slot| queue.cut(state, slot, reason))
+        self.locked(|state, slot, at| state.cut(slot, reason, at))
     }
 
     /// Starts a barrier, and returns how many cuts must be confirmed for it.
     pub(crate) fn begin_barrier(&mut self) -> u64 {
-        self.locked(|queue, state, slot| {
-            queue.cut(state, slot, FlushReason::Barrier);
-            let cuts = state.buffer(slot).cuts;
-            if cuts > state.sync_asked {
-                queue.ask_sync(state);
-            }
-            cuts
-        })
+        self.locked(State::begin_barrier)
     }
 
     /// Waits until the first `cuts` cuts are confirmed and their acks have run.
     pub(crate) fn wait_confirmed(&self, cuts: u64, patience: &mut Patience) -> Result<()> {
-        let failed = |state: &State| state.failed_from.is_some_and(|first| first < cuts);
-        let confirmed = |state: &State| {
-            state.written >= cuts && state.given.values().next().is_none_or(|given| given.cut >= cuts)
-        };
-        self.wait_for(|state| !failed(state) && confirmed(state), failed, patience)
+        let failed = |state: &State| state.phase().has_abandoned_any_of(cuts);
+        self.wait_for(|state| state.has_confirmed(cuts), failed, patience)
     }
 
     /// Waits until a log has had the receipts that it wants.
@@ -263,7 +203,7 @@ impl Lane {
         has_them: impl Fn() -> bool,
         patience: &mut Patience,
     ) -> Result<()> {
-        self.wait_for(|_| has_them(), |state| state.phase == Phase::Ended, patience)
+        self.wait_for(|_| has_them(), |state| state.phase().has_ended(), patience)
     }
 
     fn wait_for(
@@ -279,26 +219,23 @@ impl Lane {
             if confirmed(&state) {
                 return Ok(());
             }
-            if failed(&state) && state.settling == 0 {
-                return Err(queue.why_ended(&state));
+            if failed(&state) && !state.is_running_hooks() {
+                return Err(state.why_ended());
             }
-            let (now, stall) =
-                (sync::now(), start.max(state.last_progress).saturating_add(queue.batching.drain_stall));
+            let (now, stall) = (sync::now(), state.stalls_at(start));
             if now >= stall {
                 return Err(queue.stalled(&state, "has confirmed nothing"));
             }
             let until = patience
                 .until(now, format_args!("egress {:?} to confirm", queue.name))
                 .map_err(|error| error.with_egress(&queue.name))?;
-            state = queue.progress.wait(&queue.state, state, until.min(stall));
+            state = state.wait_for_progress(until.min(stall));
         }
     }
 }
 
 impl Drop for Lane {
     fn drop(&mut self) {
-        let mut state = self.queue.lock();
-        self.queue.cut(&mut state, self.slot, FlushReason::Close);
-        state.buffers.remove(&self.slot);
+        self.queue.lock().retire_lane(self.slot);
     }
 }

@@ -11,29 +11,41 @@
 //! queue's one lock: cuts, backpressure, counts and acks. That lock is never held across a sink,
 //! a hook or the log, so close can give up on a sink that never returns and still settle its acks.
 
+mod account;
+mod activity;
 mod assemble;
 mod batching;
 mod buffer;
+mod cuts;
 mod drain;
 mod lane;
+mod phase;
 mod queue;
 mod rejected;
 pub(crate) mod ring;
 mod sink;
 mod sink_context;
+mod state;
+mod streak;
 mod ticket;
+mod unconfirmed;
+mod wait_limit;
 mod worker;
 
 pub(crate) use batching::MAX_BATCH_BYTES;
 pub use batching::{Batching, OnFull};
+pub use buffer::Receipts;
 pub(crate) use drain::GRACE;
-pub(crate) use lane::{Lane, Patience};
-pub(crate) use queue::{Queue, Streak};
+pub(crate) use lane::Lane;
+pub(crate) use queue::Queue;
 pub use rejected::Rejected;
 pub(crate) use rejected::{REJECTED_TABLE, rejected_batch};
-pub use sink::{Sink, TableCheck, sink_fn};
+pub use sink::{Sink, sink_fn};
 pub use sink_context::SinkContext;
+pub(crate) use state::Rows;
+pub(crate) use streak::Streak;
 pub use ticket::Ticket;
+pub(crate) use wait_limit::Patience;
 pub(crate) use worker::Worker;
 #[cfg(all(test, not(loom)))]
 pub(crate) use worker::{Call, Next};

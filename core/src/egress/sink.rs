@@ -3,10 +3,7 @@
 use std::time::Duration;
 
 use super::Ticket;
-use crate::{Flush, Result};
-
-/// Says whether a sink can take the rows of a table, given its name. See [`Sink::table_check`].
-pub type TableCheck = Box<dyn Fn(&str) -> Result<()> + Send + Sync>;
+use crate::{Flush, Result, TableCheck};
 
 /// Where an egress's flushes go. Once the pipeline is open, every call comes on the egress's own thread.
 ///

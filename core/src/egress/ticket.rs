@@ -1,24 +1,15 @@
 //! How a sink says what became of a flush, and what follows from it.
 
-use std::collections::VecDeque;
-use std::mem::take;
 use std::sync::Arc;
 
-use super::queue::{Phase, State};
-use super::{Queue, REJECTED_TABLE, Rejected, rejected_batch};
+use super::buffer::Slot;
+use super::phase::Phase;
+use super::queue::{Locked, Queue};
+use super::state::Rows;
+use super::unconfirmed::Confirmation;
+use super::{REJECTED_TABLE, Rejected, rejected_batch};
 use crate::ack::Share;
-use crate::sync::{self, MutexGuard};
 use crate::{Ack, Error, Result};
-
-/// A flush that the sink has been given. It leaves the queue's list once its acks have run.
-pub(super) struct Given {
-    pub cut: u64,
-    /// The rows that are in doubt: all until the sink confirms, then those that wait for
-    /// `error_output`, then none.
-    pub rows: u64,
-    pub shares: VecDeque<Share>,
-    pub confirmed: bool,
-}
 
 /// The receipt for one flush. The sink may keep it, and settle it later on any thread.
 ///
@@ -80,12 +71,7 @@ impl Drop for Ticket {
     fn drop(&mut self) {
         // The worker judges this once the sink's call has returned, which may explain it.
         if let Some(queue) = self.queue.take().filter(|queue| !queue.context.is_forked()) {
-            let mut state = queue.lock();
-            if state.given.contains_key(&self.number) {
-                state.dropped_ticket =
-                    Some(state.dropped_ticket.map_or(self.number, |other| other.min(self.number)));
-                queue.work.notify_all();
-            }
+            queue.lock().drop_ticket(self.number);
         }
     }
 }
@@ -99,17 +85,14 @@ impl std::fmt::Debug for Ticket {
 impl Queue {
     fn confirm(self: &Arc<Self>, number: u64, discarded: u64, rejected: &[Rejected]) {
         let mut state = self.lock();
-        // A ticket is not listed if the egress has ended, or if its write is being tried again.
-        let Some(given) = state.given.get_mut(&number) else { return };
-        let Some(delivered) = given.rows.checked_sub(discarded.saturating_add(rejected.len() as u64)) else {
-            return self
-                .fail(state, &Error::fatal("the sink rejected or discarded more rows than the flush had"));
+        let cut = match state.confirm(number, discarded, rejected.len() as u64) {
+            Confirmation::Taken { cut, .. } => cut,
+            Confirmation::Void => return,
+            Confirmation::TooManyRows => {
+                let error = Error::fatal("the sink rejected or discarded more rows than the flush had");
+                return self.fail(state, &error);
+            }
         };
-        (given.rows, given.confirmed) = (rejected.len() as u64, true);
-        let cut = given.cut;
-        state.counts.delivered += delivered;
-        state.counts.dropped += discarded;
-        state.last_progress = sync::now();
         match (rejected.first(), &self.errors) {
             (None, _) => self.settle(state, number),
             (Some(first), None) => {
@@ -122,7 +105,6 @@ impl Queue {
                 );
             }
             (Some(_), Some((errors, slot))) => {
-                self.work.notify_all();
                 drop(state);
                 let queue = self.clone();
                 errors.take_rejected(
@@ -131,7 +113,7 @@ impl Queue {
                     Ack::on_settled(move |outcome| queue.dead_lettered(number, outcome)),
                 );
                 // A sync that is asked for after this look is passed on by the worker.
-                if cut < self.lock().sync_asked {
+                if self.lock().is_sync_asked_for(cut) {
                     errors.request_sync();
                 }
             }
@@ -139,14 +121,19 @@ impl Queue {
     }
 
     /// Takes another egress's rejected rows. That one's worker waits while they find no room.
-    fn take_rejected(&self, slot: u64, rejected: &[Rejected], ack: Ack) {
+    fn take_rejected(&self, slot: Slot, rejected: &[Rejected], ack: Ack) {
         let share = Share::new(ack);
         let refused = rejected_batch(rejected).map_or_else(Some, |batch| {
             let mut state = self.lock();
-            if state.phase != Phase::Open {
-                return Some(self.why_ended(&state));
+            if state.phase() != Phase::Open {
+                return Some(state.why_ended());
             }
-            self.append(&mut state, slot, (&REJECTED_TABLE.into(), &batch, None), &share)
+            state.append(
+                slot,
+                Rows { table: &REJECTED_TABLE.into(), batch: &batch, reason: None },
+                &share,
+                None,
+            )
         });
         match refused {
             Some(error) => share.abort(&error),
@@ -156,20 +143,20 @@ impl Queue {
 
     fn dead_lettered(&self, number: u64, outcome: Result<()>) {
         let mut state = self.lock();
-        let Some(given) = state.given.get_mut(&number) else { return };
+        if !state.unconfirmed().has(number) {
+            return;
+        }
         if let Err(error) = outcome {
             return self.fail(state, &error.at("error_output did not take its rejected rows"));
         }
-        state.counts.dead_lettered += take(&mut given.rows);
-        state.last_progress = sync::now();
+        state.dead_letter(number);
         self.settle(state, number);
     }
 
     /// Commits the acks of a flush none of whose rows is in doubt.
-    fn settle<'a>(&'a self, mut state: MutexGuard<'a, State>, number: u64) {
-        let shares = state.given.get_mut(&number).map(|given| take(&mut given.shares)).unwrap_or_default();
+    fn settle<'a>(&'a self, mut state: Locked<'a>, number: u64) {
+        let shares = state.take_acks(number);
         if !shares.is_empty() {
-            state.settling += 1;
             drop(state);
             for error in shares.into_iter().filter_map(|share| share.commit().err()) {
                 self.context.log.warn(format_args!(
@@ -178,10 +165,7 @@ impl Queue {
                 ));
             }
             state = self.lock();
-            state.settling -= 1;
         }
-        state.given.remove(&number);
-        self.progress.notify_all();
-        self.work.notify_all();
+        state.finish_flush(number);
     }
 }

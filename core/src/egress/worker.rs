@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::assemble::{Assembled, Assembler};
-use super::buffer::Part;
-use super::queue::{Phase, State};
-use super::ticket::Given;
+use super::cuts::Work;
+use super::phase::Phase;
+use super::queue::Locked;
+use super::state::State;
 use super::{Queue, Sink, SinkContext, Streak, Ticket};
-use crate::ack::Share;
-use crate::sync::{self, MutexGuard, NEVER};
+use crate::sync::{self, NEVER};
 use crate::{Error, ErrorKind, FlushReason, Result, catch_panic};
 
 /// With this many flushes unconfirmed the sink is told to confirm, and gets no more until it has.
@@ -35,9 +35,6 @@ pub(crate) enum Call {
     ReviewNames,
 }
 
-/// A cut, without its acks.
-pub(crate) struct Work(Vec<Part>, FlushReason, f64);
-
 pub(crate) enum Next {
     Call(Call),
     /// Until this time, or until woken.
@@ -51,8 +48,7 @@ pub(crate) struct Worker {
     assembler: Assembler,
     /// The flushes of the queue's first cut that are yet to be written.
     ready: VecDeque<Assembled>,
-    tickets: u64,
-    /// The first flush's entry in the list of what was given, while it waits to be tried again.
+    /// The first flush's next ticket, while it waits to be tried again.
     retried: Option<u64>,
     next_tick: Duration,
     streak: Streak,
@@ -78,7 +74,7 @@ impl Worker {
                 .batching
                 .flush_interval
                 .map_or(NEVER, |interval| sync::now().saturating_add(interval)),
-            jitter: fastrand::Rng::with_seed(sync::now().as_nanos() as u64 ^ queue.bit),
+            jitter: fastrand::Rng::with_seed(sync::now().as_nanos() as u64 ^ queue.index as u64),
             review_at: if queue.context.layouts.names.any_awaited() {
                 sync::now() + NAMES_REVIEW
             } else {
@@ -91,7 +87,6 @@ impl Worker {
             queue,
             sink,
             ready: VecDeque::new(),
-            tickets: 0,
             retried: None,
             streak: Streak::default(),
             poll_at: NEVER,
@@ -108,7 +103,7 @@ impl Worker {
             let mut state = queue.lock();
             loop {
                 state = match self.decide(&mut state) {
-                    Next::Sleep(until) => queue.work.wait(&queue.state, state, until),
+                    Next::Sleep(until) => state.wait_for_work(until),
                     Next::Exit => return Ok(()),
                     Next::Call(mut call) => {
                         drop(state);
@@ -131,44 +126,48 @@ impl Worker {
             drop(self);
             Ok(())
         });
-        queue.lock().worker_gone = true;
-        queue.progress.notify_all();
+        let mut state = queue.lock();
+        state.activity_mut().leave();
+        state.wake_waiters();
     }
 
     fn decide(&mut self, state: &mut State) -> Next {
-        if state.phase == Phase::Ended {
+        state.activity_mut().resume();
+        if state.phase().has_ended() {
             return Next::Exit;
         }
         let now = sync::now();
-        let next = self.choose(state, now);
-        (state.in_call, state.call_began) = (matches!(next, Next::Call(_)), now);
-        next
+        match self.choose(state, now) {
+            Next::Sleep(until) => Next::Sleep(state.activity_mut().rest(now, until)),
+            call => {
+                state.activity_mut().begin_call(now);
+                call
+            }
+        }
     }
 
     fn choose(&mut self, state: &mut State, now: Duration) -> Next {
         if now >= self.next_tick && self.tick(state, now) {
             return Next::Call(Call::WarnOfTimer);
         }
-        if state.dropped_ticket.is_some() {
+        if state.unconfirmed().has_dropped_ticket() {
             // The sink gets one chance to say why. Whatever it says, `conclude` ends the egress.
             return Next::Call(Call::Poll);
         }
         if now < self.retry_at {
             return Next::Sleep(self.retry_at.min(self.next_tick));
         }
-        if let Some(number) = self.retried.take() {
-            return self.give_again(state, number);
+        if let Some(ticket) = self.retried.take() {
+            return Next::Call(Call::Write(ticket));
         }
-        let crowded = state.given.len() >= MAX_UNCONFIRMED_FLUSHES;
-        if state.sync_wanted && self.sync_after.is_none() {
-            self.sync_after = Some(self.queue.share_sync(state));
+        let crowded = state.unconfirmed().len() >= MAX_UNCONFIRMED_FLUSHES;
+        if state.wants_sync() && self.sync_after.is_none() {
+            self.sync_after = Some(state.share_sync());
         }
-        let asked = self.sync_after.is_some_and(|cuts| state.written >= cuts);
+        let asked = self.sync_after.is_some_and(|cuts| state.cuts().written() >= cuts);
         if asked || now >= self.sync_at || crowded && self.unsynced {
-            self.sync_after = None;
-            (state.sync_wanted, self.sync_at, self.unsynced) = (false, NEVER, false);
-            if !state.given.is_empty() {
-                state.sync_asked = state.sync_asked.max(state.written);
+            (self.sync_after, self.sync_at, self.unsynced) = (None, NEVER, false);
+            if state.begin_sync() {
                 return Next::Call(Call::Sync);
             }
         }
@@ -179,23 +178,21 @@ impl Worker {
             return Next::Call(Call::ReviewNames);
         }
         let mut until = self.next_tick.min(self.poll_at).min(self.sync_at).min(self.review_at);
-        if let Some(cut) = state.cuts.front_mut().filter(|_| !crowded) {
+        if !state.cuts().is_empty() && !crowded {
             if self.ready.is_empty() {
-                return Next::Call(Call::Assemble(Work(
-                    std::mem::take(&mut cut.records.parts),
-                    cut.reason,
-                    cut.at,
-                )));
+                return Next::Call(Call::Assemble(state.take_work()));
             }
             if self.error_output_has_room() {
                 return self.give(state, now);
             }
-            state
-                .setback
-                .get_or_insert_with(|| Error::transient("error_output has no room for its rejected rows"));
+            if state.activity().setback().is_none() {
+                state
+                    .activity_mut()
+                    .set_back(Error::transient("error_output has no room for its rejected rows"));
+            }
             until = until.min(now + ERROR_OUTPUT_POLL);
         }
-        if state.phase == Phase::Draining && state.cuts.is_empty() && state.given.is_empty() {
+        if state.phase() == Phase::Draining && state.cuts().is_empty() && state.unconfirmed().is_empty() {
             return Next::Call(Call::Close);
         }
         Next::Sleep(until)
@@ -208,63 +205,41 @@ impl Worker {
         // Ticks keep to their grid, and those that were missed count as one.
         let late = Duration::from_nanos(((now - self.next_tick).as_nanos() % interval.as_nanos()) as u64);
         self.next_tick = (now - late).saturating_add(interval);
-        let rows = self.queue.cut_together(state, FlushReason::Timer);
-        self.streak.tick(rows, batching.batch_size) && Queue::owes_timer_warning(state)
+        let rows = state.cut_together(FlushReason::Timer);
+        self.streak.tick(rows, batching.batch_size) && state.count_timer_warning()
     }
 
     /// Takes the lock of `error_output` inside this egress's. Nothing takes them the other way.
     fn error_output_has_room(&self) -> bool {
         self.queue.errors.as_ref().is_none_or(|(errors, slot)| {
             let mut state = errors.lock();
-            state.phase == Phase::Ended || errors.has_admitted(state.buffer(*slot).cuts)
+            state.phase().has_ended() || errors.has_admitted(state.buffer(*slot).cuts())
         })
     }
 
-    /// Moves the first flush's rows and acks from the queue to the list of what was given.
+    /// Gives the sink the first flush.
     fn give(&mut self, state: &mut State, now: Duration) -> Next {
-        let (Assembled { flush, shares }, records) = (&self.ready[0], &mut state.cuts[0].records);
-        records.rows -= flush.rows();
-        let mut shares: VecDeque<_> = records.shares.drain(..*shares).collect();
-        // A receipt waits for every flush of its cut.
-        if records.rows == 0 {
-            shares.extend(records.receipts.drain(..));
-        }
-        shares.extend(records.receipts.iter().map(Share::another));
-        let given = Given { cut: state.written, rows: flush.rows() as u64, shares, confirmed: false };
-        state.counts.batches += 1;
-        if state.given.is_empty() || !self.unsynced {
+        if state.unconfirmed().is_empty() || !self.unsynced {
             (self.sync_at, self.unsynced) = (now.saturating_add(self.max_unconfirmed), true);
         }
-        self.write(state, given)
-    }
-
-    /// A new ticket for the same flush, so that the last try's cannot confirm it.
-    fn give_again(&mut self, state: &mut State, number: u64) -> Next {
-        let given = state.given.remove(&number).expect("a flush to be tried again is listed");
-        self.write(state, given)
-    }
-
-    fn write(&mut self, state: &mut State, given: Given) -> Next {
-        self.tickets += 1;
-        state.given.insert(self.tickets, given);
-        Next::Call(Call::Write(self.tickets))
+        let Assembled { flush, shares } = &self.ready[0];
+        Next::Call(Call::Write(state.give(flush.rows(), *shares)))
     }
 
     pub(crate) fn call(&mut self, call: &mut Call) -> Result<()> {
         let Self { queue, sink, ready, .. } = self;
         sync::callback("the sink", || {
             match call {
-                Call::Assemble(Work(parts, reason, at)) => {
+                Call::Assemble(Work { parts, reason, at }) => {
                     ready.extend(self.assembler.assemble(
                         &queue.context,
                         std::mem::take(parts),
                         *reason,
                         *at,
                     )?);
-                    let index = queue.bit.ilog2() as usize;
-                    ready
-                        .iter()
-                        .for_each(|assembled| queue.context.observe(index, &queue.name, &assembled.flush));
+                    ready.iter().for_each(|assembled| {
+                        queue.context.observe(queue.index, &queue.name, &assembled.flush)
+                    });
                 }
                 Call::Write(ticket) => sink.write(&ready[0].flush, Ticket::new(queue.clone(), *ticket))?,
                 Call::Poll => {
@@ -285,30 +260,27 @@ impl Worker {
     }
 
     /// Takes the outcome of a call, and returns with the lock.
-    fn conclude<'a>(
-        &mut self,
-        queue: &'a Queue,
-        call: &Call,
-        mut outcome: Result<()>,
-    ) -> MutexGuard<'a, State> {
+    fn conclude<'a>(&mut self, queue: &'a Queue, call: &Call, mut outcome: Result<()>) -> Locked<'a> {
         let transient = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Transient);
         // The rows' memory goes before the lock is taken: a host's release callback may run.
         if matches!(call, Call::Write(_)) && !transient {
             self.ready.pop_front();
         }
         if let (Call::Sync, Ok(()), Some((errors, _))) = (call, &outcome, &queue.errors)
-            && queue.lock().given.values().any(|given| given.confirmed && given.rows > 0)
+            && queue.lock().unconfirmed().waits_for_error_output()
         {
             errors.request_sync();
         }
         let mut state = queue.lock();
-        if let (&Call::Write(ticket), true, false) = (call, transient, state.phase == Phase::Ended) {
-            if !self.take_back(&mut state, ticket) {
+        if let (&Call::Write(ticket), true, false) = (call, transient, state.phase().has_ended()) {
+            // A new ticket for the same flush, so that the last try's cannot confirm it.
+            self.retried = state.reissue(ticket);
+            if self.retried.is_none() {
                 // The sink confirmed the flush and then failed, so there is nothing to write again.
                 drop(state);
                 return self.conclude(queue, call, Ok(()));
             }
-        } else if state.dropped_ticket.is_some() && (transient || outcome.is_ok()) {
+        } else if state.unconfirmed().has_dropped_ticket() && (transient || outcome.is_ok()) {
             let dropped = "the sink dropped a ticket without settling it";
             outcome = Err(match outcome {
                 Ok(()) => Error::fatal(dropped),
@@ -317,17 +289,19 @@ impl Worker {
                 }
             });
         }
-        state.in_call = false;
+        state.activity_mut().resume();
         match outcome {
-            _ if state.phase == Phase::Ended => {}
+            _ if state.phase().has_ended() => {}
             Ok(()) => self.succeeded(&mut state, call),
             Err(error) if error.kind() == ErrorKind::Transient => {
                 self.backoff = (2 * self.backoff)
                     .clamp(FIRST_BACKOFF, LONGEST_BACKOFF)
                     .min(queue.batching.drain_stall / 4);
                 self.retry_at = sync::now() + self.backoff.mul_f64(0.5 + self.jitter.f64() / 2.0);
-                state.sync_wanted |= matches!(call, Call::Sync);
-                if state.setback.replace(error.clone()).is_none() {
+                if matches!(call, Call::Sync) {
+                    state.retry_sync();
+                }
+                if state.activity_mut().set_back(error.clone()).is_none() {
                     drop(state);
                     queue.context.log.info(format_args!("egress {:?} will try again: {error}", queue.name));
                     return queue.lock();
@@ -341,38 +315,22 @@ impl Worker {
         state
     }
 
-    /// Voids the ticket of a write that is to be tried again. False if it has been confirmed.
-    fn take_back(&mut self, state: &mut State, ticket: u64) -> bool {
-        if state.given.get(&ticket).is_none_or(|given| given.confirmed) {
-            return false;
-        }
-        self.tickets += 1;
-        let given = state.given.remove(&ticket).expect("it was just found");
-        state.given.insert(self.tickets, given);
-        state.dropped_ticket.take_if(|dropped| *dropped == ticket);
-        self.retried = Some(self.tickets);
-        true
-    }
-
     fn succeeded(&mut self, state: &mut State, call: &Call) {
         match call {
             Call::Assemble(_) | Call::WarnOfTimer | Call::ReviewNames => return,
             Call::Poll => {}
             Call::Sync => self.poll_at = Duration::ZERO,
-            Call::Close => state.phase = Phase::Ended,
+            Call::Close => state.close(),
             Call::Write(_) => {
-                (state.last_progress, self.poll_at) = (sync::now(), Duration::ZERO);
+                state.activity_mut().note_progress(sync::now());
+                self.poll_at = Duration::ZERO;
                 if self.ready.is_empty() {
-                    let cut = state.cuts.pop_front().expect("the cut being written is the first");
-                    state.written += 1;
-                    state.admitted = (state.admitted.0 - 1, state.admitted.1 - cut.records.bytes);
-                    state.sync_wanted |= cut.sync_after;
-                    self.queue.admit(state);
-                    self.queue.progress.notify_all();
+                    state.finish_cut();
                 }
             }
         }
-        (state.setback, self.backoff) = (None, Duration::ZERO);
+        state.activity_mut().recover();
+        self.backoff = Duration::ZERO;
     }
 }
 
@@ -387,6 +345,6 @@ impl Worker {
     }
 
     pub(crate) fn times_woken(&self) -> u64 {
-        self.queue.work.notified.load(sync::Ordering::Relaxed)
+        self.queue.times_worker_was_woken()
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::Result;
 use crate::egress::{Call, Next, Worker};
+use crate::sync::virtual_time::{self, VirtualTime};
 use crate::sync::{Condvar, NEVER, Ordering};
 
 thread_local! {
@@ -53,6 +54,7 @@ impl World {
             tasks: RefCell::default(),
         });
         CURRENT.set(Some(world.clone()));
+        virtual_time::CURRENT.set(Some(world.clone()));
         world
     }
 
@@ -88,12 +90,6 @@ impl World {
         self.tasks.borrow_mut().push((self.now() + after, Task::Other(Box::new(task))));
     }
 
-    /// The host's thread waits, and the others run. Only a notification or the time wakes it.
-    pub(crate) fn wait(&self, condvar: &Condvar, until: Duration) {
-        let notified = condvar.notified.load(Ordering::Relaxed);
-        while condvar.notified.load(Ordering::Relaxed) == notified && self.step(until) {}
-    }
-
     pub(super) fn pass(&self, time: Duration) {
         let until = self.now() + time;
         while self.step(until) {}
@@ -105,6 +101,7 @@ impl World {
             self.step(NEVER);
         }
         CURRENT.set(None);
+        virtual_time::CURRENT.set(None);
     }
 
     /// Runs one task that is due by `until`. If there is none, that time comes.
@@ -155,5 +152,17 @@ impl World {
             Next::Exit => return worker.exit(),
         };
         self.tasks.borrow_mut().push((at, Task::Worker(worker, thread, pace)));
+    }
+}
+
+impl VirtualTime for World {
+    fn now(&self) -> Duration {
+        self.now.get()
+    }
+
+    /// The host's thread waits, and the others run. Only a notification or the time wakes it.
+    fn wait(&self, condvar: &Condvar, until: Duration) {
+        let notified = condvar.notified.load(Ordering::Relaxed);
+        while condvar.notified.load(Ordering::Relaxed) == notified && self.step(until) {}
     }
 }

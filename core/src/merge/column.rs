@@ -41,7 +41,8 @@ enum Values {
     Boolean(Bits),
     Struct(HashMap<String, Column>),
     List(Offsets, Box<Column>),
-    Dictionary(Box<Dictionary>),
+    /// The keys, and the values.
+    Dictionary(Box<Dictionary>, Box<Column>),
     General(General),
 }
 
@@ -54,7 +55,9 @@ impl Values {
             _ => (Fixed::new(data_type).map(Self::Fixed))
                 .or_else(|| Text::new(data_type).map(Self::Text))
                 .or_else(|| Text::new(data_type).map(Self::LargeText))
-                .or_else(|| Dictionary::new(data_type).map(Box::new).map(Self::Dictionary))
+                .or_else(|| {
+                    Dictionary::new(data_type).map(|keys| Self::Dictionary(keys.into(), Box::default()))
+                })
                 .unwrap_or_else(|| Self::General(General::new(data_type))),
         }
     }
@@ -100,7 +103,9 @@ impl Column {
                     None => check_list(offsets, item, array.as_list::<i64>()),
                 };
             }
-            Values::Dictionary(dictionary) => dictionary.check(array.as_any_dictionary())?,
+            Values::Dictionary(keys, values) => {
+                keys.check(array.as_any_dictionary(), |at, new| values.check(at, new).map(drop))?
+            }
             Values::General(general) => general.check(at, shared)?,
         }
         Ok(0)
@@ -143,7 +148,11 @@ impl Column {
                 Some(list) => append_list(offsets, item, at, list, growth),
                 None => append_list(offsets, item, at, array.as_list::<i64>(), growth),
             },
-            Values::Dictionary(dictionary) => dictionary.append(at, array.as_any_dictionary(), growth),
+            Values::Dictionary(keys, values) => {
+                if let Some((at, new)) = keys.append(at, array.as_any_dictionary(), growth) {
+                    values.append(at, &new, 1);
+                }
+            }
             Values::General(general) => {
                 general.append(at, shared);
                 return 0;
@@ -178,8 +187,9 @@ impl Column {
                     Some(items),
                 )
             }
-            (Values::Dictionary(dictionary), DataType::Dictionary(_, value_type)) => {
-                let (keys, values) = dictionary.finish(value_type, len)?;
+            (Values::Dictionary(keys, values), DataType::Dictionary(_, value_type)) => {
+                let (keys, count) = keys.finish(len);
+                let values = values.finish(value_type, count)?;
                 (vec![keys], Some(values))
             }
             _ => return Err(Error::invalid(format!("its values are not {data_type}"))),

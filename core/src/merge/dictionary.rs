@@ -7,16 +7,14 @@ use arrow_array::{AnyDictionaryArray, Array, ArrayRef, UInt64Array};
 use arrow_buffer::Buffer;
 use arrow_schema::DataType;
 
-use super::column::Column;
 use super::flat::{Fixed, Text};
 use super::size::max_values;
 use super::{Checked, Mismatch};
-use crate::Result;
 
+/// The keys. The values are a column of their own, which the caller keeps.
 pub(super) struct Dictionary {
     keys: Fixed,
     max_values: usize,
-    values: Column,
     reader: Reader,
     /// Each value's key. Null is empty here, and any other value has one byte before its own.
     known: HashMap<Vec<u8>, usize>,
@@ -60,7 +58,6 @@ impl Dictionary {
         Some(Self {
             keys: Fixed::new(keys)?,
             max_values: max_values(keys),
-            values: Column::default(),
             reader: Reader::new(values)?,
             known: HashMap::new(),
         })
@@ -101,27 +98,37 @@ impl Dictionary {
         out
     }
 
-    pub(super) fn check(&self, array: &dyn AnyDictionaryArray) -> Checked {
+    /// `check_values` says whether values fit their column after so many others.
+    pub(super) fn check(
+        &self,
+        array: &dyn AnyDictionaryArray,
+        check_values: impl Fn(usize, &ArrayRef) -> Checked,
+    ) -> Checked {
         let fits = |values: &ArrayRef| {
             if values.len() > self.max_values - self.known.len() {
                 return Err(Mismatch::overflow(self.max_values, "dictionary values"));
             }
-            self.values.check(self.known.len(), values).map(drop)
+            check_values(self.known.len(), values)
         };
         fits(array.values()).or_else(|_| fits(&pick(array, self.translate(array).sources)))
     }
 
-    pub(super) fn append(&mut self, at: usize, array: &dyn AnyDictionaryArray, growth: usize) {
-        let translated = self.translate(array);
+    /// Returns the values that are new, if any are, and how many come before them.
+    pub(super) fn append(
+        &mut self,
+        at: usize,
+        array: &dyn AnyDictionaryArray,
+        growth: usize,
+    ) -> Option<(usize, ArrayRef)> {
+        let (translated, known) = (self.translate(array), self.known.len());
         self.keys.append_keys(at, &translated.keys, growth);
-        if !translated.sources.is_empty() {
-            self.values.append(self.known.len(), &pick(array, translated.sources), 1);
-            self.known.extend(translated.fresh);
-        }
+        self.known.extend(translated.fresh);
+        (!translated.sources.is_empty()).then(|| (known, pick(array, translated.sources)))
     }
 
-    pub(super) fn finish(self, value_type: &DataType, len: usize) -> Result<(Buffer, ArrayRef)> {
-        Ok((self.keys.finish(len), self.values.finish(value_type, self.known.len())?))
+    /// The keys, and the number of values.
+    pub(super) fn finish(self, len: usize) -> (Buffer, usize) {
+        (self.keys.finish(len), self.known.len())
     }
 }
 

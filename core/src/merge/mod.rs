@@ -26,41 +26,14 @@ mod tests;
 
 use std::fmt;
 
-use arrow_array::RecordBatch;
 use arrow_schema::ArrowError;
 
 pub use conform::conform;
-pub use merger::Merger;
+pub use merger::{Merger, merge};
 pub use schema::union_schema;
 pub use size::batch_bytes;
 
 use crate::{Error, ErrorKind, Result};
-
-/// One batch with the rows of all `inputs`, in order.
-///
-/// Its columns are the union of theirs, by name and in first-seen order, and are null where an
-/// input lacks them. Structs merge in the same way, at any depth. Nothing is coerced.
-///
-/// ```
-/// use std::sync::Arc;
-/// use arrow_array::{ArrayRef, Int64Array, RecordBatch};
-///
-/// let one_row = |name| RecordBatch::try_from_iter([(name, Arc::new(Int64Array::from(vec![7])) as ArrayRef)]);
-/// # use millpond_core as millpond;
-/// let merged = millpond::merge(&[one_row("a")?, one_row("b")?])?;
-/// assert_eq!(**merged.column(1), Int64Array::from(vec![None, Some(7)]));
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
-///
-/// # Errors
-/// `Invalid` if an input has a name twice, `Conflict` if a column has two types, and `Limit` if
-/// offsets or dictionary keys would overflow, or the nulls for missing columns would pass 2 GiB.
-pub fn merge(inputs: &[RecordBatch]) -> Result<RecordBatch> {
-    let mut merger = Merger::default();
-    merger.expect_rows(inputs.iter().map(RecordBatch::num_rows).fold(0, usize::saturating_add));
-    inputs.iter().try_for_each(|input| merger.add(input))?;
-    merger.finish()
-}
 
 /// Why an input does not merge. Only the caller knows what to call that input.
 #[derive(Debug)]

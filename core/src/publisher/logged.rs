@@ -2,20 +2,19 @@
 
 use std::time::Duration;
 
-use arrow_array::RecordBatch;
-
-use super::{Door, each};
-use crate::egress::{Lane, Patience, Streak};
-use crate::gate::Pass;
+use super::door::Door;
+use super::log_writer::{Appended, Entry, WalWriter};
+use super::routes::Routed;
+use crate::egress::{Lane, Patience};
+use crate::gate::{Count, Pass, each};
 use crate::sync::{self, Ordering};
-use crate::wal::{Appended, Entry, WalWriter};
-use crate::{Delivery, Error, ErrorKind, FlushReason, Result};
+use crate::{Delivery, Error, ErrorKind, FlushReason, Refused, Result};
 
 /// How often a publisher looks whether a full log has room again.
 const POLL: Duration = Duration::from_millis(2);
 
-pub(crate) struct Logged {
-    pub writer: Box<dyn WalWriter>,
+pub(super) struct Logged {
+    writer: Box<dyn WalWriter>,
     /// For each egress, how many records the log had at a simulation's last cut.
     cut_at: Vec<u64>,
 }
@@ -27,7 +26,7 @@ impl Logged {
 
     /// Appends an entry that `egresses` need, waiting while the log is full. The pass is for counting it.
     #[inline]
-    pub(super) fn append<'a>(
+    fn append<'a>(
         &mut self,
         door: &'a Door,
         egresses: u64,
@@ -52,21 +51,45 @@ impl Logged {
         }
     }
 
-    pub(super) fn append_delivery<'a>(
+    #[inline]
+    pub(super) fn send_row(
         &mut self,
-        door: &'a Door,
-        delivery: &Delivery,
-        parts: &[(usize, RecordBatch)],
+        door: &Door,
+        egresses: u64,
+        row: &Entry,
+        patience: &mut Patience,
+    ) -> Result<()> {
+        self.append(door, egresses, row, patience)?.count(Count::Published, 1);
+        self.writer.settle()
+    }
+
+    /// The delivery's ack commits once the log has synced it.
+    pub(super) fn send_delivery(
+        &mut self,
+        door: &Door,
+        delivery: Delivery,
+        routed: &Routed,
         waits: bool,
-    ) -> Result<Pass<'a>> {
-        let encoded =
-            self.writer.encode(&delivery.table, delivery.batch.num_rows(), parts, delivery.reason)?;
-        let egresses = parts.iter().fold(0, |set, (egress, _)| set | 1 << egress);
-        self.append(door, egresses, &Entry::Delivery(&encoded), &mut door.patience(waits))
+    ) -> Result<(), Box<Refused>> {
+        let rows = delivery.batch.num_rows();
+        let mut send = || {
+            let encoded = self.writer.encode(&delivery.table, rows, &routed.parts, delivery.reason)?;
+            let pass =
+                self.append(door, routed.egresses(), &Entry::Delivery(&encoded), &mut door.patience(waits))?;
+            pass.count(Count::Published, rows);
+            pass.count(Count::Unrouted, routed.unrouted);
+            drop(pass);
+            self.writer.settle()
+        };
+        if let Err(error) = send() {
+            return Err(Box::new(Refused { error, delivery }));
+        }
+        self.writer.acknowledge(delivery.ack);
+        Ok(())
     }
 
     /// Ends the batches of `egresses`.
-    pub(super) fn cut(
+    fn cut(
         &mut self,
         door: &Door,
         egresses: u64,
@@ -81,27 +104,25 @@ impl Logged {
         Ok(())
     }
 
-    pub(super) fn all(&self) -> u64 {
+    fn all(&self) -> u64 {
         (1 << self.cut_at.len()) - 1
     }
 
     /// The records since the last cut that this publisher made. Some may have left by size.
-    pub(crate) fn uncut(&self, egress: usize) -> u64 {
+    pub(super) fn uncut(&self, egress: usize) -> u64 {
         self.writer.progress(egress).0 - self.cut_at[egress]
     }
 
-    /// A simulation's tick.
-    pub(crate) fn tick(
-        &mut self,
-        door: &Door,
-        egress: usize,
-        lane: &Lane,
-        streak: &mut Streak,
-    ) -> Result<()> {
-        let rows = self.uncut(egress) % lane.queue().batching.batch_size as u64;
+    /// A simulation's tick. Returns the rows that have not left by size.
+    pub(super) fn tick(&mut self, door: &Door, egress: usize) -> Result<usize> {
+        let rows = self.uncut(egress) % door.queues[egress].batching.batch_size as u64;
         self.cut(door, 1 << egress, FlushReason::Timer, &mut door.patience(true))?;
-        lane.queue().count_tick(streak, rows as usize);
-        Ok(())
+        Ok(rows as usize)
+    }
+
+    /// Ends every batch if the log has room to say so. If not, the rows leave with the next tick, or at close.
+    pub(super) fn retire(&mut self, door: &Door) {
+        let _ = self.cut(door, self.all(), FlushReason::Close, &mut door.patience(false));
     }
 
     /// Settles this publisher's acks, and waits until the sinks have confirmed all that it has logged.
@@ -125,7 +146,7 @@ impl Door {
     /// Sleeps a moment, or says why a publisher that has found the log full since `since` may not.
     #[cold]
     fn wait_for_log(&self, laggard: usize, since: Duration, patience: &mut Patience) -> Result<()> {
-        let queue = &self.egresses.queues[laggard];
+        let queue = &self.queues[laggard];
         if !patience.waits {
             return Err(Error::new(
                 ErrorKind::Full,

@@ -6,15 +6,14 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Publisher, each};
+use super::Publisher;
 use crate::column::cells::lend;
 use crate::column::copy::{ShortCopy, with_copier};
 use crate::column::row::CellRoom;
 use crate::column::{RawRow, RawRows};
 use crate::egress::ring::{Staged, Writer};
-use crate::gate::Count;
+use crate::gate::{Count, each};
 use crate::layout::{Declared, Route};
-use crate::wal::Entry;
 use crate::{Error, Layout, RawLayout, Result, Row};
 
 /// How far [`Publisher::publish_many`] came.
@@ -243,7 +242,7 @@ impl Publisher {
         rows: &RawRows,
         Call { live, waits, deadline }: &mut Call,
     ) -> Result<()> {
-        let Self { lanes, door, scratch, logged, .. } = self;
+        let Self { lanes, door, scratch, outlet, .. } = self;
         door.context.check_process()?;
         if layout.owner != self.owner {
             let table = &layout.shape.table;
@@ -251,34 +250,26 @@ impl Publisher {
                 "the layout of table {table:?} was declared for another pipeline or simulation"
             )));
         }
-        let frame = scratch.stage(copier, &layout.shape, rows, door.context.limits.max_row_bytes)?;
-        let mut wanted = layout.known[usize::from(*live)];
-        for (egress, test) in &layout.tests {
-            wanted |= u64::from(test.accepts_staged(&layout.shape, frame)?) << egress;
-        }
         let mut patience = door.patience(*waits);
         patience.deadline = *deadline;
-        if let Some(logged) = logged.as_mut().filter(|_| wanted != 0) {
-            let frame = scratch.scrubbed(&layout.shape);
-            let entry = Entry::Row { egresses: wanted, layout: (layout.shape.id, &layout.stored), frame };
-            logged.append(door, wanted, &entry, &mut patience)?.count(Count::Published, 1);
-            *deadline = patience.deadline;
-            return logged.writer.settle();
-        }
-        let roomy = door.secure(lanes, wanted, &mut patience)?;
+        let sent = outlet.send_row(
+            door,
+            lanes,
+            layout,
+            scratch,
+            #[inline(always)]
+            |scratch| {
+                let frame = scratch.stage(copier, &layout.shape, rows, door.context.limits.max_row_bytes)?;
+                let mut wanted = layout.known[usize::from(*live)];
+                for (egress, test) in &layout.tests {
+                    wanted |= u64::from(test.accepts_staged(&layout.shape, frame)?) << egress;
+                }
+                Ok((frame, wanted))
+            },
+            &mut patience,
+        );
         *deadline = patience.deadline;
-        each(roomy).for_each(|lane| lanes[lane].reserve(frame.len()));
-
-        let pass = door.enter(wanted)?;
-        each(roomy).for_each(|lane| lanes[lane].write(frame));
-        each(wanted & !roomy).for_each(|lane| lanes[lane].count_dropped(1));
-        pass.count(Count::Published, 1);
-        if wanted == 0 {
-            pass.count(Count::Unrouted, 1);
-        }
-        drop(pass);
-        each(roomy).for_each(|lane| lanes[lane].cut_if_full());
-        Ok(())
+        sent
     }
 }
 

@@ -8,11 +8,8 @@ use super::stored::{Loaded, load};
 use crate::ack::Share;
 use crate::column::copy::{Copier, with_copier};
 use crate::column::{RawRows, Scratch};
-use crate::egress::{Lane, MAX_BATCH_BYTES, Queue};
+use crate::egress::{Lane, MAX_BATCH_BYTES, Queue, Receipts, Rows};
 use crate::{Ack, Error, ErrorKind, FlushReason, RawLayout, Result};
-
-/// Makes the ack of each cut of a feed, given its rows. It runs under the queue's lock.
-pub type Receipts = Box<dyn FnMut(usize) -> Ack + Send>;
 
 /// A log's hold on one egress. Its calls wait for as long as the egress's queue is full, and fail
 /// once the egress has ended.
@@ -30,7 +27,7 @@ impl Feeder {
     /// A lane for one track of the log. Dropping it cuts what it holds.
     pub fn feed(&self, simulation: bool, receipts: Receipts) -> Feed {
         Feed {
-            lane: Lane::fed(self.0.clone(), !simulation, receipts),
+            lane: Lane::new(self.0.clone(), !simulation, Some(receipts)),
             copier: Copier::detect(),
             scratch: Scratch::default(),
         }
@@ -102,7 +99,9 @@ impl Feed {
     /// Feeds a delivery of some rows.
     pub fn delivery(&mut self, table: &str, batch: &RecordBatch, reason: Option<FlushReason>) -> Result<()> {
         self.lane.secure_for_log()?;
-        self.lane.push(&table.into(), batch, reason, &Share::new(Ack::none())).map_or(Ok(()), Err)
+        self.lane
+            .push(Rows { table: &table.into(), batch, reason }, &Share::new(Ack::none()))
+            .map_or(Ok(()), Err)
     }
 
     /// Ends the batch early, to free the log's room.

@@ -1,6 +1,7 @@
 //! The models. `LOOM_MAX_PREEMPTIONS` sets their depth.
 
 mod acks;
+mod handover;
 mod pipeline;
 mod ring;
 

@@ -1,0 +1,164 @@
+//! The cuts that wait to be written, and the backpressure that they make.
+//!
+//! ```text
+//!  written │ admitted: the queue │ waiting for room
+//!  0 1 2 3 │ 4 5 6               │ 7 8
+//! ```
+//!
+//! Cuts are numbered, and written in that order. The first few, as many as the limits allow, are
+//! *admitted*. The rest wait their turn, and a lane whose last cut waits takes no new record. So
+//! nobody reserves room ahead, and waiters go on in the order of their cuts.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::Batching;
+use super::buffer::{Part, Parts};
+use crate::FlushReason;
+use crate::ack::Share;
+
+/// Records that leave together.
+struct Cut {
+    /// The worker takes the parts at once, and the rows and shares as it gives them to the sink.
+    records: Parts,
+    reason: FlushReason,
+    at: f64,
+    /// Somebody waits for it and all before it to be confirmed.
+    sync_after: bool,
+}
+
+/// A cut without its acks, for the worker to assemble.
+pub(crate) struct Work {
+    pub(super) parts: Vec<Part>,
+    pub(super) reason: FlushReason,
+    pub(super) at: f64,
+}
+
+/// An amount of cuts.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Depth {
+    pub batches: usize,
+    pub bytes: usize,
+}
+
+pub(super) struct Cuts {
+    unwritten: VecDeque<Cut>,
+    written: u64,
+    /// The front of `unwritten` that is admitted.
+    admitted: Depth,
+    limit: Depth,
+    /// When a cut last came and found none waiting for room.
+    full_since: Duration,
+}
+
+impl Cuts {
+    pub(super) fn new(batching: &Batching) -> Self {
+        Self {
+            unwritten: VecDeque::new(),
+            written: 0,
+            admitted: Depth::default(),
+            limit: Depth { batches: batching.max_queued_batches, bytes: batching.max_queued_bytes },
+            full_since: Duration::ZERO,
+        }
+    }
+
+    /// How many cuts have been made.
+    pub(super) fn made(&self) -> u64 {
+        self.written + self.unwritten.len() as u64
+    }
+
+    /// How many cuts have been admitted, the written ones included.
+    pub(super) fn admitted(&self) -> u64 {
+        self.written + self.admitted.batches as u64
+    }
+
+    pub(super) fn written(&self) -> u64 {
+        self.written
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.unwritten.is_empty()
+    }
+
+    pub(super) fn depth(&self) -> Depth {
+        self.admitted
+    }
+
+    /// Whether the queue has used half of its room.
+    pub(super) fn is_half_full(&self) -> bool {
+        self.unwritten.len() >= self.limit.batches / 2 || self.admitted.bytes >= self.limit.bytes / 2
+    }
+
+    pub(super) fn full_since(&self) -> Duration {
+        self.full_since
+    }
+
+    /// The records that the sink has not been given.
+    pub(super) fn rows(&self) -> u64 {
+        self.unwritten.iter().map(|cut| cut.records.rows as u64).sum()
+    }
+
+    pub(super) fn push(&mut self, records: Parts, reason: FlushReason, at: f64, now: Duration) {
+        if self.admitted.batches == self.unwritten.len() {
+            self.full_since = now;
+        }
+        self.unwritten.push_back(Cut { records, reason, at, sync_after: false });
+        self.admit();
+    }
+
+    /// Admits the waiting cuts that there is room for. An empty queue has room for any.
+    fn admit(&mut self) {
+        while let Some(cut) = self.unwritten.get(self.admitted.batches) {
+            let (batches, bytes) = (self.admitted.batches + 1, self.admitted.bytes + cut.records.bytes);
+            if batches > 1 && (batches > self.limit.batches || bytes > self.limit.bytes) {
+                break;
+            }
+            self.admitted = Depth { batches, bytes };
+        }
+    }
+
+    /// Asks for a sync after the last cut. False if every cut has been written.
+    pub(super) fn sync_after_last(&mut self) -> bool {
+        self.unwritten.back_mut().map(|cut| cut.sync_after = true).is_some()
+    }
+
+    fn first(&mut self) -> &mut Cut {
+        self.unwritten.front_mut().expect("the worker has seen that there is a cut")
+    }
+
+    /// Takes the first cut's records. Their count and their acks stay until [`Self::give`].
+    pub(super) fn take_work(&mut self) -> Work {
+        let cut = self.first();
+        Work { parts: std::mem::take(&mut cut.records.parts), reason: cut.reason, at: cut.at }
+    }
+
+    /// Takes a flush of so many rows and deliveries out of the first cut, and returns its acks.
+    pub(super) fn give(&mut self, rows: usize, deliveries: usize) -> Vec<Share> {
+        let records = &mut self.first().records;
+        records.rows -= rows;
+        let mut shares: Vec<_> = records.shares.drain(..deliveries).collect();
+        // A receipt waits for every flush of its cut.
+        if records.rows == 0 {
+            shares.append(&mut records.receipts);
+        }
+        shares.extend(records.receipts.iter().map(Share::another));
+        shares
+    }
+
+    /// The first cut has been written whole. Says whether a sync is to follow it.
+    pub(super) fn finish_first(&mut self) -> bool {
+        let cut = self.unwritten.pop_front().expect("the cut being written is the first");
+        debug_assert_eq!(cut.records.rows, 0, "a cut leaves only once the sink has had all its rows");
+        self.written += 1;
+        self.admitted.batches -= 1;
+        self.admitted.bytes -= cut.records.bytes;
+        self.admit();
+        cut.sync_after
+    }
+
+    /// Takes out every cut, since none will be written.
+    pub(super) fn abandon(&mut self) -> Vec<Parts> {
+        self.admitted = Depth::default();
+        self.unwritten.drain(..).map(|cut| cut.records).collect()
+    }
+}

@@ -1,0 +1,140 @@
+//! The flushes that a sink has been given, by the numbers of their tickets.
+//!
+//! ```text
+//!  add ──► in doubt ── confirm ──► confirmed ── dead_letter ──► acks run ── remove
+//!           │    ▲                 (its rejected rows wait
+//!           └────┘ reissue          for error_output)
+//! ```
+
+use std::collections::BTreeMap;
+use std::mem::take;
+
+use crate::ack::Share;
+
+struct Given {
+    cut: u64,
+    /// The rows that are in doubt: all until the sink confirms, then those that wait for
+    /// `error_output`, then none.
+    rows: u64,
+    shares: Vec<Share>,
+    confirmed: bool,
+}
+
+/// What a sink's confirmation came to.
+pub(super) enum Confirmation {
+    /// The ticket is not listed: the egress has ended, or the write is being tried again.
+    Void,
+    /// The sink rejected or discarded more rows than the flush had.
+    TooManyRows,
+    Taken {
+        delivered: u64,
+        cut: u64,
+    },
+}
+
+#[derive(Default)]
+pub(super) struct Unconfirmed {
+    flushes: BTreeMap<u64, Given>,
+    last_ticket: u64,
+    /// The first ticket that the sink dropped without settling it.
+    dropped_ticket: Option<u64>,
+}
+
+impl Unconfirmed {
+    pub(super) fn len(&self) -> usize {
+        self.flushes.len()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.flushes.is_empty()
+    }
+
+    pub(super) fn has(&self, ticket: u64) -> bool {
+        self.flushes.contains_key(&ticket)
+    }
+
+    pub(super) fn rows_in_doubt(&self) -> u64 {
+        self.flushes.values().map(|given| given.rows).sum()
+    }
+
+    /// The first cut that is not confirmed, or whose acks have not all run.
+    pub(super) fn first_cut(&self) -> Option<u64> {
+        self.flushes.values().next().map(|given| given.cut)
+    }
+
+    pub(super) fn first_cut_in_doubt(&self) -> Option<u64> {
+        self.flushes.values().find(|given| given.rows > 0).map(|given| given.cut)
+    }
+
+    pub(super) fn waits_for_sink(&self) -> bool {
+        self.flushes.values().any(|given| !given.confirmed)
+    }
+
+    pub(super) fn waits_for_error_output(&self) -> bool {
+        self.flushes.values().any(|given| given.confirmed && given.rows > 0)
+    }
+
+    pub(super) fn has_dropped_ticket(&self) -> bool {
+        self.dropped_ticket.is_some()
+    }
+
+    /// Lists a flush of a cut, and returns its ticket.
+    pub(super) fn add(&mut self, cut: u64, rows: u64, shares: Vec<Share>) -> u64 {
+        self.last_ticket += 1;
+        self.flushes.insert(self.last_ticket, Given { cut, rows, shares, confirmed: false });
+        self.last_ticket
+    }
+
+    /// Voids the ticket of a write that is to be tried again, and returns a new one. There is none
+    /// if the sink has confirmed the flush.
+    pub(super) fn reissue(&mut self, ticket: u64) -> Option<u64> {
+        self.flushes.get(&ticket).filter(|given| !given.confirmed)?;
+        let Given { cut, rows, shares, .. } = self.flushes.remove(&ticket)?;
+        self.dropped_ticket.take_if(|dropped| *dropped == ticket);
+        Some(self.add(cut, rows, shares))
+    }
+
+    /// Says whether the ticket still counted.
+    pub(super) fn drop_ticket(&mut self, ticket: u64) -> bool {
+        if self.has(ticket) {
+            self.dropped_ticket = Some(self.dropped_ticket.map_or(ticket, |other| other.min(ticket)));
+        }
+        self.has(ticket)
+    }
+
+    /// After this only the `rejected` rows are in doubt.
+    pub(super) fn confirm(&mut self, ticket: u64, discarded: u64, rejected: u64) -> Confirmation {
+        let Some(given) = self.flushes.get_mut(&ticket) else { return Confirmation::Void };
+        let Some(delivered) = given.rows.checked_sub(discarded.saturating_add(rejected)) else {
+            return Confirmation::TooManyRows;
+        };
+        (given.rows, given.confirmed) = (rejected, true);
+        Confirmation::Taken { delivered, cut: given.cut }
+    }
+
+    /// `error_output` has confirmed a flush's rejected rows. Returns how many they are.
+    pub(super) fn dead_letter(&mut self, ticket: u64) -> u64 {
+        self.flushes.get_mut(&ticket).map_or(0, |given| take(&mut given.rows))
+    }
+
+    /// The caller owes the commit of these acks, and then [`Self::remove`].
+    pub(super) fn take_acks(&mut self, ticket: u64) -> Vec<Share> {
+        self.flushes.get_mut(&ticket).map(|given| take(&mut given.shares)).unwrap_or_default()
+    }
+
+    pub(super) fn remove(&mut self, ticket: u64) {
+        let given = self.flushes.remove(&ticket);
+        debug_assert!(given.is_none_or(|given| given.rows == 0), "a flush leaves with no row in doubt");
+    }
+
+    /// Takes out the flushes with rows in doubt. Returns those rows, and the acks that the caller
+    /// owes an abort. The other flushes are having their acks committed, and leave then.
+    pub(super) fn abandon(&mut self) -> (u64, Vec<Share>) {
+        let (rows, mut shares) = (self.rows_in_doubt(), Vec::new());
+        self.flushes.retain(|_, given| {
+            shares.append(&mut given.shares);
+            given.rows == 0
+        });
+        (rows, shares)
+    }
+}

@@ -1,0 +1,168 @@
+//! Where a publisher's records go: into its lanes, or into a write-ahead log.
+//!
+//! That is decided here, once, when the publisher is made. With a log the lanes carry only what
+//! goes to `error_output`, and no layout is ever staged in one.
+
+use super::door::Door;
+use super::log_writer::{Entry, WalWriter};
+use super::logged::Logged;
+use super::routes::Routed;
+use crate::ack::Share;
+use crate::column::{Frame, Scratch};
+use crate::egress::{Lane, Patience, Rows};
+use crate::gate::{Count, each};
+use crate::layout::Declared;
+use crate::{Delivery, FlushReason, Refused, Result};
+
+#[derive(Default)]
+pub(super) enum Outlet {
+    #[default]
+    Lanes,
+    Log(Logged),
+}
+
+impl Outlet {
+    pub(super) fn new(writer: Option<Box<dyn WalWriter>>, egresses: usize) -> Self {
+        writer.map_or(Self::Lanes, |writer| Self::Log(Logged::new(writer, egresses)))
+    }
+
+    /// Gives a row to every egress that wants it, or to none. `stage` writes its frame, and returns
+    /// that with the set of those egresses.
+    #[inline(always)]
+    pub(super) fn send_row(
+        &mut self,
+        door: &Door,
+        lanes: &mut [Lane],
+        layout: &Declared,
+        scratch: &mut Scratch,
+        stage: impl FnOnce(&mut Scratch) -> Result<(Frame<'_>, u64)>,
+        patience: &mut Patience,
+    ) -> Result<()> {
+        let (frame, wanted) = stage(scratch)?;
+        match self {
+            Self::Log(log) if wanted != 0 => {
+                let frame = scratch.scrubbed(&layout.shape);
+                let entry = Entry::Row { egresses: wanted, layout: (layout.shape.id, &layout.stored), frame };
+                log.send_row(door, wanted, &entry, patience)
+            }
+            _ => row_to_lanes(door, lanes, frame, wanted, patience),
+        }
+    }
+
+    /// Gives each egress its part of a delivery, or none any.
+    pub(super) fn send_delivery(
+        &mut self,
+        door: &Door,
+        lanes: &mut [Lane],
+        delivery: Delivery,
+        routed: &Routed,
+        waits: bool,
+    ) -> Result<(), Box<Refused>> {
+        match self {
+            Self::Lanes => delivery_to_lanes(door, lanes, delivery, routed, Count::Published, waits),
+            Self::Log(log) => log.send_delivery(door, delivery, routed, waits),
+        }
+    }
+
+    /// Waits until all that was sent is confirmed.
+    pub(super) fn flush(&mut self, door: &Door, lanes: &mut [Lane]) -> Result<()> {
+        let cuts: Vec<u64> = lanes.iter_mut().map(Lane::begin_barrier).collect();
+        let mut patience = door.patience(true);
+        if let Self::Log(log) = self {
+            log.flush(door, lanes, &mut patience)?;
+        }
+        lanes.iter().zip(cuts).try_for_each(|(lane, cuts)| lane.wait_confirmed(cuts, &mut patience))
+    }
+
+    /// Whether a simulation's tick for an egress would take nothing.
+    pub(super) fn is_empty(&self, door: &Door, lanes: &[Lane], egress: usize) -> bool {
+        match self {
+            Self::Log(log) if egress < door.context.routed() => log.uncut(egress) == 0,
+            _ => lanes[egress].is_empty(),
+        }
+    }
+
+    /// A simulation's tick for an egress. Returns the rows that it takes.
+    pub(super) fn tick(&mut self, door: &Door, lanes: &mut [Lane], egress: usize) -> Result<usize> {
+        match self {
+            Self::Lanes => Ok(lanes[egress].cut(FlushReason::Timer)),
+            Self::Log(log) => log.tick(door, egress),
+        }
+    }
+
+    /// The publisher is being dropped. A lane ends its batch by its own drop.
+    pub(super) fn retire(&mut self, door: &Door) {
+        if let Self::Log(log) = self {
+            log.retire(door);
+        }
+    }
+}
+
+/// Gives rejected input to `error_output`, which no log feeds.
+pub(super) fn send_rejected(door: &Door, lanes: &mut [Lane], delivery: Delivery) -> Result<(), Box<Refused>> {
+    let part = (delivery.batch.num_rows() > 0).then(|| (door.context.routed(), delivery.batch.clone()));
+    let routed = Routed { parts: Vec::from_iter(part), unrouted: 0 };
+    delivery_to_lanes(door, lanes, delivery, &routed, Count::Rejected, true)
+}
+
+#[inline(always)]
+fn row_to_lanes(
+    door: &Door,
+    lanes: &mut [Lane],
+    frame: Frame,
+    wanted: u64,
+    patience: &mut Patience,
+) -> Result<()> {
+    let roomy = door.secure(lanes, wanted, patience)?;
+    each(roomy).for_each(|lane| lanes[lane].reserve(frame.len()));
+
+    let pass = door.enter(wanted)?;
+    each(roomy).for_each(|lane| lanes[lane].write(frame));
+    each(wanted & !roomy).for_each(|lane| lanes[lane].count_dropped(1));
+    pass.count(Count::Published, 1);
+    if wanted == 0 {
+        pass.count(Count::Unrouted, 1);
+    }
+    drop(pass);
+    each(roomy).for_each(|lane| lanes[lane].cut_if_full());
+    Ok(())
+}
+
+fn delivery_to_lanes(
+    door: &Door,
+    lanes: &mut [Lane],
+    delivery: Delivery,
+    routed: &Routed,
+    count: Count,
+    waits: bool,
+) -> Result<(), Box<Refused>> {
+    let wanted = routed.egresses();
+    let secured = door.secure(lanes, wanted, &mut door.patience(waits));
+    let (roomy, pass) = match secured.and_then(|roomy| Ok((roomy, door.enter(wanted)?))) {
+        Ok(admitted) => admitted,
+        Err(error) => return Err(Box::new(Refused { error, delivery })),
+    };
+    // This share keeps the ack open while it is fanned out, and runs no hook until the pass is gone.
+    let share = Share::new(delivery.ack);
+    let mut ended = None;
+    for (lane, batch) in &routed.parts {
+        if roomy & 1 << lane == 0 {
+            lanes[*lane].count_dropped(batch.num_rows());
+        } else {
+            let rows = Rows { table: &delivery.table, batch, reason: delivery.reason };
+            ended = ended.or(lanes[*lane].push(rows, &share));
+        }
+    }
+    pass.count(count, delivery.batch.num_rows());
+    pass.count(Count::Unrouted, routed.unrouted);
+    drop(pass);
+    if let Some(error) = ended {
+        share.abort(&error);
+    } else if let Err(error) = share.commit() {
+        door.context.log.warn(format_args!(
+            "the ack of a delivery to table {:?} failed to commit: {error}",
+            delivery.table
+        ));
+    }
+    Ok(())
+}

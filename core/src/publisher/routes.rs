@@ -1,0 +1,102 @@
+//! Which egress takes which rows of a delivery.
+
+use std::sync::Arc;
+
+use arrow_array::{BooleanArray, RecordBatch};
+use arrow_schema::{Schema, SchemaRef};
+use arrow_select::filter::filter_record_batch;
+
+use crate::context::Context;
+use crate::route::Test;
+use crate::{Delivery, Error, Record, Result, union_schema};
+
+/// The rows of a delivery that each egress takes, and how many none does.
+pub(super) struct Routed {
+    pub parts: Vec<(usize, RecordBatch)>,
+    pub unrouted: usize,
+}
+
+impl Routed {
+    /// The set of the egresses that take any.
+    pub(super) fn egresses(&self) -> u64 {
+        self.parts.iter().fold(0, |set, (egress, _)| set | 1 << egress)
+    }
+}
+
+/// Each egress's predicate, compiled for a schema.
+struct Compiled {
+    schema: SchemaRef,
+    tests: Vec<Test>,
+}
+
+impl Compiled {
+    fn new(context: &Context, schema: &SchemaRef) -> Result<Self> {
+        let columns = schema.fields().len() - usize::from(crate::metadata::json_text_index(schema).is_some());
+        let most = context.limits.max_columns;
+        if columns > most {
+            return Err(Error::limit(format!(
+                "the delivery has {columns} columns, past max_columns ({most})"
+            ))
+            .with_key("limits.max_columns"));
+        }
+        union_schema(&Schema::empty(), schema)?;
+        let layouts = &context.layouts;
+        layouts.names.see_delivery(schema);
+        Ok(Self {
+            schema: schema.clone(),
+            tests: layouts.filters.iter().map(|filter| filter.for_schema(schema, &layouts.names)).collect(),
+        })
+    }
+}
+
+/// Routes a publisher's deliveries. It keeps the predicates of the last schema.
+#[derive(Default)]
+pub(super) struct Routes(Option<Compiled>);
+
+impl Routes {
+    pub(super) fn route(
+        &mut self,
+        context: &Context,
+        Delivery { table, batch, .. }: &Delivery,
+    ) -> Result<Routed> {
+        context.check_process()?;
+        if table.is_empty() {
+            return Err(Error::invalid("a delivery needs the name of its table"));
+        }
+        let schema = batch.schema_ref();
+        let routes = match self
+            .0
+            .take()
+            .filter(|routes| Arc::ptr_eq(&routes.schema, schema) || routes.schema == *schema)
+        {
+            Some(routes) => routes,
+            None => Compiled::new(context, schema)?,
+        };
+        let rows = batch.num_rows();
+        let mut taken = Vec::new();
+        // The rows that no egress has taken so far: all of them, or those marked.
+        let (mut unrouted, mut left) = (rows, None::<Vec<bool>>);
+        for (egress, test) in self.0.insert(routes).tests.iter().enumerate().filter(|_| rows > 0) {
+            if let Test::Known([true, _]) = test {
+                taken.push((egress, batch.clone()));
+                unrouted = 0;
+                continue;
+            }
+            let wanted: Vec<bool> =
+                (0..rows).map(|row| test.accepts(&Record::new(table, batch, row))).collect::<Result<_>>()?;
+            let left = left.get_or_insert_with(|| vec![true; rows]);
+            left.iter_mut().zip(&wanted).for_each(|(left, wanted)| *left &= !wanted);
+            unrouted = unrouted.min(left.iter().filter(|&&left| left).count());
+            if wanted.contains(&true) {
+                let part = filter_record_batch(batch, &BooleanArray::from(wanted));
+                taken.push((
+                    egress,
+                    part.map_err(|error| {
+                        Error::invalid(format!("cannot select the delivery's rows: {error}"))
+                    })?,
+                ));
+            }
+        }
+        Ok(Routed { parts: taken, unrouted })
+    }
+}

@@ -1,0 +1,148 @@
+//! What the threads of a log tell each other, on the engine's primitives so that loom checks it.
+//!
+//! ```text
+//!  writer ── count, commit ──► feeder ──► sink ── confirm ──► a publisher in flush
+//!     └────── FeederBell ───────┘
+//! ```
+
+use std::time::Duration;
+
+use crate::gate::each;
+use crate::sync::{self, AtomicBool, AtomicU64, Condvar, Mutex, Ordering, Padded};
+
+/// How far one track is written, and how far each egress has confirmed it. A record is known by
+/// its number among the track's records for one egress.
+pub struct Handover {
+    /// The position after the last whole frame.
+    committed: Padded<AtomicU64>,
+    logged: Vec<Padded<AtomicU64>>,
+    confirmed: Vec<AtomicU64>,
+    /// Follows `confirmed` once that has been saved, so that a kill after a flush repeats nothing.
+    saved: Vec<AtomicU64>,
+}
+
+impl Handover {
+    /// That of an empty track.
+    pub fn new(egresses: usize) -> Self {
+        fn zeros<T: Default>(count: usize) -> Vec<T> {
+            (0..count).map(|_| T::default()).collect()
+        }
+        Self {
+            committed: Padded::default(),
+            logged: zeros(egresses),
+            confirmed: zeros(egresses),
+            saved: zeros(egresses),
+        }
+    }
+
+    /// Counts records for a set of egresses. The track's one writer calls it before [`Self::commit`],
+    /// so that a feeder never has more records than are counted.
+    #[inline(always)]
+    pub fn count(&self, egresses: u64, records: u64) {
+        // One thread at a time writes the counts, so they need no read-modify-write.
+        each(egresses)
+            .for_each(|egress| self.logged[egress].0.store(self.logged(egress) + records, Ordering::Relaxed));
+    }
+
+    /// Sets each egress's count to what an earlier run left, before any other thread has the track.
+    pub fn restore(&self, records: &[u64]) {
+        self.logged
+            .iter()
+            .zip(records)
+            .for_each(|(logged, &records)| logged.0.store(records, Ordering::Relaxed));
+    }
+
+    /// Hands over the frames before `position`, which the writer has written whole.
+    #[inline(always)]
+    pub fn commit(&self, position: u64) {
+        // Pairs with the load in `committed`.
+        self.committed.0.store(position, Ordering::Release);
+    }
+
+    /// The position before which frames may be read.
+    #[inline]
+    pub fn committed(&self) -> u64 {
+        // Pairs with the store in `commit`.
+        self.committed.0.load(Ordering::Acquire)
+    }
+
+    /// How many records the track has for an egress.
+    #[inline(always)]
+    pub fn logged(&self, egress: usize) -> u64 {
+        self.logged[egress].0.load(Ordering::Relaxed)
+    }
+
+    /// An egress has confirmed its first so many `records`. `save` writes [`Self::confirmed`] down.
+    pub fn confirm(&self, egress: usize, records: u64, save: impl FnOnce()) {
+        self.confirmed[egress].fetch_max(records, Ordering::Relaxed);
+        save();
+        // Pairs with the load in `saved`.
+        self.saved[egress].fetch_max(records, Ordering::Release);
+    }
+
+    /// How many records an egress has confirmed.
+    pub fn confirmed(&self, egress: usize) -> u64 {
+        self.confirmed[egress].load(Ordering::Relaxed)
+    }
+
+    /// How many of those have been written down as confirmed.
+    pub fn saved(&self, egress: usize) -> u64 {
+        // Pairs with the last step of `confirm`.
+        self.saved[egress].load(Ordering::Acquire)
+    }
+}
+
+/// What a feeder knows of the bell before it looks at the tracks.
+#[derive(Clone, Copy, Default)]
+pub struct Rings {
+    count: u64,
+    /// No more entries will come, so a look that finds none is the last.
+    pub is_last: bool,
+}
+
+/// Calls a log's feeders. A row does not ring it while they keep looking by themselves.
+#[derive(Default)]
+pub struct FeederBell {
+    /// A hint, which guards no memory. If a writer misses it, the feeder's own timeout ends the sleep.
+    feeder_sleeps: AtomicBool,
+    rings: Mutex<Rings>,
+    rung: Condvar,
+}
+
+impl FeederBell {
+    /// For a row this is one load, unless a feeder has gone to sleep.
+    #[inline]
+    pub fn ring_for_sleepers(&self) {
+        if self.feeder_sleeps.load(Ordering::Relaxed) {
+            self.ring();
+        }
+    }
+
+    /// Has every feeder look at the tracks.
+    #[cold]
+    pub fn ring(&self) {
+        self.feeder_sleeps.store(false, Ordering::Relaxed);
+        self.rings.lock().count += 1;
+        self.rung.notify_all();
+    }
+
+    /// The last entry has been committed.
+    pub fn ring_last(&self) {
+        self.rings.lock().is_last = true;
+        self.ring();
+    }
+
+    /// A feeder asks this before it looks at the tracks, so that no entry can slip in between.
+    pub fn rings(&self) -> Rings {
+        *self.rings.lock()
+    }
+
+    /// Waits up to `time` for a ring after those `heard`. If the feeder `sleeps`, a row rings too.
+    pub fn wait(&self, heard: Rings, time: Duration, sleeps: bool) {
+        self.feeder_sleeps.fetch_or(sleeps, Ordering::Relaxed);
+        let (until, mut rings) = (sync::now().saturating_add(time), self.rings.lock());
+        while rings.count == heard.count && sync::now() < until {
+            rings = self.rung.wait(&self.rings, rings, until);
+        }
+    }
+}
