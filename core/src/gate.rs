@@ -53,8 +53,15 @@ struct Publishers {
     retired: [u64; 3],
 }
 
+/// What every publish reads.
+struct Latch {
+    /// The set of the egresses that have ended, and [`CLOSED`].
+    shut: AtomicU64,
+    fences: FencePair,
+}
+
 pub(crate) struct Gate {
-    shut: Padded<(AtomicU64, FencePair)>,
+    latch: Padded<Latch>,
     publishers: Mutex<Publishers>,
 }
 
@@ -81,7 +88,8 @@ impl Drop for Pass<'_> {
 
 impl Gate {
     pub(crate) fn new() -> Self {
-        Self { shut: Padded((AtomicU64::new(0), FencePair::new())), publishers: Mutex::default() }
+        let latch = Latch { shut: AtomicU64::new(0), fences: FencePair::new() };
+        Self { latch: Padded(latch), publishers: Mutex::default() }
     }
 
     /// None if the pipeline is closed, or one of `egresses` has ended.
@@ -89,13 +97,13 @@ impl Gate {
     pub(crate) fn enter<'a>(&self, presence: &'a Presence, egresses: u64) -> Option<Pass<'a>> {
         presence.busy.store(true, Ordering::Relaxed);
         let pass = Pass(presence);
-        self.shut.0.1.frequent();
+        self.latch.0.fences.frequent();
         (self.shut_among(egresses | CLOSED) == 0).then_some(pass)
     }
 
     #[inline(always)]
     pub(crate) fn shut_among(&self, egresses: u64) -> u64 {
-        self.shut.0.0.load(Ordering::Relaxed) & egresses
+        self.latch.0.shut.load(Ordering::Relaxed) & egresses
     }
 
     pub(crate) fn is_closed(&self) -> bool {
@@ -104,14 +112,14 @@ impl Gate {
 
     /// Refuses new records for some egresses. One that is on its way in is counted as lost.
     pub(crate) fn shut(&self, egresses: u64) {
-        self.shut.0.0.fetch_or(egresses, Ordering::Relaxed);
+        self.latch.0.shut.fetch_or(egresses, Ordering::Relaxed);
     }
 
     /// Lets no more publishers in, and waits for those that are inside until `gives_up` says not to.
     /// After it has returned true no record is accepted, and every one that was is visible.
     pub(crate) fn close(&self, gives_up: impl Fn() -> bool) -> bool {
         self.shut(CLOSED);
-        self.shut.0.1.rare();
+        self.latch.0.fences.rare();
         // A publisher that joins after this look took the lock later, and so sees the gate closed.
         let present = self.publishers.lock().present.clone();
         for presence in present {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::buffer::{Buffer, Receipts, Slot};
 use super::ring::{Totals, Writer};
 use super::state::{Rows, State};
-use super::{OnFull, Patience, Queue};
+use super::{OnFull, Queue, WaitLimit};
 use crate::ack::Share;
 use crate::column::Frame;
 use crate::context::Context;
@@ -86,13 +86,13 @@ impl Lane {
     /// Waits until the lane can take a record. That stays so until this publisher gives it one.
     /// False means that the record is to be dropped.
     #[inline]
-    pub(crate) fn secure(&mut self, patience: &mut Patience) -> Result<bool> {
+    pub(crate) fn secure(&mut self, wait_limit: &mut WaitLimit) -> Result<bool> {
         if self.blocked_on != 0 {
             if !self.queue.has_admitted(self.blocked_on) {
                 if self.queue.batching.on_full == OnFull::Drop {
                     return Ok(false);
                 }
-                self.wait_for_room(patience)?;
+                self.wait_for_room(wait_limit)?;
             }
             self.block_on(0);
         }
@@ -100,7 +100,7 @@ impl Lane {
     }
 
     #[cold]
-    fn wait_for_room(&self, patience: &mut Patience) -> Result<()> {
+    fn wait_for_room(&self, wait_limit: &mut WaitLimit) -> Result<()> {
         let queue = &*self.queue;
         let mut state = queue.lock();
         loop {
@@ -113,7 +113,7 @@ impl Lane {
             if queue.has_admitted(self.blocked_on) {
                 return Ok(());
             }
-            if !patience.waits {
+            if !wait_limit.waits {
                 return Err(Error::new(
                     ErrorKind::Full,
                     format!("the queue of egress {:?} is full", queue.name),
@@ -125,7 +125,7 @@ impl Lane {
             if now >= stall {
                 return Err(queue.stalled(&state, "has had a full queue and made no progress"));
             }
-            let until = patience
+            let until = wait_limit
                 .until(now, format_args!("room in the queue of egress {:?}", queue.name))
                 .map_err(|error| error.with_egress(&queue.name))?;
             state = state.wait_for_progress(until.min(stall));
@@ -192,25 +192,25 @@ impl Lane {
     }
 
     /// Waits until the first `cuts` cuts are confirmed and their acks have run.
-    pub(crate) fn wait_confirmed(&self, cuts: u64, patience: &mut Patience) -> Result<()> {
+    pub(crate) fn wait_confirmed(&self, cuts: u64, wait_limit: &mut WaitLimit) -> Result<()> {
         let failed = |state: &State| state.phase().has_abandoned_any_of(cuts);
-        self.wait_for(|state| state.has_confirmed(cuts), failed, patience)
+        self.wait_for(|state| state.has_confirmed(cuts), failed, wait_limit)
     }
 
     /// Waits until a log has had the receipts that it wants.
     pub(crate) fn wait_for_receipts(
         &self,
         has_them: impl Fn() -> bool,
-        patience: &mut Patience,
+        wait_limit: &mut WaitLimit,
     ) -> Result<()> {
-        self.wait_for(|_| has_them(), |state| state.phase().has_ended(), patience)
+        self.wait_for(|_| has_them(), |state| state.phase().has_ended(), wait_limit)
     }
 
     fn wait_for(
         &self,
         confirmed: impl Fn(&State) -> bool,
         failed: impl Fn(&State) -> bool,
-        patience: &mut Patience,
+        wait_limit: &mut WaitLimit,
     ) -> Result<()> {
         let queue = &*self.queue;
         let start = sync::now();
@@ -226,7 +226,7 @@ impl Lane {
             if now >= stall {
                 return Err(queue.stalled(&state, "has confirmed nothing"));
             }
-            let until = patience
+            let until = wait_limit
                 .until(now, format_args!("egress {:?} to confirm", queue.name))
                 .map_err(|error| error.with_egress(&queue.name))?;
             state = state.wait_for_progress(until.min(stall));

@@ -45,7 +45,7 @@ pub use sink_context::SinkContext;
 pub(crate) use state::Rows;
 pub(crate) use streak::Streak;
 pub use ticket::Ticket;
-pub(crate) use wait_limit::Patience;
+pub(crate) use wait_limit::WaitLimit;
 pub(crate) use worker::Worker;
 #[cfg(all(test, not(loom)))]
 pub(crate) use worker::{Call, Next};

@@ -6,7 +6,7 @@ use crate::sync::{AtomicBool, NEVER, Ordering};
 use crate::{Error, ErrorKind, Result};
 
 /// How long one call may wait, over all the lanes that it needs.
-pub(crate) struct Patience<'a> {
+pub(crate) struct WaitLimit<'a> {
     /// False for `try_publish`.
     pub waits: bool,
     pub timeout: Option<Duration>,
@@ -15,7 +15,7 @@ pub(crate) struct Patience<'a> {
     pub deadline: Option<Duration>,
 }
 
-impl Patience<'_> {
+impl WaitLimit<'_> {
     /// The time until which the caller may sleep, or why it may not.
     pub(crate) fn until(&mut self, now: Duration, waiting_for: std::fmt::Arguments) -> Result<Duration> {
         // The interrupter takes each lock that a waiter holds here, which orders the flag.

@@ -23,24 +23,24 @@ impl Publisher {
     /// Sends input that never became a record to `error_output`. On an error the ack is aborted.
     #[doc(hidden)]
     pub fn reject(&mut self, rows: &[Rejected], ack: Ack) -> Result<()> {
-        let batch = if self.door.context.routed() < self.lanes.len() {
+        let batch = if self.shared.context.routed() < self.lanes.len() {
             rejected_batch(rows)
         } else {
             Err(Error::config("the pipeline has no error_output"))
         };
-        let batch = match self.door.context.check_process().and(batch) {
+        let batch = match self.shared.context.check_process().and(batch) {
             Ok(batch) => batch,
             Err(error) => {
                 ack.abort(&error);
                 return Err(error);
             }
         };
-        Ok(send_rejected(&self.door, &mut self.lanes, Delivery::new(REJECTED_TABLE, batch, ack))?)
+        Ok(send_rejected(&self.shared, &mut self.lanes, Delivery::new(REJECTED_TABLE, batch, ack))?)
     }
 
     fn route_and_send(&mut self, delivery: Delivery, waits: bool) -> Result<(), Box<Refused>> {
-        match self.routes.route(&self.door.context, &delivery) {
-            Ok(routed) => self.outlet.send_delivery(&self.door, &mut self.lanes, delivery, &routed, waits),
+        match self.routes.route(&self.shared.context, &delivery) {
+            Ok(routed) => self.outlet.send_delivery(&self.shared, &mut self.lanes, delivery, &routed, waits),
             Err(error) => Err(Box::new(Refused { error, delivery })),
         }
     }

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::door::Door;
 use super::log_writer::{Appended, Entry, WalWriter};
 use super::routes::Routed;
-use crate::egress::{Lane, Patience};
+use super::shared::PublisherShared;
+use crate::egress::{Lane, WaitLimit};
 use crate::gate::{Count, Pass, each};
 use crate::sync::{self, Ordering};
 use crate::{Delivery, Error, ErrorKind, FlushReason, Refused, Result};
@@ -28,24 +28,26 @@ impl Logged {
     #[inline]
     fn append<'a>(
         &mut self,
-        door: &'a Door,
+        shared: &'a PublisherShared,
         egresses: u64,
         entry: &Entry,
-        patience: &mut Patience,
+        wait_limit: &mut WaitLimit,
     ) -> Result<Pass<'a>> {
         // The egress that is waited for, and since when.
         let mut waiting = None;
         loop {
-            let pass = door.enter(egresses)?;
+            let pass = shared.enter(egresses)?;
             match self.writer.append(entry)? {
-                Appended::Done if door.context.left_behind.load(Ordering::Relaxed) => return Err(too_late()),
+                Appended::Done if shared.context.left_behind.load(Ordering::Relaxed) => {
+                    return Err(too_late());
+                }
                 Appended::Done => return Ok(pass),
                 Appended::Full(laggard) => {
                     drop(pass);
                     // An egress is asked to confirm only once it is the one that holds the log.
                     waiting.take_if(|(egress, _)| *egress != laggard);
                     let (_, since) = *waiting.get_or_insert_with(|| (laggard, sync::now()));
-                    door.wait_for_log(laggard, since, patience)?;
+                    shared.wait_for_log(laggard, since, wait_limit)?;
                 }
             }
         }
@@ -54,19 +56,19 @@ impl Logged {
     #[inline]
     pub(super) fn send_row(
         &mut self,
-        door: &Door,
+        shared: &PublisherShared,
         egresses: u64,
         row: &Entry,
-        patience: &mut Patience,
+        wait_limit: &mut WaitLimit,
     ) -> Result<()> {
-        self.append(door, egresses, row, patience)?.count(Count::Published, 1);
+        self.append(shared, egresses, row, wait_limit)?.count(Count::Published, 1);
         self.writer.settle()
     }
 
     /// The delivery's ack commits once the log has synced it.
     pub(super) fn send_delivery(
         &mut self,
-        door: &Door,
+        shared: &PublisherShared,
         delivery: Delivery,
         routed: &Routed,
         waits: bool,
@@ -74,8 +76,12 @@ impl Logged {
         let rows = delivery.batch.num_rows();
         let mut send = || {
             let encoded = self.writer.encode(&delivery.table, rows, &routed.parts, delivery.reason)?;
-            let pass =
-                self.append(door, routed.egresses(), &Entry::Delivery(&encoded), &mut door.patience(waits))?;
+            let pass = self.append(
+                shared,
+                routed.egresses(),
+                &Entry::Delivery(&encoded),
+                &mut shared.wait_limit(waits),
+            )?;
             pass.count(Count::Published, rows);
             pass.count(Count::Unrouted, routed.unrouted);
             drop(pass);
@@ -91,15 +97,15 @@ impl Logged {
     /// Ends the batches of `egresses`.
     fn cut(
         &mut self,
-        door: &Door,
+        shared: &PublisherShared,
         egresses: u64,
         reason: FlushReason,
-        patience: &mut Patience,
+        wait_limit: &mut WaitLimit,
     ) -> Result<()> {
-        let entry = Entry::Cut { egresses, reason, at: door.context.seconds() };
+        let entry = Entry::Cut { egresses, reason, at: shared.context.seconds() };
         // Counted first, since on a shared track other publishers' records may follow the cut.
         let logged: Vec<_> = each(egresses).map(|egress| (egress, self.writer.progress(egress).0)).collect();
-        drop(self.append(door, 0, &entry, patience)?);
+        drop(self.append(shared, 0, &entry, wait_limit)?);
         logged.into_iter().for_each(|(egress, logged)| self.cut_at[egress] = logged);
         Ok(())
     }
@@ -114,23 +120,28 @@ impl Logged {
     }
 
     /// A simulation's tick. Returns the rows that have not left by size.
-    pub(super) fn tick(&mut self, door: &Door, egress: usize) -> Result<usize> {
-        let rows = self.uncut(egress) % door.queues[egress].batching.batch_size as u64;
-        self.cut(door, 1 << egress, FlushReason::Timer, &mut door.patience(true))?;
+    pub(super) fn tick(&mut self, shared: &PublisherShared, egress: usize) -> Result<usize> {
+        let rows = self.uncut(egress) % shared.queues[egress].batching.batch_size as u64;
+        self.cut(shared, 1 << egress, FlushReason::Timer, &mut shared.wait_limit(true))?;
         Ok(rows as usize)
     }
 
     /// Ends every batch if the log has room to say so. If not, the rows leave with the next tick, or at close.
-    pub(super) fn retire(&mut self, door: &Door) {
-        let _ = self.cut(door, self.all(), FlushReason::Close, &mut door.patience(false));
+    pub(super) fn retire(&mut self, shared: &PublisherShared) {
+        let _ = self.cut(shared, self.all(), FlushReason::Close, &mut shared.wait_limit(false));
     }
 
     /// Settles this publisher's acks, and waits until the sinks have confirmed all that it has logged.
-    pub(super) fn flush(&mut self, door: &Door, lanes: &[Lane], patience: &mut Patience) -> Result<()> {
-        self.cut(door, self.all(), FlushReason::Barrier, patience)?;
+    pub(super) fn flush(
+        &mut self,
+        shared: &PublisherShared,
+        lanes: &[Lane],
+        wait_limit: &mut WaitLimit,
+    ) -> Result<()> {
+        self.cut(shared, self.all(), FlushReason::Barrier, wait_limit)?;
         self.writer.settle_acks()?;
         let confirmed = |(egress, (lane, &logged)): (usize, (&Lane, &u64))| {
-            lane.wait_for_receipts(|| self.writer.progress(egress).1 >= logged, patience)
+            lane.wait_for_receipts(|| self.writer.progress(egress).1 >= logged, wait_limit)
         };
         lanes.iter().zip(&self.cut_at).enumerate().try_for_each(confirmed)
     }
@@ -142,12 +153,12 @@ fn too_late() -> Error {
     Error::new(ErrorKind::Closed, message)
 }
 
-impl Door {
+impl PublisherShared {
     /// Sleeps a moment, or says why a publisher that has found the log full since `since` may not.
     #[cold]
-    fn wait_for_log(&self, laggard: usize, since: Duration, patience: &mut Patience) -> Result<()> {
+    fn wait_for_log(&self, laggard: usize, since: Duration, wait_limit: &mut WaitLimit) -> Result<()> {
         let queue = &self.queues[laggard];
-        if !patience.waits {
+        if !wait_limit.waits {
             return Err(Error::new(
                 ErrorKind::Full,
                 format!("the log is full, and waits for egress {:?}", queue.name),
@@ -159,7 +170,7 @@ impl Door {
         queue.check_progress(since, now, "has kept the log full and made no progress")?;
         let (lock, woken) = &self.context.pause;
         let guard = lock.lock();
-        let until = patience
+        let until = wait_limit
             .until(now, format_args!("room in the log, which waits for egress {:?}", queue.name))
             .map_err(|error| error.with_egress(&queue.name))?;
         drop(woken.wait(lock, guard, until.min(now + POLL)));

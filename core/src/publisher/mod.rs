@@ -5,20 +5,20 @@
 //! record get it or none does, and nothing is ever rolled back.
 
 mod deliveries;
-mod door;
 mod log_writer;
 mod logged;
 mod outlet;
 mod routes;
 mod rows;
+mod shared;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use door::Door;
-pub use door::Interrupter;
 pub use log_writer::{Appended, Entry, WalWriter};
 pub use rows::Partial;
+pub use shared::Interrupter;
+pub(crate) use shared::PublisherShared;
 
 use self::outlet::Outlet;
 use self::routes::Routes;
@@ -36,7 +36,7 @@ use crate::{Result, sync};
 pub struct Publisher {
     /// One for each egress, and for `error_output` last.
     pub(crate) lanes: Vec<Lane>,
-    pub(crate) door: Door,
+    pub(crate) shared: PublisherShared,
     outlet: Outlet,
     owner: Owner,
     copier: Copier,
@@ -56,30 +56,30 @@ impl Publisher {
             outlet: Outlet::new(writer, context.routed()),
             lanes: queues.iter().map(|queue| Lane::new(queue.clone(), !simulation, None)).collect(),
             owner: context.layouts.owner(simulation),
-            door: Door::new(context, queues),
+            shared: PublisherShared::new(context, queues),
             copier: Copier::detect(),
             scratch: Scratch::default(),
             routes: Routes::default(),
         };
-        publisher.door.check_open().map(|()| publisher)
+        publisher.shared.check_open().map(|()| publisher)
     }
 
     /// Returns when all that this publisher has published is confirmed, or with the error of an
     /// egress that could not. It fails with `Stalled` after `drain_stall_seconds` without progress.
     pub fn flush(&mut self) -> Result<()> {
-        self.door.check_open()?;
+        self.shared.check_open()?;
         sync::may_wait("flush")?;
-        self.outlet.flush(&self.door, &mut self.lanes)
+        self.outlet.flush(&self.shared, &mut self.lanes)
     }
 
     /// Whether a simulation's tick for an egress would take nothing.
     pub(crate) fn is_empty(&self, egress: usize) -> bool {
-        self.outlet.is_empty(&self.door, &self.lanes, egress)
+        self.outlet.is_empty(&self.shared, &self.lanes, egress)
     }
 
     /// A simulation's tick for an egress.
     pub(crate) fn tick(&mut self, egress: usize, streak: &mut Streak) -> Result<()> {
-        let rows = self.outlet.tick(&self.door, &mut self.lanes, egress)?;
+        let rows = self.outlet.tick(&self.shared, &mut self.lanes, egress)?;
         self.lanes[egress].queue().count_tick(streak, rows);
         Ok(())
     }
@@ -87,22 +87,22 @@ impl Publisher {
     /// Sets how long each later call may wait before it fails with `TimedOut`. At first there is
     /// no limit but `drain_stall_seconds`.
     pub fn set_timeout(&mut self, timeout: Option<Duration>) {
-        self.door.timeout = timeout;
+        self.shared.timeout = timeout;
     }
 
     /// A handle with which another thread can end this publisher's waits.
     pub fn interrupter(&self) -> Interrupter {
-        self.door.interrupter()
+        self.shared.interrupter()
     }
 }
 
 impl Drop for Publisher {
     fn drop(&mut self) {
-        if self.door.context.is_forked() {
+        if self.shared.context.is_forked() {
             return std::mem::forget((std::mem::take(&mut self.lanes), std::mem::take(&mut self.outlet)));
         }
-        self.outlet.retire(&self.door);
-        self.door.context.gate.retire(&self.door.presence);
+        self.outlet.retire(&self.shared);
+        self.shared.context.gate.retire(&self.shared.presence);
     }
 }
 

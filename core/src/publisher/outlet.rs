@@ -3,13 +3,13 @@
 //! That is decided here, once, when the publisher is made. With a log the lanes carry only what
 //! goes to `error_output`, and no layout is ever staged in one.
 
-use super::door::Door;
 use super::log_writer::{Entry, WalWriter};
 use super::logged::Logged;
 use super::routes::Routed;
+use super::shared::PublisherShared;
 use crate::ack::Share;
 use crate::column::{Frame, Scratch};
-use crate::egress::{Lane, Patience, Rows};
+use crate::egress::{Lane, Rows, WaitLimit};
 use crate::gate::{Count, each};
 use crate::layout::Declared;
 use crate::{Delivery, FlushReason, Refused, Result};
@@ -31,92 +31,101 @@ impl Outlet {
     #[inline(always)]
     pub(super) fn send_row(
         &mut self,
-        door: &Door,
+        shared: &PublisherShared,
         lanes: &mut [Lane],
         layout: &Declared,
         scratch: &mut Scratch,
         stage: impl FnOnce(&mut Scratch) -> Result<(Frame<'_>, u64)>,
-        patience: &mut Patience,
+        wait_limit: &mut WaitLimit,
     ) -> Result<()> {
         let (frame, wanted) = stage(scratch)?;
         match self {
             Self::Log(log) if wanted != 0 => {
                 let frame = scratch.scrubbed(&layout.shape);
                 let entry = Entry::Row { egresses: wanted, layout: (layout.shape.id, &layout.stored), frame };
-                log.send_row(door, wanted, &entry, patience)
+                log.send_row(shared, wanted, &entry, wait_limit)
             }
-            _ => row_to_lanes(door, lanes, frame, wanted, patience),
+            _ => row_to_lanes(shared, lanes, frame, wanted, wait_limit),
         }
     }
 
     /// Gives each egress its part of a delivery, or none any.
     pub(super) fn send_delivery(
         &mut self,
-        door: &Door,
+        shared: &PublisherShared,
         lanes: &mut [Lane],
         delivery: Delivery,
         routed: &Routed,
         waits: bool,
     ) -> Result<(), Box<Refused>> {
         match self {
-            Self::Lanes => delivery_to_lanes(door, lanes, delivery, routed, Count::Published, waits),
-            Self::Log(log) => log.send_delivery(door, delivery, routed, waits),
+            Self::Lanes => delivery_to_lanes(shared, lanes, delivery, routed, Count::Published, waits),
+            Self::Log(log) => log.send_delivery(shared, delivery, routed, waits),
         }
     }
 
     /// Waits until all that was sent is confirmed.
-    pub(super) fn flush(&mut self, door: &Door, lanes: &mut [Lane]) -> Result<()> {
+    pub(super) fn flush(&mut self, shared: &PublisherShared, lanes: &mut [Lane]) -> Result<()> {
         let cuts: Vec<u64> = lanes.iter_mut().map(Lane::begin_barrier).collect();
-        let mut patience = door.patience(true);
+        let mut wait_limit = shared.wait_limit(true);
         if let Self::Log(log) = self {
-            log.flush(door, lanes, &mut patience)?;
+            log.flush(shared, lanes, &mut wait_limit)?;
         }
-        lanes.iter().zip(cuts).try_for_each(|(lane, cuts)| lane.wait_confirmed(cuts, &mut patience))
+        lanes.iter().zip(cuts).try_for_each(|(lane, cuts)| lane.wait_confirmed(cuts, &mut wait_limit))
     }
 
     /// Whether a simulation's tick for an egress would take nothing.
-    pub(super) fn is_empty(&self, door: &Door, lanes: &[Lane], egress: usize) -> bool {
+    pub(super) fn is_empty(&self, shared: &PublisherShared, lanes: &[Lane], egress: usize) -> bool {
         match self {
-            Self::Log(log) if egress < door.context.routed() => log.uncut(egress) == 0,
+            Self::Log(log) if egress < shared.context.routed() => log.uncut(egress) == 0,
             _ => lanes[egress].is_empty(),
         }
     }
 
     /// A simulation's tick for an egress. Returns the rows that it takes.
-    pub(super) fn tick(&mut self, door: &Door, lanes: &mut [Lane], egress: usize) -> Result<usize> {
+    pub(super) fn tick(
+        &mut self,
+        shared: &PublisherShared,
+        lanes: &mut [Lane],
+        egress: usize,
+    ) -> Result<usize> {
         match self {
             Self::Lanes => Ok(lanes[egress].cut(FlushReason::Timer)),
-            Self::Log(log) => log.tick(door, egress),
+            Self::Log(log) => log.tick(shared, egress),
         }
     }
 
     /// The publisher is being dropped. A lane ends its batch by its own drop.
-    pub(super) fn retire(&mut self, door: &Door) {
+    pub(super) fn retire(&mut self, shared: &PublisherShared) {
         if let Self::Log(log) = self {
-            log.retire(door);
+            log.retire(shared);
         }
     }
 }
 
 /// Gives rejected input to `error_output`, which no log feeds.
-pub(super) fn send_rejected(door: &Door, lanes: &mut [Lane], delivery: Delivery) -> Result<(), Box<Refused>> {
-    let part = (delivery.batch.num_rows() > 0).then(|| (door.context.routed(), delivery.batch.clone()));
+pub(super) fn send_rejected(
+    shared: &PublisherShared,
+    lanes: &mut [Lane],
+    delivery: Delivery,
+) -> Result<(), Box<Refused>> {
+    let part = (delivery.batch.num_rows() > 0).then(|| (shared.context.routed(), delivery.batch.clone()));
     let routed = Routed { parts: Vec::from_iter(part), unrouted: 0 };
-    delivery_to_lanes(door, lanes, delivery, &routed, Count::Rejected, true)
+    delivery_to_lanes(shared, lanes, delivery, &routed, Count::Rejected, true)
 }
 
 #[inline(always)]
 fn row_to_lanes(
-    door: &Door,
+    shared: &PublisherShared,
     lanes: &mut [Lane],
     frame: Frame,
     wanted: u64,
-    patience: &mut Patience,
+    wait_limit: &mut WaitLimit,
 ) -> Result<()> {
-    let roomy = door.secure(lanes, wanted, patience)?;
+    let roomy = shared.secure(lanes, wanted, wait_limit)?;
     each(roomy).for_each(|lane| lanes[lane].reserve(frame.len()));
 
-    let pass = door.enter(wanted)?;
+    let pass = shared.enter(wanted)?;
     each(roomy).for_each(|lane| lanes[lane].write(frame));
     each(wanted & !roomy).for_each(|lane| lanes[lane].count_dropped(1));
     pass.count(Count::Published, 1);
@@ -129,7 +138,7 @@ fn row_to_lanes(
 }
 
 fn delivery_to_lanes(
-    door: &Door,
+    shared: &PublisherShared,
     lanes: &mut [Lane],
     delivery: Delivery,
     routed: &Routed,
@@ -137,8 +146,8 @@ fn delivery_to_lanes(
     waits: bool,
 ) -> Result<(), Box<Refused>> {
     let wanted = routed.egresses();
-    let secured = door.secure(lanes, wanted, &mut door.patience(waits));
-    let (roomy, pass) = match secured.and_then(|roomy| Ok((roomy, door.enter(wanted)?))) {
+    let secured = shared.secure(lanes, wanted, &mut shared.wait_limit(waits));
+    let (roomy, pass) = match secured.and_then(|roomy| Ok((roomy, shared.enter(wanted)?))) {
         Ok(admitted) => admitted,
         Err(error) => return Err(Box::new(Refused { error, delivery })),
     };
@@ -159,7 +168,7 @@ fn delivery_to_lanes(
     if let Some(error) = ended {
         share.abort(&error);
     } else if let Err(error) = share.commit() {
-        door.context.log.warn(format_args!(
+        shared.context.log.warn(format_args!(
             "the ack of a delivery to table {:?} failed to commit: {error}",
             delivery.table
         ));

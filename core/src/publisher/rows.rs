@@ -166,7 +166,7 @@ impl Publisher {
 
     #[inline(always)]
     fn may_place(&self, layout: &Declared) -> bool {
-        layout.owner == self.owner && !self.door.context.is_forked()
+        layout.owner == self.owner && !self.shared.context.is_forked()
     }
 
     /// Commits to one lane what `stage` writes there, given `max_row_bytes`. Returns how many rows that is.
@@ -180,9 +180,9 @@ impl Publisher {
         if !self.may_place(layout) {
             return None;
         }
-        let context = &*self.door.context;
+        let context = &*self.shared.context;
         let staged = stage(self.lanes.get_mut(egress)?.writer(), context.limits.max_row_bytes)?;
-        let pass = context.gate.enter(&self.door.presence, 1 << (egress % 64))?;
+        let pass = context.gate.enter(&self.shared.presence, 1 << (egress % 64))?;
         let accepted = staged.rows;
         staged.commit();
         pass.count(Count::Published, accepted);
@@ -202,7 +202,7 @@ impl Publisher {
         if !self.may_place(layout) {
             return None;
         }
-        let (context, shape) = (&*self.door.context, &*layout.shape);
+        let (context, shape) = (&*self.shared.context, &*layout.shape);
         let (before, rest) = self.lanes.split_at_mut_checked(home)?;
         let (lane, after) = rest.split_first_mut()?;
         let (writer, limit) = (lane.writer(), context.limits.max_row_bytes);
@@ -219,7 +219,7 @@ impl Publisher {
             let lane = if egress < home { &mut before[egress] } else { &mut after[egress - home - 1] };
             lane.writer().allows(staged.bytes).then_some(())?;
         }
-        let pass = context.gate.enter(&self.door.presence, wanted)?;
+        let pass = context.gate.enter(&self.shared.presence, wanted)?;
         for egress in each(others) {
             let lane = if egress < home { &mut before[egress] } else { &mut after[egress - home - 1] };
             lane.writer().copy(frame).commit();
@@ -242,33 +242,34 @@ impl Publisher {
         rows: &RawRows,
         Call { live, waits, deadline }: &mut Call,
     ) -> Result<()> {
-        let Self { lanes, door, scratch, outlet, .. } = self;
-        door.context.check_process()?;
+        let Self { lanes, shared, scratch, outlet, .. } = self;
+        shared.context.check_process()?;
         if layout.owner != self.owner {
             let table = &layout.shape.table;
             return Err(Error::invalid(format!(
                 "the layout of table {table:?} was declared for another pipeline or simulation"
             )));
         }
-        let mut patience = door.patience(*waits);
-        patience.deadline = *deadline;
+        let mut wait_limit = shared.wait_limit(*waits);
+        wait_limit.deadline = *deadline;
         let sent = outlet.send_row(
-            door,
+            shared,
             lanes,
             layout,
             scratch,
             #[inline(always)]
             |scratch| {
-                let frame = scratch.stage(copier, &layout.shape, rows, door.context.limits.max_row_bytes)?;
+                let frame =
+                    scratch.stage(copier, &layout.shape, rows, shared.context.limits.max_row_bytes)?;
                 let mut wanted = layout.known[usize::from(*live)];
                 for (egress, test) in &layout.tests {
                     wanted |= u64::from(test.accepts_staged(&layout.shape, frame)?) << egress;
                 }
                 Ok((frame, wanted))
             },
-            &mut patience,
+            &mut wait_limit,
         );
-        *deadline = patience.deadline;
+        *deadline = wait_limit.deadline;
         sent
     }
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::clock::NEVER;
 use super::simulation::Simulation;
-use crate::egress::Patience;
-use crate::publisher::Door;
+use crate::egress::WaitLimit;
+use crate::publisher::PublisherShared;
 use crate::{Error, Result, sync};
 
 const LAG_PATH: &str = "system.simulation.lag_seconds";
@@ -32,18 +32,18 @@ fn to_nanos(seconds: f64) -> u64 {
     whole as u64 * 1_000_000_000 + ((seconds - whole as f64) * 1e9 + 0.5) as i64 as u64
 }
 
-fn sleep_until(due: Duration, door: &Door, patience: &mut Patience) -> Result<()> {
-    let (lock, woken) = &door.context.pause;
+fn sleep_until(due: Duration, shared: &PublisherShared, wait_limit: &mut WaitLimit) -> Result<()> {
+    let (lock, woken) = &shared.context.pause;
     let mut guard = lock.lock();
     loop {
-        door.check_open()?;
+        shared.check_open()?;
         let left = due.saturating_sub(sync::wall());
         if left.is_zero() {
             return Ok(());
         }
         sync::may_wait("advance_to")?;
         let now = sync::now();
-        let until = patience.until(now, format_args!("the simulation's next time to be due"))?;
+        let until = wait_limit.until(now, format_args!("the simulation's next time to be due"))?;
         guard = woken.wait(lock, guard, until.min(now.saturating_add(left)));
     }
 }
@@ -62,7 +62,7 @@ impl Simulation {
     pub fn advance_to(&mut self, seconds: f64) -> Result<()> {
         let target = to_nanos(seconds);
         if (self.clock.now..self.clock.quiet_until).contains(&target) {
-            self.clock.set(target, &self.publisher.door);
+            self.clock.set(target, &self.publisher.shared);
             return Ok(());
         }
         self.advance(seconds, target)
@@ -89,17 +89,17 @@ impl Simulation {
         self.clock.quiet_until = 0;
         let mut deadline = None;
         loop {
-            let (clock, publisher, door) = (&mut self.clock, &self.publisher, &self.publisher.door);
-            door.check_open()?;
+            let (clock, publisher, shared) = (&mut self.clock, &self.publisher, &self.publisher.shared);
+            shared.check_open()?;
             // An empty lane's ticks send nothing, so a long jump does not stop for each.
             let ticks = clock.timers.iter().enumerate().filter(|(egress, _)| !publisher.is_empty(*egress));
             let next = clock.first_of(ticks.map(|(_, timer)| timer)).min(target);
             if clock.sleeps() {
-                let mut patience = Patience { deadline, ..door.patience(true) };
-                sleep_until(clock.due(next), door, &mut patience)?;
-                deadline = patience.deadline;
+                let mut wait_limit = WaitLimit { deadline, ..shared.wait_limit(true) };
+                sleep_until(clock.due(next), shared, &mut wait_limit)?;
+                deadline = wait_limit.deadline;
             }
-            clock.set(next, door);
+            clock.set(next, shared);
             self.fire()?;
             if next == target {
                 break;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::SimulationSettings;
 use crate::egress::Streak;
-use crate::publisher::Door;
+use crate::publisher::PublisherShared;
 use crate::sync::{self, Ordering};
 use crate::{Publisher, Time};
 
@@ -84,9 +84,9 @@ impl Clock {
     }
 
     #[inline(always)]
-    pub(super) fn set(&mut self, now: u64, door: &Door) {
+    pub(super) fn set(&mut self, now: u64, shared: &PublisherShared) {
         (self.now, self.seconds) = (now, now as i64 as f64 / 1e9);
-        if let Some(shared) = &door.context.simulated {
+        if let Some(shared) = &shared.context.simulated {
             shared.0.store(now, Ordering::Relaxed);
         }
     }

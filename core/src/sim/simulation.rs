@@ -30,7 +30,7 @@ impl Simulation {
     #[doc(hidden)]
     pub fn raw_layout(&self, stream: StreamType, fields: &[RawField], size: usize) -> Result<RawLayout> {
         let value = RawField::new(VALUE, FieldType::StructPointer { fields: fields.into(), size }, 0);
-        Ok(self.layouts.declare(&self.publisher.door.context, stream, value)?.for_struct_of(size))
+        Ok(self.layouts.declare(&self.publisher.shared.context, stream, value)?.for_struct_of(size))
     }
 
     /// Publishes one struct in a host's memory, as a value of the layout's stream type.

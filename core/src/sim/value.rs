@@ -43,7 +43,7 @@ impl Simulation {
 
     #[cold]
     fn learn(&mut self, stream: StreamType, describe: Describe) -> Result<usize> {
-        let layout = self.layouts.declare(&self.publisher.door.context, stream, describe()?)?;
+        let layout = self.layouts.declare(&self.publisher.shared.context, stream, describe()?)?;
         let known = &mut self.layouts.known[stream as usize];
         known.push((describe as usize, layout));
         Ok(known.len() - 1)

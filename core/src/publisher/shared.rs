@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::context::Context;
-use crate::egress::{Lane, Patience, Queue};
+use crate::egress::{Lane, Queue, WaitLimit};
 use crate::gate::{Pass, Presence, each};
 use crate::sync::Ordering;
 use crate::{Error, Result};
 
 /// What a publisher needs to be let in, apart from its lanes so that both can be borrowed.
-pub(crate) struct Door {
+pub(crate) struct PublisherShared {
     pub context: Arc<Context>,
     pub(super) presence: Arc<Presence>,
     /// Those that records are routed to, then `error_output`.
@@ -18,7 +18,7 @@ pub(crate) struct Door {
     pub(super) timeout: Option<Duration>,
 }
 
-impl Door {
+impl PublisherShared {
     pub(super) fn new(context: Arc<Context>, queues: Arc<[Arc<Queue>]>) -> Self {
         Self { presence: context.gate.join(), context, queues, timeout: None }
     }
@@ -32,8 +32,8 @@ impl Door {
     }
 
     #[inline(always)]
-    pub(crate) fn patience(&self, waits: bool) -> Patience<'_> {
-        Patience { waits, timeout: self.timeout, interrupted: &self.presence.interrupted, deadline: None }
+    pub(crate) fn wait_limit(&self, waits: bool) -> WaitLimit<'_> {
+        WaitLimit { waits, timeout: self.timeout, interrupted: &self.presence.interrupted, deadline: None }
     }
 
     /// Why the gate is shut for some of `wanted`.
@@ -47,11 +47,11 @@ impl Door {
 
     /// Waits for room in the lanes of `wanted`. Returns those that have it; the others drop.
     #[inline(always)]
-    pub(super) fn secure(&self, lanes: &mut [Lane], wanted: u64, patience: &mut Patience) -> Result<u64> {
+    pub(super) fn secure(&self, lanes: &mut [Lane], wanted: u64, wait_limit: &mut WaitLimit) -> Result<u64> {
         if self.context.gate.shut_among(wanted) != 0 {
             return Err(self.refusal(wanted));
         }
-        each(wanted).try_fold(0, |roomy, lane| Ok(roomy | u64::from(lanes[lane].secure(patience)?) << lane))
+        each(wanted).try_fold(0, |roomy, lane| Ok(roomy | u64::from(lanes[lane].secure(wait_limit)?) << lane))
     }
 
     #[inline(always)]
