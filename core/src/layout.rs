@@ -154,6 +154,7 @@ impl Layouts {
                 "table {table:?} would have {count} columns, past max_columns ({})",
                 limits.max_columns
             ))
+            .with_key("limits.max_columns")
         };
         if table.is_empty() {
             return Err(Error::invalid("a layout needs the name of its table"));
@@ -169,7 +170,8 @@ impl Layouts {
             return Err(Error::limit(format!(
                 "a layout of table {table:?} would be past max_layouts ({})",
                 limits.max_layouts
-            )));
+            ))
+            .with_key("limits.max_layouts"));
         }
         let shape = Shape::compile(known.layouts.len() as u32, table, fields, size, limits.max_columns)?;
         let union = union_schema(known.tables.get(table).unwrap_or(&shape.schema), &shape.schema).map_err(

@@ -64,7 +64,8 @@ impl Checker {
         };
         if leaves > self.max_fields {
             let limit = self.max_fields;
-            return Err(Error::limit(about(&format!("has {leaves} columns, past max_columns ({limit})"))));
+            return Err(Error::limit(about(&format!("has {leaves} columns, past max_columns ({limit})")))
+                .with_key("limits.max_columns"));
         }
         Ok(leaves)
     }

@@ -52,7 +52,7 @@ impl Fault {
                 let place = if path.is_empty() { path } else { format!(", at field {path:?}") };
                 return Error::limit(format!(
                     "a row of table {table:?} takes {bytes} bytes or more, past max_row_bytes ({max_row_bytes}){place}"
-                ));
+                )).with_key("limits.max_row_bytes");
             }
             Cause::NullPointer => "is a null pointer, and the layout does not allow that".into(),
             Cause::OutsideArena(len) => format!("points outside the arena of {len} bytes"),

@@ -57,3 +57,9 @@ fn a_full_queue_and_a_wait_that_times_out_name_their_egress() {
     assert_eq!(parts(&rig.publish([2]).unwrap_err()), (ErrorKind::TimedOut, Some("slow"), None));
     probe.release();
 }
+
+#[test]
+fn a_limit_that_is_passed_is_named_by_its_key() {
+    let rig = Rig::with([Probe::default().egress("out", |_| ())], |options| options.limits.max_layouts = 1);
+    assert_eq!(rig.pipeline.layout::<Id>("other").unwrap_err().key(), Some("limits.max_layouts"));
+}
