@@ -3,7 +3,10 @@
 /* A goroutine stays on its thread for the length of a callback, so this follows the goroutine. */
 static _Thread_local int depth;
 
-#define IN_GO(statement) depth++; statement; depth--
+#define IN_GO(statement)                                                                                     \
+    depth++;                                                                                                 \
+    statement;                                                                                               \
+    depth--
 
 bool bridge_in_callback(void) { return depth > 0; }
 
@@ -28,7 +31,7 @@ static millpond_error *sink_close(uintptr_t handle) {
 }
 
 millpond_sink bridge_sink(uintptr_t handle, bool polls, bool syncs) {
-    return (millpond_sink){sizeof(millpond_sink), handle, sink_write, polls ? sink_poll : NULL,
+    return (millpond_sink){sizeof(millpond_sink),    handle,     sink_write,       polls ? sink_poll : NULL,
                            syncs ? sink_sync : NULL, sink_close, goMillpondDestroy};
 }
 
@@ -61,7 +64,8 @@ static void ack_undo(uintptr_t handle) { IN_GO(goMillpondUndo(handle)); }
 static void ack_settled(uintptr_t handle) { IN_GO(goMillpondSettled(handle)); }
 
 millpond_ack_hooks bridge_ack_hooks(uintptr_t handle) {
-    return (millpond_ack_hooks){sizeof(millpond_ack_hooks), handle, ack_commit, ack_abort, ack_undo, ack_settled};
+    return (millpond_ack_hooks){
+        sizeof(millpond_ack_hooks), handle, ack_commit, ack_abort, ack_undo, ack_settled};
 }
 
 static void log_write(uintptr_t handle, millpond_level level, const char *message) {
@@ -70,4 +74,12 @@ static void log_write(uintptr_t handle, millpond_level level, const char *messag
 
 millpond_logger bridge_logger(uintptr_t handle) {
     return (millpond_logger){sizeof(millpond_logger), handle, log_write, goMillpondDestroy};
+}
+
+void bridge_set_source(millpond_error *error, uintptr_t handle) {
+    millpond_error_set_source(error, handle, goMillpondDestroy);
+}
+
+uintptr_t bridge_source(const millpond_error *error) {
+    return millpond_error_source(error, goMillpondDestroy);
 }

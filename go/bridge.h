@@ -11,6 +11,10 @@ millpond_router bridge_router(uintptr_t handle);
 millpond_ack_hooks bridge_ack_hooks(uintptr_t handle);
 millpond_logger bridge_logger(uintptr_t handle);
 
+/* The same for the Go error that caused an error of the library. bridge_source gives 0 if none did. */
+void bridge_set_source(millpond_error *error, uintptr_t handle);
+uintptr_t bridge_source(const millpond_error *error);
+
 /* Whether the library has called Go on this thread, and waits for it to return. */
 bool bridge_in_callback(void);
 

@@ -5,14 +5,12 @@ import "C"
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
 	"reflect"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 )
 
@@ -76,24 +74,6 @@ type hosted struct {
 	logger *slog.Logger
 	ctx    context.Context
 	end    context.CancelFunc
-	sinks  []*hostSink
-}
-
-// explain restores what crossing C took from an error: the context that interrupted the wait, or the
-// Go sink's error that the message quotes.
-func (h *hosted) explain(ctx context.Context, err error) error {
-	if err == nil || err == errHandleClosed {
-		return err
-	}
-	if errors.Is(err, errInterrupted) && ctx.Err() != nil {
-		return ctx.Err()
-	}
-	for _, sink := range h.sinks {
-		if cause := sink.failure.Load(); cause != nil && strings.Contains(err.Error(), fmt.Sprint(*cause)) {
-			err = because(err, *cause)
-		}
-	}
-	return err
 }
 
 // A builder fills in a millpond_config, and does nothing after its first error.
@@ -237,7 +217,6 @@ func (b *builder) sink(name string, sink Sink) string {
 	b.require(sink != nil, "the sink %q is nil", name)
 	b.do(func(e errorOut) {
 		host := &hostSink{Sink: sink, hosted: b.hosted}
-		b.sinks = append(b.sinks, host)
 		_, polls := sink.(Poller)
 		_, syncs := sink.(Syncer)
 		callbacks := C.bridge_sink(newHandle(host), C.bool(polls), C.bool(syncs))

@@ -45,7 +45,7 @@ func (t *turn) deliver(ctx context.Context, table string, ack any, waits bool, p
 }
 
 func (p *publisher) Push(ctx context.Context, table string, batch seam.Batch, ack any, waits bool) error {
-	return p.pipeline.explain(ctx, p.deliver(ctx, table, ack, waits, func(ack *C.millpond_ack, e errorOut) {
+	return interruptedBy(ctx, p.deliver(ctx, table, ack, waits, func(ack *C.millpond_ack, e errorOut) {
 		if waits {
 			C.millpond_push(p.ptr, cString(table), cArray(batch), cSchema(batch), ack, C.MILLPOND_COPY, e)
 		} else {

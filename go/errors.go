@@ -4,6 +4,7 @@ package millpond
 import "C"
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -40,22 +41,42 @@ func (s Status) Error() string {
 	return "millpond: " + C.GoString(C.millpond_status_name(C.millpond_status(s)))
 }
 
-type failure struct {
-	status  Status
+// An Error is what the library reports. Get it with [errors.As]. It wraps its [Status] and, if a sink or a
+// commit in Go was the cause, the error that that returned.
+type Error struct {
+	Status Status
+
+	// Where it happened. Each is empty, or 0, if it does not apply.
+	Egress string // The egress that failed, is full or was waited for. After a close, the first that failed.
+	Key    string // The dotted path of the setting that is wrong, such as "egress.0.batch_size".
+	File   string // The configuration file or the input in which the fault lies.
+	Line   int    // The line of the configuration or of the input, counted from 1.
+
 	message string
 	causes  []error
 }
 
-func (f *failure) Error() string   { return "millpond: " + f.message }
-func (f *failure) Unwrap() []error { return append([]error{f.status}, f.causes...) }
+// Error says what happened and where.
+func (e *Error) Error() string { return "millpond: " + e.message }
+
+// Unwrap gives the status, then the causes.
+func (e *Error) Unwrap() []error { return append([]error{e.Status}, e.causes...) }
 
 func fail(status Status, format string, args ...any) error {
-	return &failure{status: status, message: fmt.Sprintf(format, args...)}
+	return &Error{Status: status, message: fmt.Sprintf(format, args...)}
+}
+
+// interruptedBy gives the context's error for a wait that the context ended.
+func interruptedBy(ctx context.Context, err error) error {
+	if e, ok := err.(*Error); ok && e.Status == errInterrupted && ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return err
 }
 
 // because makes errors.Is find cause in err.
 func because(err, cause error) error {
-	if f, ok := err.(*failure); ok && cause != nil {
+	if f, ok := err.(*Error); ok && cause != nil {
 		f.causes = append(f.causes, cause)
 	}
 	return err
@@ -78,8 +99,16 @@ func takeError(e *C.millpond_error) error {
 	return readError(e)
 }
 
-func readError(e *C.millpond_error) error {
-	return &failure{status: Status(C.millpond_error_status(e)), message: C.GoString(C.millpond_error_message(e))}
+func readError(from *C.millpond_error) *Error {
+	e := &Error{
+		Status: Status(C.millpond_error_status(from)), message: C.GoString(C.millpond_error_message(from)),
+		Egress: C.GoString(C.millpond_error_egress(from)), Key: C.GoString(C.millpond_error_key(from)),
+		File: C.GoString(C.millpond_error_file(from)), Line: int(C.millpond_error_line(from)),
+	}
+	if source := C.bridge_source(from); source != 0 {
+		e.causes = []error{behind[error](source)}
+	}
+	return e
 }
 
 // giveError makes what a callback returns to the library.
@@ -90,12 +119,14 @@ func giveError(err error, status Status) *C.millpond_error {
 	if _, ok := err.(*panicked); ok {
 		status = ErrPanic
 	}
-	return C.millpond_error_new(C.millpond_status(status), cMessage(err))
+	e := C.millpond_error_new(C.millpond_status(status), cMessage(err))
+	C.bridge_set_source(e, newHandle(err))
+	return e
 }
 
 // cMessage formats with fmt, which survives an Error method that panics.
-func cMessage(err error) *C.char {
-	return cString(strings.ReplaceAll(fmt.Sprint(err), "\x00", `\0`))
+func cMessage(message any) *C.char {
+	return cString(strings.ReplaceAll(fmt.Sprint(message), "\x00", `\0`))
 }
 
 func sinkStatus(err error) (status Status) {

@@ -35,7 +35,12 @@ var fieldTypes = [...]C.millpond_type{
 	layout.Seconds: C.MILLPOND_TYPE_TIMESTAMP_S, layout.Millis: C.MILLPOND_TYPE_TIMESTAMP_MS,
 	layout.Micros: C.MILLPOND_TYPE_TIMESTAMP_US, layout.Nanos: C.MILLPOND_TYPE_TIMESTAMP_NS,
 	layout.Text: C.MILLPOND_TYPE_TEXT_ARENA, layout.Bytes: C.MILLPOND_TYPE_BYTES_ARENA,
-	layout.JSON: C.MILLPOND_TYPE_JSON_ARENA, layout.Array: C.MILLPOND_TYPE_BYTES_ARRAY,
+	layout.JSON: C.MILLPOND_TYPE_JSON_ARENA, layout.ByteArray: C.MILLPOND_TYPE_BYTES_ARRAY,
+	layout.DurationSeconds: C.MILLPOND_TYPE_DURATION_S, layout.DurationMillis: C.MILLPOND_TYPE_DURATION_MS,
+	layout.DurationMicros: C.MILLPOND_TYPE_DURATION_US, layout.DurationNanos: C.MILLPOND_TYPE_DURATION_NS,
+	layout.Date: C.MILLPOND_TYPE_DATE, layout.Decimal: C.MILLPOND_TYPE_DECIMAL, layout.UUID: C.MILLPOND_TYPE_UUID,
+	layout.Struct: C.MILLPOND_TYPE_STRUCT, layout.Array: C.MILLPOND_TYPE_LIST_ARRAY,
+	layout.List: C.MILLPOND_TYPE_LIST_ARENA, layout.Map: C.MILLPOND_TYPE_MAP_ARENA,
 }
 
 // declared is a struct type that the library knows. Keep it alive while a call uses ptr.
@@ -49,29 +54,47 @@ type layoutKey struct {
 	table string
 }
 
+// describe gives a plan's fields as C has them, in memory that C may read until the pinner lets go.
+func describe(plan *layout.Plan, pinner *runtime.Pinner) (*C.millpond_field, error) {
+	fields := make([]C.millpond_field, len(plan.Fields))
+	pinner.Pin(&fields[0])
+	for i, field := range plan.Fields {
+		err := noNUL(ErrInvalid, field.Name)
+		to := &fields[i]
+		*to = C.millpond_field{
+			struct_size: C.sizeof_millpond_field, name: cString(field.Name), kind: fieldTypes[field.Kind],
+			offset: C.size_t(field.Offset), size: C.size_t(field.Size), flag_offset: C.size_t(field.Valid),
+			precision: C.uint16_t(field.Precision), scale: C.uint16_t(field.Scale),
+		}
+		pinner.Pin(to.name)
+		if field.Nullable {
+			to.nulls = C.MILLPOND_NULLS_VALID_FLAG
+		}
+		if inner := field.Inner; inner != nil && err == nil {
+			to.child_count, to.child_size = C.size_t(len(inner.Fields)), C.size_t(inner.Stride)
+			to.children, err = describe(inner, pinner)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return &fields[0], nil
+}
+
 // declare describes a struct type to the library, by the call that create makes.
 func declare(row reflect.Type, create func(fields *C.millpond_field, count, size C.size_t, out **C.millpond_layout) error) (*declared, error) {
 	plan, err := layout.Of(row)
 	if err != nil {
-		return nil, fail(ErrInvalid, "%v", err)
+		return nil, packError(err)
 	}
-	fields := make([]C.millpond_field, len(plan.Fields))
-	for i, field := range plan.Fields {
-		if err := noNUL(ErrInvalid, field.Name); err != nil {
-			return nil, err
-		}
-		name := C.CString(field.Name)
-		defer C.free(unsafe.Pointer(name))
-		fields[i] = C.millpond_field{
-			struct_size: C.sizeof_millpond_field, name: name, kind: fieldTypes[field.Kind],
-			offset: C.size_t(field.Offset), size: C.size_t(field.Size), flag_offset: C.size_t(field.Valid),
-		}
-		if field.Nullable {
-			fields[i].nulls = C.MILLPOND_NULLS_VALID_FLAG
-		}
+	var pinner runtime.Pinner
+	defer pinner.Unpin()
+	fields, err := describe(plan, &pinner)
+	if err != nil {
+		return nil, err
 	}
 	var ptr *C.millpond_layout
-	if err := create(&fields[0], C.size_t(len(fields)), C.size_t(plan.Stride), &ptr); err != nil {
+	if err := create(fields, C.size_t(len(plan.Fields)), C.size_t(plan.Stride), &ptr); err != nil {
 		return nil, err
 	}
 	d := &declared{plan, ptr}
@@ -101,7 +124,7 @@ func (p *Pipeline) layout(row reflect.Type, table string) (*declared, error) {
 
 func packError(err error) error {
 	status := ErrInvalid
-	if errors.Is(err, layout.ErrTooLarge) {
+	if errors.Is(err, layout.ErrTooLarge) || errors.Is(err, layout.ErrTooDeep) {
 		status = ErrLimit
 	}
 	return because(fail(status, "%v", err), err)
@@ -109,7 +132,7 @@ func packError(err error) error {
 
 // after places an error whose message counts from the start of one part of a long slice.
 func after(earlier int, err error) error {
-	if f, ok := err.(*failure); ok && earlier > 0 {
+	if f, ok := err.(*Error); ok && earlier > 0 {
 		f.message = fmt.Sprintf("after the first %d rows: %s", earlier, f.message)
 	}
 	return err

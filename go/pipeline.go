@@ -4,6 +4,7 @@ package millpond
 import "C"
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -63,11 +64,14 @@ func (p *Pipeline) Shutdown(ctx context.Context) (Report, error) {
 		C.millpond_pipeline_close(ptr, C.MILLPOND_FOREVER, report, e)
 	})
 	if err == nil && !report.Complete {
-		err = fail(ErrIncomplete, "%s", report)
+		incomplete := &Error{Status: ErrIncomplete, message: report.String()}
 		for _, egress := range report.Egress {
-			err = because(err, egress.Err)
+			if egress.Err != nil {
+				incomplete.Egress = cmp.Or(incomplete.Egress, egress.Name)
+				incomplete.causes = append(incomplete.causes, egress.Err)
+			}
 		}
-		err = because(err, ctx.Err())
+		err = because(incomplete, ctx.Err())
 	}
 	return report, err
 }
@@ -89,7 +93,7 @@ func (p *Pipeline) finish(stop func(*C.millpond_pipeline, **C.millpond_report, e
 			err = failed
 			return
 		}
-		final := p.explainReport(takeReport(report))
+		final := takeReport(report)
 		p.final.CompareAndSwap(nil, &final)
 		p.handle.retire()
 		p.layouts.Clear()

@@ -19,11 +19,16 @@ import (
 // `millpond:"name,option"` names it; failing that its json tag does, or else its own name. "-" leaves it out.
 //
 //	bool, integers, floats    a column of that type
-//	time.Time                 a timestamp in UTC; options ns (the default), us, ms, s
-//	int64                     with one of those options, a timestamp counted from 1970
-//	string, []byte, [N]byte   text, bytes, bytes; options text and bytes change the first two
+//	time.Time                 a timestamp in UTC; options ns (the default), us, ms, s; or date
+//	int64                     with one of those units, a timestamp counted from 1970
+//	int32                     with the option date, days since 1970
+//	time.Duration, int64      with duration or duration(unit), a duration
+//	int64, decimal128.Num     with decimal(precision,scale), a decimal
+//	string, []byte, [N]byte   text, bytes, bytes; options text, bytes, list, and uuid for [16]byte
 //	json.RawMessage           JSON, and null if empty; so is a string or []byte with the option json
-//	any other type            with the option json, what json.Marshal makes of it
+//	a struct                  a struct
+//	[]T, [N]T, map[string]T   a list, a list, a map; an option is that of T
+//	any type                  with text, what its MarshalText gives; with json, what json.Marshal does
 //	*T, Null[T], sql.Null…    a column of T that may be null
 type Publisher[T any] struct {
 	handle *publisher
@@ -146,7 +151,7 @@ func (p *publisher) publish(ctx context.Context, row *declared, packer *layout.P
 			cBytes(packer.Arena), C.size_t(len(packer.Arena)), C.bool(waits))
 		runtime.KeepAlive(row)
 		if outcome.error != nil {
-			return done + int(outcome.accepted), p.pipeline.explain(ctx, after(done, takeError(outcome.error)))
+			return done + int(outcome.accepted), interruptedBy(ctx, after(done, takeError(outcome.error)))
 		}
 		done += packed
 	}
@@ -154,7 +159,7 @@ func (p *publisher) publish(ctx context.Context, row *declared, packer *layout.P
 }
 
 func (p *publisher) Flush(ctx context.Context) error {
-	return p.pipeline.explain(ctx, p.do(ctx, func(e errorOut) { C.millpond_publisher_flush(p.ptr, e) }))
+	return interruptedBy(ctx, p.do(ctx, func(e errorOut) { C.millpond_publisher_flush(p.ptr, e) }))
 }
 
 func (p *publisher) Close() error { return p.close() }

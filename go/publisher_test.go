@@ -106,7 +106,7 @@ func TestATypeThatCannotBeARowIsRefused(t *testing.T) {
 	}
 	p := open(t, millpond.Egress{Type: "drop"})
 	is(t, errOf(millpond.NewPublisher[*note](p, "t")), millpond.ErrInvalid, "struct")
-	is(t, errOf(millpond.NewPublisher[struct{ M map[int]int }](p, "t")), millpond.ErrInvalid, "field M", ",json")
+	is(t, errOf(millpond.NewPublisher[struct{ M map[int]int }](p, "t")), millpond.ErrInvalid, `field "M"`, ",json")
 	is(t, errOf(millpond.NewPublisher[misspelt](p, "t")), millpond.ErrInvalid, `"sec"`)
 	is(t, errOf(millpond.NewPublisher[note](p, "a\x00b")), millpond.ErrInvalid, "NUL")
 	is(t, errOf(millpond.Share[other](notes(p), "notes")), millpond.ErrConflict, "id")
@@ -204,4 +204,26 @@ func TestARecordsTimeHasItsColumnsOffset(t *testing.T) {
 	}))
 	is(t, errors.Join(must(millpond.NewSimulation(p)).PublishEvent(t.Context(), "a", 1), p.Close()), nil)
 	equal(t, seen, "2026-01-01T01:00:00+09:00")
+}
+
+func TestGoroutinesThatGiveUpWaitingLeaveThePublisherToTheOthers(t *testing.T) {
+	p := open(t, millpond.Egress{Type: "drop"})
+	pub := notes(p)
+	var accepted atomic.Uint64
+	var ended sync.WaitGroup
+	for range 6 {
+		ended.Add(1)
+		go func() {
+			defer ended.Done()
+			for i := range 500 {
+				ctx, cancel := context.WithTimeout(t.Context(), time.Duration(i%50)*time.Microsecond)
+				n, _ := pub.PublishMany(ctx, make([]note, 3))
+				accepted.Add(uint64(n))
+				cancel()
+			}
+		}()
+	}
+	ended.Wait()
+	is(t, pub.TryPublish(note{}), nil)
+	equal(t, must(p.Shutdown(t.Context())).Egress[0].Delivered, accepted.Load()+1)
 }

@@ -4,7 +4,6 @@ package millpond
 import "C"
 
 import (
-	"context"
 	"log/slog"
 	"slices"
 	"unsafe"
@@ -60,13 +59,6 @@ func (r Report) clone() Report {
 	return r
 }
 
-func (h *hosted) explainReport(r Report) Report {
-	for i := range r.Egress {
-		r.Egress[i].Err = h.explain(context.Background(), r.Egress[i].Err)
-	}
-	return r
-}
-
 func takeReport(from *C.millpond_report) Report {
 	if from == nil {
 		return Report{}
@@ -86,8 +78,8 @@ func takeReport(from *C.millpond_report) Report {
 			TimerWarnings: uint64(line.timer_warnings), QueuedBatches: uint64(line.queued_batches),
 			QueuedBytes: uint64(line.queued_bytes),
 		}
-		if line.error != nil {
-			egress.Err = &failure{status: Status(line.status), message: C.GoString(line.error)}
+		if line.failure != nil {
+			egress.Err = readError(line.failure)
 		}
 		report.Egress = append(report.Egress, egress)
 	}

@@ -50,7 +50,7 @@ func duration(seconds C.double) time.Duration {
 }
 
 func (s *Simulation) call(ctx context.Context, f func(errorOut)) error {
-	return s.pipeline.explain(ctx, s.do(ctx, f))
+	return interruptedBy(ctx, s.do(ctx, f))
 }
 
 // moved records the time that a call asked for or, if it failed, the time that it reached.
@@ -199,7 +199,7 @@ func (l *SimulationLayout[T]) publish(ctx context.Context, records []Stamped[T])
 		}
 		accepted, err := l.send(part[len(l.stamps)-1].At)
 		if err != nil {
-			return done + accepted, l.simulation.pipeline.explain(ctx, after(done, err))
+			return done + accepted, interruptedBy(ctx, after(done, err))
 		}
 		done += accepted
 	}

@@ -7,8 +7,8 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"log/slog"
 	"runtime"
-	"sync/atomic"
 	"time"
 	"unsafe"
 )
@@ -169,18 +169,52 @@ func (t *Ticket) take() (*C.millpond_ticket, bool) {
 	return t.handle.take()
 }
 
+// sinkContext is a sink's way to its egress. It is freed when no context holds it any more.
+type sinkContext struct{ ptr *C.millpond_sink_context }
+
+type sinkContextKey struct{}
+
+func useSinkContext(ctx context.Context, f func(*C.millpond_sink_context)) {
+	if sink, ok := ctx.Value(sinkContextKey{}).(*sinkContext); ok {
+		f(sink.ptr)
+		runtime.KeepAlive(sink)
+	}
+}
+
+// NoteProgress says that a sink's long call, or its work on a ticket, is getting somewhere. A sink that says
+// so at least once in each drain_stall_seconds does not count as stalled. ctx is one that the sink was
+// given, or is derived from it; with any other this does nothing. Any goroutine may call it.
+func NoteProgress(ctx context.Context) {
+	useSinkContext(ctx, func(ptr *C.millpond_sink_context) { C.millpond_sink_context_note_progress(ptr) })
+}
+
+// Log sends a sink's message to the pipeline's logger, after the egress's name. A level from
+// [slog.LevelWarn] up is a warning, and any other is information. ctx is as for [NoteProgress].
+func Log(ctx context.Context, level slog.Level, message string) {
+	to := C.millpond_level(C.MILLPOND_LEVEL_INFO)
+	if level >= slog.LevelWarn {
+		to = C.MILLPOND_LEVEL_WARNING
+	}
+	useSinkContext(ctx, func(ptr *C.millpond_sink_context) { C.millpond_sink_context_log(ptr, to, cMessage(message)) })
+}
+
+// hostSink belongs to the thread of the one egress that has the sink.
 type hostSink struct {
 	Sink
 	*hosted
-	failure atomic.Pointer[error]
+	own context.Context // That of the pipeline, with a sinkContext. It is made at the first call.
 }
 
-func (s *hostSink) run(f func() error) *C.millpond_error {
-	err := callHost(s.logger, "a sink", f)
+func (s *hostSink) run(f func(context.Context) error) *C.millpond_error {
+	if s.own == nil {
+		sink := &sinkContext{C.millpond_sink_context_current()}
+		runtime.AddCleanup(sink, func(ptr *C.millpond_sink_context) { C.millpond_sink_context_free(ptr) }, sink.ptr)
+		s.own = context.WithValue(s.ctx, sinkContextKey{}, sink)
+	}
+	err := callHost(s.logger, "a sink", func() error { return f(s.own) })
 	if err == nil {
 		return nil
 	}
-	s.failure.Store(&err)
 	return giveError(err, sinkStatus(err))
 }
 
@@ -196,7 +230,7 @@ func goMillpondWrite(handle C.uintptr_t, ptr *C.millpond_flush) *C.millpond_erro
 	}
 	flush.handle.ptr = ptr
 	sink := behind[*hostSink](handle)
-	failed := sink.run(func() error { return sink.Write(sink.ctx, flush) })
+	failed := sink.run(func(ctx context.Context) error { return sink.Write(ctx, flush) })
 	flush.handle.take()
 	if failed != nil {
 		// A retry brings a new ticket. The library forgives the old one only if it is freed by now.
@@ -210,8 +244,8 @@ func goMillpondWrite(handle C.uintptr_t, ptr *C.millpond_flush) *C.millpond_erro
 //export goMillpondPoll
 func goMillpondPoll(handle C.uintptr_t, againNs *C.int64_t) *C.millpond_error {
 	sink := behind[*hostSink](handle)
-	return sink.run(func() error {
-		again, err := sink.Sink.(Poller).Poll(sink.ctx)
+	return sink.run(func(ctx context.Context) error {
+		again, err := sink.Sink.(Poller).Poll(ctx)
 		if again > 0 {
 			*againNs = C.int64_t(again)
 		}
@@ -222,14 +256,14 @@ func goMillpondPoll(handle C.uintptr_t, againNs *C.int64_t) *C.millpond_error {
 //export goMillpondSync
 func goMillpondSync(handle C.uintptr_t) *C.millpond_error {
 	sink := behind[*hostSink](handle)
-	return sink.run(func() error { return sink.Sink.(Syncer).Sync(sink.ctx) })
+	return sink.run(func(ctx context.Context) error { return sink.Sink.(Syncer).Sync(ctx) })
 }
 
 //export goMillpondClose
 func goMillpondClose(handle C.uintptr_t) *C.millpond_error {
 	sink := behind[*hostSink](handle)
 	if closer, ok := sink.Sink.(io.Closer); ok {
-		return sink.run(closer.Close)
+		return sink.run(func(context.Context) error { return closer.Close() })
 	}
 	return nil
 }

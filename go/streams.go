@@ -44,8 +44,12 @@ func (s *Streams) Run(ctx context.Context) (Report, error) {
 	keepGoing := context.AfterFunc(ctx, s.Stop)
 	var err error
 	s.finish(func(ptr *C.millpond_streams) {
-		err = s.explain(ctx, call(func(e errorOut) { C.millpond_streams_run(ptr, nil, e) }))
+		err = interruptedBy(ctx, call(func(e errorOut) { C.millpond_streams_run(ptr, nil, e) }))
 	})
+	// The library's error has the first cause only.
+	for _, egress := range s.final.Egress {
+		err = because(err, egress.Err)
+	}
 	if stopped := !keepGoing(); stopped && err == nil {
 		err = ctx.Err()
 	} else if stopped {
@@ -57,7 +61,7 @@ func (s *Streams) Run(ctx context.Context) (Report, error) {
 func (s *Streams) finish(last func(*C.millpond_streams)) {
 	s.handle.use(func(ptr *C.millpond_streams) {
 		last(ptr)
-		s.final = s.explainReport(s.Stats())
+		s.final = s.Stats()
 		s.handle.retire()
 		close(s.ended)
 	})

@@ -6,6 +6,8 @@ import "C"
 import (
 	"context"
 	"fmt"
+	"runtime"
+	"sync/atomic"
 	"time"
 )
 
@@ -22,7 +24,8 @@ const (
 // thus interrupt an idle handle. A call with that context then never gets as far as the library,
 // and a call with another clears the interruption first.
 type turn struct {
-	held chan struct{}
+	users  atomic.Int32  // The goroutine whose turn it is, and those that wait for one.
+	passed chan struct{} // Carries the turn from one that ends it to the first that waits.
 
 	// The rest belongs to the goroutine whose turn it is.
 	free        func() // nil once closed
@@ -32,15 +35,14 @@ type turn struct {
 }
 
 func newTurn(interrupter *C.millpond_interrupter, free func()) *turn {
-	return &turn{held: make(chan struct{}, 1), interrupter: interrupter, free: free}
+	return &turn{passed: make(chan struct{}, 1), interrupter: interrupter, free: free}
 }
 
 // begin is followed by end if it succeeds.
 func (t *turn) begin(ctx context.Context, waits bool) error {
-	select {
-	case t.held <- struct{}{}:
-	default:
+	if t.users.Add(1) > 1 {
 		if err := t.queue(ctx, waits); err != nil {
+			t.leaveQueue()
 			return err
 		}
 	}
@@ -61,7 +63,28 @@ func (t *turn) begin(ctx context.Context, waits bool) error {
 
 var errHandleClosed = fmt.Errorf("%w: this publisher, simulation or Batcher takes no more calls", ErrClosed)
 
-func (t *turn) end() { <-t.held }
+func (t *turn) end() {
+	if t.users.Add(-1) > 0 {
+		t.passed <- struct{}{}
+	}
+}
+
+// leaveQueue stops waiting. With no other user left, the turn is already on its way to this goroutine,
+// which passes it on unless a newcomer takes it first.
+func (t *turn) leaveQueue() {
+	for {
+		if users := t.users.Load(); users > 1 && t.users.CompareAndSwap(users, users-1) {
+			return
+		}
+		select {
+		case <-t.passed:
+			t.end()
+			return
+		default:
+			runtime.Gosched()
+		}
+	}
+}
 
 func (t *turn) queue(ctx context.Context, waits bool) error {
 	var patience <-chan time.Time
@@ -71,7 +94,7 @@ func (t *turn) queue(ctx context.Context, waits bool) error {
 		patience = time.After(callbackPatience)
 	}
 	select {
-	case t.held <- struct{}{}:
+	case <-t.passed:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()

@@ -1,4 +1,4 @@
-/* Millpond's C interface. Generated from ffi/src; to update it, run
+/* Millpond's C interface. Generated from ffi/src and ffi/fields.h; to update it, run
  *     UPDATE_HEADER=1 cargo test -p millpond-ffi
  *
  * These rules hold for every function, unless its comment says otherwise.
@@ -67,27 +67,213 @@ struct ArrowArray {
 /** As a length: the text ends at its first NUL. */
 #define MILLPOND_NUL_TERMINATED SIZE_MAX
 
-/** Initialises a millpond_field, with a name of your choice. */
-#define MILLPOND_NAMED_FIELD(name, row, member, type, nulls, flag_offset) \
-    { sizeof(millpond_field), (name), (type), (nulls), offsetof(row, member), sizeof(((row *)0)->member), \
-      (flag_offset) }
+/*
+ * Describing a struct: each of these five initialises one millpond_field. `type` is a MILLPOND_TYPE_*, or
+ * one of the compound types below. From C11 on, with GCC or Clang, a member that is not of its type does
+ * not compile.
+ */
 
 /** A member of the struct `row` that is never null. */
 #define MILLPOND_FIELD(row, member, type) \
-    MILLPOND_NAMED_FIELD(#member, row, member, type, MILLPOND_NULLS_NEVER, 0)
+    MILLPOND_DETAIL_FIELD(#member, row, member, MILLPOND_NULLS_NEVER, 0, type)
 
 /** A member that has a value where the bool `valid` is true. */
 #define MILLPOND_OPTIONAL_FIELD(row, member, type, valid) \
-    MILLPOND_NAMED_FIELD(#member, row, member, type, MILLPOND_NULLS_VALID_FLAG, offsetof(row, valid))
+    MILLPOND_DETAIL_FIELD(#member, row, member, MILLPOND_NULLS_VALID_FLAG, offsetof(row, valid), type)
 
-/** A C string or a slice that is null where its pointer is. */
+/** A C string, a slice, a list or a struct that is null where its pointer is. */
 #define MILLPOND_NULLABLE_FIELD(row, member, type) \
-    MILLPOND_NAMED_FIELD(#member, row, member, type, MILLPOND_NULLS_POINTER, 0)
+    MILLPOND_DETAIL_FIELD(#member, row, member, MILLPOND_NULLS_POINTER, 0, type)
+
+/** Any of those three, with a name of your choice. */
+#define MILLPOND_NAMED_FIELD(name, row, member, type, nulls, flag_offset) \
+    MILLPOND_DETAIL_FIELD(name, row, member, nulls, flag_offset, type)
 
 /** A slice or a span that is two members of its own, with `length` right after `member`. */
 #define MILLPOND_PAIR_FIELD(row, member, length, type) \
-    { sizeof(millpond_field), #member, (type), MILLPOND_NULLS_NEVER, offsetof(row, member), \
-      offsetof(row, length) + sizeof(((row *)0)->length) - offsetof(row, member), 0 }
+    MILLPOND_DETAIL_INIT(#member, MILLPOND_NULLS_NEVER, offsetof(row, member), 0, type, \
+                         offsetof(row, length) + sizeof(((row *)0)->length) - offsetof(row, member) + \
+                             MILLPOND_DETAIL_CHECK_PAIR(((row *)0)->member, ((row *)0)->length, type), \
+                         NULL, 0, 0, 0, 0, 0, 0, NULL, 0)
+
+/*
+ * Compound types, which need GCC or Clang. An array and a list hold a compound literal. So they are for C
+ * alone, and inside a function their array of fields may not be static.
+ */
+
+/** A struct of type `inner`, or a pointer to one, whose members the array `fields` describes. */
+#define MILLPOND_STRUCT(inner, fields) 0, MILLPOND_DETAIL_STRUCT, inner, fields
+
+/** A fixed array of `item`, with from 1 to 8 `dimensions`. That must be a plain digit. */
+#define MILLPOND_ARRAY(dimensions, item) 0, MILLPOND_DETAIL_ARRAY_##dimensions, item
+
+/** A pointer to `item`s, or an array that is partly used. The integer member `count` says how many. */
+#define MILLPOND_LIST(count, item) 0, MILLPOND_DETAIL_LIST, count, item
+
+/** An enum or an integer, as the text that `names`, an array of millpond_enum_name, gives it. */
+#define MILLPOND_ENUM(names) 0, MILLPOND_DETAIL_ENUM, names
+
+/** A signed integer of 64 or 128 bits that has `precision` digits, of which `scale` follow the point. */
+#define MILLPOND_DECIMAL(precision, scale) 0, MILLPOND_DETAIL_DECIMAL, precision, scale
+
+/*
+ * The rest is how those macros work, and may change.
+ *
+ * A compound type expands to a 0, the macro that describes it, and that macro's own arguments. A plain type
+ * is a single argument. So the second argument, with MILLPOND_DETAIL_PLAIN to fall back on, is the macro to
+ * call. In each of these, `m` is an expression for the member or the item, and is never evaluated.
+ */
+#define MILLPOND_DETAIL_SECOND(first, second, ...) second
+#define MILLPOND_DETAIL_MACRO(...) MILLPOND_DETAIL_SECOND(__VA_ARGS__, MILLPOND_DETAIL_PLAIN, 0)
+#define MILLPOND_DETAIL_FIELD(name, row, member, nulls, flag, ...) \
+    MILLPOND_DETAIL_MACRO(__VA_ARGS__) \
+    (name, nulls, offsetof(row, member), flag, row, ((row *)0)->member, __VA_ARGS__)
+
+#define MILLPOND_DETAIL_INIT(name, nulls, offset, flag, kind, size, ...) \
+    { sizeof(millpond_field), (name), (kind), (nulls), (offset), (size), (flag), __VA_ARGS__ }
+
+#define MILLPOND_DETAIL_PLAIN(name, nulls, offset, flag, row, m, type) \
+    MILLPOND_DETAIL_INIT(name, nulls, offset, flag, type, sizeof(m) + MILLPOND_DETAIL_CHECK_PLAIN(m, type), \
+                         NULL, 0, 0, 0, 0, 0, 0, NULL, 0)
+
+#define MILLPOND_DETAIL_ENUM(name, nulls, offset, flag, row, m, zero, self, names) \
+    MILLPOND_DETAIL_INIT(name, nulls, offset, flag, MILLPOND_DETAIL_INTEGER_TYPE(m), \
+                         sizeof(m) + MILLPOND_DETAIL_CHECK(m, MILLPOND_DETAIL_IS_INTEGER(m)), NULL, 0, 0, 0, \
+                         0, 0, 0, (names), sizeof(names) / sizeof *(names))
+
+#define MILLPOND_DETAIL_DECIMAL(name, nulls, offset, flag, row, m, zero, self, precision, scale) \
+    MILLPOND_DETAIL_INIT(name, nulls, offset, flag, MILLPOND_TYPE_DECIMAL, \
+                         sizeof(m) + MILLPOND_DETAIL_CHECK(m, MILLPOND_DETAIL_IS_DECIMAL(m)), NULL, 0, 0, 0, \
+                         0, (precision), (scale), NULL, 0)
+
+#define MILLPOND_DETAIL_STRUCT(name, nulls, offset, flag, row, m, zero, self, inner, fields) \
+    MILLPOND_DETAIL_INIT(name, nulls, offset, flag, \
+                         MILLPOND_DETAIL_DECAYS(m) ? MILLPOND_TYPE_STRUCT_POINTER : MILLPOND_TYPE_STRUCT, \
+                         sizeof(m) + MILLPOND_DETAIL_CHECK(m, MILLPOND_DETAIL_IS_STRUCT(m, inner)), (fields), \
+                         sizeof(fields) / sizeof *(fields), sizeof(inner), 0, 0, 0, 0, NULL, 0)
+
+#define MILLPOND_DETAIL_LIST(name, nulls, offset, flag, row, m, zero, self, count, ...) \
+    MILLPOND_DETAIL_INIT( \
+        name, nulls, offset, flag, \
+        MILLPOND_DETAIL_IS_POINTER(m) ? MILLPOND_TYPE_LIST_POINTER : MILLPOND_TYPE_LIST_ARRAY, \
+        sizeof(m) + MILLPOND_DETAIL_CHECK(count, MILLPOND_DETAIL_IS_INTEGER(((row *)0)->count)), \
+        (const millpond_field[]){MILLPOND_DETAIL_MACRO(__VA_ARGS__)(NULL, 0, 0, 0, row, (m)[0], __VA_ARGS__)}, \
+        1, sizeof((m)[0]), offsetof(row, count), MILLPOND_DETAIL_INTEGER_TYPE(((row *)0)->count), 0, 0, NULL, 0)
+
+#define MILLPOND_DETAIL_ARRAY_OF(name, nulls, offset, flag, m, item) \
+    { sizeof(millpond_field), (name), MILLPOND_TYPE_LIST_ARRAY, (nulls), (offset), \
+      sizeof(m) + MILLPOND_DETAIL_CHECK(m, !MILLPOND_DETAIL_IS_POINTER(m)), (flag), \
+      (const millpond_field[]){item}, 1, sizeof((m)[0]), 0, 0, 0, 0, NULL, 0 }
+
+/* A macro cannot call itself, so each number of dimensions has its own. */
+#define MILLPOND_DETAIL_ARRAY_1(name, nulls, offset, flag, row, m, zero, self, ...) \
+    MILLPOND_DETAIL_ARRAY_OF(name, nulls, offset, flag, m, \
+                             MILLPOND_DETAIL_MACRO(__VA_ARGS__)(NULL, 0, 0, 0, row, (m)[0], __VA_ARGS__))
+#define MILLPOND_DETAIL_ARRAY_2(name, nulls, offset, flag, row, m, ...) \
+    MILLPOND_DETAIL_ARRAY_OF(name, nulls, offset, flag, m, \
+                             MILLPOND_DETAIL_ARRAY_1(NULL, 0, 0, 0, row, (m)[0], __VA_ARGS__))
+#define MILLPOND_DETAIL_ARRAY_3(name, nulls, offset, flag, row, m, ...) \
+    MILLPOND_DETAIL_ARRAY_OF(name, nulls, offset, flag, m, \
+                             MILLPOND_DETAIL_ARRAY_2(NULL, 0, 0, 0, row, (m)[0], __VA_ARGS__))
+#define MILLPOND_DETAIL_ARRAY_4(name, nulls, offset, flag, row, m, ...) \
+    MILLPOND_DETAIL_ARRAY_OF(name, nulls, offset, flag, m, \
+                             MILLPOND_DETAIL_ARRAY_3(NULL, 0, 0, 0, row, (m)[0], __VA_ARGS__))
+#define MILLPOND_DETAIL_ARRAY_5(name, nulls, offset, flag, row, m, ...) \
+    MILLPOND_DETAIL_ARRAY_OF(name, nulls, offset, flag, m, \
+                             MILLPOND_DETAIL_ARRAY_4(NULL, 0, 0, 0, row, (m)[0], __VA_ARGS__))
+#define MILLPOND_DETAIL_ARRAY_6(name, nulls, offset, flag, row, m, ...) \
+    MILLPOND_DETAIL_ARRAY_OF(name, nulls, offset, flag, m, \
+                             MILLPOND_DETAIL_ARRAY_5(NULL, 0, 0, 0, row, (m)[0], __VA_ARGS__))
+#define MILLPOND_DETAIL_ARRAY_7(name, nulls, offset, flag, row, m, ...) \
+    MILLPOND_DETAIL_ARRAY_OF(name, nulls, offset, flag, m, \
+                             MILLPOND_DETAIL_ARRAY_6(NULL, 0, 0, 0, row, (m)[0], __VA_ARGS__))
+#define MILLPOND_DETAIL_ARRAY_8(name, nulls, offset, flag, row, m, ...) \
+    MILLPOND_DETAIL_ARRAY_OF(name, nulls, offset, flag, m, \
+                             MILLPOND_DETAIL_ARRAY_7(NULL, 0, 0, 0, row, (m)[0], __VA_ARGS__))
+
+/* The classes of __builtin_classify_type: 1 to 4 are integers, 5 is a pointer or an array, 8 is a float. */
+#define MILLPOND_DETAIL_IS_INTEGER(m) \
+    (__builtin_classify_type(m) >= 1 && __builtin_classify_type(m) <= 4 && sizeof(m) <= 8)
+#define MILLPOND_DETAIL_IS_FLOAT(m) (__builtin_classify_type(m) == 8)
+#define MILLPOND_DETAIL_DECAYS(m) (__builtin_classify_type(m) == 5)
+#define MILLPOND_DETAIL_IS_POINTER(m) \
+    (MILLPOND_DETAIL_DECAYS(m) && __builtin_types_compatible_p(__typeof__(m), __typeof__(((void)0, (m)))))
+#define MILLPOND_DETAIL_INTEGER_TYPE(m) \
+    (millpond_type)(((__typeof__(m))-1 < (__typeof__(m))1 ? MILLPOND_TYPE_I8 : MILLPOND_TYPE_U8) + \
+                    (sizeof(m) == 8 ? 3 : sizeof(m) / 2))
+
+/* Each check is an expression whose value is 0. */
+#if defined(__GNUC__) && defined(__STDC_VERSION__) && __STDC_VERSION__ >= 201112L
+
+#define MILLPOND_DETAIL_CHECK(m, holds) \
+    (0 * sizeof(struct { _Static_assert(holds, #m " is not of the type that its field declares"); char c; }))
+
+#define MILLPOND_DETAIL_IS_STRUCT(m, inner) \
+    (MILLPOND_DETAIL_IS_POINTER(m) ? _Generic((m), inner *: 1, const inner *: 1, default: 0) \
+                                   : _Generic((m), inner: 1, default: 0))
+#define MILLPOND_DETAIL_IS_DECIMAL(m) \
+    (sizeof(m) == 8 ? _Generic((m), long: 1, long long: 1, default: 0) \
+                    : sizeof(m) == 16 && !MILLPOND_DETAIL_IS_FLOAT(m) && !MILLPOND_DETAIL_DECAYS(m))
+
+/* Sets of types, with a bit for each. */
+#define MILLPOND_DETAIL_BIT(type) (UINT64_C(1) << MILLPOND_TYPE_##type)
+#define MILLPOND_DETAIL_FORM(form) \
+    (MILLPOND_DETAIL_BIT(TEXT_##form) | MILLPOND_DETAIL_BIT(BYTES_##form) | MILLPOND_DETAIL_BIT(JSON_##form))
+#define MILLPOND_DETAIL_WITH_TIMES(type) \
+    (MILLPOND_DETAIL_BIT(type) | 15 * MILLPOND_DETAIL_BIT(TIMESTAMP_S) | 15 * MILLPOND_DETAIL_BIT(DURATION_S))
+
+/* An enum is compatible with unsigned int, but not with another enum. That tells the two apart. */
+enum millpond_detail_enum { millpond_detail_enumerator };
+
+#define MILLPOND_DETAIL_IS_CHARS(m) \
+    _Generic((m), char *: 1, const char *: 1, signed char *: 1, const signed char *: 1, unsigned char *: 1, \
+             const unsigned char *: 1, void *: 1, const void *: 1, default: 0)
+#define MILLPOND_DETAIL_NUMBER_TYPES(m) \
+    _Generic((m), bool: MILLPOND_DETAIL_BIT(BOOL) | MILLPOND_DETAIL_BIT(I8) | MILLPOND_DETAIL_BIT(U8), \
+             char: MILLPOND_DETAIL_BIT(BOOL) | MILLPOND_DETAIL_BIT(I8) | MILLPOND_DETAIL_BIT(U8), \
+             signed char: MILLPOND_DETAIL_BIT(BOOL) | MILLPOND_DETAIL_BIT(I8), \
+             unsigned char: MILLPOND_DETAIL_BIT(BOOL) | MILLPOND_DETAIL_BIT(U8), \
+             short: MILLPOND_DETAIL_BIT(I16), unsigned short: MILLPOND_DETAIL_BIT(U16), \
+             int: MILLPOND_DETAIL_BIT(I32) | MILLPOND_DETAIL_BIT(DATE), \
+             unsigned: MILLPOND_DETAIL_BIT(U32) | MILLPOND_DETAIL_BIT(DATE) | \
+                 _Generic((m), enum millpond_detail_enum: 0, default: MILLPOND_DETAIL_BIT(I32)), \
+             long: sizeof(long) == 8 ? MILLPOND_DETAIL_WITH_TIMES(I64) : MILLPOND_DETAIL_BIT(I32), \
+             unsigned long: sizeof(long) == 8 ? MILLPOND_DETAIL_WITH_TIMES(U64) : MILLPOND_DETAIL_BIT(U32), \
+             long long: MILLPOND_DETAIL_WITH_TIMES(I64), unsigned long long: MILLPOND_DETAIL_WITH_TIMES(U64), \
+             float: MILLPOND_DETAIL_BIT(F32), double: MILLPOND_DETAIL_BIT(F64), default: 0)
+#define MILLPOND_DETAIL_TYPES(m) \
+    (MILLPOND_DETAIL_IS_POINTER(m) \
+         ? (MILLPOND_DETAIL_IS_CHARS(m) ? MILLPOND_DETAIL_FORM(CSTRING) : 0) \
+         : MILLPOND_DETAIL_BIT(BYTES_ARRAY) | (sizeof(m) == 16 ? MILLPOND_DETAIL_BIT(UUID) : 0) | \
+               (MILLPOND_DETAIL_IS_CHARS(m) ? MILLPOND_DETAIL_FORM(ARRAY) \
+                : MILLPOND_DETAIL_IS_INTEGER(m) || MILLPOND_DETAIL_IS_FLOAT(m) \
+                    ? MILLPOND_DETAIL_NUMBER_TYPES(m) \
+                    : MILLPOND_DETAIL_FORM(SLICE) | MILLPOND_DETAIL_FORM(ARENA)))
+
+/*
+ * `type` if it is a constant, and otherwise 0, which passes every check. Only a constant 0 makes a null
+ * pointer constant, and only that gives the conditional the type of its other branch.
+ */
+#define MILLPOND_DETAIL_CONSTANT(type) \
+    _Generic(1 ? (void *)((uintptr_t)(type) * 0) : (int *)0, int *: (type), default: 0)
+#define MILLPOND_DETAIL_CHECK_TYPE(m, type, types) \
+    MILLPOND_DETAIL_CHECK(m, ((types) | 1) >> (MILLPOND_DETAIL_CONSTANT(type) & 63) & 1)
+#define MILLPOND_DETAIL_CHECK_PLAIN(m, type) MILLPOND_DETAIL_CHECK_TYPE(m, type, MILLPOND_DETAIL_TYPES(m))
+#define MILLPOND_DETAIL_CHECK_PAIR(m, length, type) \
+    MILLPOND_DETAIL_CHECK_TYPE(m, type, \
+                               !MILLPOND_DETAIL_IS_INTEGER(length) ? 0 \
+                               : MILLPOND_DETAIL_IS_POINTER(m) && sizeof(length) == sizeof(size_t) \
+                                   ? MILLPOND_DETAIL_FORM(SLICE) \
+                               : MILLPOND_DETAIL_IS_INTEGER(m) && sizeof(m) == 4 ? MILLPOND_DETAIL_FORM(ARENA) \
+                                                                                 : 0)
+
+#else
+
+#define MILLPOND_DETAIL_CHECK(m, holds) 0
+#define MILLPOND_DETAIL_CHECK_PLAIN(m, type) 0
+#define MILLPOND_DETAIL_CHECK_PAIR(m, length, type) 0
+
+#endif
 
 /**
  * A flag for a push or a merge: copy the rows before returning, and leave the array with the caller
@@ -179,6 +365,11 @@ typedef struct millpond_record millpond_record;
  * The length of a key or a text may be MILLPOND_NUL_TERMINATED.
  */
 typedef struct millpond_simulation millpond_simulation;
+
+/**
+ * A sink's way to its egress. Any number of threads may use it at once, and it may outlive its pipeline.
+ */
+typedef struct millpond_sink_context millpond_sink_context;
 
 /**
  * The streams of a configuration, with their sinks open. Any number of threads may use it at once,
@@ -443,15 +634,30 @@ typedef uint32_t millpond_type;
 typedef uint32_t millpond_nulls;
 
 /**
- * One member of a struct, which need not be aligned. MILLPOND_FIELD and its kin fill it in.
+ * The text for one value of an enum.
  */
 typedef struct {
+    /**
+     * The value. One above INT64_MAX is cast.
+     */
+    int64_t value;
+    /**
+     * Its text.
+     */
+    const char *name;
+} millpond_enum_name;
+
+/**
+ * One member of a struct, or the item of a list. It need not be aligned, and each offset counts from the
+ * start of the struct or item that holds it. MILLPOND_FIELD and its kin fill it in.
+ */
+typedef struct millpond_field {
     /**
      * The sizeof of this struct.
      */
     size_t struct_size;
     /**
-     * The column's name.
+     * The column's name. The children of a list or a map need none.
      */
     const char *name;
     /**
@@ -467,13 +673,50 @@ typedef struct {
      */
     size_t offset;
     /**
-     * Its sizeof, which is checked against its type. Only an array needs it; others may give 0.
+     * Its sizeof, which is checked against its type. Only an array or a decimal needs it; others may give 0.
      */
     size_t size;
     /**
      * The offsetof of its flag, if `nulls` names one.
      */
     size_t flag_offset;
+    /**
+     * The members of a struct, the item of a list, or the key and the value of a map.
+     */
+    const struct millpond_field *children;
+    /**
+     * How many `children` there are.
+     */
+    size_t child_count;
+    /**
+     * The sizeof of what the `children` lie in: the struct, or one item.
+     */
+    size_t child_size;
+    /**
+     * The offsetof of the member that counts a list's items, or the bytes of a MILLPOND_TYPE_*_SLICE that
+     * is only a pointer.
+     */
+    size_t count_offset;
+    /**
+     * The type of that member: any integer for a list, and that of size_t for a slice. 0 if there is none.
+     */
+    millpond_type count_kind;
+    /**
+     * A decimal's digits: at most 19 in 64 bits, and 38 in 128.
+     */
+    uint16_t precision;
+    /**
+     * How many of them follow the point.
+     */
+    uint16_t scale;
+    /**
+     * These make an integer an enum, whose column is text. A value that has no name is written in digits.
+     */
+    const millpond_enum_name *names;
+    /**
+     * How many `names` there are.
+     */
+    size_t name_count;
 } millpond_field;
 
 /**
@@ -549,6 +792,10 @@ typedef struct {
      * Left in the write-ahead log, unconfirmed, for the next run.
      */
     uint64_t retained;
+    /**
+     * `error` with its place and its source, or NULL. It belongs to the report.
+     */
+    const millpond_error *failure;
 } millpond_egress_report;
 
 /**
@@ -784,36 +1031,6 @@ typedef struct {
 #define MILLPOND_INCOMPLETE 19
 
 /**
- * It reached its number of rows.
- */
-#define MILLPOND_REASON_SIZE 1
-
-/**
- * It reached its number of bytes.
- */
-#define MILLPOND_REASON_BYTES 2
-
-/**
- * A tick or a timeout took it.
- */
-#define MILLPOND_REASON_TIMER 3
-
-/**
- * The next rows could not be merged into it.
- */
-#define MILLPOND_REASON_CONFLICT 4
-
-/**
- * Somebody waited for it to be confirmed.
- */
-#define MILLPOND_REASON_BARRIER 5
-
-/**
- * Its publisher, its source or the pipeline closed.
- */
-#define MILLPOND_REASON_CLOSE 6
-
-/**
  * A bool, or any byte: true unless it is 0.
  */
 #define MILLPOND_TYPE_BOOL 1
@@ -949,6 +1166,77 @@ typedef struct {
 #define MILLPOND_TYPE_JSON_ARENA 27
 
 /**
+ * An int32_t of days since 1970.
+ */
+#define MILLPOND_TYPE_DATE 28
+
+/**
+ * An int64_t length of time, in seconds.
+ */
+#define MILLPOND_TYPE_DURATION_S 29
+
+/**
+ * An int64_t length of time, in milliseconds.
+ */
+#define MILLPOND_TYPE_DURATION_MS 30
+
+/**
+ * An int64_t length of time, in microseconds.
+ */
+#define MILLPOND_TYPE_DURATION_US 31
+
+/**
+ * An int64_t length of time, in nanoseconds.
+ */
+#define MILLPOND_TYPE_DURATION_NS 32
+
+/**
+ * 16 bytes, in the order in which a UUID is written.
+ */
+#define MILLPOND_TYPE_UUID 33
+
+/**
+ * A signed integer of `size` bytes, 8 or 16, with a `precision` and a `scale`. See MILLPOND_DECIMAL.
+ */
+#define MILLPOND_TYPE_DECIMAL 34
+
+/**
+ * A struct, whose members are the `children`. See MILLPOND_STRUCT.
+ */
+#define MILLPOND_TYPE_STRUCT 35
+
+/**
+ * A pointer to such a struct.
+ */
+#define MILLPOND_TYPE_STRUCT_POINTER 36
+
+/**
+ * An array of `size` bytes, whose item is the one child. With a `count_kind`, only that many are used.
+ * See MILLPOND_ARRAY.
+ */
+#define MILLPOND_TYPE_LIST_ARRAY 37
+
+/**
+ * A pointer to items, with their count in another member. See MILLPOND_LIST.
+ */
+#define MILLPOND_TYPE_LIST_POINTER 38
+
+/**
+ * Items in the call's arena, at a millpond_span whose `length` counts items.
+ */
+#define MILLPOND_TYPE_LIST_ARENA 39
+
+/**
+ * Like MILLPOND_TYPE_LIST_POINTER, but an item has two `children`: a key, which is text, and a value.
+ */
+#define MILLPOND_TYPE_MAP_POINTER 40
+
+/**
+ * Such items in the call's arena, at a millpond_span whose `length` counts items.
+ */
+#define MILLPOND_TYPE_MAP_ARENA 41
+
+/**
  * The field is never null.
  */
 #define MILLPOND_NULLS_NEVER 0
@@ -967,6 +1255,36 @@ typedef struct {
  * The field is null where its pointer is.
  */
 #define MILLPOND_NULLS_POINTER 3
+
+/**
+ * It reached its number of rows.
+ */
+#define MILLPOND_REASON_SIZE 1
+
+/**
+ * It reached its number of bytes.
+ */
+#define MILLPOND_REASON_BYTES 2
+
+/**
+ * A tick or a timeout took it.
+ */
+#define MILLPOND_REASON_TIMER 3
+
+/**
+ * The next rows could not be merged into it.
+ */
+#define MILLPOND_REASON_CONFLICT 4
+
+/**
+ * Somebody waited for it to be confirmed.
+ */
+#define MILLPOND_REASON_BARRIER 5
+
+/**
+ * Its publisher, its source or the pipeline closed.
+ */
+#define MILLPOND_REASON_CLOSE 6
 
 /**
  * Records were lost, or are at risk.
@@ -1271,6 +1589,13 @@ const char *millpond_status_name(millpond_status status);
 millpond_error *millpond_error_new(millpond_status status, const char *message);
 
 /**
+ * Attaches an object of your own to an error that a callback will return. millpond_error_source gives it
+ * back from each error that follows from this one. `destroy` may be NULL. It runs once, on any thread,
+ * when the last of those is gone, and must not call the pipeline.
+ */
+void millpond_error_set_source(millpond_error *error, uintptr_t user_data, void (*destroy)(uintptr_t user_data));
+
+/**
  * The error's status.
  */
 millpond_status millpond_error_status(const millpond_error *error);
@@ -1279,6 +1604,34 @@ millpond_status millpond_error_status(const millpond_error *error);
  * The error's message, which lasts until the error is freed.
  */
 const char *millpond_error_message(const millpond_error *error);
+
+/**
+ * The name of the egress that failed, is full or was waited for, or "". After a close that was not complete
+ * it is the first that failed. This text, and that of the next two, lasts until the error is freed.
+ */
+const char *millpond_error_egress(const millpond_error *error);
+
+/**
+ * The dotted path of the setting that is wrong, such as "egress.0.batch_size", or "".
+ */
+const char *millpond_error_key(const millpond_error *error);
+
+/**
+ * The configuration file or the input in which the fault lies, or "".
+ */
+const char *millpond_error_file(const millpond_error *error);
+
+/**
+ * The line of the configuration or of the input, counted from 1, or 0.
+ */
+uint64_t millpond_error_line(const millpond_error *error);
+
+/**
+ * The `user_data` that millpond_error_set_source attached to this error's cause, or 0. It is given only if
+ * it came with this same `destroy`, so that no code takes another's object for its own. It lasts until the
+ * error is freed.
+ */
+size_t millpond_error_source(const millpond_error *error, void (*destroy)(uintptr_t user_data));
 
 /**
  * Frees an error.
@@ -1742,6 +2095,30 @@ void millpond_ticket_fail(millpond_ticket *ticket, const char *message);
  * a MILLPOND_TRANSIENT error.
  */
 void millpond_ticket_free(millpond_ticket *ticket);
+
+/**
+ * Makes the context of the sink that this thread is calling, for the caller to free. Outside a sink's
+ * `write`, `poll`, `sync` and `close` it may be NULL.
+ */
+millpond_sink_context *millpond_sink_context_current(void);
+
+/**
+ * Says that a long call, or the work on a ticket, is getting somewhere. A sink that says so at least once
+ * in each `drain_stall_seconds` does not count as stalled.
+ */
+void millpond_sink_context_note_progress(const millpond_sink_context *context);
+
+/**
+ * Sends a message to the pipeline's logger, after the egress's name.
+ */
+void millpond_sink_context_log(const millpond_sink_context *context,
+                               millpond_level level,
+                               const char *message);
+
+/**
+ * Frees the handle.
+ */
+void millpond_sink_context_free(millpond_sink_context *context);
 
 /**
  * Opens the sinks of everything under `streams`. Fails with MILLPOND_CONFIG, or with a sink's error.

@@ -53,7 +53,7 @@ def test_the_library_has_a_soname_and_exports_the_functions_of_the_header_alone(
 def test_functions_structs_and_numbers_are_those_of_the_committed_list(tmp_path):
     constants = re.findall(r"^#define (MILLPOND_\w+) \S", header(), flags=re.MULTILINE)
     prints = [f'printf("{name} = %lld\\n", (long long)({name}));' for name in constants]
-    for body, type_name in re.findall(r"typedef struct \{(.*?)\} (\w+);", header(), flags=re.DOTALL):
+    for body, type_name in re.findall(r"typedef struct \w* ?\{(.*?)\} (\w+);", header(), flags=re.DOTALL):
         prints.append(f'printf("{type_name}: %zu bytes\\n", sizeof({type_name}));')
         for member in body.split(";")[:-1]:
             name = re.search(r"(\w+)(\)\(|$)", member)[1]

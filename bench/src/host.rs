@@ -54,8 +54,8 @@ impl<T> Host<T> {
             kind: member.kind,
             nulls: member.valid.map_or(MILLPOND_NULLS_NEVER, |_| MILLPOND_NULLS_VALID_FLAG),
             offset: member.offset,
-            size: 0,
             flag_offset: member.valid.unwrap_or(0),
+            ..Default::default()
         }));
         let pipeline = Pipeline::open(options).expect("the options are right").into();
         let mut host = Self { pipeline, layout: null_mut(), publisher: null_mut(), row: Default::default() };

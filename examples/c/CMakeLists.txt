@@ -9,3 +9,6 @@ target_link_libraries(trades PRIVATE millpond::millpond Threads::Threads)
 
 add_executable(trades_static trades.c)
 target_link_libraries(trades_static PRIVATE millpond::static Threads::Threads)
+
+add_executable(robot robot.c)
+target_link_libraries(robot PRIVATE millpond::millpond)

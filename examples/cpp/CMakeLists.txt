@@ -16,3 +16,6 @@ target_link_libraries(readings PRIVATE millpond::millpond)
 
 add_executable(readings_static readings.cpp)
 target_link_libraries(readings_static PRIVATE millpond::static)
+
+add_executable(order_book order_book.cpp)
+target_link_libraries(order_book PRIVATE millpond::millpond)

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use millpond_core::{Cursor, Error};
+use millpond_core::{Cursor, Error, ErrorKind};
 use millpond_platform::os::Process;
 
-use crate::boundary::{Outcome, check_process, create, guard, limit, need, quietly, store};
-use crate::{MILLPOND_ABORTED, MILLPOND_TIMED_OUT, millpond_ack, millpond_error, millpond_status};
+use crate::boundary::{Failure, Outcome, check_process, create, guard, limit, need, quietly, store};
+use crate::{MILLPOND_TIMED_OUT, millpond_ack, millpond_error, millpond_status};
 
 /// How far a source of the host's own may forget. It passes a delivery only when that one and all
 /// before it are committed for good. Any number of threads may use it at once.
@@ -67,7 +67,7 @@ pub extern "C" fn millpond_cursor_wait_below(
         let cursor = inside(cursor)?;
         // An abort's own status may be MILLPOND_TIMED_OUT, for which a caller would wait again.
         let explain = |error: Error| match cursor.error() {
-            Some(reason) => millpond_error::new(MILLPOND_ABORTED, reason.message()),
+            Some(reason) => Failure::from(reason.reworded(ErrorKind::Aborted, reason.message())),
             None => error.into(),
         };
         if cursor.wait_below(window, limit(timeout_ns).unwrap_or(Duration::MAX)).map_err(explain)? {

@@ -1,10 +1,12 @@
 //! Statuses and errors.
 
+use std::error::Error as _;
 use std::ffi::{CStr, CString, c_char};
+use std::fmt;
 
 use millpond_core::{Error, ErrorKind};
 
-use crate::boundary::{Failure, c_string, quietly, reason};
+use crate::boundary::{Failure, UserData, c_string, quietly, reason};
 
 /// MILLPOND_OK, or what went wrong. The numbers are permanent, and more may be added.
 pub type millpond_status = i32;
@@ -76,26 +78,50 @@ const STATUSES: &[(millpond_status, &CStr, Option<ErrorKind>)] = &[
 /// A status, with a message that says what happened and where. Any thread may read it.
 pub struct millpond_error {
     pub(crate) status: millpond_status,
+    error: Error,
     message: CString,
+    egress: CString,
+    key: CString,
+    file: CString,
 }
 
-pub(crate) fn status_of(error: &Error) -> millpond_status {
+/// What a host attached to an error. The address of its `destroy` says which of the host's types it has.
+struct HostSource {
+    user: UserData,
+    destroy: Option<usize>,
+}
+
+impl fmt::Debug for HostSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl fmt::Display for HostSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the host's own error")
+    }
+}
+
+impl std::error::Error for HostSource {}
+
+fn status_of(error: &Error) -> millpond_status {
     STATUSES.iter().find(|(.., kind)| *kind == Some(error.kind())).map_or(MILLPOND_PANIC, |row| row.0)
 }
 
 impl millpond_error {
     pub(crate) fn new(status: millpond_status, message: &str) -> Failure {
-        Box::new(Self { status, message: c_string(message) })
+        let kind = STATUSES.iter().find(|row| row.0 == status).and_then(|row| row.2);
+        Error::new(kind.unwrap_or(ErrorKind::Sink), message).into()
     }
 
     pub(crate) fn to_error(&self) -> Error {
-        let kind = STATUSES.iter().find(|row| row.0 == self.status).and_then(|row| row.2);
-        Error::new(kind.unwrap_or(ErrorKind::Sink), self.message.to_string_lossy())
+        self.error.clone()
     }
 
     /// What a callback returned.
     pub(crate) fn returned(error: Option<Box<Self>>) -> millpond_core::Result<()> {
-        error.map_or(Ok(()), |error| Err(error.to_error()))
+        error.map_or(Ok(()), |error| Err(error.error))
     }
 }
 
@@ -103,7 +129,14 @@ impl From<Error> for Failure {
     #[cold]
     #[inline(never)]
     fn from(error: Error) -> Self {
-        millpond_error::new(status_of(&error), error.message())
+        Box::new(millpond_error {
+            status: status_of(&error),
+            message: c_string(error.message()),
+            egress: c_string(error.egress().unwrap_or_default()),
+            key: c_string(error.key().unwrap_or_default()),
+            file: c_string(error.file().unwrap_or_default()),
+            error,
+        })
     }
 }
 
@@ -125,6 +158,20 @@ pub unsafe extern "C" fn millpond_error_new(
     millpond_error::new(if known { status } else { MILLPOND_SINK }, &unsafe { reason(message) })
 }
 
+/// Attaches an object of your own to an error that a callback will return. millpond_error_source gives it
+/// back from each error that follows from this one. `destroy` may be NULL. It runs once, on any thread,
+/// when the last of those is gone, and must not call the pipeline.
+#[unsafe(no_mangle)]
+pub extern "C" fn millpond_error_set_source(
+    error: Option<&mut millpond_error>,
+    user_data: usize,
+    destroy: Option<extern "C" fn(user_data: usize)>,
+) {
+    let user = UserData::new(user_data, destroy);
+    let source = HostSource { user, destroy: destroy.map(|destroy| destroy as usize) };
+    quietly(|| error.map(|error| error.error = error.error.clone().with_source(source)));
+}
+
 /// The error's status.
 #[unsafe(no_mangle)]
 pub extern "C" fn millpond_error_status(error: Option<&millpond_error>) -> millpond_status {
@@ -135,6 +182,44 @@ pub extern "C" fn millpond_error_status(error: Option<&millpond_error>) -> millp
 #[unsafe(no_mangle)]
 pub extern "C" fn millpond_error_message(error: Option<&millpond_error>) -> *const c_char {
     error.map_or(c"", |error| &error.message).as_ptr()
+}
+
+/// The name of the egress that failed, is full or was waited for, or "". After a close that was not complete
+/// it is the first that failed. This text, and that of the next two, lasts until the error is freed.
+#[unsafe(no_mangle)]
+pub extern "C" fn millpond_error_egress(error: Option<&millpond_error>) -> *const c_char {
+    error.map_or(c"", |error| &error.egress).as_ptr()
+}
+
+/// The dotted path of the setting that is wrong, such as "egress.0.batch_size", or "".
+#[unsafe(no_mangle)]
+pub extern "C" fn millpond_error_key(error: Option<&millpond_error>) -> *const c_char {
+    error.map_or(c"", |error| &error.key).as_ptr()
+}
+
+/// The configuration file or the input in which the fault lies, or "".
+#[unsafe(no_mangle)]
+pub extern "C" fn millpond_error_file(error: Option<&millpond_error>) -> *const c_char {
+    error.map_or(c"", |error| &error.file).as_ptr()
+}
+
+/// The line of the configuration or of the input, counted from 1, or 0.
+#[unsafe(no_mangle)]
+pub extern "C" fn millpond_error_line(error: Option<&millpond_error>) -> u64 {
+    error.and_then(|error| error.error.line()).unwrap_or(0)
+}
+
+/// The `user_data` that millpond_error_set_source attached to this error's cause, or 0. It is given only if
+/// it came with this same `destroy`, so that no code takes another's object for its own. It lasts until the
+/// error is freed.
+#[unsafe(no_mangle)]
+pub extern "C" fn millpond_error_source(
+    error: Option<&millpond_error>,
+    destroy: Option<extern "C" fn(user_data: usize)>,
+) -> usize {
+    let source = error.and_then(|error| error.error.source()?.downcast_ref::<HostSource>());
+    let own = source.filter(|source| source.destroy == destroy.map(|destroy| destroy as usize));
+    own.and_then(|source| source.user.get()).unwrap_or(0)
 }
 
 /// Frees an error.

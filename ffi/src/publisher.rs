@@ -59,15 +59,16 @@ unsafe fn publish(
         let rows = layout.rows(rows, arena)?;
         inside(publisher)?.with_unchecked(
             #[inline(always)]
-            |publisher| match publisher.publish_raw(&layout.0, rows, waits) {
-                Ok(()) => {
-                    store(accepted, count);
-                    Ok(())
-                }
-                Err(partial) => {
+            |publisher| {
+                // A host whose text is in an arena, as Go's is, brings even a single row this way.
+                if !(count == 1 && publisher.publish_in_place(&layout.0, rows))
+                    && let Err(partial) = publisher.publish_raw(&layout.0, rows, waits)
+                {
                     store(accepted, partial.accepted);
-                    Err(if count > 1 { partial.into() } else { partial.error }.into())
+                    return Err(if count > 1 { partial.into() } else { partial.error }.into());
                 }
+                store(accepted, count);
+                Ok(())
             },
         )
     }

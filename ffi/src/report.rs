@@ -5,9 +5,8 @@ use std::ptr;
 
 use millpond_core::{EgressReport, Error, Report, Result};
 
-use crate::boundary::{Outcome, c_string, guard, invalid, null, quietly};
-use crate::error::status_of;
-use crate::{MILLPOND_OK, millpond_error, millpond_status};
+use crate::boundary::{Failure, Outcome, c_string, guard, invalid, null, quietly};
+use crate::{millpond_error, millpond_error_message, millpond_error_status, millpond_status};
 
 /// What became of the records that one egress took:
 /// accepted = delivered + dead_lettered + dropped + in_doubt + lost + retained + pending.
@@ -47,6 +46,8 @@ pub struct millpond_egress_report {
     pub replayed: u64,
     /// Left in the write-ahead log, unconfirmed, for the next run.
     pub retained: u64,
+    /// `error` with its place and its source, or NULL. It belongs to the report.
+    pub failure: *const millpond_error,
 }
 
 /// What became of the records of a pipeline. Only the library makes one, and all that it points to
@@ -78,6 +79,7 @@ pub struct millpond_report {
 struct Backed {
     report: millpond_report,
     texts: Texts,
+    failures: Vec<Option<millpond_error>>,
     lines: Vec<millpond_egress_report>,
     pointers: Vec<*const millpond_egress_report>,
 }
@@ -92,7 +94,11 @@ impl Texts {
     }
 }
 
-fn line(egress: &EgressReport, texts: &mut Texts) -> millpond_egress_report {
+fn line(
+    egress: &EgressReport,
+    failure: Option<&millpond_error>,
+    texts: &mut Texts,
+) -> millpond_egress_report {
     millpond_egress_report {
         struct_size: size_of::<millpond_egress_report>(),
         name: texts.keep(&egress.name),
@@ -109,15 +115,19 @@ fn line(egress: &EgressReport, texts: &mut Texts) -> millpond_egress_report {
         timer_warnings: egress.timer_warnings,
         queued_batches: egress.queued_batches,
         queued_bytes: egress.queued_bytes,
-        error: egress.error.as_ref().map(Error::message).map_or(ptr::null(), |message| texts.keep(message)),
-        status: egress.error.as_ref().map_or(MILLPOND_OK, status_of),
+        error: failure.map_or(ptr::null(), |failure| millpond_error_message(Some(failure))),
+        status: millpond_error_status(failure),
+        failure: failure.map_or(ptr::null(), ptr::from_ref),
     }
 }
 
 fn export(report: &Report) -> Outcome<*mut millpond_report> {
     let json = serde_json::to_string(report).map_err(|error| invalid(error.to_string()))?;
     let mut texts = Texts::default();
-    let lines: Vec<_> = report.egress.iter().map(|egress| line(egress, &mut texts)).collect();
+    let failures: Vec<_> =
+        report.egress.iter().map(|egress| Some(*Failure::from(egress.error.clone()?))).collect();
+    let both = report.egress.iter().zip(&failures);
+    let lines: Vec<_> = both.map(|(egress, failure)| line(egress, failure.as_ref(), &mut texts)).collect();
     let pointers: Vec<_> = lines.iter().map(ptr::from_ref).collect();
     let report = millpond_report {
         struct_size: size_of::<millpond_report>(),
@@ -130,7 +140,7 @@ fn export(report: &Report) -> Outcome<*mut millpond_report> {
         json: texts.keep(&json),
         complete: report.is_complete(),
     };
-    Ok(Box::into_raw(Box::new(Backed { report, texts, lines, pointers })).cast())
+    Ok(Box::into_raw(Box::new(Backed { report, texts, failures, lines, pointers })).cast())
 }
 
 /// What a call makes of its report.

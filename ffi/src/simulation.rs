@@ -8,7 +8,7 @@ use millpond_core::{Json, SimValue, Simulation, StreamType};
 use crate::boundary::{
     Exclusive, Outcome, counted_text, create, guard, invalid, items, limit, need, quietly, store, utf8,
 };
-use crate::layout::read_fields;
+use crate::describe::read_fields;
 use crate::{
     millpond_error, millpond_field, millpond_interrupter, millpond_layout, millpond_pipeline, millpond_span,
     millpond_status,

@@ -78,7 +78,7 @@ public:
         };
         callbacks.abort = [](uintptr_t self, const millpond_error *reason) {
             millpond_error_free(
-                detail::contain([&] { detail::user<AckHooks>(self).abort(detail::copy_error(reason)); }));
+                detail::contain([&] { detail::user<AckHooks>(self).abort(Error(reason)); }));
         };
         callbacks.undo = [](uintptr_t self) {
             millpond_error_free(detail::contain([&] { detail::user<AckHooks>(self).undo(); }));
@@ -180,7 +180,7 @@ inline Result<Batch> merge(std::vector<Batch> &&inputs) {
     const detail::Handle<millpond_error, millpond_error_free> owned(error);
     for (size_t i = 0; i < inputs.size(); i++) inputs[i].array = arrays[i];
     if (!error) inputs.clear();
-    return detail::result(error ? detail::copy_error(error) : Outcome(), std::move(merged));
+    return detail::result(error ? Error(error) : Outcome(), std::move(merged));
 }
 
 /// When a Batcher ends a batch; see millpond_batcher_settings.

@@ -38,20 +38,16 @@ public:
     /// Copies a row for each egress that wants it. It waits while a queue is full.
     template <class T>
     Result<void> publish(const Layout<T> &layout, const T &row) {
-        detail::Staging staging;
-        return detail::result(
-            detail::call(millpond_publish, get(), layout.handle_.get(), layout.stage(&row, 1, staging)));
+        return detail::result(one(millpond_publish, layout, row));
     }
 
     template <class T>
     Result<Tried> try_publish(const Layout<T> &layout, const T &row) {
-        detail::Staging staging;
-        return tried(
-            detail::call(millpond_try_publish, get(), layout.handle_.get(), layout.stage(&row, 1, staging)));
+        return tried(one(millpond_try_publish, layout, row));
     }
 
     /// Publishes rows up to the first that fails. `accepted` gets how many were taken, after a failure too.
-    /// The rows go in parts of a few kilobytes, and the timeout holds for each part.
+    /// Rows that need staging go in parts of 16 KiB, and the timeout holds for each part.
     template <class T>
     Result<void> publish_many(const Layout<T> &layout, const T *rows, size_t count,
                               size_t *accepted = nullptr) {
@@ -93,16 +89,25 @@ public:
 
 private:
     template <class Function, class T>
-    Outcome in_parts(Function publish, const Layout<T> &layout, const T *rows, size_t count, size_t *accepted) {
-        detail::Staging staging;
-        const size_t stride = layout.row_size_, room = sizeof staging / std::max<size_t>(stride, 1);
+    Outcome one(Function publish, const Layout<T> &layout, const T &row) {
+        if (!layout.stager_) return detail::call(publish, get(), layout.handle_.get(), std::addressof(row));
+        const detail::Scratch::Use use(scratch_);
+        return detail::call(publish, get(), layout.handle_.get(),
+                            layout.stage(std::addressof(row), 1, scratch_));
+    }
+
+    template <class Function, class T>
+    Outcome in_parts(Function publish, const Layout<T> &layout, const T *rows, size_t count,
+                     size_t *accepted) {
+        const size_t stride = layout.row_size_, room = layout.rows_in_a_part();
         size_t unasked;
         size_t &done = accepted ? *accepted : unasked;
         for (done = 0; done < count;) {
             const size_t part = std::min(room, count - done);
+            const detail::Scratch::Use use(scratch_);
             size_t taken = 0;
             const Outcome status =
-                detail::call(publish, get(), layout.handle_.get(), layout.stage(rows + done, part, staging),
+                detail::call(publish, get(), layout.handle_.get(), layout.stage(rows + done, part, scratch_),
                              stride, part, nullptr, size_t{0}, &taken);
             done += taken;
             if (!status) return renumbered(status.error(), taken, done);
@@ -116,11 +121,14 @@ private:
     }
 
     /// The library counts rows from the start of the part that it was given.
-    static Error renumbered(const Error &error, size_t in_part, size_t in_all) {
+    static Error renumbered(Error error, size_t in_part, size_t in_all) {
         const std::string message = error.what(), place = "row " + std::to_string(in_part) + ": ";
         const size_t cause = message.rfind(place, 0) == 0 ? place.size() : 0;
-        return {error.status(), "row " + std::to_string(in_all) + ": " + message.substr(cause)};
+        error.message_ = "row " + std::to_string(in_all) + ": " + message.substr(cause);
+        return error;
     }
+
+    detail::Scratch scratch_;
 };
 
 /// A publisher with a clock that the host moves; see millpond_simulation.
@@ -156,9 +164,9 @@ public:
 
     template <class T>
     Result<void> publish(const Layout<T> &layout, std::string_view key, const T &value) {
-        detail::Staging staging;
+        const detail::Scratch::Use use(scratch_);
         return detail::result(detail::call(millpond_simulation_publish, get(), layout.handle_.get(),
-                                           key.data(), key.size(), layout.stage(&value, 1, staging)));
+                                           key.data(), key.size(), layout.stage(&value, 1, scratch_)));
     }
 
     Result<void> flush() { return detail::result(detail::call(millpond_simulation_flush, get())); }
@@ -193,6 +201,8 @@ private:
             return with(millpond_simulation_publish_text, text.data(), text.size());
         }
     }
+
+    detail::Scratch scratch_;
 };
 
 /// A set of egresses with their threads. Any thread may use it. Destroying it closes it, and a loss is

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <exception>
 #include <memory>
+#include <new>
 #include <optional>
 #include <string>
 #include <type_traits>
@@ -29,10 +30,28 @@
 namespace millpond {
 inline namespace MILLPOND_NAMESPACE {
 
+class Publisher;
+
+namespace detail {
+/// The `destroy` of an error's source, which also marks it as an exception.
+inline void destroy_exception(uintptr_t source) noexcept {
+    delete reinterpret_cast<std::exception_ptr *>(source);
+}
+}  // namespace detail
+
 /// A status of millpond.h, with a message that says what happened and where.
 class Error : public std::exception {
 public:
     Error(millpond_status status, std::string message) : status_(status), message_(std::move(message)) {}
+
+    /// A copy of an error of the C interface.
+    explicit Error(const millpond_error *error)
+        : status_(millpond_error_status(error)), message_(millpond_error_message(error)),
+          egress_(millpond_error_egress(error)), key_(millpond_error_key(error)),
+          file_(millpond_error_file(error)), line_(millpond_error_line(error)) {
+        const uintptr_t source = millpond_error_source(error, detail::destroy_exception);
+        if (source) source_ = *reinterpret_cast<std::exception_ptr *>(source);
+    }
 
     /// For a sink that cannot go on.
     static Error fatal(std::string message) { return {MILLPOND_SINK, std::move(message)}; }
@@ -42,9 +61,21 @@ public:
     millpond_status status() const noexcept { return status_; }
     const char *what() const noexcept override { return message_.c_str(); }
 
+    /// Where it happened. Each is empty, or 0, if it does not apply; see millpond_error_egress and its kin.
+    const std::string &egress() const noexcept { return egress_; }
+    const std::string &key() const noexcept { return key_; }
+    const std::string &file() const noexcept { return file_; }
+    uint64_t line() const noexcept { return line_; }
+    /// What the host's sink or commit threw, if that is the cause.
+    std::exception_ptr source() const noexcept { return source_; }
+
 private:
+    friend class Publisher;
+
     millpond_status status_;
-    std::string message_;
+    std::string message_, egress_, key_, file_;
+    uint64_t line_ = 0;
+    std::exception_ptr source_;
 };
 
 template <class T>
@@ -91,7 +122,8 @@ public:
 
     bool has_value() const noexcept { return value_.has_value(); }
     explicit operator bool() const noexcept {
-        static_assert(!std::is_same_v<T, Tried>, "this is true for a full queue too; use has_value and Tried");
+        static_assert(!std::is_same_v<T, Tried>,
+                      "this is true for a full queue too; use has_value and Tried");
         return has_value();
     }
     const Error &error() const noexcept { return status_.error(); }
@@ -156,16 +188,12 @@ private:
     std::unique_ptr<C, Deleter> handle_;
 };
 
-inline Error copy_error(const millpond_error *error) {
-    return {millpond_error_status(error), millpond_error_message(error)};
-}
-
 /// Calls a C function, adding its `error` argument.
 template <class Function, class... Arguments>
 Outcome call(Function function, Arguments... arguments) {
     millpond_error *error = nullptr;
     if (function(arguments..., &error) == MILLPOND_OK) return {};
-    return copy_error(Handle<millpond_error, millpond_error_free>(error).get());
+    return Error(Handle<millpond_error, millpond_error_free>(error).get());
 }
 
 inline Result<void> result(const Outcome &status) {
@@ -194,6 +222,14 @@ Result<T> create(Function function, Arguments... arguments) {
     return result(status, T(made));
 }
 
+/// An error whose source is the exception that is being handled.
+inline millpond_error *caught(millpond_status status, const char *message) noexcept {
+    millpond_error *error = millpond_error_new(status, message);
+    const auto *source = new (std::nothrow) std::exception_ptr(std::current_exception());
+    millpond_error_set_source(error, reinterpret_cast<uintptr_t>(source), destroy_exception);
+    return error;
+}
+
 /// Runs a host's function, which returns nothing or an Outcome, for a callback. No exception leaves.
 template <class Function>
 millpond_error *contain(Function &&function) noexcept {
@@ -208,11 +244,11 @@ millpond_error *contain(Function &&function) noexcept {
         return nullptr;
 #ifdef __cpp_exceptions
     } catch (const Error &error) {
-        return millpond_error_new(error.status(), error.what());
+        return caught(error.status(), error.what());
     } catch (const std::exception &error) {
-        return millpond_error_new(MILLPOND_SINK, error.what());
+        return caught(MILLPOND_SINK, error.what());
     } catch (...) {
-        return millpond_error_new(MILLPOND_SINK, "a callback threw something that is not a std::exception");
+        return caught(MILLPOND_SINK, "a callback threw something that is not a std::exception");
     }
 #endif
 }

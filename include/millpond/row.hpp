@@ -1,217 +1,169 @@
-// Layouts from member pointers. Include <millpond.hpp>.
+// Layouts from member pointers and accessors. Include <millpond.hpp>.
 //
-// C++ does not say how a string_view or an optional lies in memory. So a row's members are first put
-// side by side in forms that millpond.h knows, on the stack, with text left where it is.
+// The library reads a row where it lies, if millpond.h can describe each of its members. Otherwise, as for
+// a vector or an accessor, the members are first put side by side in forms that it can describe, with text
+// and lists left where they are.
 #ifndef MILLPOND_ROW_HPP
 #define MILLPOND_ROW_HPP
 
-#include <algorithm>
-#include <array>
-#include <cstddef>
-#include <cstring>
-#include <string_view>
-#include <tuple>
-#include <vector>
-
-#include "result.hpp"
+#include "column.hpp"
 
 namespace millpond {
 inline namespace MILLPOND_NAMESPACE {
-
-/// JSON text, which is validated when it is published. It does not own the text.
-struct Json {
-    std::string_view text;
-};
-
-/// Bytes that need not be text. It does not own them.
-struct Bytes {
-    std::string_view data;
-};
-
-/// A column's name, and the member of T that fills it.
-template <class T, class Member>
-struct Field {
-    std::string name;
-    Member T::*member;
-};
-
-/// The member may be a bool, an integer, an enum, a float, a duration (its count), a system_clock
-/// time_point, a string, string_view, char[N] or const char *, Json, Bytes, a vector of uint8_t or
-/// std::byte, or an optional of one of these.
-template <class T, class Member>
-Field<T, Member> field(std::string name, Member T::*member) {
-    return {std::move(name), member};
-}
-
 namespace detail {
 
-template <class Form, millpond_type Type, millpond_nulls Nulls = MILLPOND_NULLS_NEVER>
-struct Stored {
-    static constexpr millpond_type type = Type;
-    static constexpr millpond_nulls nulls = Nulls;
-    static constexpr size_t size = sizeof(Form);
-    /// With the flag that may follow.
-    static constexpr size_t width = size;
-    static void put(char *to, Form value) noexcept { std::memcpy(to, &value, size); }
-};
+template <class T, template <class...> class Template>
+constexpr bool is_a = false;
+template <template <class...> class Template, class... Arguments>
+constexpr bool is_a<Template<Arguments...>, Template> = true;
 
-template <millpond_type Type>
-struct Sliced : Stored<millpond_slice, Type> {
-    static void put(char *to, std::string_view text) noexcept {
-        Stored<millpond_slice, Type>::put(to, {text.data(), text.size()});
-    }
-};
+template <class T>
+constexpr bool is_time_point = false;
+template <class Duration>
+constexpr bool is_time_point<std::chrono::time_point<std::chrono::system_clock, Duration>> = true;
 
-/// How a member's type is stored.
-template <class Member, class = void>
-struct Column {
-    static_assert(!std::is_same_v<Member, Member>,
-                  "Millpond has no column for this type; see millpond::field");
-};
+/// The length of a C array or a std::array, and otherwise 0.
+template <class T>
+constexpr size_t fixed_length = std::extent_v<T>;
+template <class T, size_t N>
+constexpr size_t fixed_length<std::array<T, N>> = N;
 
-template <class Integer>
-constexpr millpond_type integer_type() {
-    static_assert(sizeof(Integer) <= 8, "a column has integers of at most 64 bits");
-    constexpr millpond_type types[2][4] = {
-        {MILLPOND_TYPE_U8, MILLPOND_TYPE_U16, MILLPOND_TYPE_U32, MILLPOND_TYPE_U64},
-        {MILLPOND_TYPE_I8, MILLPOND_TYPE_I16, MILLPOND_TYPE_I32, MILLPOND_TYPE_I64}};
-    return types[std::is_signed_v<Integer>][sizeof(Integer) == 8 ? 3 : sizeof(Integer) / 2];
+template <class T, class = void>
+constexpr bool is_map = false;
+template <class T>
+constexpr bool is_map<T, std::void_t<typename T::key_type, typename T::mapped_type>> = true;
+
+/// The item of an array, a container or a span, and otherwise void.
+template <class T, class = void>
+struct ItemOf : Is<void> {};
+template <class T>
+struct ItemOf<T, std::void_t<decltype(std::size(std::declval<const T &>())),
+                             decltype(std::begin(std::declval<const T &>()))>>
+    : Is<typename std::iterator_traits<decltype(std::begin(std::declval<const T &>()))>::value_type> {};
+
+template <class T>
+constexpr bool is_byte = std::is_same_v<T, uint8_t> || std::is_same_v<T, std::byte>;
+
+/// Whether `as` has fields of Member itself, which is then a struct even if it looks like a container.
+template <class Member, class As>
+constexpr bool has_fields = false;
+template <class Member, class T, class Value, class Inner, class... Others>
+constexpr bool has_fields<Member, AsFields<Field<T, Value, Inner>, Others...>> = std::is_base_of_v<T, Member>;
+
+template <class T, class... Fields>
+constexpr Is<Struct<T, Fields...>> struct_of(const AsFields<Fields...> *) {
+    return {};
 }
 
-template <class Integer>
-struct Column<Integer, std::enable_if_t<std::is_integral_v<Integer>>>
-    : Stored<Integer, integer_type<Integer>()> {};
-template <>
-struct Column<bool> : Stored<bool, MILLPOND_TYPE_BOOL> {};
-template <>
-struct Column<float> : Stored<float, MILLPOND_TYPE_F32> {};
-template <>
-struct Column<double> : Stored<double, MILLPOND_TYPE_F64> {};
-template <>
-struct Column<const char *> : Stored<const char *, MILLPOND_TYPE_TEXT_CSTRING, MILLPOND_NULLS_POINTER> {};
-template <>
-struct Column<std::string_view> : Sliced<MILLPOND_TYPE_TEXT_SLICE> {};
-template <>
-struct Column<std::string> : Sliced<MILLPOND_TYPE_TEXT_SLICE> {};
+template <class...>
+constexpr bool never = false;
 
-template <class Enum>
-struct Column<Enum, std::enable_if_t<std::is_enum_v<Enum>>>
-    : Stored<Enum, Column<std::underlying_type_t<Enum>>::type> {};
-
-template <size_t N>
-struct Column<char[N]> : Sliced<MILLPOND_TYPE_TEXT_SLICE> {
-    static void put(char *to, const char (&text)[N]) noexcept {
-        Sliced::put(to, {text, static_cast<size_t>(std::find(text, text + N, '\0') - text)});
+/// The Column of a member that holds no others.
+template <class Member, class As>
+constexpr auto choose_leaf() {
+    constexpr bool is_integer = std::is_integral_v<Member> || std::is_enum_v<Member>;
+    if constexpr (is_a<As, AsFields>) {
+        return struct_of<Member>(static_cast<const As *>(nullptr));
+    } else if constexpr (is_a<As, AsNames>) {
+        static_assert(is_integer && std::is_same_v<As, AsNames<Member>>, "these are not this member's names");
+        return Is<Named<Member>>();
+    } else if constexpr (std::is_same_v<As, AsDecimal>) {
+        // In strict C++, an __int128 is not integral.
+        static_assert(sizeof(Member) == 8 ? std::is_integral_v<Member> && std::is_signed_v<Member>
+                                          : sizeof(Member) == 16 && !std::is_floating_point_v<Member> &&
+                                                !std::is_class_v<Member>,
+                      "a decimal is a signed integer of 64 or 128 bits");
+        return Is<Decimal<Member>>();
+    } else if constexpr (std::is_same_v<As, AsUuid>) {
+        static_assert(sizeof(Member) == 16 && std::is_trivially_copyable_v<Member> &&
+                          !std::is_same_v<Member, std::string_view>,
+                      "a UUID is 16 bytes");
+        return Is<InPlace<Member, MILLPOND_TYPE_UUID>>();
+    } else if constexpr (std::is_same_v<As, AsDate> && is_time_point<Member>) {
+        return Is<Timed<std::chrono::duration<int32_t, std::ratio<86400>>, MILLPOND_TYPE_DATE>>();
+    } else if constexpr (std::is_same_v<As, AsDate>) {
+        static_assert(is_integer && sizeof(Member) == 4, "a date is a time point or a 32-bit integer");
+        return Is<InPlace<Member, MILLPOND_TYPE_DATE>>();
+    } else if constexpr (std::is_same_v<As, AsDuration>) {
+        static_assert(is_a<Member, std::chrono::duration>, "this member is not a std::chrono::duration");
+        return Is<Time<Member, Member, MILLPOND_TYPE_DURATION_S>>();
+    } else if constexpr (is_integer) {
+        return Is<InPlace<Member, integer_type<Member>()>>();
+    } else if constexpr (std::is_same_v<Member, float>) {
+        return Is<InPlace<float, MILLPOND_TYPE_F32>>();
+    } else if constexpr (std::is_same_v<Member, double>) {
+        return Is<InPlace<double, MILLPOND_TYPE_F64>>();
+    } else if constexpr (std::is_same_v<Member, const char *>) {
+        return Is<CString>();
+    } else if constexpr (std::is_same_v<Member, Json>) {
+        return Is<Text<Json, MILLPOND_TYPE_JSON_SLICE>>();
+    } else if constexpr (std::is_same_v<Member, Bytes>) {
+        return Is<Text<Bytes, MILLPOND_TYPE_BYTES_SLICE>>();
+    } else if constexpr (is_a<Member, std::chrono::duration>) {
+        using Count = Column<typename Member::rep, AsItIs>;
+        static_assert(Count::width == sizeof(Member), "a duration holds nothing but its count");
+        return Is<InPlace<Member, Count::type>>();
+    } else if constexpr (is_time_point<Member>) {
+        return Is<Time<Member, typename Member::duration, MILLPOND_TYPE_TIMESTAMP_S>>();
+    } else {
+        static_assert(never<Member>,
+                      "Millpond has no column for this type; a struct needs millpond::as::fields");
     }
-};
+}
 
-template <>
-struct Column<Json> : Sliced<MILLPOND_TYPE_JSON_SLICE> {
-    static void put(char *to, Json json) noexcept { Sliced::put(to, json.text); }
-};
-
-template <>
-struct Column<Bytes> : Sliced<MILLPOND_TYPE_BYTES_SLICE> {
-    static void put(char *to, Bytes bytes) noexcept { Sliced::put(to, bytes.data); }
-};
-
-template <class Byte>
-struct Column<std::vector<Byte>,
-              std::enable_if_t<std::is_same_v<Byte, uint8_t> || std::is_same_v<Byte, std::byte>>>
-    : Sliced<MILLPOND_TYPE_BYTES_SLICE> {
-    static void put(char *to, const std::vector<Byte> &bytes) noexcept {
-        Sliced::put(to, {reinterpret_cast<const char *>(bytes.data()), bytes.size()});
+template <class Member, class As>
+constexpr auto choose() {
+    using Item = typename ItemOf<Member>::Type;
+    constexpr size_t length = fixed_length<Member>;
+    constexpr bool is_run = std::is_same_v<As, AsItIs> && is_contiguous<Member>;
+    constexpr bool is_uuid = std::is_same_v<As, AsUuid> && (is_byte<Item> || std::is_same_v<Item, char>);
+    if constexpr (is_a<Member, std::optional>) {
+        static_assert(!is_a<std::remove_cv_t<typename Member::value_type>, std::optional>,
+                      "this type can be null without an optional");
+        return Is<Optional<typename Member::value_type, As>>();
+    } else if constexpr (is_uuid) {
+        static_assert(length == 16 || !is_contiguous<Member> || alignof(Member) == 1, "a UUID is 16 bytes");
+        return choose_leaf<Member, As>();
+    } else if constexpr (std::is_void_v<Item> || has_fields<Member, As>) {
+        return choose_leaf<Member, As>();
+    } else if constexpr (is_run &&
+                         (std::is_same_v<Member, std::string> || std::is_same_v<Member, std::string_view>)) {
+        return Is<Text<Member, MILLPOND_TYPE_TEXT_SLICE>>();
+    } else if constexpr (is_run && std::is_same_v<Item, char> && length > 0) {
+        return Is<InPlace<Member, MILLPOND_TYPE_TEXT_ARRAY>>();
+    } else if constexpr (is_run && std::is_same_v<Item, char>) {
+        return Is<Sliced<MILLPOND_TYPE_TEXT_SLICE>>();
+    } else if constexpr (is_run && is_byte<Item> && length > 0) {
+        return Is<InPlace<Member, MILLPOND_TYPE_BYTES_ARRAY>>();
+    } else if constexpr (is_run && is_byte<Item>) {
+        return Is<Sliced<MILLPOND_TYPE_BYTES_SLICE>>();
+    } else if constexpr (is_map<Member>) {
+        return Is<Map<Member, As>>();
+    } else if constexpr (length > 0) {
+        return Is<Array<Member, Item, length, As>>();
+    } else {
+        return Is<List<Member, Item, As>>();
     }
-};
-
-template <class Rep, class Period>
-struct Column<std::chrono::duration<Rep, Period>> : Column<Rep> {
-    static void put(char *to, std::chrono::duration<Rep, Period> time) noexcept {
-        Column<Rep>::put(to, time.count());
-    }
-};
-
-/// A time point is stored in the coarsest unit that loses nothing of it.
-template <class Duration, class Unit>
-constexpr bool fits_unit =
-    std::is_integral_v<typename Duration::rep> && std::is_convertible_v<Duration, Unit>;
-
-template <class Unit, millpond_type Type>
-struct Timed : Stored<int64_t, Type> {
-    template <class TimePoint>
-    static void put(char *to, TimePoint time) noexcept {
-        Stored<int64_t, Type>::put(to, std::chrono::floor<Unit>(time.time_since_epoch()).count());
-    }
-};
-
-template <class Duration>
-struct Column<std::chrono::time_point<std::chrono::system_clock, Duration>>
-    : std::conditional_t<
-          fits_unit<Duration, std::chrono::seconds>, Timed<std::chrono::seconds, MILLPOND_TYPE_TIMESTAMP_S>,
-          std::conditional_t<
-              fits_unit<Duration, std::chrono::milliseconds>,
-              Timed<std::chrono::milliseconds, MILLPOND_TYPE_TIMESTAMP_MS>,
-              std::conditional_t<fits_unit<Duration, std::chrono::microseconds>,
-                                 Timed<std::chrono::microseconds, MILLPOND_TYPE_TIMESTAMP_US>,
-                                 Timed<std::chrono::nanoseconds, MILLPOND_TYPE_TIMESTAMP_NS>>>> {};
-
-template <class Inner>
-struct Column<std::optional<Inner>> : Column<Inner> {
-    static_assert(Column<Inner>::nulls == MILLPOND_NULLS_NEVER, "this type can be null without an optional");
-    static constexpr millpond_nulls nulls = MILLPOND_NULLS_VALID_FLAG;
-    static constexpr size_t width = Column<Inner>::size + 1;
-
-    static void put(char *to, const std::optional<Inner> &value) noexcept {
-        if (value) {
-            Column<Inner>::put(to, *value);
-        } else {
-            std::memset(to, 0, Column<Inner>::size);
-        }
-        to[Column<Inner>::size] = value.has_value();
-    }
-};
-
-template <class Member>
-using ColumnOf = Column<std::remove_cv_t<Member>>;
-
-/// Room for the rows of one call into the library.
-using Staging = std::array<char, 8192>;
+}
 
 template <class T>
 struct Stager {
     virtual ~Stager() = default;
-    virtual void stage(const T *rows, size_t count, char *to) const noexcept = 0;
+    virtual void stage(const T *rows, size_t count, char *to, Scratch &scratch) const = 0;
 };
 
-template <class T, class... Members>
-class MemberStager final : public Stager<T> {
-public:
-    static constexpr size_t row_size = (0 + ... + ColumnOf<Members>::width);
-    static_assert(row_size > 0 && row_size <= sizeof(Staging), "a layout has from 1 to about 500 fields");
+template <class T, class... Fields>
+struct FieldStager final : Stager<T> {
+    using Row = Struct<T, Fields...>;
 
-    explicit MemberStager(Members T::*...members) : members_(members...) {}
+    explicit FieldStager(const Fields &...fields) : as{{fields...}} {}
 
-    void stage(const T *rows, size_t count, char *to) const noexcept override {
-        // By value, so that the compiler need not read the pointers again after each store.
-        const auto stage_all = [&](Members T::*...members) {
-            for (const T *row = rows; row != rows + count; row++) {
-                ((ColumnOf<Members>::put(to, row->*members), to += ColumnOf<Members>::width), ...);
-            }
-        };
-        std::apply(stage_all, members_);
+    void stage(const T *rows, size_t count, char *__restrict to, Scratch &scratch) const override {
+        for (size_t i = 0; i < count; i++) Row::put(to + i * Row::width, rows[i], as, scratch);
     }
 
-private:
-    std::tuple<Members T::*...> members_;
+    AsFields<Fields...> as;
 };
-
-/// Describes the next member of a staged row, which starts at `end`, and moves that past it.
-template <class Member>
-millpond_field describe(const std::string &name, size_t &end) noexcept {
-    using C = ColumnOf<Member>;
-    const size_t offset = std::exchange(end, end + C::width);
-    return {sizeof(millpond_field), name.c_str(), C::type, C::nulls, offset, C::size, offset + C::size};
-}
 
 }  // namespace detail
 
@@ -228,27 +180,37 @@ private:
     friend class Simulation;
 
     /// `declare` is a C function whose arguments after `owner` and `table` are those of millpond_layout_new.
-    template <class Declare, class Owner, class Table, class... Bases, class... Members>
-    static Result<Layout> make(Declare declare, Owner owner, Table table,
-                               const Field<Bases, Members> &...fields) {
-        Layout layout;
-        layout.stager_ = std::make_unique<detail::MemberStager<T, Members...>>(fields.member...);
-        const millpond_field described[] = {detail::describe<Members>(fields.name, layout.row_size_)...};
+    template <class Declare, class Owner, class Table, class... Fields>
+    static Result<Layout> make(Declare declare, Owner owner, Table table, const Fields &...fields) {
+        using Row = detail::Struct<T, Fields...>;
+        auto stager = std::make_unique<detail::FieldStager<T, Fields...>>(fields...);
+        detail::Description description;
+        const millpond_field row = Row::describe(stager->as, description);
         millpond_layout *made = nullptr;
         const Outcome status =
-            detail::call(declare, owner, table, described, sizeof...(fields), layout.row_size_, &made);
+            detail::call(declare, owner, table, row.children, row.child_count, row.size, &made);
+        Layout layout;
         layout.handle_ = decltype(handle_)(made);
+        layout.row_size_ = row.size;
+        if (!Row::in_place) layout.stager_ = std::move(stager);
         return detail::result(status, std::move(layout));
     }
 
-    /// An empty layout stages nothing, and the library then refuses its null handle.
-    const char *stage(const T *rows, size_t count, detail::Staging &staging) const noexcept {
-        if (!stager_) return nullptr;
-        stager_->stage(rows, count, staging.data());
-        return staging.data();
+    /// The rows as the library reads them, which last until the scratch is cleared.
+    const void *stage(const T *rows, size_t count, detail::Scratch &scratch) const {
+        if (!stager_) return rows;
+        char *staged = scratch.take(count * row_size_);
+        stager_->stage(rows, count, staged, scratch);
+        return staged;
+    }
+
+    /// How many rows to stage at once, so that they stay in the first-level cache.
+    size_t rows_in_a_part() const noexcept {
+        return stager_ ? std::max<size_t>(16384 / row_size_, 1) : SIZE_MAX;
     }
 
     detail::Handle<millpond_layout, millpond_layout_free> handle_;
+    /// Null if the library reads the rows in place.
     std::unique_ptr<const detail::Stager<T>> stager_;
     size_t row_size_ = 0;
 };

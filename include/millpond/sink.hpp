@@ -133,6 +133,22 @@ private:
     millpond_flush *flush_;
 };
 
+/// A sink's way to its egress; see millpond_sink_context. Any thread may use it.
+class SinkContext : public detail::Handle<millpond_sink_context, millpond_sink_context_free> {
+public:
+    using Handle::Handle;
+
+    /// That of the sink that this thread is calling. Anywhere else it is empty, and does nothing.
+    static SinkContext current() noexcept { return SinkContext(millpond_sink_context_current()); }
+
+    /// Says that a long call is getting somewhere, so that the sink does not count as stalled.
+    void note_progress() const noexcept { millpond_sink_context_note_progress(get()); }
+    /// Sends a message to the pipeline's logger, after the egress's name.
+    void log(millpond_level level, const std::string &message) const noexcept {
+        millpond_sink_context_log(get(), level, message.c_str());
+    }
+};
+
 /// Where an egress's flushes go; see millpond_sink. To fail, return or throw an Error. Any other
 /// exception is fatal for the egress.
 class Sink {

@@ -179,9 +179,9 @@ TEST(a_bad_layout_is_refused_with_the_field_and_the_cause) {
         millpond_status status;
         const char *message;
     } cases[] = {
-        {MILLPOND_FIELD(number, n, MILLPOND_TYPE_I64), MILLPOND_INVALID,
+        {{size, "n", MILLPOND_TYPE_I64, 0, 0, 4, 0}, MILLPOND_INVALID,
          "\"n\" has 4 bytes, and its type, I64, has 8"},
-        {MILLPOND_FIELD(number, n, MILLPOND_TYPE_F32), MILLPOND_CONFLICT, "`n`"},
+        {{size, "n", MILLPOND_TYPE_F32, 0, 0, 4, 0}, MILLPOND_CONFLICT, "`n`"},
         {MILLPOND_FIELD(number, n, 0), MILLPOND_INVALID, "not a MILLPOND_TYPE_*"},
         {MILLPOND_NULLABLE_FIELD(number, n, MILLPOND_TYPE_I32), MILLPOND_INVALID, "is not a pointer"},
         {{size, "n", MILLPOND_TYPE_I32, 9, 0, 0, 0}, MILLPOND_INVALID, "not a MILLPOND_NULLS_*"},
@@ -191,7 +191,7 @@ TEST(a_bad_layout_is_refused_with_the_field_and_the_cause) {
         {{size, "t", MILLPOND_TYPE_TEXT_ARRAY, 0, 0, 0, 0}, MILLPOND_INVALID, "array of no bytes"},
         {{size, NULL, MILLPOND_TYPE_I32, 0, 0, 0, 0}, MILLPOND_INVALID, "`fields[0].name` is NULL"},
         {{size, "\xc3", MILLPOND_TYPE_I32, 0, 0, 0, 0}, MILLPOND_INVALID, "not UTF-8"},
-        {{size - 8, "n", MILLPOND_TYPE_I32, 0, 0, 0, 0}, MILLPOND_INVALID, "struct_size"},
+        {{offsetof(millpond_field, flag_offset), "n", MILLPOND_TYPE_I32, 0, 0, 0, 0}, MILLPOND_INVALID, "struct_size"},
     };
     recorder seen = {0};
     rig on = recorded_rig(&seen, "");

@@ -323,7 +323,39 @@ TEST(a_stream_runs_from_its_settings) {
     SAME(read_file("out.txt"), "a\nb\n");
 }
 
+TEST(a_sink_logs_under_its_egress_and_an_error_has_its_place) {
+    std::string logged;
+    Rig rig(Config()
+                .set_logger([&](millpond_level level, const char *text) {
+                    if (level == MILLPOND_LEVEL_INFO) logged += text;
+                })
+                .register_sink("chatty",
+                               [](Flush &) -> Outcome {
+                                   SinkContext::current().note_progress();
+                                   SinkContext::current().log(MILLPOND_LEVEL_INFO, "hello");
+                                   return Error::fatal("goodbye");
+                               })
+                .add_egress("!host chatty", {{"name", "up"}}));
+    MUST(rig.publish(1));
+    CHECK(FAILURE(rig.pipeline.close()).egress() == "up" && !SinkContext::current());
+    CONTAINS(logged.c_str(), "egress \"up\": hello");
+    const Error wrong = FAILURE(Pipeline::open_yaml("egress:\n  - {type: drop, batch_size: many}"));
+    CHECK(wrong.key() == "egress.0.batch_size" && wrong.line() == 2 && !wrong.source());
+}
+
 #ifdef __cpp_exceptions
+TEST(what_a_sink_threw_can_be_thrown_again_from_the_error) {
+    Rig rig(Config().register_sink("odd", [](Flush &) { throw 7; }).add_egress("!host odd"));
+    MUST(rig.publish(1));
+    const std::exception_ptr source = FAILURE(rig.publisher.flush()).source();
+    CHECK(source);
+    try {
+        std::rethrow_exception(source);
+    } catch (int thrown) {
+        CHECK(thrown == 7);
+    }
+}
+
 TEST(an_exception_in_any_callback_becomes_an_error_and_never_crosses_the_library) {
     struct Throwing final : AckHooks {
         Outcome commit() override { throw std::runtime_error("no commit"); }

@@ -23,7 +23,7 @@ fn a_debug_build_refuses_a_second_call_on_a_publisher_that_is_publishing() {
         nulls: MILLPOND_NULLS_NEVER,
         offset: 0,
         size: 1,
-        flag_offset: 0,
+        ..Default::default()
     };
     let (mut publisher, mut layout, mut report) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
     assert_eq!(millpond_publisher_new(Some(&pipeline), Some(&mut publisher), None), MILLPOND_OK);

@@ -12,6 +12,7 @@ pub enum Answer {
     Confirm,
     Hold,
     Json,
+    Progress,
     Reject,
     Discard(u8),
     FailTicket,
@@ -28,7 +29,20 @@ struct Scripted {
 
 fn error(status: millpond_status) -> Option<Box<millpond_error>> {
     // SAFETY: the text ends in NUL.
-    Some(unsafe { millpond_error_new(status, c"scripted".as_ptr()) })
+    let mut error = unsafe { millpond_error_new(status, c"scripted".as_ptr()) };
+    millpond_error_set_source(Some(&mut error), into_user_data(SOURCE), Some(DESTROY_SOURCE));
+    Some(error)
+}
+
+const SOURCE: u64 = 7;
+/// A static, so that the function has one address.
+static DESTROY_SOURCE: extern "C" fn(usize) = destroy::<u64>;
+
+/// Reads the error's source, if it has one, which the sanitizer would object to after its `destroy`.
+pub fn check_source(error: Option<&millpond_error>) {
+    let source = millpond_error_source(error, Some(DESTROY_SOURCE));
+    // SAFETY: only `error` attaches a source, and the error keeps it alive.
+    assert!(source == 0 || unsafe { *std::ptr::with_exposed_provenance::<u64>(source) } == SOURCE);
 }
 
 fn into_user_data<T>(state: T) -> usize {
@@ -59,6 +73,13 @@ extern "C" fn write(user_data: usize, flush: &mut millpond_flush) -> Option<Box<
             Answer::Json => {
                 let mut lines = millpond_slice { data: std::ptr::null(), length: 0 };
                 assert_eq!(millpond_flush_json_lines(Some(flush), Some(&mut lines), None), MILLPOND_OK);
+            }
+            Answer::Progress => {
+                let context = millpond_sink_context_current();
+                assert!(context.is_some());
+                millpond_sink_context_note_progress(context.as_deref());
+                millpond_sink_context_log(context.as_deref(), MILLPOND_LEVEL_INFO, c"busy".as_ptr());
+                millpond_sink_context_free(context);
             }
             Answer::Reject => {
                 millpond_ticket_reject(

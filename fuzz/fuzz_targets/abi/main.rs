@@ -3,6 +3,7 @@
 #![no_main]
 
 mod callbacks;
+mod tree;
 
 use std::ffi::CString;
 use std::mem::{offset_of, replace};
@@ -14,6 +15,7 @@ use arbitrary::Arbitrary;
 use arrow_array::{Array, ArrayRef, Int64Array, StringArray, StructArray};
 use callbacks::{Answer, Calls};
 use millpond_ffi::*;
+use tree::Tree;
 
 #[derive(Arbitrary, Debug)]
 struct Program {
@@ -34,6 +36,7 @@ enum Call {
     FreeLayout(bool),
     Publish { publisher: bool, layout: bool, id: i8, text: [u8; 3] },
     PublishMany { publisher: bool, layout: bool, count: u8, waits: bool },
+    PublishTree(bool, Box<Tree>),
     Push(bool, Batch),
     Flush(bool),
     Interrupt(bool),
@@ -107,6 +110,7 @@ fn attempt(call: impl FnOnce(Option<&mut *mut millpond_error>) -> millpond_statu
     // SAFETY: the error is null or was just stored.
     let error = unsafe { give_up(&mut error) };
     assert_eq!(millpond_error_status(error.as_deref()), status);
+    callbacks::check_source(error.as_deref());
     assert!(![MILLPOND_PANIC, MILLPOND_STALLED].contains(&status));
     millpond_error_free(error);
     status == MILLPOND_OK
@@ -208,10 +212,9 @@ impl Host {
                         struct_size: size_of::<millpond_field>(),
                         name: name.as_ptr(),
                         kind,
-                        nulls: MILLPOND_NULLS_NEVER,
                         offset,
                         size,
-                        flag_offset: 0,
+                        ..Default::default()
                     };
                     let fields = [
                         field(c"id", MILLPOND_TYPE_I64, 0, 8),
@@ -239,6 +242,21 @@ impl Host {
                         publish(publisher, layout, rows, size, notes.len(), null(), 0, Some(&mut accepted), e)
                     });
                     self.published += accepted as u64;
+                }
+                Call::PublishTree(slot, ref tree) => {
+                    let (row, size, mut layout) = (tree.row.as_ptr().cast(), tree.row.len(), null_mut());
+                    tree.lend(|fields, count| {
+                        let out = Some(&mut layout);
+                        attempt(|e| {
+                            millpond_layout_new(pipeline, c"trees".as_ptr(), fields, count, size, out, e)
+                        })
+                    });
+                    let (publisher, layout) = (publisher_of(slot), give_up(&mut layout));
+                    let publish = |e: Option<&mut _>| {
+                        millpond_publish_many(publisher, layout.as_deref(), row, size, 1, row, size, None, e)
+                    };
+                    self.published += u64::from(!tree.has_pointers() && attempt(publish));
+                    millpond_layout_free(layout);
                 }
                 Call::Push(slot, ref batch) => {
                     let push = |ack| {

@@ -6,21 +6,22 @@
 //
 //	struct   | id | string: ptr, len | time.Time: 3 words | *int32 |
 //	packed   | id | span,   unused   | count,      unused | unused | int32, valid |
+//
+// A nested struct, and the item of an array, a slice or a map, has a [Plan] of its own and is packed in the
+// same way. The items of slices and maps go to the arena.
 package layout
 
 import (
-	"encoding/json"
 	"fmt"
 	"reflect"
 	"slices"
 	"strings"
-	"time"
 )
 
 // A Kind is what a packed field holds.
 type Kind int
 
-// The kinds. Text, Bytes and JSON are spans of the arena.
+// The kinds. Text, Bytes, JSON, List and Map are spans of the arena. Each set of units is in one order.
 const (
 	Bool Kind = iota
 	Int8
@@ -37,50 +38,86 @@ const (
 	Millis
 	Micros
 	Nanos
+	DurationSeconds
+	DurationMillis
+	DurationMicros
+	DurationNanos
+	Date
+	Decimal
+	UUID
 	Text
 	Bytes
 	JSON
+	ByteArray
+	Struct
 	Array
+	List
+	Map
 )
+
+// MaxDepth is the library's limit on structs, lists and maps inside each other. It ends a recursive type.
+const MaxDepth = 16
 
 // A Field is one column's place in a packed row.
 type Field struct {
-	Name     string
+	Name     string // Empty for an item, a key or a value.
 	Kind     Kind
 	Offset   uintptr
 	Size     uintptr
 	Nullable bool
 	Valid    uintptr // If Nullable, the offset of a byte that is 0 for null.
+
+	Precision, Scale uint8 // Of a Decimal.
+	Inner            *Plan // The fields of a Struct, the item of an Array or a List, or a Map's key and value.
 }
 
-// A Plan says how to pack one type of struct.
+// A Plan says how to pack one type of struct or item.
 type Plan struct {
 	Fields []Field
 	Stride uintptr // The size of a packed row.
 
 	size  uintptr
+	depth int
 	steps []step
 }
-
-var (
-	timeType = reflect.TypeFor[time.Time]()
-	rawType  = reflect.TypeFor[json.RawMessage]()
-	units    = map[string]Kind{"": Nanos, "ns": Nanos, "us": Micros, "ms": Millis, "s": Seconds}
-)
 
 // Of reads a struct type's fields and tags.
 func Of(t reflect.Type) (*Plan, error) {
 	if t.Kind() != reflect.Struct {
 		return nil, fmt.Errorf("a row must be a struct, and %v is not", t)
 	}
-	p := &Plan{size: t.Size(), Stride: t.Size()}
+	p := newPlan(t, 0)
 	if err := p.addFields(t, 0); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("in %v, %w", t, err)
 	}
 	if len(p.Fields) == 0 {
 		return nil, fmt.Errorf("%v has no exported field", t)
 	}
 	return p, nil
+}
+
+func newPlan(t reflect.Type, depth int) *Plan {
+	return &Plan{size: t.Size(), Stride: t.Size(), depth: depth}
+}
+
+// A fieldError is a fault of the field at path, such as .levels[3].price.
+type fieldError struct {
+	path string
+	err  error
+}
+
+func (e *fieldError) Error() string {
+	return fmt.Sprintf("field %q %v", strings.TrimPrefix(e.path, "."), e.err)
+}
+
+func (e *fieldError) Unwrap() error { return e.err }
+
+// within puts an error one level further down a path.
+func within(part string, err error) error {
+	if inner, ok := err.(*fieldError); ok {
+		return &fieldError{part + inner.path, inner.err}
+	}
+	return &fieldError{part, err}
 }
 
 func (p *Plan) addFields(t reflect.Type, base uintptr) error {
@@ -92,6 +129,9 @@ func (p *Plan) addFields(t reflect.Type, base uintptr) error {
 			tag, _, _ = strings.Cut(f.Tag.Get("json"), ",")
 		}
 		name, option, _ := strings.Cut(tag, ",")
+		if name == "" {
+			name = f.Name
+		}
 		var err error
 		switch {
 		case tag == "-":
@@ -100,17 +140,16 @@ func (p *Plan) addFields(t reflect.Type, base uintptr) error {
 				return err
 			}
 		case f.Anonymous && tag == "" && f.Type.Kind() == reflect.Pointer:
-			err = fmt.Errorf(`is an embedded pointer; embed the value, or tag it "-"`)
+			err = fmt.Errorf(`is an embedded pointer; embed the value, give it a name, or tag it "-"`)
+		case f.IsExported() && slices.ContainsFunc(p.Fields, func(f Field) bool { return f.Name == name }):
+			err = fmt.Errorf("is a second column called %q", name)
 		case f.IsExported():
-			if name == "" {
-				name = f.Name
-			}
 			err = p.addField(name, option, f.Type, base+f.Offset)
 		case tagged:
 			err = fmt.Errorf("has a tag, and is not exported")
 		}
 		if err != nil {
-			return fmt.Errorf("field %s of %v %w", f.Name, t, err)
+			return within("."+f.Name, err)
 		}
 	}
 	return nil
@@ -130,9 +169,6 @@ func (p *Plan) extend(size uintptr) uintptr {
 }
 
 func (p *Plan) addField(name, option string, t reflect.Type, offset uintptr) error {
-	if slices.ContainsFunc(p.Fields, func(f Field) bool { return f.Name == name }) {
-		return fmt.Errorf("is a second column called %q", name)
-	}
 	s := step{Field: Field{Name: name, Offset: offset}, from: offset}
 	if isNull(t) {
 		s.Nullable, s.Valid, s.flagged = true, offset+t.Field(1).Offset, true
@@ -140,56 +176,18 @@ func (p *Plan) addField(name, option string, t reflect.Type, offset uintptr) err
 	} else if t.Kind() == reflect.Pointer {
 		s.pointer, t = true, t.Elem()
 	}
-	if err := s.classify(t, option); err != nil {
+	if err := s.classify(t, option, p.depth); err != nil {
 		return err
 	}
 	if !s.flagged && (s.pointer || s.Kind == JSON) {
 		s.Offset = p.extend(s.Size + 1)
 		s.Nullable, s.Valid = true, s.Offset+s.Size
-	} else if s.marshal != nil {
+	} else if s.Size > t.Size() {
 		s.Offset = p.extend(s.Size)
 	}
 	p.Fields = append(p.Fields, s.Field)
-	if s.pointer || (s.Kind >= Seconds && s.Kind <= JSON) {
+	if s.pointer || s.action != copyBytes {
 		p.steps = append(p.steps, s)
-	}
-	return nil
-}
-
-var numbers = map[reflect.Kind]Kind{
-	reflect.Bool: Bool, reflect.Float32: Float32, reflect.Float64: Float64,
-	reflect.Int8: Int8, reflect.Int16: Int16, reflect.Int32: Int32, reflect.Int64: Int64, reflect.Int: Int64,
-	reflect.Uint8: Uint8, reflect.Uint16: Uint16, reflect.Uint32: Uint32, reflect.Uint64: Uint64, reflect.Uint: Uint64,
-}
-
-func (s *step) classify(t reflect.Type, option string) error {
-	ofBytes := func(kind reflect.Kind) bool { return t.Kind() == kind && t.Elem().Kind() == reflect.Uint8 }
-	isText := t.Kind() == reflect.String || ofBytes(reflect.Slice)
-	isTime := t.Kind() == reflect.Struct && t.ConvertibleTo(timeType)
-	unit, isUnit := units[option]
-	number, isNumber := numbers[t.Kind()]
-	s.Size = 8
-	switch {
-	case option == "json" || (option == "" && t == rawType):
-		if s.Kind = JSON; !isText {
-			s.marshal = t
-		}
-	case isTime && isUnit:
-		s.Kind = unit
-	case isNumber && number == Int64 && isUnit && option != "":
-		s.Kind, s.counted = unit, true
-	case isText && (option == "text" || (option == "" && t.Kind() == reflect.String)):
-		s.Kind = Text
-	case isText && (option == "bytes" || option == ""):
-		s.Kind = Bytes
-	case option != "":
-		return fmt.Errorf("is a %v, which has no option %q; there are s, ms, us and ns for times, text and bytes, and json", t, option)
-	case isNumber:
-		s.Kind, s.Size = number, t.Size()
-	case ofBytes(reflect.Array) && t.Len() > 0:
-		s.Kind, s.Size = Array, t.Size()
-	default:
-		return fmt.Errorf(`is a %v, which no column holds; tag it ",json" to publish it as JSON, or "-" to leave it out`, t)
 	}
 	return nil
 }

@@ -1,11 +1,8 @@
 package layout
 
 import (
-	"encoding/json"
 	"errors"
-	"fmt"
 	"math"
-	"reflect"
 	"slices"
 	"time"
 	"unsafe"
@@ -20,21 +17,13 @@ const (
 	maxTextBytes   = math.MaxInt32
 )
 
-// ErrTooLarge is for a row whose text no span could address.
+// ErrTooLarge is for a row whose text and lists no span could address.
 var ErrTooLarge = errors.New("takes the row past the limit of 2 GiB")
 
-// A Span is text in the arena.
+// A Span is text in the arena, or a list there, whose Length counts its items.
 type Span struct{ Offset, Length uint32 }
 
-// A step fills in one field of every packed row.
-type step struct {
-	Field
-	from    uintptr      // The field's offset in the struct.
-	pointer bool         // It is a pointer to the value.
-	flagged bool         // It has a flag of its own in the struct, at Valid.
-	counted bool         // It is a timestamp that is already an integer.
-	marshal reflect.Type // It goes through encoding/json.
-}
+const spanSize = unsafe.Sizeof(Span{})
 
 // A Packer holds the rows of one call. One goroutine uses it at a time.
 type Packer struct {
@@ -45,6 +34,7 @@ type Packer struct {
 	end    int // Where the arena ends for the column at hand.
 	first  unsafe.Pointer
 	stride uintptr
+	work   map[*step]*work
 }
 
 // NewPacker makes a Packer that has no memory yet.
@@ -55,6 +45,9 @@ func NewPacker(plan *Plan) *Packer {
 // Pack packs some of count structs of the plan's type that lie stride bytes apart, and returns how many.
 // It stops before a bad one, and fails if that is the first.
 func (p *Packer) Pack(first unsafe.Pointer, stride uintptr, count int) (int, error) {
+	if count == 1 {
+		return p.packOne(first)
+	}
 	size, packed := p.plan.size, p.plan.Stride
 	count = min(count, p.most)
 	p.first, p.stride, p.Arena = first, stride, p.Arena[:0]
@@ -70,15 +63,16 @@ func (p *Packer) Pack(first unsafe.Pointer, stride uintptr, count int) (int, err
 		s := &p.plan.steps[i]
 		done := 0
 		p.end = len(p.Arena) + maxColumnBytes
-		if !s.Nullable && (s.Kind == Text || s.Kind == Bytes) {
+		if !s.Nullable && s.action == copyText {
 			done = p.texts(s, count)
-		} else if !s.Nullable && s.Kind == Nanos && !s.counted {
+		} else if !s.Nullable && s.action == countTime && s.Kind == Nanos {
 			done = p.nanos(s, count)
 		}
 		for ; done < count; done++ {
-			if err := p.one(s, done); err != nil {
+			source, row := unsafe.Add(first, uintptr(done)*stride), p.Rows[uintptr(done)*packed:]
+			if err := p.field(s, source, row, done); err != nil {
 				if done == 0 {
-					return 0, fmt.Errorf("field %q %w", s.Name, err)
+					return 0, err
 				}
 				count = done
 			}
@@ -88,17 +82,46 @@ func (p *Packer) Pack(first unsafe.Pointer, stride uintptr, count int) (int, err
 	return count, nil
 }
 
+// packOne does without the setup that pays for itself over a column.
+func (p *Packer) packOne(source unsafe.Pointer) (int, error) {
+	plan := p.plan
+	if uintptr(cap(p.Rows)) < plan.Stride {
+		p.Rows = make([]byte, plan.Stride)
+	}
+	// The slices are only ever cut in place, since storing a pointer in the heap costs a write barrier.
+	p.Rows, p.Arena = p.Rows[:plan.Stride], p.Arena[:0]
+	copy(p.Rows, unsafe.Slice((*byte)(source), plan.size))
+	for i := range plan.steps {
+		s := &plan.steps[i]
+		from, to := unsafe.Add(source, s.from), unsafe.Pointer(&p.Rows[s.Offset])
+		if !s.Nullable && s.action == copyText {
+			if text, at := *(*string)(from), len(p.Arena); at+len(text) <= min(cap(p.Arena), maxTextBytes) {
+				p.Arena = p.Arena[:at+len(text)]
+				copy(p.Arena[at:], text)
+				*(*Span)(to) = Span{uint32(at), uint32(len(text))}
+				continue
+			}
+		} else if !s.Nullable && s.action == countTime && s.Kind == Nanos && putNanos(from, to) {
+			continue
+		}
+		if err := p.field(s, source, p.Rows, 0); err != nil {
+			return 0, err
+		}
+	}
+	return 1, nil
+}
+
 // Release lets go of the host's memory, and of an arena that one huge row has grown.
 func (p *Packer) Release() {
 	p.first = nil
 	if cap(p.Arena) > keptArenaBytes {
-		p.Arena = nil
+		p.Arena, p.work = nil, nil
 	}
 }
 
-// Add copies text of the row with this index to the arena. Only the first row may take its column past its share.
+// Add copies text of the row with this index to the arena.
 func (p *Packer) Add(text string, row int) (Span, error) {
-	if end := len(p.Arena) + len(text); end > maxTextBytes || (row > 0 && end > p.end) {
+	if !p.hasRoom(len(text), row) {
 		return Span{}, ErrTooLarge
 	}
 	span := Span{uint32(len(p.Arena)), uint32(len(text))}
@@ -106,72 +129,31 @@ func (p *Packer) Add(text string, row int) (Span, error) {
 	return span, nil
 }
 
-// one packs a field of any kind.
-func (p *Packer) one(s *step, i int) (err error) {
-	source, row := unsafe.Add(p.first, uintptr(i)*p.stride), p.Rows[uintptr(i)*p.plan.Stride:]
-	from, to := unsafe.Add(source, s.from), unsafe.Pointer(&row[s.Offset])
-	if s.pointer {
-		from = *(*unsafe.Pointer)(from)
-	}
-	if from == nil || (s.flagged && row[s.Valid] == 0) {
-		row[s.Valid] = 0
-		clear(row[s.Offset:][:s.Size])
-		return nil
-	}
-	if s.Nullable {
-		row[s.Valid] = 1
-	}
-	switch {
-	case s.marshal != nil:
-		text, failed := json.Marshal(reflect.NewAt(s.marshal, from).Interface())
-		if failed != nil {
-			return fmt.Errorf("has no JSON form: %w", failed)
-		}
-		if string(text) == "null" {
-			row[s.Valid] = 0
-		}
-		*(*Span)(to), err = p.Add(unsafe.String(&text[0], len(text)), i)
-	case s.Kind == Text || s.Kind == Bytes || s.Kind == JSON:
-		// A []byte starts as a string does.
-		text := *(*string)(from)
-		if s.Kind == JSON && text == "" {
-			row[s.Valid] = 0
-		}
-		*(*Span)(to), err = p.Add(text, i)
-	case s.Kind >= Seconds && s.Kind <= Nanos && !s.counted:
-		*(*int64)(to), err = count(*(*time.Time)(from), s.Kind)
-	default:
-		copy(row[s.Offset:], unsafe.Slice((*byte)(from), s.Size))
-	}
-	return err
+// hasRoom lets only the first row take its column past its share.
+func (p *Packer) hasRoom(bytes, row int) bool {
+	end := len(p.Arena) + bytes
+	return end <= maxTextBytes && (row == 0 || end <= p.end)
 }
 
-var perSecond = [...]int64{1, 1e3, 1e6, 1e9}
-
-func count(t time.Time, unit Kind) (int64, error) {
-	scale := perSecond[unit-Seconds]
-	if limit := math.MaxInt64 / scale; t.Unix() >= limit || t.Unix() < -limit {
-		return 0, fmt.Errorf(`is %s, which its unit cannot hold; nanoseconds reach from 1678 to 2262, so tag it ",us" or make it nullable`,
-			t.Format(time.RFC3339))
-	}
-	return t.Unix()*scale + int64(t.Nanosecond())/(1e9/scale), nil
-}
-
-// The loops below are the common cases of one. Each returns how many rows it packed, and leaves the rest.
+// The loops below are the common cases of field. Each returns how many rows it packed, and leaves the rest.
 
 func (p *Packer) nanos(s *step, count int) int {
-	const limit = math.MaxInt64 / 1_000_000_000
 	from, to := unsafe.Add(p.first, s.from), unsafe.Pointer(&p.Rows[s.Offset])
 	stride, packed := p.stride, p.plan.Stride
 	for i := range uintptr(count) {
-		t := (*time.Time)(unsafe.Add(from, i*stride))
-		seconds := t.Unix()
-		if uint64(seconds+limit) >= 2*limit {
+		if !putNanos(unsafe.Add(from, i*stride), unsafe.Add(to, i*packed)) {
 			return int(i)
 		}
-		*(*int64)(unsafe.Add(to, i*packed)) = seconds*1e9 + int64(t.Nanosecond())
 	}
 	return count
+}
+
+// putNanos stores a time as nanoseconds, and says whether it fits.
+func putNanos(from, to unsafe.Pointer) bool {
+	const limit = math.MaxInt64 / 1_000_000_000
+	seconds := (*time.Time)(from).Unix()
+	*(*int64)(to) = seconds*1e9 + int64((*time.Time)(from).Nanosecond())
+	return uint64(seconds+limit) < 2*limit
 }
 
 func (p *Packer) texts(s *step, count int) int {

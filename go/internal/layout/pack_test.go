@@ -31,3 +31,31 @@ func TestASliceIsPackedInFewParts(t *testing.T) {
 		}
 	}
 }
+
+type colour uint8
+
+func (colour) MarshalText() ([]byte, error) { return []byte("red"), nil }
+
+func TestANestedRowAllocatesNothing(t *testing.T) {
+	type item struct {
+		Name   string
+		Colour colour `millpond:",text"`
+	}
+	type row struct {
+		Items  []item
+		ByName map[string]*item
+	}
+	plan, err := Of(reflect.TypeFor[row]())
+	if err != nil {
+		t.Fatal(err)
+	}
+	packer, one := NewPacker(plan), &row{[]item{{"a", 1}}, map[string]*item{"b": {}, "c": nil}}
+	allocations := testing.AllocsPerRun(10, func() {
+		if _, err := packer.Pack(unsafe.Pointer(one), unsafe.Sizeof(*one), 1); err != nil {
+			t.Fatal(err)
+		}
+	})
+	if allocations > 0 {
+		t.Errorf("a row made %v allocations", allocations)
+	}
+}

@@ -1,0 +1,237 @@
+//! Turns a host's tree of `millpond_field`s into the core's.
+
+use arrow_schema::TimeUnit;
+use millpond_core::{FieldType, Form, Integer, Items, MAX_DEPTH, Nulls, RawField};
+
+use crate::boundary::{Failure, Outcome, invalid, items, sized, text};
+use crate::field::*;
+use crate::{MILLPOND_LIMIT, millpond_error};
+
+/// Fields may share their children, so a small description can stand for a tree that would fill the memory.
+const MAX_FIELDS: usize = 1 << 18;
+
+/// # Safety
+/// `fields` is null or an array of `count`, whose items are as large as they say. So are their `children`.
+pub(crate) unsafe fn read_fields(fields: *const millpond_field, count: usize) -> Outcome<Vec<RawField>> {
+    let place = Place { argument: "fields".into(), path: String::new(), depth: 0 };
+    // SAFETY: as the caller vouches.
+    unsafe { read_all(fields, count, &place, None, &mut 0) }
+}
+
+/// Where a field is, for messages.
+struct Place {
+    /// As C reaches it, such as `fields[2].children`.
+    argument: String,
+    /// As a column's path, such as `bids[].price`.
+    path: String,
+    /// How many structs, lists and maps it lies in.
+    depth: usize,
+}
+
+impl Place {
+    fn wrong(&self, fault: impl std::fmt::Display) -> Failure {
+        invalid(format!("field {:?} {fault}", self.path))
+    }
+}
+
+/// Reads the members of a struct, or, if they have `roles`, the children of a list or a map. `total` counts
+/// the fields of the whole tree.
+///
+/// # Safety
+/// As for [`read_fields`].
+unsafe fn read_all(
+    mut fields: *const millpond_field,
+    count: usize,
+    parent: &Place,
+    roles: Option<&[&str]>,
+    total: &mut usize,
+) -> Outcome<Vec<RawField>> {
+    *total = total.saturating_add(count);
+    if *total > MAX_FIELDS {
+        return Err(millpond_error::new(MILLPOND_LIMIT, &format!("a layout may have {MAX_FIELDS} fields")));
+    }
+    let mut described = Vec::new();
+    for index in 0..count {
+        let argument = format!("{}[{index}]", parent.argument);
+        // SAFETY: as the caller vouches.
+        let field = unsafe { sized(fields, &argument) }?;
+        let (name, path) = match roles {
+            Some(roles) => ("item", format!("{}{}", parent.path, roles[index])),
+            None => {
+                // SAFETY: the header's contract.
+                let name = unsafe { text(field.name, &format!("{argument}.name")) }?;
+                (name, if parent.depth == 0 { name.into() } else { format!("{}.{name}", parent.path) })
+            }
+        };
+        let place = Place { argument, path, depth: parent.depth };
+        // SAFETY: as the caller vouches.
+        let kind = unsafe { field.field_type(&place, total) }?;
+        described.push(RawField::new(name, kind, field.offset).with_nulls(field.nulls(&place)?));
+        fields = fields.wrapping_byte_add(field.struct_size);
+    }
+    Ok(described)
+}
+
+fn integer(kind: millpond_type) -> Option<Integer> {
+    match kind {
+        MILLPOND_TYPE_I8..=MILLPOND_TYPE_I64 => {
+            Some(Integer { bytes: 1 << (kind - MILLPOND_TYPE_I8), signed: true })
+        }
+        MILLPOND_TYPE_U8..=MILLPOND_TYPE_U64 => {
+            Some(Integer { bytes: 1 << (kind - MILLPOND_TYPE_U8), signed: false })
+        }
+        _ => None,
+    }
+}
+
+/// The types that have no children and cannot be wrong in themselves.
+fn plain_type(field: &millpond_field) -> Option<FieldType> {
+    let size = field.size;
+    let slice = if field.count_kind == 0 { Form::Slice } else { Form::Counted(field.count_offset) };
+    Some(match field.kind {
+        MILLPOND_TYPE_BOOL => FieldType::Bool,
+        MILLPOND_TYPE_I8 => FieldType::I8,
+        MILLPOND_TYPE_I16 => FieldType::I16,
+        MILLPOND_TYPE_I32 => FieldType::I32,
+        MILLPOND_TYPE_I64 => FieldType::I64,
+        MILLPOND_TYPE_U8 => FieldType::U8,
+        MILLPOND_TYPE_U16 => FieldType::U16,
+        MILLPOND_TYPE_U32 => FieldType::U32,
+        MILLPOND_TYPE_U64 => FieldType::U64,
+        MILLPOND_TYPE_F32 => FieldType::F32,
+        MILLPOND_TYPE_F64 => FieldType::F64,
+        MILLPOND_TYPE_TIMESTAMP_S => FieldType::Timestamp(TimeUnit::Second),
+        MILLPOND_TYPE_TIMESTAMP_MS => FieldType::Timestamp(TimeUnit::Millisecond),
+        MILLPOND_TYPE_TIMESTAMP_US => FieldType::Timestamp(TimeUnit::Microsecond),
+        MILLPOND_TYPE_TIMESTAMP_NS => FieldType::Timestamp(TimeUnit::Nanosecond),
+        MILLPOND_TYPE_TEXT_ARRAY => FieldType::Text(Form::Array(size)),
+        MILLPOND_TYPE_TEXT_CSTRING => FieldType::Text(Form::CString),
+        MILLPOND_TYPE_TEXT_SLICE => FieldType::Text(slice),
+        MILLPOND_TYPE_TEXT_ARENA => FieldType::Text(Form::Arena),
+        MILLPOND_TYPE_BYTES_ARRAY => FieldType::Bytes(Form::Array(size)),
+        MILLPOND_TYPE_BYTES_CSTRING => FieldType::Bytes(Form::CString),
+        MILLPOND_TYPE_BYTES_SLICE => FieldType::Bytes(slice),
+        MILLPOND_TYPE_BYTES_ARENA => FieldType::Bytes(Form::Arena),
+        MILLPOND_TYPE_JSON_ARRAY => FieldType::Json(Form::Array(size)),
+        MILLPOND_TYPE_JSON_CSTRING => FieldType::Json(Form::CString),
+        MILLPOND_TYPE_JSON_SLICE => FieldType::Json(slice),
+        MILLPOND_TYPE_JSON_ARENA => FieldType::Json(Form::Arena),
+        MILLPOND_TYPE_DATE => FieldType::Date,
+        MILLPOND_TYPE_DURATION_S => FieldType::Duration(TimeUnit::Second),
+        MILLPOND_TYPE_DURATION_MS => FieldType::Duration(TimeUnit::Millisecond),
+        MILLPOND_TYPE_DURATION_US => FieldType::Duration(TimeUnit::Microsecond),
+        MILLPOND_TYPE_DURATION_NS => FieldType::Duration(TimeUnit::Nanosecond),
+        MILLPOND_TYPE_UUID => FieldType::Uuid,
+        _ => return None,
+    })
+}
+
+impl millpond_field {
+    fn nulls(&self, place: &Place) -> Outcome<Nulls> {
+        match self.nulls {
+            MILLPOND_NULLS_NEVER => Ok(Nulls::Never),
+            MILLPOND_NULLS_VALID_FLAG => Ok(Nulls::ValidFlag(self.flag_offset)),
+            MILLPOND_NULLS_NULL_FLAG => Ok(Nulls::NullFlag(self.flag_offset)),
+            MILLPOND_NULLS_POINTER => Ok(Nulls::NullPointer),
+            other => Err(place.wrong(format!("has nulls {other}, which is not a MILLPOND_NULLS_*"))),
+        }
+    }
+
+    /// # Safety
+    /// As for [`read_fields`], and the header's contract for `names`.
+    unsafe fn field_type(&self, place: &Place, total: &mut usize) -> Outcome<FieldType> {
+        let mut children = |roles: Option<&[&str]>| {
+            if place.depth == MAX_DEPTH {
+                let message = format!(
+                    "field {:?} is nested past the limit of {MAX_DEPTH} structs, lists and maps",
+                    place.path
+                );
+                return Err(millpond_error::new(MILLPOND_LIMIT, &message));
+            }
+            if let Some(roles) = roles.filter(|roles| roles.len() != self.child_count) {
+                let (has, needs) = (self.child_count, roles.len());
+                return Err(place.wrong(format!("has {has} children, and its type needs {needs}")));
+            }
+            let argument = format!("{}.children", place.argument);
+            let inside = Place { argument, path: place.path.clone(), depth: place.depth + 1 };
+            // SAFETY: as the caller vouches.
+            unsafe { read_all(self.children, self.child_count, &inside, roles, total) }
+        };
+        let size = self.child_size;
+        let kind = match self.kind {
+            // SAFETY: as the caller vouches.
+            _ if self.name_count > 0 => unsafe { self.enumeration(place) }?,
+            MILLPOND_TYPE_DECIMAL => self.decimal(place)?,
+            MILLPOND_TYPE_STRUCT => FieldType::Struct { fields: children(None)?, size },
+            MILLPOND_TYPE_STRUCT_POINTER => FieldType::StructPointer { fields: children(None)?, size },
+            MILLPOND_TYPE_LIST_ARRAY | MILLPOND_TYPE_LIST_POINTER | MILLPOND_TYPE_LIST_ARENA => {
+                let item = Box::new(children(Some(&["[]"]))?.remove(0));
+                FieldType::List { items: self.items(place)?, stride: size, item }
+            }
+            MILLPOND_TYPE_MAP_POINTER | MILLPOND_TYPE_MAP_ARENA => {
+                let mut entry = children(Some(&["[].key", "[].value"]))?;
+                let (value, key) = (Box::new(entry.remove(1)), Box::new(entry.remove(0)));
+                FieldType::Map { items: self.items(place)?, stride: size, key, value }
+            }
+            MILLPOND_TYPE_TEXT_SLICE | MILLPOND_TYPE_BYTES_SLICE | MILLPOND_TYPE_JSON_SLICE
+                if self.count_kind != 0
+                    && integer(self.count_kind).is_none_or(|count| count.bytes != size_of::<usize>()) =>
+            {
+                return Err(place.wrong("has a length that is not a size_t"));
+            }
+            kind => plain_type(self)
+                .ok_or_else(|| place.wrong(format!("has type {kind}, which is not a MILLPOND_TYPE_*")))?,
+        };
+        if ![0, kind.width()].contains(&self.size) {
+            // A compound type is too long to spell out.
+            let name = plain_type(self).map_or(String::new(), |kind| format!(", {kind:?},"));
+            return Err(place.wrong(format!(
+                "has {} bytes, and its type{name} has {}",
+                self.size,
+                kind.width()
+            )));
+        }
+        Ok(kind)
+    }
+
+    /// # Safety
+    /// The header's contract for `names`.
+    unsafe fn enumeration(&self, place: &Place) -> Outcome<FieldType> {
+        let integer = integer(self.kind).ok_or_else(|| place.wrong("has names, but is not an integer"))?;
+        let argument = format!("{}.names", place.argument);
+        let mut names = Vec::new();
+        // SAFETY: as the caller vouches.
+        for (index, named) in unsafe { items(self.names, self.name_count, &argument) }?.iter().enumerate() {
+            // SAFETY: as the caller vouches.
+            let name = unsafe { text(named.name, &format!("{argument}[{index}].name")) }?;
+            names.push((named.value, name.into()));
+        }
+        Ok(FieldType::Enum { integer, names })
+    }
+
+    fn decimal(&self, place: &Place) -> Outcome<FieldType> {
+        match (self.size, u8::try_from(self.precision), u8::try_from(self.scale)) {
+            (8, Ok(precision), Ok(scale)) => Ok(FieldType::Decimal64 { precision, scale }),
+            (16, Ok(precision), Ok(scale)) => Ok(FieldType::Decimal128 { precision, scale }),
+            (8 | 16, ..) => Err(place.wrong("has a precision or a scale past 38")),
+            (size, ..) => Err(place.wrong(format!("has {size} bytes, and a decimal has 8 or 16"))),
+        }
+    }
+
+    /// Where the items of a list or a map are.
+    fn items(&self, place: &Place) -> Outcome<Items> {
+        let count_at = self.count_offset;
+        let count =
+            || integer(self.count_kind).ok_or_else(|| place.wrong("has a count that is not an integer"));
+        let capacity =
+            || (self.size.checked_div(self.child_size)).ok_or_else(|| place.wrong("has items of no bytes"));
+        Ok(match self.kind {
+            MILLPOND_TYPE_LIST_ARRAY if self.count_kind == 0 => Items::Array(capacity()?),
+            MILLPOND_TYPE_LIST_ARRAY => Items::Filled { capacity: capacity()?, count_at, count: count()? },
+            MILLPOND_TYPE_LIST_POINTER | MILLPOND_TYPE_MAP_POINTER => {
+                Items::Counted { count_at, count: count()? }
+            }
+            _ => Items::Arena,
+        })
+    }
+}
