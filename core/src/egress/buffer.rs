@@ -8,7 +8,17 @@ use arrow_array::RecordBatch;
 
 use super::account::Account;
 use super::ring::{Ring, Totals};
+use crate::FlushReason;
 use crate::ack::{Ack, Share};
+
+/// A delivery's rows for one egress.
+#[derive(Clone, Copy)]
+pub(crate) struct Rows<'a> {
+    pub table: &'a Arc<str>,
+    pub batch: &'a RecordBatch,
+    /// Why the Batcher ended it, if it comes from one.
+    pub reason: Option<FlushReason>,
+}
 
 /// A stretch of one lane's records.
 pub(super) enum Part {

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::buffer::{Buffer, Receipts, Slot};
+use super::buffer::{Buffer, Receipts, Rows, Slot};
 use super::ring::{Totals, Writer};
-use super::state::{Rows, State};
+use super::state::State;
 use super::{OnFull, Queue, WaitLimit};
 use crate::ack::Share;
 use crate::column::Frame;

@@ -13,12 +13,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow_array::RecordBatch;
-
 use super::Batching;
 use super::account::Account;
 use super::activity::Activity;
-use super::buffer::{Buffer, Buffers, Parts, Slot};
+use super::buffer::{Buffer, Buffers, Parts, Rows, Slot};
 use super::cuts::{Cuts, Work};
 use super::phase::Phase;
 use super::unconfirmed::{Confirmation, Unconfirmed};
@@ -36,15 +34,6 @@ pub(super) struct Wake {
     pub worker: bool,
     /// Publishers and closers.
     pub waiters: bool,
-}
-
-/// A delivery's rows for one egress.
-#[derive(Clone, Copy)]
-pub(crate) struct Rows<'a> {
-    pub table: &'a Arc<str>,
-    pub batch: &'a RecordBatch,
-    /// Why the Batcher ended it, if it comes from one.
-    pub reason: Option<FlushReason>,
 }
 
 /// What an abandoned egress held. The caller drops the records, aborts the acks, and then calls

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use super::buffer::Slot;
+use super::buffer::{Rows, Slot};
 use super::phase::Phase;
 use super::queue::{Locked, Queue};
-use super::state::Rows;
 use super::unconfirmed::Confirmation;
 use super::{REJECTED_TABLE, Rejected, rejected_batch};
 use crate::ack::Share;
