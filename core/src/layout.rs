@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow_schema::Schema;
 
-use crate::column::Shape;
 use crate::column::row::kind;
+use crate::column::{Shape, Texts};
 use crate::route::{Filter, Names, Test};
 use crate::sync::Mutex;
 use crate::{Error, Limits, RawField, Result, Row, union_schema};
@@ -72,7 +72,7 @@ pub(crate) struct Owner(u64);
 #[derive(Clone, Copy)]
 pub(crate) enum Route {
     /// In the lane of this egress, which alone takes them, and takes them all.
-    One(usize),
+    One(usize, Texts),
     /// In the lane of this egress, from where each is copied to the other lanes that want it.
     Several(usize),
     /// In scratch memory, since a log or the host's own predicate must see them first.
@@ -216,7 +216,7 @@ impl Layouts {
             _ if self.logged || asks_host => Route::Scratch,
             (0, None) => Route::Scratch,
             (0, Some(&(egress, _))) => Route::Several(egress),
-            (_, None) if set.is_power_of_two() => Route::One(set.ilog2() as usize),
+            (_, None) if set.is_power_of_two() => Route::One(set.ilog2() as usize, shape.texts),
             _ => Route::Several(set.ilog2() as usize),
         });
         Declared {

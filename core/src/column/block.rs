@@ -65,20 +65,24 @@ struct Draft<'a> {
     out: Output,
 }
 
-impl<'a> Draft<'a> {
-    #[inline(always)]
-    fn row(&self, index: usize) -> Struct<'a> {
-        Struct { start: self.rows.row(index), arena: self.rows.arena() }
-    }
-
+impl Draft<'_> {
     /// Appends the integer that `value` reads from each struct, and returns the bytes of them all.
     #[inline(always)]
     fn gather<T>(&mut self, value: impl Fn(Struct) -> T) -> Option<&[u8]> {
         let bytes = self.count * size_of::<T>();
-        let to = self.out.claim(bytes).ok()?;
+        let (to, rows) = (self.out.claim(bytes).ok()?, self.rows);
         // SAFETY: room for a value a row was claimed, and each is written.
         unsafe {
-            (0..self.count).for_each(|row| to.cast::<T>().add(row).write_unaligned(value(self.row(row))));
+            // Four at a time, since the loop would cost as much as the values.
+            let (values, grouped) = (to.cast::<T>(), self.count & !3);
+            for first in (0..grouped).step_by(4) {
+                for index in [first, first + 1, first + 2, first + 3] {
+                    values.add(index).write_unaligned(value(Struct::of(&rows, index)));
+                }
+            }
+            for index in grouped..self.count {
+                values.add(index).write_unaligned(value(Struct::of(&rows, index)));
+            }
             Some(slice::from_raw_parts(to, bytes))
         }
     }
@@ -92,12 +96,12 @@ impl<'a> Draft<'a> {
         // zero takes its place unseen.
         let values = unsafe {
             match Flag::of(column.field.nulls) {
-                None => self.gather(|row| map(row.read(at))),
+                None => self.gather(move |row| map(row.read(at))),
                 Some(flag) => {
-                    let is_valid = |row: Struct| (row.read::<u8>(flag.at) == 0) != flag.zero_is_null;
-                    self.gather(|row| u8::from(is_valid(row)))?;
+                    let is_valid = move |row: Struct| (row.read::<u8>(flag.at) == 0) != flag.zero_is_null;
+                    self.gather(move |row| u8::from(is_valid(row)))?;
                     let zero = MaybeUninit::new(T::default());
-                    self.gather(|row| {
+                    self.gather(move |row| {
                         map(std::hint::select_unpredictable(is_valid(row), row.read(at), zero).assume_init())
                     })
                 }
@@ -119,30 +123,32 @@ impl<'a> Draft<'a> {
         let (count, kind) = (self.count, &column.field.kind);
         let validity = self.out.claim(if is_nullable { count } else { 0 }).ok()?;
         let ends = self.out.claim(4 * count).ok()?.cast::<u32>();
-        let (texts, start) = (self.out.claim(0).ok()?, self.out.len);
-        self.out.is_ascii = true;
+        let (texts, mut out, rows) = (self.out.claim(0).ok()?, self.out.rest(), self.rows);
         // SAFETY: room for the validity and the ends was claimed, and `append` claims that of the texts.
         // Nothing is read back before it is written.
         unsafe {
+            let mut next = Struct::of(&rows, 0);
             for row in 0..count {
-                let text = find(self.row(row)).ok()?;
+                let text = find(next).ok()?;
+                next.start = next.start.wrapping_add(rows.stride());
                 if let Some(text) = text {
-                    self.out.append::<C>(text).ok()?;
+                    out.append::<C>(text).ok()?;
                 }
                 if is_nullable {
                     validity.add(row).write(text.is_some().into());
                 }
-                ends.add(row).write_unaligned((self.out.len - start) as u32);
+                ends.add(row).write_unaligned(out.len as u32);
             }
-            let whole = slice::from_raw_parts(texts, self.out.len - start);
-            let end = |row: usize| ends.add(row).read_unaligned() as usize;
+            self.out.len += out.len;
+            let whole = slice::from_raw_parts(texts, out.len);
+            let end = move |row: usize| ends.add(row).read_unaligned() as usize;
             let is_right = match kind {
-                FieldType::Json(_) => (0..count).all(|row| {
+                FieldType::Json(_) => (0..count).all(move |row| {
                     is_nullable && *validity.add(row) == 0
                         || check_text(&whole[row.checked_sub(1).map_or(0, end)..end(row)], kind).is_ok()
                 }),
                 // If the whole is UTF-8, so is each piece that ends between two characters.
-                FieldType::Text(_) if !self.out.is_ascii => simdutf8::basic::from_utf8(whole)
+                FieldType::Text(_) if !out.is_ascii => simdutf8::basic::from_utf8(whole)
                     .is_ok_and(|whole| (0..count).all(|row| whole.is_char_boundary(end(row)))),
                 _ => true,
             };
@@ -176,7 +182,7 @@ pub(super) unsafe fn encode_block<C: ShortCopy>(
         let mut draft = Draft { rows: *rows, count: 0, out: Output::new(to, room, false) };
         draft.out.claim(BLOCK_HEADER).ok()?;
         // A guess from the first row, so that a block is seldom begun in vain.
-        let length = |part: &Part| draft.row(0).bytes(part).ok().flatten().map_or(0, |(_, len)| len);
+        let length = |part: &Part| Struct::of(rows, 0).bytes(part).ok().flatten().map_or(0, |(_, len)| len);
         let text_bytes: usize = plan.parts.iter().map(|part| SHORT.max(2 * length(part).min(room))).sum();
         let fitting = (room - BLOCK_HEADER) / (fixed_bytes + text_bytes);
         draft.count = most.min(fitting).min(FEWEST_ROWS.max(STRUCT_BYTES / plan.size));
@@ -203,7 +209,12 @@ pub(super) unsafe fn encode_block<C: ShortCopy>(
                     Part { source: Source::Bytes(Form::Arena), nulls: Nulls::Never, offset, .. } => {
                         draft.texts::<C>(column, false, |row| row.span(offset, 1).map(Some))
                     }
-                    ref part => draft.texts::<C>(column, column.is_nullable(), |row| row.bytes(part)),
+                    ref part => draft.texts::<C>(
+                        column,
+                        column.is_nullable(),
+                        #[inline(always)]
+                        |row| row.bytes(part),
+                    ),
                 },
             }?;
         }

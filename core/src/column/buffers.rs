@@ -53,6 +53,32 @@ impl Growing {
         }
     }
 
+    /// Appends the `T` at `at` in each of some packed items, which are `count` in all.
+    ///
+    /// # Safety
+    /// Each run is the start and the length of whole items of `stride` bytes, each with a `T` set at `at`.
+    #[inline(always)]
+    pub(super) unsafe fn gather_items<T: Copy, U>(
+        &mut self,
+        runs: &[(*const u8, usize)],
+        (count, stride): (usize, usize),
+        at: usize,
+        map: impl Fn(T) -> U,
+    ) {
+        let mut to = self.reserve(count * size_of::<U>()).cast::<U>();
+        // SAFETY: there is room for one value an item, and each is written.
+        unsafe {
+            for &(start, len) in runs {
+                let mut at = at;
+                while at < len {
+                    to.write_unaligned(map(start.add(at).cast::<T>().read_unaligned()));
+                    (to, at) = (to.add(1), at + stride);
+                }
+            }
+            self.bytes.advance(count * size_of::<U>());
+        }
+    }
+
     fn take(&mut self) -> Bytes {
         self.expected = self.bytes.len();
         take(&mut self.bytes)
@@ -164,11 +190,6 @@ impl Buffers {
                     *time = i64::from_ne_bytes(*time).div_euclid(1000).to_ne_bytes();
                 }
                 vec![self.values.take().into_buffer()]
-            }
-            FieldType::Decimal64 { .. } => {
-                let mut wide = Growing::default();
-                wide.gather(self.values.take().as_chunks().0, |value| i128::from(i64::from_ne_bytes(value)));
-                vec![wide.bytes.into_buffer()]
             }
             FieldType::Enum { integer, .. } => spell(column, *integer, &self.values.take()),
             FieldType::List { .. } | FieldType::Map { .. } => vec![self.take_offsets()],

@@ -205,31 +205,31 @@ impl Copier {
 
 /// Defines a function that takes a [`Copier`] first, with its body compiled once for each kind.
 macro_rules! with_copier {
-    ($(#[$doc:meta])* fn $name:ident($copier:ident, $($argument:ident: $type:ty),* $(,)?) -> $result:ty $body:block) => {
+    ($(#[$doc:meta])* fn $name:ident$(<const $constant:ident: $kind:ty>)?($copier:ident, $($argument:ident: $type:ty),* $(,)?) -> $result:ty $body:block) => {
         $(#[$doc])*
         #[inline(always)]
-        fn $name(copier: $crate::column::copy::Copier, $($argument: $type),*) -> $result {
+        fn $name$(<const $constant: $kind>)?(copier: $crate::column::copy::Copier, $($argument: $type),*) -> $result {
             use $crate::column::copy::*;
 
             #[inline(never)]
-            fn portable($copier: Portable, $($argument: $type),*) -> $result $body
+            fn portable$(<const $constant: $kind>)?($copier: Portable, $($argument: $type),*) -> $result $body
 
             #[cfg(target_arch = "x86_64")]
             #[target_feature(enable = "avx512bw,avx512vl,bmi2")]
-            fn masked($copier: Masked, $($argument: $type),*) -> $result $body
+            fn masked$(<const $constant: $kind>)?($copier: Masked, $($argument: $type),*) -> $result $body
 
             #[cfg(target_arch = "x86_64")]
             #[target_feature(enable = "avx2")]
-            fn words($copier: Words, $($argument: $type),*) -> $result $body
+            fn words$(<const $constant: $kind>)?($copier: Words, $($argument: $type),*) -> $result $body
 
             match copier {
-                Copier::Portable(copier) => portable(copier, $($argument),*),
+                Copier::Portable(copier) => portable$(::<$constant>)?(copier, $($argument),*),
                 #[cfg(target_arch = "x86_64")]
                 // SAFETY: a `Words` is made only where the processor has AVX2.
-                Copier::Words(copier) => unsafe { words(copier, $($argument),*) },
+                Copier::Words(copier) => unsafe { words$(::<$constant>)?(copier, $($argument),*) },
                 #[cfg(target_arch = "x86_64")]
                 // SAFETY: a `Masked` is made only where the processor has those instructions.
-                Copier::Masked(copier) => unsafe { masked(copier, $($argument),*) },
+                Copier::Masked(copier) => unsafe { masked$(::<$constant>)?(copier, $($argument),*) },
             }
         }
     };

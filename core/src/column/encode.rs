@@ -8,6 +8,7 @@ use super::copy::{Portable, SHORT, ShortCopy};
 use super::fault::{Cause, Fault};
 use super::host::{Inner, Run, Struct};
 use super::plan::{HEADER, LAST_WORD, NULL_END, Plan, Source, WORD};
+use super::shape::{C_STRINGS, MIXED, NO_TEXTS, SLICES};
 
 /// How far past the room that it was given staging may write.
 pub(crate) const SLACK: usize = SHORT;
@@ -31,6 +32,18 @@ impl Output {
     #[inline(always)]
     pub(super) unsafe fn new(start: *mut u8, room: usize, is_last_try: bool) -> Self {
         Self { start, len: 0, room, is_ascii: true, is_last_try }
+    }
+
+    /// The room that is left, as an empty output. What is filled of that must be added to `len`.
+    #[inline(always)]
+    pub(super) fn rest(&self) -> Self {
+        Self {
+            start: self.start.wrapping_add(self.len),
+            len: 0,
+            room: self.room - self.len,
+            is_ascii: true,
+            ..*self
+        }
     }
 
     /// Counts `bytes` as filled, and says where they go. `SLACK` more after them may be written too.
@@ -61,6 +74,7 @@ impl Output {
     ///
     /// # Safety
     /// The run is readable, and something has been claimed.
+    #[inline(always)]
     unsafe fn append_unseen(&mut self, (from, len): Run) -> Result<(), Cause> {
         let to = self.claim(len)?;
         // SAFETY: the bytes fit what was claimed.
@@ -72,10 +86,10 @@ impl Output {
 /// Appends the frame of one struct, with the layout's number `id`.
 ///
 /// # Safety
-/// `row` is a struct of `plan`, which is not packed, and a `C` exists. `ONLY_SLICES` is set only if the
-/// plan is that of a shape that `has_only_slices`.
+/// `row` is a struct of `plan`, which is not packed, and a `C` exists. `TEXTS` is `MIXED`, or else
+/// the `texts` of the plan's shape.
 #[inline(always)]
-pub(super) unsafe fn encode<C: ShortCopy, const ONLY_SLICES: bool>(
+pub(super) unsafe fn encode<C: ShortCopy, const TEXTS: u8>(
     plan: &Plan,
     id: u32,
     row: Struct,
@@ -88,7 +102,7 @@ pub(super) unsafe fn encode<C: ShortCopy, const ONLY_SLICES: bool>(
     // move as `MaybeUninit`, since they may hold padding. Each part is read in its declared form.
     unsafe {
         let (mut word, mut offset) = (frame.add(HEADER).cast::<MaybeUninit<u64>>(), plan.words.as_ptr());
-        if ONLY_SLICES || plan.size >= WORD {
+        if TEXTS != MIXED || plan.size >= WORD {
             while *offset != LAST_WORD {
                 (0..2)
                     .for_each(|index| word.add(index).write_unaligned(row.read(*offset.add(index) as usize)));
@@ -98,10 +112,16 @@ pub(super) unsafe fn encode<C: ShortCopy, const ONLY_SLICES: bool>(
             ptr::copy_nonoverlapping(row.start, word.cast(), plan.size);
         }
         let mut end = frame.add(plan.ends_at).cast::<u32>();
-        for part in &plan.parts {
+        for part in if TEXTS == NO_TEXTS { &[] } else { &*plan.parts } {
             let fault = |cause: Cause| cause.of(Some(part.column));
-            let is_valid = if ONLY_SLICES {
+            let is_valid = if TEXTS == SLICES {
                 out.append::<C>(row.slice(part.offset, part.length_at).map_err(fault)?).map_err(fault)?;
+                true
+            } else if TEXTS == C_STRINGS {
+                out.append::<C>(row.c_string(part.offset).map_err(fault)?).map_err(fault)?;
+                true
+            } else if let Source::Packed(len) = part.source {
+                out.append_unseen((row.start.add(part.offset), len)).map_err(fault)?;
                 true
             } else if matches!(part.source, Source::Inner) {
                 // The call gets a copy, so that `out` itself can stay in registers.
@@ -188,7 +208,7 @@ impl<'a> Structs<'a> {
         for index in 0..count {
             let row = Struct { start: first.wrapping_add(index * plan.size), arena: self.arena };
             // SAFETY: that is one of the run's structs.
-            let outcome = unsafe { encode::<Portable, false>(plan, 0, row, out) };
+            let outcome = unsafe { encode::<Portable, MIXED>(plan, 0, row, out) };
             outcome.map_err(|fault| match fault.cause {
                 Cause::NeedsRoom(_) if !out.is_last_try => fault.cause.of(Some(column)),
                 _ => fault.within(outer, column, self.count),

@@ -37,6 +37,11 @@ impl<'a> RawRows<'a> {
     }
 
     #[inline(always)]
+    pub(super) fn stride(&self) -> usize {
+        self.stride
+    }
+
+    #[inline(always)]
     pub(crate) fn arena(&self) -> &'a [u8] {
         self.arena
     }
@@ -108,6 +113,11 @@ pub(super) struct Struct<'a> {
 }
 
 impl<'a> Struct<'a> {
+    #[inline(always)]
+    pub(super) fn of(rows: &RawRows<'a>, index: usize) -> Self {
+        Self { start: rows.row(index), arena: rows.arena }
+    }
+
     /// # Safety
     /// The struct has an initialised `T` at `offset`.
     #[inline(always)]
@@ -148,6 +158,17 @@ impl<'a> Struct<'a> {
     pub(super) unsafe fn slice(self, offset: usize, count_at: usize) -> Result<Run, Cause> {
         // SAFETY: both are inside the struct.
         unsafe { self.run(self.read(offset), self.read(count_at)) }
+    }
+
+    /// # Safety
+    /// The struct has a pointer at `offset`, which is null or leads to text that ends in NUL.
+    #[inline(always)]
+    pub(super) unsafe fn c_string(self, offset: usize) -> Result<Run, Cause> {
+        // SAFETY: the text is read only if the pointer is not null.
+        unsafe {
+            let (text, _) = self.run(self.read(offset), 1)?;
+            Ok((text, CStr::from_ptr(text.cast()).count_bytes()))
+        }
     }
 
     /// # Safety
@@ -193,10 +214,7 @@ impl<'a> Struct<'a> {
             }
             let field = self.start.add(offset);
             Ok(Some(match source {
-                Source::Bytes(Form::CString) => {
-                    let (text, _) = self.run(self.read(offset), 1)?;
-                    (text, CStr::from_ptr(text.cast()).count_bytes())
-                }
+                Source::Bytes(Form::CString) => self.c_string(offset)?,
                 Source::Bytes(Form::Slice | Form::Counted(_)) => self.slice(offset, part.length_at)?,
                 Source::Bytes(Form::Arena) => self.span(offset, 1)?,
                 Source::Bytes(Form::Array(len)) => (field, len),
@@ -205,7 +223,7 @@ impl<'a> Struct<'a> {
                     (field, (0..len).take_while(|&at| *field.add(at) != 0).count())
                 }
                 Source::Terminated(len) => (field, libc::strnlen(field.cast(), len)),
-                Source::Bytes(Form::Framed(_)) | Source::Inner => (field, 0),
+                Source::Bytes(Form::Framed(_)) | Source::Packed(_) | Source::Inner => (field, 0),
             }))
         }
     }

@@ -60,6 +60,6 @@ pub use host::{Visit, Walker};
 pub(crate) use plan::{Column, Node, Place, Plan};
 pub use row::{Date, Decimal, Decimal128, Uuid};
 pub use row::{Json, Row, Timestamp};
-pub(crate) use shape::Shape;
+pub(crate) use shape::{C_STRINGS, MIXED, NO_TEXTS, SLICES, Shape, Texts};
 pub(crate) use stage::{Scratch, stage_row, stage_rows};
 pub(crate) use transpose::{Chunk, Columns};

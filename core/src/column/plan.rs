@@ -101,6 +101,8 @@ pub(super) enum Source {
     Bytes(Form),
     /// Text in a `char[N]`.
     Terminated(usize),
+    /// A fixed array of packed items that is never null, with its length in bytes.
+    Packed(usize),
     /// What has a plan of its own. The column's type says more.
     Inner,
 }
@@ -138,7 +140,7 @@ pub(crate) struct Plan {
     pub(super) blank: Vec<u8>,
     /// The staged bytes that belong to no column.
     pub(super) padding: Vec<usize>,
-    /// The columns at fixed places that may have unset bytes, and share none with another.
+    /// The columns that may have unset bytes, and share none with another.
     pub(super) maybe_unset: Vec<usize>,
 }
 
@@ -233,13 +235,13 @@ impl Plan {
         }
         self.padding = copied.filter(|&byte| users[byte] == 0).collect();
         for (index, column) in self.columns.iter().enumerate() {
-            if let Some((bytes, flag)) = column.fixed_bytes()
-                && (flag.is_some() || column.inner.is_some())
-                && users[bytes].iter().all(|&count| count == 1)
-            {
+            let inner = column.inner.as_ref();
+            let holds_unset =
+                inner.is_some_and(|inner| !inner.padding.is_empty() || !inner.maybe_unset.is_empty());
+            let (bytes, flag) = column.fixed_bytes().unwrap_or_default();
+            if (flag.is_some() || holds_unset) && users[bytes].iter().all(|&count| count == 1) {
                 self.maybe_unset.push(index);
             }
-            let inner = column.inner.as_ref();
             let is_always = matches!(column.field.kind, FieldType::Json(_))
                 || column.largest.is_some()
                 || inner.is_some_and(|inner| inner.is_always_verified);
@@ -285,6 +287,11 @@ fn source(column: &Column) -> Option<Source> {
     match column.field.kind {
         FieldType::Text(Form::Array(len)) | FieldType::Json(Form::Array(len)) => {
             Some(Source::Terminated(len))
+        }
+        FieldType::List { items: Items::Array(count), stride, .. }
+            if !column.is_nullable() && column.inner.as_ref().is_some_and(|inner| inner.is_packed) =>
+        {
+            Some(Source::Packed(count * stride))
         }
         _ if column.inner.is_some() => Some(Source::Inner),
         ref kind if matches!(kind.form(), Some(Form::Counted(_))) => Some(Source::Bytes(Form::Slice)),

@@ -9,15 +9,49 @@ use super::field::{Form, Nulls, RawField};
 use super::plan::{Column, Node, Place, Plan, Source, WORD};
 use crate::Result;
 
+/// What a layout's parts have in common. The encoder is compiled once for each of these, with the cases
+/// left out that cannot occur. In all but the last, no part is null and the struct has a whole word.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Texts {
+    /// There are no parts, and no value can be wrong.
+    None,
+    Slices,
+    CStrings,
+    Mixed,
+}
+
+/// The values of [`Texts`] as generic arguments, which an enum cannot be.
+pub(crate) const NO_TEXTS: u8 = Texts::None as u8;
+pub(crate) const SLICES: u8 = Texts::Slices as u8;
+pub(crate) const C_STRINGS: u8 = Texts::CStrings as u8;
+pub(crate) const MIXED: u8 = Texts::Mixed as u8;
+
+impl Texts {
+    fn of(plan: &Plan) -> Self {
+        let are_all = |form: Form| {
+            plan.parts.iter().all(|part| part.source == Source::Bytes(form) && part.nulls == Nulls::Never)
+        };
+        if plan.size < WORD {
+            Self::Mixed
+        } else if plan.parts.is_empty() && !plan.is_always_verified {
+            Self::None
+        } else if are_all(Form::Slice) {
+            Self::Slices
+        } else if are_all(Form::CString) {
+            Self::CStrings
+        } else {
+            Self::Mixed
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Shape {
     pub id: u32,
     pub table: Arc<str>,
     pub schema: SchemaRef,
     pub plan: Plan,
-    /// Whether each part is a pointer and a length that are never null, and the struct has a whole
-    /// word. The encoder is compiled a second time for such layouts, with the other cases left out.
-    pub has_only_slices: bool,
+    pub texts: Texts,
     /// What a row takes in a block apart from its text, if the layout's rows can go as blocks.
     pub(super) block_row_bytes: Option<usize>,
 }
@@ -34,13 +68,11 @@ impl Shape {
         check(fields, size, max_fields)
             .map_err(|error| error.at(format_args!("layout of table {table:?}")))?;
         let plan = Plan::framed(fields, size);
-        let mut parts = plan.parts.iter();
         Ok(Self {
             id,
             table: table.into(),
             schema: Arc::new(Schema::new(Vec::from_iter(fields.iter().map(RawField::arrow)))),
-            has_only_slices: size >= WORD
-                && parts.all(|part| part.source == Source::Bytes(Form::Slice) && part.nulls == Nulls::Never),
+            texts: Texts::of(&plan),
             block_row_bytes: plan.columns.iter().map(block_bytes).sum(),
             plan,
         })

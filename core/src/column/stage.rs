@@ -11,7 +11,7 @@ use super::fault::{Cause, Fault};
 use super::frame::Frame;
 use super::host::{RawRows, Struct};
 use super::plan::{NULL_END, Plan};
-use super::shape::Shape;
+use super::shape::{MIXED, NO_TEXTS, SLICES, Shape, Texts};
 use super::verify::verify;
 use crate::Result;
 
@@ -20,7 +20,7 @@ use crate::Result;
 /// # Safety
 /// As for [`stage_row`].
 #[inline(always)]
-unsafe fn stage<C: ShortCopy, const ONLY_SLICES: bool>(
+unsafe fn stage<C: ShortCopy, const TEXTS: u8>(
     shape: &Shape,
     rows: &RawRows,
     to: *mut u8,
@@ -31,9 +31,10 @@ unsafe fn stage<C: ShortCopy, const ONLY_SLICES: bool>(
     // SAFETY: the output has its room, the row is of the shape, and the frame is whole once it is encoded.
     unsafe {
         let mut out = Output::new(to, room, is_last_try);
-        let row = Struct { start: rows.row(0), arena: rows.arena() };
-        encode::<C, ONLY_SLICES>(&shape.plan, shape.id, row, &mut out)?;
-        if (!out.is_ascii || shape.plan.is_always_verified)
+        let row = Struct::of(rows, 0);
+        encode::<C, TEXTS>(&shape.plan, shape.id, row, &mut out)?;
+        if TEXTS != NO_TEXTS
+            && (!out.is_ascii || shape.plan.is_always_verified)
             && let Some(fault) = find_fault(&shape.plan, Frame::new(to), out.is_ascii)
         {
             return Err(*fault);
@@ -58,9 +59,9 @@ unsafe fn find_fault(plan: &Plan, frame: Frame, is_ascii: bool) -> Option<Box<Fa
 ///
 /// # Safety
 /// There is a row. `room` is below 2 GiB, and unless it is 0, `to` is writable for `room + SLACK` bytes.
-/// `ONLY_SLICES` is set only if the shape `has_only_slices`.
+/// `TEXTS` is `MIXED`, or else the shape's `texts`.
 #[inline(always)]
-pub(crate) unsafe fn stage_row<C: ShortCopy, const ONLY_SLICES: bool>(
+pub(crate) unsafe fn stage_row<C: ShortCopy, const TEXTS: u8>(
     _: C,
     shape: &Shape,
     rows: &RawRows,
@@ -68,7 +69,7 @@ pub(crate) unsafe fn stage_row<C: ShortCopy, const ONLY_SLICES: bool>(
     room: usize,
 ) -> Option<usize> {
     // SAFETY: the conditions are the same, and the first argument shows that a `C` exists.
-    unsafe { stage::<C, ONLY_SLICES>(shape, rows, to, room, false) }.ok()
+    unsafe { stage::<C, TEXTS>(shape, rows, to, room, false) }.ok()
 }
 
 /// Stages up to `most` rows, as blocks and then as frames, and stops before one that is bad or does
@@ -96,10 +97,10 @@ pub(crate) unsafe fn stage_rows<C: ShortCopy>(
             tries_blocks = block.is_some();
             match block {
                 Some(block) => Some(block),
-                None if shape.has_only_slices => {
-                    stage_row::<C, true>(copier, shape, &rows, to, room).map(|len| (1, len))
+                None if shape.texts == Texts::Slices => {
+                    stage_row::<C, SLICES>(copier, shape, &rows, to, room).map(|len| (1, len))
                 }
-                None => stage_row::<C, false>(copier, shape, &rows, to, room).map(|len| (1, len)),
+                None => stage_row::<C, MIXED>(copier, shape, &rows, to, room).map(|len| (1, len)),
             }
         };
         let Some((count, len)) = written else { break };
@@ -136,9 +137,9 @@ impl Scratch {
             // SAFETY: the vector has the room and the slack, or the room is 0. A frame that was
             // staged whole stays as it is while `self` is borrowed.
             let staged = unsafe {
-                match shape.has_only_slices {
-                    true => stage::<C, true>(shape, rows, to, room, is_last_try),
-                    false => stage::<C, false>(shape, rows, to, room, is_last_try),
+                match shape.texts {
+                    Texts::Slices => stage::<C, SLICES>(shape, rows, to, room, is_last_try),
+                    _ => stage::<C, MIXED>(shape, rows, to, room, is_last_try),
                 }
                 .map(|_| Frame::new(to))
             };
@@ -178,12 +179,9 @@ unsafe fn scrub(plan: &Plan, start: *mut u8) {
     unsafe {
         let frame = Frame::new(start);
         plan.padding.iter().for_each(|&at| start.add(at).write(0));
-        let parts = plan.parts.iter().map(|part| &part.column);
-        for column in plan.maybe_unset.iter().chain(parts).map(|&index| &plan.columns[index]) {
+        for column in plan.maybe_unset.iter().map(|&index| &plan.columns[index]) {
             if let Some(inner) = &column.inner {
-                if !(inner.padding.is_empty() && inner.maybe_unset.is_empty() && inner.parts.is_empty()) {
-                    frame.inner(column.place, inner).0.for_each(|item| scrub(inner, item.start().cast_mut()));
-                }
+                frame.inner(column.place, inner).0.for_each(|item| scrub(inner, item.start().cast_mut()));
             } else if let Some((bytes, Some(flag))) = column.fixed_bytes()
                 && !frame.is_valid(flag)
             {

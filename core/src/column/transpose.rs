@@ -8,6 +8,7 @@ use arrow_data::ArrayData;
 
 use super::block::Block;
 use super::buffers::{Buffers, array, gather_pair};
+use super::field::FieldType;
 use super::frame::Frame;
 use super::plan::{Bounds, Column, Node, Place, Plan, WORD};
 use super::shape::Shape;
@@ -49,9 +50,17 @@ struct Level {
     rows: usize,
 }
 
-/// Where a column lies, if it is a whole word and never null.
+/// Whether the column has 16 bytes for each 8 that were staged.
+fn is_widened(column: &Column) -> bool {
+    matches!(column.field.kind, FieldType::Decimal64 { .. })
+}
+
+/// Where a column lies, if it is a whole word that is never null and stays as it is.
 fn word(column: &Column) -> Option<usize> {
-    if let Place::Fixed { at, width: WORD, flag: None } = column.place { Some(at) } else { None }
+    match column.place {
+        Place::Fixed { at, width: WORD, flag: None } if !is_widened(column) => Some(at),
+        _ => None,
+    }
 }
 
 impl Level {
@@ -86,6 +95,9 @@ impl Level {
                 }
                 let nullable = column.is_nullable();
                 match column.place {
+                    Place::Fixed { at, flag, .. } if is_widened(column) => {
+                        buffers.fixed(frames, at, flag, |value: i64| i128::from(value))
+                    }
                     Place::Fixed { at, width: 16, flag } => {
                         buffers.fixed(frames, at, flag, |value: u128| value)
                     }
@@ -123,8 +135,7 @@ impl Level {
         let Some(&first) = frames.first() else { return };
         let (mut group, mut count) = ([first; GROUP], 0);
         let is_list = column.field.kind.members().is_none();
-        let is_numbers = plan.is_packed
-            && matches!(&plan.columns[..], [Column { place: Place::Fixed { width, flag: None, .. }, .. }] if *width == plan.size);
+        let is_number = |column: &Column| matches!(column.place, Place::Fixed { flag: None, .. });
         if is_list {
             own.begin_offsets();
         }
@@ -133,16 +144,13 @@ impl Level {
             if column.is_nullable() {
                 own.validity.gather(frames, |frame| u8::from(frame.inner(column.place, plan).1));
             }
+            if plan.is_packed && plan.columns.iter().all(is_number) {
+                return frames
+                    .chunks(GROUP)
+                    .for_each(|frames| self.append_numbers(plan, column, frames, own));
+            }
             for frame in frames {
                 let (structs, _) = frame.inner(column.place, plan);
-                if is_numbers {
-                    // The items are their column's values as they lie, and the host has set each.
-                    let (start, len) = structs.bytes();
-                    self.buffers[0].values.extend(std::slice::from_raw_parts(start, len));
-                    self.rows += len / plan.size;
-                    own.offsets.bytes.push(self.rows as i32);
-                    continue;
-                }
                 for item in structs {
                     group[count % GROUP] = item;
                     count += 1;
@@ -155,6 +163,40 @@ impl Level {
                 }
             }
             self.append(plan, &group[..count]);
+        }
+    }
+
+    /// [`Self::append_inner`] for at most [`GROUP`] lists whose items hold only numbers that are never null.
+    ///
+    /// # Safety
+    /// The same, and the plan is packed.
+    unsafe fn append_numbers(&mut self, plan: &Plan, column: &Column, frames: &[Frame], own: &mut Buffers) {
+        let (mut runs, before) = ([(std::ptr::null(), 0); GROUP], self.rows);
+        // SAFETY: each run is the items of one list, and each column is read at its own width.
+        unsafe {
+            for (run, frame) in runs.iter_mut().zip(frames) {
+                *run = frame.inner(column.place, plan).0.bytes();
+                self.rows += (run.1 as u32 / plan.size as u32) as usize;
+                own.offsets.bytes.push(self.rows as i32);
+            }
+            let (runs, items) = (&runs[..frames.len()], (self.rows - before, plan.size));
+            for (Buffers { values, .. }, column) in self.buffers.iter_mut().zip(&plan.columns) {
+                let at = column.field.offset;
+                match column.field.kind.width() {
+                    _ if is_widened(column) => {
+                        values.gather_items(runs, items, at, |value: i64| i128::from(value))
+                    }
+                    width if width == plan.size => {
+                        runs.iter()
+                            .for_each(|&(start, len)| values.extend(std::slice::from_raw_parts(start, len)));
+                    }
+                    16 => values.gather_items(runs, items, at, |value: u128| value),
+                    8 => values.gather_items(runs, items, at, |value: u64| value),
+                    4 => values.gather_items(runs, items, at, |value: u32| value),
+                    2 => values.gather_items(runs, items, at, |value: u16| value),
+                    _ => values.gather_items(runs, items, at, |value: u8| value),
+                }
+            }
         }
     }
 
@@ -229,6 +271,10 @@ impl Columns {
                 buffers.begin_offsets();
                 buffers.offsets.gather(ends, |end| u32::from_ne_bytes(end).wrapping_add(start));
                 buffers.values.extend(next(u32::from_ne_bytes(ends[rows - 1]) as usize));
+            } else if is_widened(column) {
+                buffers
+                    .values
+                    .gather(next(8 * rows).as_chunks().0, |value| i128::from(i64::from_ne_bytes(value)));
             } else {
                 buffers.values.extend(next(column.field.kind.width() * rows));
             }

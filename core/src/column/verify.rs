@@ -2,7 +2,7 @@
 
 use super::fault::{Cause, Fault};
 use super::field::FieldType;
-use super::frame::{Cell, Frame};
+use super::frame::{Cell, Frame, Frames};
 use super::plan::Plan;
 use super::plan::{Column, Place};
 
@@ -45,11 +45,35 @@ fn out_of_range(column: &Column) -> Cause {
     })
 }
 
+/// Whether packed items are sure to be right, by a loop with no branch. If not, [`verify`] looks closer.
+///
+/// # Safety
+/// The items are of `plan`.
+#[inline(always)]
+unsafe fn are_in_range(plan: &Plan, items: &Frames) -> bool {
+    let (start, len) = items.bytes();
+    plan.is_packed
+        && plan.suspects.iter().all(|&index| match plan.columns[index] {
+            Column { place: Place::Fixed { at, width: 8, flag: None }, largest: Some(largest), .. } => {
+                // The sum is at most twice `largest` exactly if the value is in range.
+                let (largest, mut greatest, mut at) = (largest as u64, 0, at);
+                while at < len {
+                    // SAFETY: that is the column's value in one of the items, and it is never null.
+                    let value = unsafe { start.add(at).cast::<u64>().read_unaligned() };
+                    (greatest, at) = (value.wrapping_add(largest).max(greatest), at + plan.size);
+                }
+                greatest <= 2 * largest
+            }
+            _ => false,
+        })
+}
+
 /// Checks some frames a column at a time. A fault comes with the index of its frame. Text that
 /// `is_ascii` is known to be UTF-8.
 ///
 /// # Safety
 /// The frames are of `plan`.
+#[inline(never)]
 pub(super) unsafe fn verify<'a>(
     plan: &Plan,
     frames: impl Iterator<Item = Frame<'a>> + Clone,
@@ -64,7 +88,7 @@ pub(super) unsafe fn verify<'a>(
                 (Some(inner), _) if is_ascii && !inner.is_always_verified => {}
                 (Some(inner), _) => {
                     frames.try_for_each(|(row, frame)| match frame.inner(column.place, inner) {
-                        (structs, true) => verify(inner, structs, is_ascii)
+                        (structs, true) if !are_in_range(inner, &structs) => verify(inner, structs, is_ascii)
                             .map_err(|(item, fault)| (row, fault.within(plan, index, item))),
                         _ => Ok(()),
                     })?

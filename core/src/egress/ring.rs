@@ -17,7 +17,7 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use crate::column::copy::{ShortCopy, prefetch, prefetch_rest};
-use crate::column::{Block, Chunk, Frame, RawRows, SLACK, Shape, stage_row, stage_rows};
+use crate::column::{Block, Chunk, Frame, MIXED, RawRows, SLACK, Shape, stage_row, stage_rows};
 use crate::sync::{AtomicPtr, AtomicU64, Mutex, Ordering, Padded, Shadow};
 
 // Under loom and Miri a segment holds a few rows, so that short runs wrap and recycle.
@@ -331,22 +331,23 @@ impl Writer {
         self.rows < self.allowed.rows && bytes <= self.allowed_bytes()
     }
 
-    /// Stages the first of `rows` straight into the open segment, if it is allowed, valid and fits. With
-    /// `ONLY_SLICES` it takes only a shape that `has_only_slices`.
+    /// Stages the first of `rows` straight into the open segment, if it is allowed, valid and fits. Unless
+    /// `TEXTS` is `MIXED`, it takes only a shape with those texts.
     #[inline(always)]
-    pub(crate) fn stage_row<C: ShortCopy, const ONLY_SLICES: bool>(
+    pub(crate) fn stage_row<C: ShortCopy, const TEXTS: u8>(
         &mut self,
         copier: C,
         shape: &Shape,
         rows: &RawRows,
         max_row_bytes: usize,
     ) -> Option<Staged<'_>> {
-        if self.rows >= self.allowed.rows || rows.count() == 0 || ONLY_SLICES && !shape.has_only_slices {
+        if self.rows >= self.allowed.rows || rows.count() == 0 || TEXTS != MIXED && TEXTS != shape.texts as u8
+        {
             return None;
         }
         let room = self.allowed_bytes().min(max_row_bytes);
         // SAFETY: the tail has that room and the slack, and no segment is as large as 2 GiB.
-        let bytes = unsafe { stage_row::<C, ONLY_SLICES>(copier, shape, rows, self.tail, room) }?;
+        let bytes = unsafe { stage_row::<C, TEXTS>(copier, shape, rows, self.tail, room) }?;
         self.wrote(bytes);
         Some(Staged { writer: self, rows: 1, bytes })
     }

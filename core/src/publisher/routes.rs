@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use arrow_array::{BooleanArray, RecordBatch};
+use arrow_buffer::BooleanBuffer;
 use arrow_schema::{Schema, SchemaRef};
 use arrow_select::filter::filter_record_batch;
 
 use crate::context::Context;
 use crate::route::Test;
-use crate::{Delivery, Error, Record, Result, union_schema};
+use crate::{Delivery, Error, Result, union_schema};
 
 /// The rows of a delivery that each egress takes, and how many none does.
 pub(super) struct Routed {
@@ -75,20 +76,19 @@ impl Routes {
         let rows = batch.num_rows();
         let mut taken = Vec::new();
         // The rows that no egress has taken so far: all of them, or those marked.
-        let (mut unrouted, mut left) = (rows, None::<Vec<bool>>);
+        let (mut unrouted, mut left) = (rows, None::<BooleanBuffer>);
         for (egress, test) in self.0.insert(routes).tests.iter().enumerate().filter(|_| rows > 0) {
             if let Test::Known([true, _]) = test {
                 taken.push((egress, batch.clone()));
                 unrouted = 0;
                 continue;
             }
-            let wanted: Vec<bool> =
-                (0..rows).map(|row| test.accepts(&Record::new(table, batch, row))).collect::<Result<_>>()?;
-            let left = left.get_or_insert_with(|| vec![true; rows]);
-            left.iter_mut().zip(&wanted).for_each(|(left, wanted)| *left &= !wanted);
-            unrouted = unrouted.min(left.iter().filter(|&&left| left).count());
-            if wanted.contains(&true) {
-                let part = filter_record_batch(batch, &BooleanArray::from(wanted));
+            let wanted = test.accepts_each(table, batch)?;
+            let left = left.get_or_insert_with(|| BooleanBuffer::new_set(rows));
+            *left = &*left & &!&wanted;
+            unrouted = unrouted.min(left.count_set_bits());
+            if wanted.count_set_bits() > 0 {
+                let part = filter_record_batch(batch, &BooleanArray::new(wanted, None));
                 taken.push((
                     egress,
                     part.map_err(|error| {

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use super::Publisher;
 use crate::column::cells::lend;
-use crate::column::copy::{ShortCopy, with_copier};
+use crate::column::copy::{Copier, Portable, ShortCopy, with_copier};
 use crate::column::row::CellRoom;
-use crate::column::{RawRow, RawRows};
+use crate::column::{C_STRINGS, MIXED, NO_TEXTS, RawRow, RawRows, SLICES, Texts};
 use crate::egress::ring::{Staged, Writer};
 use crate::gate::{Count, each};
 use crate::layout::{Declared, Route};
@@ -124,7 +124,7 @@ impl Publisher {
     fn publish_rows(&mut self, layout: &Declared, mut rows: RawRows, call: &mut Call) -> Result<(), Partial> {
         let total = rows.count();
         while rows.count() > 0 {
-            if let Route::One(egress) = layout.routes[0] {
+            if let Route::One(egress, _) = layout.routes[0] {
                 rows.skip(place_rows(self.copier, self, layout, egress, &rows));
             }
             if rows.count() > 0 {
@@ -153,12 +153,19 @@ impl Publisher {
     /// Stages the first of `rows` where it will stay, and says whether it was accepted.
     #[inline(always)]
     fn place(&mut self, layout: &Declared, rows: RawRows, live: bool) -> bool {
+        let Some(row) = rows.first() else { return false };
         // Only the arms that need the rows in memory make a copy of them there.
         match layout.routes[usize::from(live)] {
-            Route::One(egress) if layout.shape.has_only_slices => {
-                rows.first().is_some_and(|row| place_slices(self.copier, self, layout, egress, row))
+            Route::One(egress, Texts::Slices) => {
+                place_alike::<SLICES>(self.copier, self, layout, egress, row)
             }
-            Route::One(egress) => place_row(self.copier, self, layout, egress, &{ rows }),
+            Route::One(egress, Texts::CStrings) => {
+                place_alike::<C_STRINGS>(self.copier, self, layout, egress, row)
+            }
+            Route::One(egress, Texts::None) => {
+                place_alike::<NO_TEXTS>(Copier::Portable(Portable), self, layout, egress, row)
+            }
+            Route::One(egress, Texts::Mixed) => place_mixed(self.copier, self, layout, egress, &{ rows }),
             Route::Several(home) => place_and_copy(self.copier, self, layout, home, &{ rows }, live),
             Route::Scratch => false,
         }
@@ -206,9 +213,10 @@ impl Publisher {
         let (before, rest) = self.lanes.split_at_mut_checked(home)?;
         let (lane, after) = rest.split_first_mut()?;
         let (writer, limit) = (lane.writer(), context.limits.max_row_bytes);
-        let staged = match shape.has_only_slices {
-            true => writer.stage_row::<C, true>(copier, shape, rows, limit),
-            false => writer.stage_row::<C, false>(copier, shape, rows, limit),
+        let staged = match shape.texts {
+            Texts::Slices => writer.stage_row::<C, SLICES>(copier, shape, rows, limit),
+            Texts::CStrings => writer.stage_row::<C, C_STRINGS>(copier, shape, rows, limit),
+            _ => writer.stage_row::<C, MIXED>(copier, shape, rows, limit),
         }?;
         let (frame, mut wanted) = (staged.frame(), layout.known[usize::from(live)]);
         for (egress, test) in &layout.tests {
@@ -275,18 +283,18 @@ impl Publisher {
 }
 
 with_copier! {
-    /// [`place_row`] for a layout that `has_only_slices`.
-    fn place_slices(copier, publisher: &mut Publisher, layout: &Declared, egress: usize, row: RawRow) -> bool {
+    /// For a layout whose texts are all alike, and need no arena.
+    fn place_alike<const TEXTS: u8>(copier, publisher: &mut Publisher, layout: &Declared, egress: usize, row: RawRow) -> bool {
         publisher.place_in_one(layout, egress, #[inline(always)] |writer, limit| {
-            writer.stage_row::<_, true>(copier, &layout.shape, &row.into(), limit)
+            writer.stage_row::<_, TEXTS>(copier, &layout.shape, &row.into(), limit)
         }).is_some()
     }
 }
 
 with_copier! {
-    fn place_row(copier, publisher: &mut Publisher, layout: &Declared, egress: usize, rows: &RawRows) -> bool {
+    fn place_mixed(copier, publisher: &mut Publisher, layout: &Declared, egress: usize, rows: &RawRows) -> bool {
         publisher.place_in_one(layout, egress, #[inline(always)] |writer, limit| {
-            writer.stage_row::<_, false>(copier, &layout.shape, rows, limit)
+            writer.stage_row::<_, MIXED>(copier, &layout.shape, rows, limit)
         }).is_some()
     }
 }

@@ -1,5 +1,6 @@
 //! Which egress takes a record, and under which name a sink stores it.
 
+mod columnar;
 mod compiled;
 mod escape;
 mod expression;
@@ -8,6 +9,7 @@ mod names;
 mod parse;
 mod record;
 mod spelling;
+mod steps;
 mod template;
 mod uses;
 mod value;

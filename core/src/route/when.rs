@@ -3,8 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use arrow_array::RecordBatch;
+use arrow_buffer::BooleanBuffer;
 use arrow_schema::Schema;
 
+use super::columnar::Columnar;
 use super::compiled::Compiled;
 use super::expression::Bound;
 use super::{Expression, Names, Record};
@@ -78,6 +81,8 @@ pub(crate) enum Test {
     Expression(Bound),
     /// An expression for the frames of one layout, and the same for any other record.
     Compiled(Compiled, Bound),
+    /// An expression for the batches of one schema, and the same for a single record.
+    Columnar(Columnar, Bound),
     Host(HostPredicate),
 }
 
@@ -98,6 +103,16 @@ impl Filter {
     }
 
     pub(crate) fn for_schema(&self, schema: &Schema, names: &Arc<Names>) -> Test {
+        match self.bind(schema, names) {
+            Test::Expression(bound) => match Columnar::new(&bound, schema) {
+                Some(columnar) => Test::Columnar(columnar, bound),
+                None => Test::Expression(bound),
+            },
+            test => test,
+        }
+    }
+
+    fn bind(&self, schema: &Schema, names: &Arc<Names>) -> Test {
         match self {
             Self::Always => Test::Known([true; 2]),
             Self::Phase(_, expression) | Self::Expression(expression) => {
@@ -109,7 +124,7 @@ impl Filter {
 
     /// Settles at declaration whatever does not depend on a row's fields.
     pub(crate) fn for_shape(&self, shape: &Shape, names: &Arc<Names>) -> Test {
-        match (self, self.for_schema(&shape.schema, names)) {
+        match (self, self.bind(&shape.schema, names)) {
             (Self::Phase(live, _), _) if shape.clock().is_some() => Test::Known([!live, *live]),
             (_, Test::Expression(bound)) => match (bound.constant(shape), Compiled::new(&bound, shape)) {
                 (Some(answer), _) => Test::Known([answer; 2]),
@@ -131,11 +146,21 @@ impl Test {
         }
     }
 
+    /// [`Self::accepts`] for each row of a batch of the schema that this was made for.
+    pub(crate) fn accepts_each(&self, table: &str, batch: &RecordBatch) -> Result<BooleanBuffer> {
+        match self {
+            Self::Columnar(columnar, _) => Ok(columnar.accepted(batch)),
+            _ => (0..batch.num_rows()).map(|row| self.accepts(&Record::new(table, batch, row))).collect(),
+        }
+    }
+
     /// Fails if the host's function panics.
-    pub(crate) fn accepts(&self, record: &Record) -> Result<bool> {
+    fn accepts(&self, record: &Record) -> Result<bool> {
         match self {
             Self::Known([answer, _]) => Ok(*answer),
-            Self::Expression(bound) | Self::Compiled(_, bound) => Ok(bound.accepts(record)),
+            Self::Expression(bound) | Self::Compiled(_, bound) | Self::Columnar(_, bound) => {
+                Ok(bound.accepts(record))
+            }
             Self::Host(predicate) => catch_panic("a predicate", || Ok(predicate(record))),
         }
     }

@@ -7,7 +7,7 @@ use arrow_array::RecordBatch;
 use super::stored::{Loaded, load};
 use crate::ack::Share;
 use crate::column::copy::{Copier, with_copier};
-use crate::column::{RawRows, Scratch};
+use crate::column::{MIXED, RawRows, Scratch};
 use crate::egress::{Lane, MAX_BATCH_BYTES, Queue, Receipts, Rows};
 use crate::{Ack, Error, ErrorKind, FlushReason, RawLayout, Result};
 
@@ -78,7 +78,7 @@ with_copier! {
         let (Feed { lane, scratch, .. }, shape) = (feed, &layout.layout.0.shape);
         lane.secure_for_log()?;
         lane.at = layout.clock_at.and_then(|at| Some(f64::from_ne_bytes(*frame.get(at..)?.first_chunk()?)));
-        if let Some(staged) = lane.writer().stage_row::<_, false>(copier, shape, &row, MAX_BATCH_BYTES) {
+        if let Some(staged) = lane.writer().stage_row::<_, MIXED>(copier, shape, &row, MAX_BATCH_BYTES) {
             staged.commit();
         } else {
             lane.write(scratch.stage(copier, shape, &row, MAX_BATCH_BYTES)?);

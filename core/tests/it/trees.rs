@@ -137,7 +137,7 @@ fn book(id: u64) -> Book {
 }
 
 /// The batch that one egress gets for these rows.
-fn batch_of(rows: &[Book]) -> RecordBatch {
+fn batch_of<T: Row>(rows: &[T]) -> RecordBatch {
     let probe = Probe::default();
     let mut rig = Rig::new([probe.egress("out", |_| ())]);
     rig.publisher.publish_many(&rig.pipeline.layout("books").unwrap(), rows).unwrap();
@@ -265,4 +265,61 @@ fn a_wrong_tree_is_refused_with_the_path_of_its_fault() {
     let nested = |depth| (0..depth).fold(FieldType::I32, |kind, _| holding(kind));
     assert_error(declare(nested(MAX_DEPTH + 1)), ErrorKind::Limit, &["a.b.b", "16 levels"]);
     declare(nested(MAX_DEPTH)).unwrap();
+}
+
+#[test]
+fn a_compiled_predicate_agrees_with_the_evaluator_on_rows_and_on_a_sliced_batch() {
+    #[derive(Row)]
+    struct Reading {
+        id: u64,
+        small: Option<i8>,
+        wide: u64,
+        ratio: Option<f32>,
+        name: Option<&'static str>,
+        on: Option<bool>,
+        at: Timestamp,
+    }
+    let mut rng = Rng::with_seed(1);
+    let rows = Vec::from_iter((0..if cfg!(miri) { 5 } else { 70 }).map(|id| Reading {
+        id,
+        small: rng.choice([None, Some(-128), Some(0), Some(1), Some(127)]).flatten(),
+        wide: [0, 1, 1 << 63, u64::MAX][rng.usize(..4)],
+        ratio: rng.choice([None, Some(f32::NAN), Some(-0.0), Some(0.5), Some(1.0)]).flatten(),
+        name: rng.choice([None, Some(""), Some("a"), Some("é")]).flatten(),
+        on: rng.choice([None, Some(true), Some(false)]).flatten(),
+        at: Timestamp(rng.i64(-1..=1) * 1_000_000_000),
+    }));
+    let batch = batch_of(&rows);
+    let numbers = ["-129", "0", "0.5", "1", "127", "18446744073709551615", "1e30"];
+    let fields: [(&str, &[&str]); 6] = [
+        ("small", &numbers),
+        ("wide", &numbers),
+        ("ratio", &numbers),
+        ("name", &["''", "'a'", "'z'"]),
+        ("on", &["true", "false"]),
+        ("at", &["1970-01-01T00:00:01Z", "'1970-01-01'"]),
+    ];
+    let mut comparison = || {
+        let (field, literals) = fields[rng.usize(..6)];
+        let [one, other] = [(); 2].map(|()| literals[rng.usize(..literals.len())]);
+        match rng.usize(..8) {
+            6 => format!("{field} is null"),
+            7 => format!("{field} not in ({one}, {other})"),
+            sign => format!("{field} {} {one}", ["==", "!=", "<", "<=", ">", ">="][sign]),
+        }
+    };
+    for _ in 0..if cfg!(miri) { 1 } else { 200 } {
+        let expression =
+            format!("not ({} or {}) or {} and {}", comparison(), comparison(), comparison(), comparison());
+        // A comparison of two fields is never compiled, so the second egress has the evaluator's answers.
+        let probes = [Probe::default(), Probe::default()];
+        let mut rig = Rig::new([
+            when(probes[0].egress("compiled", |_| ()), &expression),
+            when(probes[1].egress("evaluated", |_| ()), &format!("({expression}) and id == id")),
+        ]);
+        rig.publisher.publish_many(&rig.pipeline.layout("t").unwrap(), &rows).unwrap();
+        rig.publisher.push(Delivery::new("t", batch.slice(3, rows.len() - 3), Ack::none())).unwrap();
+        rig.close();
+        assert_eq!(probes[0].ids(), probes[1].ids(), "{expression}");
+    }
 }

@@ -3,7 +3,7 @@
 use super::{model, thread};
 use crate::column::cells::{describe_cells, lend};
 use crate::column::copy::Portable;
-use crate::column::{Cell, RawRows, Scratch, Shape};
+use crate::column::{Cell, NO_TEXTS, RawRows, Scratch, Shape};
 use crate::egress::ring::{Staging, Totals, Writer};
 
 #[test]
@@ -18,7 +18,7 @@ fn the_ring_keeps_rows_whole_and_in_order_as_it_wraps_and_recycles() {
         let publisher = thread(move || {
             let mut scratch = Scratch::default();
             for id in 0..ROWS {
-                if let Some(staged) = writer.stage_row::<_, true>(Portable, &own_shape, &lend(&id), 64) {
+                if let Some(staged) = writer.stage_row::<_, NO_TEXTS>(Portable, &own_shape, &lend(&id), 64) {
                     staged.commit();
                 } else {
                     writer.copy(scratch.stage(Portable, &own_shape, &lend(&id), 64).unwrap()).commit();
