@@ -24,13 +24,14 @@ typedef struct {
     millpond_error *error;
 } bridge_outcome;
 
-/* The bytes are `char`, which tells cgo that there are no pointers to check among them. */
-static inline bridge_outcome bridge_publish(millpond_publisher *publisher, const millpond_layout *layout,
-                                            const char *rows, size_t stride, size_t count,
-                                            const char *arena, size_t arena_length, bool waits) {
+/* The bytes are `char` and the handles are numbers, which tells cgo that there are no pointers to check. */
+static inline bridge_outcome bridge_publish(uintptr_t publisher, uintptr_t layout, const char *rows,
+                                            size_t stride, size_t count, const char *arena,
+                                            size_t arena_length, bool waits) {
     bridge_outcome outcome = {0, NULL};
     (waits ? millpond_publish_many : millpond_try_publish_many)(
-        publisher, layout, rows, stride, count, arena, arena_length, &outcome.accepted, &outcome.error);
+        (millpond_publisher *)publisher, (const millpond_layout *)layout, rows, stride, count, arena,
+        arena_length, &outcome.accepted, &outcome.error);
     return outcome;
 }
 

@@ -124,11 +124,19 @@ func (p *Publisher[T]) publishOne(ctx context.Context, row *T, waits bool) error
 	if err := p.handle.begin(ctx, waits); err != nil {
 		return err
 	}
-	defer p.handle.end()
+	defer func() {
+		clear(p.one[:])
+		p.packer.Release()
+		p.handle.end()
+	}()
 	p.one[0] = *row
-	_, err := p.handle.publish(ctx, p.layout, p.packer, unsafe.Pointer(&p.one), unsafe.Sizeof(*row), 1, waits)
-	clear(p.one[:])
-	return err
+	if err := p.packer.PackOne(unsafe.Pointer(&p.one)); err != nil {
+		return packError(err)
+	}
+	if outcome := p.handle.send(p.layout, p.packer, 1, waits); outcome.error != nil {
+		return interruptedBy(ctx, takeError(outcome.error))
+	}
+	return nil
 }
 
 func (p *Publisher[T]) publishMany(ctx context.Context, rows []T, waits bool) (int, error) {
@@ -147,15 +155,20 @@ func (p *publisher) publish(ctx context.Context, row *declared, packer *layout.P
 		if err != nil {
 			return done, after(done, packError(err))
 		}
-		outcome := C.bridge_publish(p.ptr, row.ptr, cBytes(packer.Rows), C.size_t(row.Stride), C.size_t(packed),
-			cBytes(packer.Arena), C.size_t(len(packer.Arena)), C.bool(waits))
-		runtime.KeepAlive(row)
-		if outcome.error != nil {
+		if outcome := p.send(row, packer, packed, waits); outcome.error != nil {
 			return done + int(outcome.accepted), interruptedBy(ctx, after(done, takeError(outcome.error)))
 		}
 		done += packed
 	}
 	return count, nil
+}
+
+// send publishes the rows that the packer holds.
+func (p *publisher) send(row *declared, packer *layout.Packer, count int, waits bool) C.bridge_outcome {
+	outcome := C.bridge_publish(C.uintptr_t(uintptr(unsafe.Pointer(p.ptr))), C.uintptr_t(uintptr(unsafe.Pointer(row.ptr))),
+		cBytes(packer.Rows), C.size_t(row.Stride), C.size_t(count), cBytes(packer.Arena), C.size_t(len(packer.Arena)), C.bool(waits))
+	runtime.KeepAlive(row)
+	return outcome
 }
 
 func (p *publisher) Flush(ctx context.Context) error {

@@ -21,6 +21,18 @@ func written[T any](t *testing.T, rows ...T) string {
 	p := open(t, millpond.Egress{Sink: &out})
 	equal(t, must(must(millpond.NewPublisher[T](p, "t")).PublishMany(t.Context(), rows)), len(rows))
 	is(t, p.Close(), nil)
+
+	// A single row is packed by other code, and must come out the same.
+	var singly lines
+	p = open(t, millpond.Egress{Sink: &singly})
+	pub := must(millpond.NewPublisher[T](p, "t"))
+	for _, row := range rows {
+		is(t, pub.Publish(t.Context(), row), nil)
+	}
+	is(t, p.Close(), nil)
+	if singly.String() != out.String() {
+		t.Errorf("a row a call gave %.300s, and a slice %.300s", singly.String(), out.String())
+	}
 	return out.String()
 }
 

@@ -35,19 +35,17 @@ type Packer struct {
 	first  unsafe.Pointer
 	stride uintptr
 	work   map[*step]*work
+	words  []uint8 // For each step, the size of word by which PackOne copies its text, or 0.
 }
 
 // NewPacker makes a Packer that has no memory yet.
 func NewPacker(plan *Plan) *Packer {
-	return &Packer{plan: plan, most: max(1, maxRowsBytes/int(plan.Stride))}
+	return &Packer{plan: plan, most: max(1, maxRowsBytes/int(plan.Stride)), words: make([]uint8, len(plan.steps))}
 }
 
 // Pack packs some of count structs of the plan's type that lie stride bytes apart, and returns how many.
 // It stops before a bad one, and fails if that is the first.
 func (p *Packer) Pack(first unsafe.Pointer, stride uintptr, count int) (int, error) {
-	if count == 1 {
-		return p.packOne(first)
-	}
 	size, packed := p.plan.size, p.plan.Stride
 	count = min(count, p.most)
 	p.first, p.stride, p.Arena = first, stride, p.Arena[:0]
@@ -82,33 +80,45 @@ func (p *Packer) Pack(first unsafe.Pointer, stride uintptr, count int) (int, err
 	return count, nil
 }
 
-// packOne does without the setup that pays for itself over a column.
-func (p *Packer) packOne(source unsafe.Pointer) (int, error) {
+// PackOne packs one struct, without the setup that pays for itself over a column.
+func (p *Packer) PackOne(source unsafe.Pointer) error {
 	plan := p.plan
 	if uintptr(cap(p.Rows)) < plan.Stride {
 		p.Rows = make([]byte, plan.Stride)
 	}
-	// The slices are only ever cut in place, since storing a pointer in the heap costs a write barrier.
-	p.Rows, p.Arena = p.Rows[:plan.Stride], p.Arena[:0]
+	// Cutting a slice in place stores no pointer, and so needs no write barrier.
+	p.Rows = p.Rows[:plan.Stride]
+	p.Arena = p.Arena[:0]
 	copy(p.Rows, unsafe.Slice((*byte)(source), plan.size))
 	for i := range plan.steps {
 		s := &plan.steps[i]
 		from, to := unsafe.Add(source, s.from), unsafe.Pointer(&p.Rows[s.Offset])
 		if !s.Nullable && s.action == copyText {
-			if text, at := *(*string)(from), len(p.Arena); at+len(text) <= min(cap(p.Arena), maxTextBytes) {
-				p.Arena = p.Arena[:at+len(text)]
-				copy(p.Arena[at:], text)
-				*(*Span)(to) = Span{uint32(at), uint32(len(text))}
+			text, at := *(*string)(from), len(p.Arena)
+			if length := len(text); at+length <= min(cap(p.Arena), maxTextBytes) {
+				p.Arena = p.Arena[:at+length]
+				// As in texts, the way of copying that fitted this field's last text usually fits again.
+				start, word := unsafe.Pointer(unsafe.StringData(text)), &p.words[i]
+				switch {
+				case *word == 4 && uint(length-4) <= 12:
+					copyWords[uint32](unsafe.Pointer(&p.Arena[at]), start, uintptr(length))
+				case *word == 8 && uint(length-8) <= 24:
+					copyWords[uint64](unsafe.Pointer(&p.Arena[at]), start, uintptr(length))
+				default:
+					copy(p.Arena[at:], text)
+					*word = uint8(min(length, 8)) &^ 3
+				}
+				*(*Span)(to) = Span{uint32(at), uint32(length)}
 				continue
 			}
 		} else if !s.Nullable && s.action == countTime && s.Kind == Nanos && putNanos(from, to) {
 			continue
 		}
 		if err := p.field(s, source, p.Rows, 0); err != nil {
-			return 0, err
+			return err
 		}
 	}
-	return 1, nil
+	return nil
 }
 
 // Release lets go of the host's memory, and of an arena that one huge row has grown.
@@ -196,18 +206,24 @@ func (c column) measure() (total, shortest, longest int) {
 	return total, shortest, longest
 }
 
-// copyShort copies texts of one to four words each, by four moves that overlap and stay inside the text.
+// copyWords copies a text of one to four words, by four moves that overlap and stay inside the text.
+func copyWords[W uint32 | uint64](to, from unsafe.Pointer, length uintptr) {
+	word := unsafe.Sizeof(W(0))
+	second, last := length/(2*word)*word, length-word
+	*(*W)(to) = *(*W)(from)
+	*(*W)(unsafe.Add(to, second)) = *(*W)(unsafe.Add(from, second))
+	*(*W)(unsafe.Add(to, last-second)) = *(*W)(unsafe.Add(from, last-second))
+	*(*W)(unsafe.Add(to, last)) = *(*W)(unsafe.Add(from, last))
+}
+
+// copyShort copies a column of such texts.
 func copyShort[W uint32 | uint64](c column, arena []byte, at uintptr) {
-	word, base := unsafe.Sizeof(W(0)), unsafe.Pointer(&arena[0])
+	base := unsafe.Pointer(&arena[0])
 	source, span, stride, packed := c.from, c.to, c.stride, c.packed
 	for left := c.count; ; source, span = unsafe.Add(source, stride), unsafe.Add(span, packed) {
 		text := *(*string)(source)
 		from, to, length := unsafe.Pointer(unsafe.StringData(text)), unsafe.Add(base, at), uintptr(len(text))
-		second, last := length/(2*word)*word, length-word
-		*(*W)(to) = *(*W)(from)
-		*(*W)(unsafe.Add(to, second)) = *(*W)(unsafe.Add(from, second))
-		*(*W)(unsafe.Add(to, last-second)) = *(*W)(unsafe.Add(from, last-second))
-		*(*W)(unsafe.Add(to, last)) = *(*W)(unsafe.Add(from, last))
+		copyWords[W](to, from, length)
 		*(*Span)(span) = Span{uint32(at), uint32(length)}
 		at += length
 		// Go allows no pointer past the last row.

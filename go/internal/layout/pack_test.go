@@ -51,7 +51,7 @@ func TestANestedRowAllocatesNothing(t *testing.T) {
 	}
 	packer, one := NewPacker(plan), &row{[]item{{"a", 1}}, map[string]*item{"b": {}, "c": nil}}
 	allocations := testing.AllocsPerRun(10, func() {
-		if _, err := packer.Pack(unsafe.Pointer(one), unsafe.Sizeof(*one), 1); err != nil {
+		if err := packer.PackOne(unsafe.Pointer(one)); err != nil {
 			t.Fatal(err)
 		}
 	})
