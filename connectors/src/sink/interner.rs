@@ -77,8 +77,10 @@ impl Interner {
     /// The id of the text that is the first `length` bytes of `window`. It is quickest if more bytes follow.
     #[inline(always)]
     pub(super) fn id(&mut self, window: &[u8], length: usize) -> u32 {
-        // A short text that is known is nearly always in the first slot that it may have.
-        if let Some(bytes) = window.first_chunk().filter(|_| length <= HEAD_BYTES) {
+        // In a small table, a short text that is known is nearly always in the first slot that it may have.
+        if let Some(bytes) =
+            window.first_chunk().filter(|_| length <= HEAD_BYTES && self.slots.len() <= SPARSE_SLOTS)
+        {
             let head = head(bytes, length);
             let id = (self.slots[self.short_hash(head, length) as usize & (self.slots.len() - 1)] as u32)
                 .wrapping_sub(1);
@@ -127,7 +129,7 @@ impl Interner {
         // A second look costs a mispredicted branch, so a table that fits the cache is kept nearly empty.
         let slots_per_entry = if self.slots.len() < SPARSE_SLOTS { 16 } else { 2 };
         if slots_per_entry * self.entries.len() > self.slots.len() {
-            let mut slots = vec![0; 4 * self.slots.len()];
+            let mut slots = vec![0; slots_per_entry.min(4) * self.slots.len()];
             let last = slots.len() - 1;
             for &slot in self.slots.iter().filter(|&&slot| slot != 0) {
                 let mut at = (slot >> 32) as usize & last;
