@@ -54,7 +54,10 @@ def spark():
 
 
 def by_spark(lake):
-    return [row.asDict(recursive=True) for row in spark().read.parquet(str(lake)).collect()]
+    """It goes into a folder that has no key only when it is told to."""
+    has_bare_folders = any(path.is_dir() and "=" not in path.name for path in lake.iterdir())
+    frame = spark().read.parquet(str(lake), recursiveFileLookup=has_bare_folders)
+    return [row.asDict(recursive=True) for row in frame.collect()]
 
 
 def by_clickhouse(lake):
@@ -105,4 +108,7 @@ def outcome(read, lake, rows):
     # Each reader has errors of its own.
     except Exception:  # noqa: BLE001
         return "error"
+    if read is by_clickhouse:
+        # It has no null list, and shows one as empty.
+        found, rows = ([{k: v for k, v in row.items() if v != []} for row in side] for side in (found, rows))
     return "right" if same_order(found) == same_order(rows) else same_order(found)
