@@ -119,6 +119,48 @@ def test_a_partitions_value_reads_back_as_it_was(millpond, values, but):
     assert len(files(millpond)) == len(rows) + 1
 
 
+def test_null_and_empty_text_in_a_folder_with_no_key_are_not_passed_over(millpond):
+    rows = [{"r": "eu", "v": 10}, {"v": 12}, {"r": "", "v": 14}]
+    pipe(millpond, rows, "lake/{r}/")
+    assert_right(millpond, rows)
+    pipe(millpond, [{"r": "eu", "v": 0.4}], "lake/{r}/")
+    assert_right_or_loud(millpond, [*rows, {"r": "eu", "v": 0.4}])
+    assert "start it with a letter" in pipe(millpond, rows, "lake/_r={r}/", status=2).stderr
+
+
+@pytest.mark.parametrize(("path", "flags"), [("lake/{t:%D}/", []), ("lake/", ["--on-conflict", "split"])])
+def test_drift_is_covered_under_a_dates_own_folders_and_under_split(millpond, path, flags):
+    rows = [{"t": "2026-03-01T00:00:00Z", "v": v} for v in [1, 0.4]]
+    for row, table in zip(rows, "ab", strict=True):
+        pipe(millpond, [row], path, "--table", table, *flags)
+    assert_right(millpond, rows, {name: PLAIN[name] for name in ["pyarrow", "duckdb"]})
+
+
+@pytest.mark.parametrize("attempt", range(5))
+def test_writers_that_end_their_files_at_once_leave_one_schema(millpond, attempt):
+    rows = [{"v": 1}, {"v": 0.4, "n": attempt}]
+    rest = {
+        "pipeline": {"processors": [{"type": "json_to_arrow"}]},
+        "output": {"type": "parquet", "path": "lake/"},
+    }
+    streams = [{"input": {"type": "memory", "messages": [json.dumps(row)]}} | rest for row in rows]
+    millpond("run", millpond.write("pond.yaml", json.dumps({"streams": streams})))
+    assert_right_or_loud(millpond, rows)
+
+
+def test_a_writer_does_not_hide_the_columns_of_another_behind_a_new_first_partition(millpond):
+    rows = [{"r": "m", "v": 1}, {"r": "m", "v": 0.4, "n": 1}, {"r": "a", "v": 2}, {"r": "z", "v": 3}]
+    slow = millpond.start(
+        "pipe", "--to", "parquet:lake/r={r}/", "--set", "streams.0.egress.0.max_file_age=0.05"
+    )
+    slow.stdin.write(lines(rows[:1]).encode())
+    slow.stdin.flush()
+    millpond.wait_until(lambda: files(millpond))
+    pipe(millpond, rows[1:2], "lake/r={r}/")
+    slow.communicate(lines(rows[2:]).encode())
+    assert_right_or_loud(millpond, rows)
+
+
 def test_a_folder_key_that_hides_another_column_is_refused(millpond):
     done = pipe(millpond, [{"day": "Monday", "t": "2026-03-02T00:00:00Z"}], "lake/day={t:%F}/", status=1)
     assert 'the column "day"; give the folder another key' in done.stderr and not files(millpond)

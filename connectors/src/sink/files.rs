@@ -97,7 +97,7 @@ impl<F: Format> Files<F> {
         self.catch_up()?;
         if self.format.splits_at(flush) {
             self.roll()?;
-            self.format.start_anew();
+            self.format.start_anew(flush);
         }
         let mut receipt = self.commit.receipt(ticket);
         // Rows that the format refuses end the egress, but need not cost the rows before them.

@@ -21,8 +21,8 @@ pub(super) trait Format: Send + 'static {
         false
     }
 
-    /// Forgets the columns that rows have had.
-    fn start_anew(&mut self) {}
+    /// Forgets the columns that `flush` conflicts with.
+    fn start_anew(&mut self, _flush: &Flush) {}
 
     /// Takes a flush into memory, whole or not at all, and says whether it kept any row. It
     /// writes nothing, so none of its errors is transient.

@@ -34,6 +34,9 @@ pub(super) struct Placement {
     router: Option<Router>,
     /// Whether the template names folders rather than files.
     folders: bool,
+    /// Whether the names of null and of empty text get an `@` in front where they start a name. Readers of
+    /// Parquet pass over a name that starts with `_`, and no text gives an `@` there.
+    pub shows_blanks: bool,
     max_partitions: usize,
     partitions: Vec<Partition>,
     places: HashMap<Option<Arc<str>>, HashMap<Arc<str>, Place>>,
@@ -56,6 +59,7 @@ impl Placement {
             router: router.cloned(),
             folders,
             max_partitions: max_partitions.min(NOWHERE as usize),
+            shows_blanks: false,
             partitions: Vec::new(),
             places: HashMap::new(),
             keys: HashMap::new(),
@@ -114,6 +118,15 @@ impl Placement {
     fn spell(&self, template: &mut BoundTemplate<'_>, row: usize, path: &mut String) {
         path.clear();
         path.push_str(&template.render(row, Escape::Path).unwrap_or_default()[self.root().len()..]);
+        if self.shows_blanks && path.contains("__") {
+            let is_blank = |name: &str| {
+                ["__HIVE_DEFAULT_PARTITION__", "__EMPTY__"].iter().any(|blank| name.starts_with(blank))
+            };
+            *path = path
+                .split_inclusive('/')
+                .flat_map(|name| [if is_blank(name) { "@" } else { "" }, name])
+                .collect();
+        }
         if self.folders && !path.is_empty() && !path.ends_with('/') {
             path.push('/');
         }
@@ -182,7 +195,7 @@ impl Placement {
 
 fn too_many(template: &Template, most: usize, path: &str) -> Error {
     Error::fatal(format!(
-        "the path {template:?} makes more than max_partitions ({most}) files in one roll, the next in {path:?}; \
+        "the path {template:?} makes more than max_partitions ({most}) files at once, the next in {path:?}; \
          partition by something with fewer values, such as a day, or raise max_partitions"
     ))
 }

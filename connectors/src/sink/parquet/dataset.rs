@@ -19,6 +19,8 @@ use crate::sink::store::Contents;
 
 /// How long the sink goes without looking whether another process has changed the folder's schema.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(10);
+/// A review passes over at most this many of the sink's own files.
+const MAX_REVIEWED: usize = 100;
 /// Keys that are really data show as very many columns, nearly all empty. Narrower files have no
 /// limit on empty cells.
 const WIDE_COLUMNS: usize = 1000;
@@ -66,6 +68,10 @@ pub(super) struct Dataset {
     first: Option<Known>,
     /// When the folder was last looked at before a file ended, and the layout that it then got.
     settled: Option<(Instant, u64, Arc<Layout>)>,
+    /// If a file of this roll has come to sort first: that one, and some that followed it.
+    unreviewed: Vec<String>,
+    /// False once its files have columns of two types, and so no one schema.
+    has_one_schema: bool,
     /// Its partitions in this roll, and their values.
     pub partitions: usize,
     values: usize,
@@ -86,6 +92,8 @@ impl Dataset {
             empty: Vec::new(),
             first: None,
             settled: None,
+            unreviewed: Vec::new(),
+            has_one_schema: context.contents.is_some(),
             partitions: 0,
             values: 0,
             blank_rows: Vec::new(),
@@ -96,7 +104,7 @@ impl Dataset {
 
     /// Joins the columns that the folder has gained.
     fn look(&mut self, context: &mut Context) {
-        let Some(contents) = context.contents.take() else { return };
+        let Some(contents) = context.contents.take_if(|_| self.has_one_schema) else { return };
         if let Err(error) = self.survey(&*contents, context) {
             let root = context.root.clone();
             context.warn_once(
@@ -229,6 +237,34 @@ impl Dataset {
         let layout = self.layouts(context)?.file;
         self.settled = Some((Instant::now(), flush, layout.clone()));
         self.warn_of_columns(context);
+        self.schema_file(context)
+    }
+
+    /// Called once a roll's files are final. One of them may have come in front of a file that another
+    /// writer ended meanwhile, with other columns. If so, it returns the path of a schema file.
+    pub(super) fn review(&mut self, context: &mut Context) -> Result<Option<String>> {
+        let own = std::mem::take(&mut self.unreviewed);
+        let Some(contents) = context.contents.as_deref().filter(|_| !own.is_empty()) else { return Ok(None) };
+        let (survey, mut paths) = (Survey { contents, pattern: &self.pattern }, Vec::new());
+        // A folder that cannot be read has been warned of.
+        _ = survey.walk(false, |path| {
+            let is_own = own.contains(&path);
+            paths.push(path);
+            if is_own { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+        let other = paths.pop().filter(|last| !own.contains(last)).and_then(|path| survey.read(path).ok());
+        let Some(other) = other else { return Ok(None) };
+        self.columns.adopt(&other.schema, &other.facts);
+        self.is_stale = true;
+        if paths.is_empty() {
+            self.first = Some(other);
+        }
+        self.schema_file(context)
+    }
+
+    /// The path of a schema file, if the first file lacks something of the present columns.
+    fn schema_file(&mut self, context: &mut Context) -> Result<Option<String>> {
+        let layout = self.layouts(context)?.file;
         let is_behind =
             |first: &&Known| !self.columns.is_shown_by(&first.schema, &first.facts, &layout.schema);
         let Some(first) = self.first.as_ref().filter(is_behind) else { return Ok(None) };
@@ -262,11 +298,23 @@ impl Dataset {
     }
 
     /// Notes a file that is about to be written, which may be the one that sorts first.
-    pub(super) fn add_file(&mut self, path: &str, layout: &Layout, context: &Context) {
-        if context.contents.is_some() && self.first.as_ref().is_none_or(|first| *path < *first.path) {
+    pub(super) fn add_file(&mut self, path: &str, layout: &Layout) {
+        let is_first = self.has_one_schema && self.first.as_ref().is_none_or(|first| *path < *first.path);
+        if is_first {
             let (schema, facts) = (layout.schema.clone(), self.columns.lasting_facts());
             self.first = Some(Known { path: path.into(), schema, facts });
         }
+        if is_first || !self.unreviewed.is_empty() {
+            // Those that sort first are kept.
+            self.unreviewed.insert(self.unreviewed.partition_point(|own| **own < *path), path.into());
+            self.unreviewed.truncate(MAX_REVIEWED);
+        }
+    }
+
+    /// Starts with no column, and leaves the folder's schema alone from here on.
+    pub(super) fn split(&mut self, context: &Context) {
+        (self.columns, self.is_stale) = (Columns::new(&context.rules), true);
+        (self.first, self.has_one_schema) = (None, false);
     }
 
     /// Starts the counts of a roll anew.

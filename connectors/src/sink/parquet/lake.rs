@@ -13,6 +13,7 @@ use parquet::arrow::ProjectionMask;
 
 use super::BATCH_BYTES;
 use super::assemble::{self, Footer, Tools};
+use super::columns::Columns;
 use super::dataset::{Context, Dataset};
 use super::gather::Gather;
 use super::group::{Encoder, Group};
@@ -65,6 +66,13 @@ struct Storing {
     place: Option<Place>,
     layout: Arc<Layout>,
     outlet: Outlet,
+}
+
+impl Storing {
+    fn schema_file(path: String, dataset: &mut Dataset, layout: Arc<Layout>) -> Self {
+        dataset.add_file(&path, &layout);
+        Self { place: None, layout, outlet: Outlet::new(path) }
+    }
 }
 
 pub(super) struct Lake {
@@ -298,11 +306,25 @@ impl Lake {
         let schema_file = dataset.settle(flush, context)?;
         let layout = dataset.layouts(context)?.file;
         if let Some(path) = schema_file {
-            dataset.add_file(&path, &layout, context);
-            self.storing = Some(Storing { place: None, layout: layout.clone(), outlet: Outlet::new(path) });
+            self.storing = Some(Storing::schema_file(path, dataset, layout.clone()));
             self.store(commit)?;
         }
         Ok(layout)
+    }
+
+    /// Makes the roll's files final, and then covers what other writers have ended beside them.
+    fn review(&mut self, commit: &mut Commit<Footer>) -> Result<()> {
+        commit.finish()?;
+        for table in Vec::from_iter(self.datasets.keys().cloned()) {
+            commit.note_progress();
+            let (dataset, context) = self.dataset_of(table.as_ref());
+            if let Some(path) = dataset.review(context)? {
+                let layout = dataset.layouts(context)?.file;
+                self.storing = Some(Storing::schema_file(path, dataset, layout));
+                self.store(commit)?;
+            }
+        }
+        Ok(())
     }
 
     fn end_file(&mut self, place: Place, commit: &mut Commit<Footer>) -> Result<()> {
@@ -311,8 +333,7 @@ impl Lake {
         let ahead = file.ahead.take().filter(|_| file.has_only(&layout));
         let outlet = ahead
             .map_or_else(|| Outlet::new(self.placement.new_path(place, "parquet")), |(outlet, _)| outlet);
-        let (dataset, context) = self.dataset(place);
-        dataset.add_file(outlet.path(), &layout, context);
+        self.dataset(place).0.add_file(outlet.path(), &layout);
         self.storing = Some(Storing { place: Some(place), layout, outlet });
         self.store(commit)
     }
@@ -375,20 +396,34 @@ impl Format for Lake {
         if self.context.options.on_conflict != OnConflict::Split {
             return false;
         }
-        let conflict = flush.tables().iter().find_map(|table| {
-            let proposal = self.dataset_of(Some(&table.table)).0.columns.propose(&table.batch).ok()?;
-            proposal.conflicts.into_iter().next()
-        });
-        let Some((_, reason)) = conflict else { return false };
-        let result = "so new files start, which cannot be read together with the earlier ones";
-        self.context.warn_once("split", format_args!("{reason}, {result}"));
-        true
+        // Tables that share their files may also conflict with each other.
+        let mut shared: Option<Columns> = None;
+        for table in flush.tables() {
+            let (per_table, own) = (self.per_table, &self.dataset_of(Some(&table.table)).0.columns);
+            let Ok(proposal) = shared.as_ref().unwrap_or(own).propose(&table.batch) else { continue };
+            if let Some((_, reason)) = proposal.conflicts.first() {
+                let result = "so new files start, which cannot be read together with the earlier ones";
+                self.context.warn_once("split", format_args!("{reason}, {result}"));
+                return true;
+            }
+            shared = proposal.changed.filter(|_| !per_table).or(shared);
+        }
+        false
     }
 
-    fn start_anew(&mut self) {
-        // The folder has no one schema any more.
-        self.context.contents = None;
-        self.datasets.clear();
+    fn start_anew(&mut self, flush: &Flush) {
+        if !self.per_table {
+            // The folder has no one schema any more, so its tables need not agree either.
+            (self.context.contents, self.per_table) = (None, !self.names_files());
+            self.datasets.clear();
+        }
+        for table in flush.tables() {
+            let (dataset, context) = self.dataset_of(Some(&table.table));
+            if dataset.columns.propose(&table.batch).is_ok_and(|proposal| !proposal.conflicts.is_empty()) {
+                dataset.split(context);
+            }
+        }
+        self.datasets.values_mut().for_each(Dataset::rest);
         self.forget_partitions();
         self.placement.rename_files();
     }
@@ -484,7 +519,7 @@ impl Format for Lake {
             }
         }
         self.datasets.values_mut().for_each(|dataset| dataset.blank_rows.clear());
-        Ok(())
+        self.review(commit)
     }
 
     fn oldest_flush(&self) -> Option<u64> {

@@ -94,7 +94,9 @@ pub fn folder_schema(options: &ParquetOptions, table: &str) -> Option<SchemaRef>
 
 fn placement(options: &ParquetOptions) -> Placement {
     let (router, most) = (options.path_router.as_ref(), options.rolling.max_partitions);
-    Placement::new(&options.path, router, options.names_folders(), most)
+    let mut placement = Placement::new(&options.path, router, options.names_folders(), most);
+    placement.shows_blanks = true;
+    placement
 }
 
 fn context(options: &ParquetOptions, root: &str, log: &Logger) -> Result<Context> {

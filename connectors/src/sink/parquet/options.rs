@@ -139,6 +139,13 @@ impl ParquetOptions {
         if let Some((key, _)) = self.folder_keys().iter().find(|(key, _)| formats_itself(key)) {
             return Err(columns::hidden_column(key, key));
         }
+        let is_passed_over =
+            |name: &&str| name.starts_with(['_', '.']) && name.contains('{') && !name.contains("{table}");
+        if let Some(name) = source.split('/').find(is_passed_over) {
+            return Err(config(format!(
+                "readers pass over a name that starts with `_` or `.`, as {name:?} in the path does; start it with a letter"
+            )));
+        }
         self.s3.check(&self.path, self.names_folders(), &self.rolling)?;
         placement::check(&self.path, self.path_router.as_ref(), self.names_folders())
     }
@@ -172,11 +179,9 @@ impl ParquetOptions {
         extension.is_empty() || !extension.bytes().all(|byte| byte.is_ascii_alphabetic())
     }
 
-    /// Whether tables need not agree on their columns, as when they go to different places.
+    /// Whether tables go to different places, and so need not agree on their columns.
     pub(super) fn keeps_tables_apart(&self) -> bool {
-        self.path_router.is_some()
-            || self.path.to_string().contains("{table}")
-            || self.on_conflict == OnConflict::Split && self.names_folders()
+        self.path_router.is_some() || self.path.to_string().contains("{table}")
     }
 
     /// The key of each `key=value` folder, and whether its value is the column of that name.

@@ -83,7 +83,12 @@ impl Pattern {
         let (source, no_rows) = (path.to_string(), RecordBatch::new_empty(Arc::new(Schema::empty())));
         let (mut levels, mut open_braces, mut names_table) = (Vec::new(), 0, false);
         let below_root = if path.is_literal() { usize::MAX } else { root.matches('/').count() };
-        for part in source.split('/').skip(below_root).filter(|part| !part.is_empty()) {
+        // These two formats of a date make folders of their own.
+        let below = Vec::from_iter(source.split('/').skip(below_root))
+            .join("/")
+            .replace("%D", "%m/%d/%y")
+            .replace("%x", "%m/%d/%y");
+        for part in below.split('/').filter(|part| !part.is_empty()) {
             // A time's format may have slashes, and so span several levels.
             let in_format = open_braces > 0;
             open_braces += part.matches('{').count() as isize - part.matches('}').count() as isize;

@@ -78,7 +78,7 @@ fn a_roll_may_have_max_partitions_and_one_more_spares_the_rows_before_it() {
     let report = running.close();
     assert_eq!((report.delivered, scene.ids()), (6, Vec::from_iter(0..6)));
     assert!(
-        report.error.unwrap().message().contains(r#"max_partitions (3) files in one roll, the next in "6/""#)
+        report.error.unwrap().message().contains(r#"max_partitions (3) files at once, the next in "6/""#)
     );
 }
 
