@@ -52,7 +52,7 @@ ROWS = {
 def trades(row: Row) -> polars.DataFrame:
     """The rows that trades.c makes."""
     powers = np.cumprod(np.full(row.rows, 6364136223846793005, np.uint64))
-    x = powers + np.uint64(1442695040888963407) * (np.cumsum(powers) - powers + np.uint64(1))
+    x: np.ndarray = powers + np.uint64(1442695040888963407) * (np.cumsum(powers) - powers + np.uint64(1))
     number = np.arange(row.rows)
 
     def bits(shift: int, count: int) -> np.ndarray:
@@ -181,7 +181,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder, library = Path(temporary), arguments.library.resolve()
         (folder / "libmillpond.so.1").symlink_to(library)
-        flags = ["-O2", f"-I{REPOSITORY}/include", f"-Wl,-rpath,{folder}", "-o", folder / "trades"]
+        flags = ["-O2", f"-I{REPOSITORY}/include", f"-Wl,-rpath,{folder}", "-o", f"{folder}/trades"]
         subprocess.run(["cc", REPOSITORY / "bench/trades.c", library, *flags], check=True)
         for name in arguments.names or ROWS:
             print(json.dumps(measure(name, folder / "trades", folder, arguments)), flush=True)

@@ -132,7 +132,8 @@ pub fn same(found: &Value, expected: &Value) -> bool {
 pub fn public_data(name: &str) -> Option<PathBuf> {
     let path = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../shared/data").join(name);
     if !path.exists() {
-        crate::skip(format_args!("{} is absent", path.display()));
+        assert!(std::env::var_os("CI").is_none(), "CI needs {}", path.display());
+        eprintln!("skipped: {} is absent", path.display());
     }
     path.exists().then_some(path)
 }
