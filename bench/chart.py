@@ -14,20 +14,18 @@ import matplotlib.pyplot as plt
 
 CHART = Path(__file__).resolve().parent.parent / "docs/speed.svg"
 LABELS = {
+    "parquet": "C structs to synced Parquet\nagainst Polars from memory",
     "publish": "Publish a C struct\nagainst arrow-rs builders",
-    "go_publish": "Publish slices from Go\nagainst arrow-go",
     "merge_tuned": "Merge small batches\nagainst tuned arrow-rs",
     "json_decode": "Decode JSON\nagainst arrow-json",
     "json_encode": "Encode JSON\nagainst arrow-json",
     "pipe_flat": "JSON lines to Parquet\nagainst the best of Polars, DuckDB, pyarrow",
-    "wal": "Publish with the log on\nagainst a bare BufWriter",
-    "kafka": "Encode and send to Kafka\nagainst rdkafka sending alone",
 }
 
 
 def draw(ratios: dict[str, float]) -> None:
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "millpond", "font.size": 9})
-    figure, axes = plt.subplots(figsize=(7.5, 3.8), layout="constrained")
+    figure, axes = plt.subplots(figsize=(7.5, 3.2), layout="constrained")
     bars = axes.barh([LABELS[name] for name in ratios], list(ratios.values()), color="#2f7f86", height=0.6)
     axes.bar_label(bars, fmt="%.2f×", padding=3, bbox={"color": "white", "pad": 0.5})
     axes.axvline(1, color="#555555", linewidth=1, linestyle="--", zorder=0)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from capped import MIB, capped
+from readers import PLAIN, outcome
 
 REJECTS = {"type": "jsonl", "path": "rejects"}
 BACK = {"type": "jsonl", "path": "back"}
@@ -211,3 +212,13 @@ def test_a_quiet_partition_starts_at_the_latest_only_once(servers, streams, mill
     topic.send_numbers(4)
     streams.run(topic.input(start="latest", stop_at_end=True), BACK)
     assert sorted(row["n"] for row in millpond.lines("back")) == [10, 11, 12, 13]
+
+
+def test_a_topic_whose_first_message_is_a_tombstone_leaves_a_lake_that_reads(servers, streams, millpond):
+    topic = servers.topic()
+    for value in [None, b'{"id":2}']:
+        topic.send([{"key": b"1", "value": value}])
+        streams.run(topic.input(stop_at_end=True), {"type": "parquet", "path": "lake/"})
+    found = {name: outcome(read, millpond.folder / "lake", [{"id": 2}]) for name, read in PLAIN.items()}
+    assert found == dict.fromkeys(PLAIN, "right")
+    assert topic.offsets() == {0: 2}
