@@ -74,4 +74,6 @@ def test_keys_that_are_data_over_many_partitions_are_refused_and_pass_when_pinne
     assert "max_empty_cells (200000)" in done.stderr and "pin the object" in done.stderr
     assert sum(file.stat().st_size for file in millpond.folder.glob("lake/*/*")) < 60 << 20
     millpond("pipe", "in", "--to", "parquet:pinned/{p}/", "--schema", "counts=json")
-    assert duckdb.sql(f"select count(counts) from '{millpond.folder}/pinned/*/*'").fetchall() == [(15_000,)]
+    assert duckdb.sql(f"select count(counts) from '{millpond.folder}/pinned/*/*.parquet'").fetchall() == [
+        (15_000,)
+    ]

@@ -16,7 +16,7 @@ use crate::json::Encoder;
 /// A batch ends at either limit. Each of its files holds a descriptor, or its bytes in memory.
 const BATCH_FILES: usize = 16;
 const BATCH_BYTES: u64 = 16 << 20;
-/// The names of this many files are made to last together.
+/// The names of up to this many files are made to last together, unless their bytes pass a batch's.
 const NAMES_PER_SYNC: usize = 1024;
 
 /// A flush's ticket, and its number among the sink's flushes.
@@ -105,8 +105,8 @@ pub(super) struct Written<S> {
 pub(super) struct Commit<S> {
     store: Box<dyn Store>,
     batch: Vec<Written<S>>,
-    /// For each file whose name a loss of power could still take, the earliest flush that waits for it.
-    named: Vec<Option<u64>>,
+    /// The files whose names a loss of power could still take.
+    named: Vec<Written<S>>,
     /// In the order of their flushes.
     receipts: VecDeque<Receipt>,
     flushes: u64,
@@ -164,7 +164,12 @@ impl<S: Display + Send> Commit<S> {
             none => {
                 let bytes: u64 = self.batch.iter().map(|file| file.outlet.bytes).sum();
                 if self.batch.len() >= BATCH_FILES || bytes >= BATCH_BYTES {
-                    if self.named.len() < NAMES_PER_SYNC { self.name_batch() } else { self.finish() }?;
+                    let named_bytes: u64 = self.named.iter().map(|file| file.outlet.bytes).sum();
+                    if self.named.len() < NAMES_PER_SYNC && named_bytes < BATCH_BYTES {
+                        self.name_batch()
+                    } else {
+                        self.finish()
+                    }?;
                 }
                 none.insert(self.create(&outlet.path)?)
             }
@@ -195,10 +200,28 @@ impl<S: Display + Send> Commit<S> {
         self.name_batch()?;
         if !self.named.is_empty() {
             self.store.sync()?;
+            self.report();
             self.named.clear();
             self.has_news = true;
         }
         Ok(())
+    }
+
+    /// Says in one line what has become final.
+    fn report(&self) {
+        let (Some(log), Some(Written { outlet, statistics, .. })) = (&self.log, self.named.last()) else {
+            return;
+        };
+        let rows: u64 = self.named.iter().map(|file| file.rows).sum();
+        let bytes: u64 = self.named.iter().map(|file| file.outlet.bytes).sum();
+        let others = match self.named.len() - 1 {
+            0 => String::new(),
+            others => format!(" and {others} more files"),
+        };
+        log.info(format_args!(
+            "finished {:?}{statistics}{others}: {rows} rows in {bytes} bytes",
+            outlet.path
+        ));
     }
 
     fn name_batch(&mut self) -> Result<()> {
@@ -208,25 +231,21 @@ impl<S: Display + Send> Commit<S> {
         // The files of one partition appear in their order.
         self.batch.sort_by_key(|file| file.place);
         let partitions = self.batch.chunk_by_mut(|a, b| a.place == b.place).collect();
-        let finish = |file: &mut Written<S>| {
-            file.outlet
-                .draft
-                .as_mut()
-                .map_or(Ok(()), |draft| draft.finish())
-                .map(|()| file.outlet.draft = None)
+        let oldest = self.receipts.front();
+        let finish = |file: &mut Written<S>| -> Result<()> {
+            if let Some(draft) = &mut file.outlet.draft {
+                draft.finish()?;
+                file.outlet.draft = None;
+                oldest.inspect(|receipt| receipt.note_progress());
+            }
+            Ok(())
         };
         let errors = parallel::map(partitions, BATCH_FILES, |files: &mut [Written<S>]| {
             Ok(files.iter_mut().try_for_each(finish).err())
         })?;
         let worst = errors.into_iter().flatten().min_by_key(|error| error.kind() == ErrorKind::Transient);
         worst.map_or(Ok(()), Err)?;
-        self.note_progress();
-        self.named.extend(self.batch.iter().map(|file| file.first_flush));
-        for Written { outlet: Outlet { path, bytes, .. }, rows, statistics, .. } in self.batch.drain(..) {
-            if let Some(log) = &self.log {
-                log.info(format_args!("finished {path:?}: {rows} rows in {bytes} bytes{statistics}"));
-            }
-        }
+        self.named.append(&mut self.batch);
         Ok(())
     }
 
@@ -238,14 +257,8 @@ impl<S: Display + Send> Commit<S> {
     /// Confirms the flushes that came before `waiting`, the earliest whose rows are in no file yet,
     /// and before any whose files are not final.
     pub(super) fn confirm_before(&mut self, waiting: Option<u64>) {
-        let first_open = self
-            .batch
-            .iter()
-            .map(|file| file.first_flush)
-            .chain(self.named.iter().copied())
-            .flatten()
-            .chain(waiting)
-            .min();
+        let first_open =
+            self.batch.iter().chain(&self.named).filter_map(|file| file.first_flush).chain(waiting).min();
         let count =
             self.receipts.partition_point(|receipt| first_open.is_none_or(|open| receipt.flush < open));
         self.receipts.drain(..count).for_each(Receipt::confirm);

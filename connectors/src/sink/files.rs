@@ -30,7 +30,7 @@ pub(super) struct Files<F: Format> {
 }
 
 impl<F: Format> Files<F> {
-    /// A sink of files that appear whole. `log` hears of each.
+    /// A sink of files that appear whole. `log` hears when they do.
     pub(super) fn whole(format: F, store: Box<dyn Store>, log: &Logger) -> Box<dyn Sink> {
         Box::new(Self::new(format, store, Some(log)))
     }

@@ -12,7 +12,7 @@ use super::commit::{Commit, Receipt};
 /// After a transient error from `advance` or `roll`, the same call goes on from where it was. No
 /// flush is gathered in between.
 pub(super) trait Format: Send + 'static {
-    /// What a finished file says of its values. It is shown after the file's size.
+    /// What a finished file says of its values. It is shown after the file's path.
     type Statistics: Display + Send;
 
     /// Whether `flush` cannot share files with the rows before it. If so, a roll follows, and then

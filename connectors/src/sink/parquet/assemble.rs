@@ -33,7 +33,7 @@ pub(in crate::sink) struct Footer(ParquetMetaData);
 impl fmt::Display for Footer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let columns = self.0.file_metadata().schema_descr().num_columns();
-        write!(f, ", with {columns} columns in {} row groups", self.0.num_row_groups())
+        write!(f, " (columns: {columns}, row groups: {})", self.0.num_row_groups())
     }
 }
 
