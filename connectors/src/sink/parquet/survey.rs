@@ -10,7 +10,7 @@ use std::time::Duration;
 use arrow_array::RecordBatch;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use chrono::Utc;
-use millpond_core::{Error, Escape, Result, Stopwatch, Template};
+use millpond_core::{Error, Escape, Result, SinkContext, Stopwatch, Template};
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::file::metadata::{FooterTail, ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::statistics::Statistics;
@@ -159,6 +159,7 @@ impl Survey<'_> {
                 ahead.push((path + name, depth + 1));
             } else {
                 let mut names = self.contents.list(&path)?;
+                note_progress();
                 names.retain(|name| self.pattern.takes(name, depth));
                 names.sort_unstable_by(|a, b| if backwards { a.cmp(b) } else { b.cmp(a) });
                 ahead.extend(names.into_iter().map(|name| (format!("{path}{name}"), depth + 1)));
@@ -171,6 +172,7 @@ impl Survey<'_> {
         let invalid =
             |error| Error::fatal(format!("{path:?} is not a Parquet file that can be read: {error}"));
         let mut tail = self.contents.tail(&path, USUAL_FOOTER_BYTES)?;
+        note_progress();
         let length =
             FooterTail::try_new(tail.last_chunk().unwrap_or(&[0; 8])).map_err(invalid)?.metadata_length() + 8;
         if (tail.len() + 1..=MAX_FOOTER_BYTES).contains(&length) {
@@ -193,6 +195,11 @@ impl Survey<'_> {
             .for_each(|field| add_facts(field, field.name(), &footer, &mut leaves, &mut facts));
         Ok(Known { path, schema: Arc::new(schema), facts })
     }
+}
+
+/// A walk through a slow store is no stall.
+fn note_progress() {
+    SinkContext::current().inspect(SinkContext::note_progress);
 }
 
 /// Adds what the statistics say of the 64-bit integers in `field`, whose leaves are the next of `leaves`.
