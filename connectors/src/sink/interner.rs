@@ -70,10 +70,6 @@ fn head_in(window: &[u8], length: usize) -> [u64; 2] {
 }
 
 impl Interner {
-    pub(super) fn len(&self) -> usize {
-        self.entries.len()
-    }
-
     /// The id of the text that is the first `length` bytes of `window`. It is quickest if more bytes follow.
     #[inline(always)]
     pub(super) fn id(&mut self, window: &[u8], length: usize) -> u32 {
@@ -163,6 +159,10 @@ impl Interner {
 
 #[cfg(feature = "parquet")]
 impl Interner {
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
     /// Gives a text a new id without looking for it. [`Self::id`] may not be called afterwards.
     #[inline(always)]
     pub(super) fn new_id(&mut self, window: &[u8], length: usize) -> u32 {
