@@ -82,11 +82,7 @@ impl<'a> Value<'a> {
     }
 
     fn decimal(digits: i128, scale: i8) -> Self {
-        if scale == 0 {
-            Self::Integer(digits)
-        } else {
-            Self::Number(digits as f64 / 10f64.powi(scale.into()))
-        }
+        if scale == 0 { Self::Integer(digits) } else { Self::Number(digits as f64 / power_of_ten(scale)) }
     }
 
     fn date(days: i32) -> Self {
@@ -151,7 +147,7 @@ impl<'a> Value<'a> {
                 array.as_primitive::<$type>().value(row)
             };
         }
-        let decimal = |digits: f64, scale: i8| Self::Number(digits / 10f64.powi(scale.into()));
+        let decimal = |digits: f64, scale: i8| Self::Number(digits / power_of_ten(scale));
         match array.data_type() {
             DataType::Null => Self::Null,
             DataType::Boolean => Self::Bool(array.as_boolean().value(row)),
@@ -247,4 +243,10 @@ pub(super) fn exact_text(field: &Field, array: &dyn Array, row: usize) -> Option
         ),
         _ => return None,
     })
+}
+
+/// Exact up to 10^22, which `powi` does not promise. So a decimal equals the literal that spells it.
+fn power_of_ten(exponent: i8) -> f64 {
+    let power = (0..exponent.unsigned_abs()).fold(1.0, |power, _| power * 10.0);
+    if exponent < 0 { 1.0 / power } else { power }
 }
