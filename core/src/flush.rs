@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{BinaryArray, RecordBatch};
+use arrow_array::{BinaryArray, RecordBatch, StructArray};
 
 use crate::metadata;
 
@@ -47,15 +47,33 @@ pub struct TableBatch {
     pub table: Arc<str>,
     /// Its rows, in publish order.
     pub batch: RecordBatch,
-    json_text: Option<BinaryArray>,
+    pub(crate) json_text: Option<BinaryArray>,
+    pub(crate) kafka_messages: Option<StructArray>,
+    /// Set once the egress's `columns` has changed `batch`.
+    pub(crate) unprojected: Option<RecordBatch>,
 }
 
 impl TableBatch {
-    /// Takes the [`metadata::JSON_TEXT_COLUMN`] out of `batch`.
+    /// Takes the columns that are no part of the rows out of `batch`.
     pub(crate) fn new(table: Arc<str>, mut batch: RecordBatch) -> Self {
         let index = metadata::json_text_index(batch.schema_ref());
         let json_text = index.map(|index| batch.remove_column(index).as_binary().clone());
-        Self { table, batch, json_text }
+        let index = metadata::kafka_message_index(batch.schema_ref());
+        let kafka_messages = index.map(|index| batch.remove_column(index).as_struct().clone());
+        Self { table, batch, json_text, kafka_messages, unprojected: None }
+    }
+
+    /// The rows as templates and routers see them: with the fields that the egress's `columns` drops, and
+    /// with a renamed field under both its names. A sink must never write these.
+    #[doc(hidden)]
+    pub fn unprojected(&self) -> &RecordBatch {
+        self.unprojected.as_ref().unwrap_or(&self.batch)
+    }
+
+    /// The key, the headers and the time of each row's message, if a stream read the rows from Kafka.
+    #[doc(hidden)]
+    pub fn kafka_messages(&self) -> Option<&StructArray> {
+        self.kafka_messages.as_ref()
     }
 
     /// Each row as one line of JSON, if a stream decoded the rows from JSON. A row that came in

@@ -9,6 +9,11 @@ pub const OPAQUE_COLUMN: &str = "__value__";
 /// A `Binary` column in which a stream sends each row's JSON text along to the JSON sinks.
 /// An egress takes it out before a sink sees the batch.
 pub const JSON_TEXT_COLUMN: &str = "\0millpond:json_text";
+/// A struct column in which a Kafka source sends each row's key, headers and time along to the Kafka sinks.
+/// An egress takes it out before a sink sees the batch.
+pub const KAFKA_MESSAGE_COLUMN: &str = "\0millpond:kafka_message";
+/// The JSON column in which `on_conflict: rescue` keeps the values that their own columns cannot hold.
+pub const RESCUED_COLUMN: &str = "_rescued";
 /// The key under which JSON sinks write a column, where that is not its name.
 pub const JSON_KEY: &str = "millpond:json_key";
 /// How many digits of a second JSON sinks write for a timestamp column.
@@ -55,6 +60,17 @@ pub fn spell_uuid(uuid: &[u8]) -> impl Iterator<Item = u8> {
 pub fn json_text_index(schema: &Schema) -> Option<usize> {
     let is_text = |field: &Field| field.name() == JSON_TEXT_COLUMN && *field.data_type() == DataType::Binary;
     schema.fields().iter().rposition(|field| is_text(field))
+}
+
+/// The index of the [`KAFKA_MESSAGE_COLUMN`], if the schema has it.
+pub fn kafka_message_index(schema: &Schema) -> Option<usize> {
+    let is_struct = |field: &Field| matches!(field.data_type(), DataType::Struct(_));
+    schema.fields().iter().rposition(|field| field.name() == KAFKA_MESSAGE_COLUMN && is_struct(field))
+}
+
+/// The field of the [`RESCUED_COLUMN`].
+pub fn rescued_field() -> Field {
+    json_field(Field::new(RESCUED_COLUMN, DataType::Utf8, true))
 }
 
 /// Adds one entry to a field's metadata.

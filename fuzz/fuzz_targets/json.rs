@@ -20,7 +20,7 @@ fn messages(bytes: &[u8]) -> Vec<Vec<u8>> {
     let path = folder.path().join("input");
     std::fs::write(&path, bytes).unwrap();
     let options = SourceOptions::File { paths: vec![path.to_str().unwrap().into()] };
-    let framing = Framing { json: true, max_line_bytes: 1 << 16, max_depth: 64 };
+    let framing = Framing { json: true, max_line_bytes: 1 << 16, max_depth: 64, records: None };
     let mut source = source::open(&options, framing, &millpond_fuzz::silent()).unwrap();
     let mut messages = Vec::new();
     while messages.len() < MOST_MESSAGES {

@@ -5,6 +5,10 @@
 
 #[cfg(feature = "kafka")]
 mod client;
+#[cfg(feature = "kafka")]
+mod copied;
+#[cfg(feature = "kafka")]
+mod headers;
 mod options;
 #[cfg(feature = "kafka")]
 mod sink;

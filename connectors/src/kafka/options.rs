@@ -101,6 +101,10 @@ pub struct SinkOptions {
     pub topic: Template,
     /// Each message's key, which chooses its partition.
     pub key: Option<Template>,
+    /// The name and the value of each header. They take the place of copied headers of the same names.
+    pub headers: Vec<(String, Template)>,
+    /// The field that has each message's time, as a template of that field alone.
+    pub timestamp: Option<Template>,
     /// The default is JSON.
     pub format: Format,
 }
@@ -108,7 +112,20 @@ pub struct SinkOptions {
 impl SinkOptions {
     /// The defaults, for `topic`. They have no brokers yet.
     pub fn new(topic: Template) -> Self {
-        Self { cluster: Cluster::default(), topic, key: None, format: Format::Json }
+        Self {
+            cluster: Cluster::default(),
+            topic,
+            key: None,
+            headers: Vec::new(),
+            timestamp: None,
+            format: Format::Json,
+        }
+    }
+
+    /// All that it fills in for each message.
+    pub fn templates(&self) -> impl Iterator<Item = &Template> {
+        let headers = self.headers.iter().map(|(_, value)| value);
+        self.key.iter().chain([&self.topic]).chain(&self.timestamp).chain(headers)
     }
 
     /// Refuses options that cannot work, without opening a connection.
@@ -118,14 +135,29 @@ impl SinkOptions {
         check_topic(&if self.topic.is_literal() { fixed.into() } else { format!("{fixed}x") })
             .map_err(|problem| config(format!("the topic {:?} {problem}", self.topic)))?;
         self.topic.check_names()?;
-        if self.format == Format::Arrow && self.key.iter().chain([&self.topic]).any(Template::varies_by_row) {
-            return Err(config("an `arrow` message holds many rows, so topic and key can use only {table}"));
+        if self.format == Format::Arrow && self.templates().any(Template::varies_by_row) {
+            return Err(config(
+                "an `arrow` message holds many rows, so topic and key can use only {table}, and so can \
+                 headers; it takes no timestamp",
+            ));
+        }
+        if let Some(timestamp) = self.timestamp.as_ref().filter(|timestamp| only_field(timestamp).is_none()) {
+            return Err(config(format!(
+                "the timestamp {timestamp:?} must be one field and no format, as in {{time}}"
+            )));
         }
         #[cfg(feature = "kafka")]
         return super::sink::check(self);
         #[cfg(not(feature = "kafka"))]
         Err(super::unbuilt::error())
     }
+}
+
+/// The dotted path of the field that is all of `template`.
+pub(super) fn only_field(template: &Template) -> Option<String> {
+    let [(path, None)] = Vec::from_iter(template.fields_and_grains())[..] else { return None };
+    let (path, text) = (path.join("."), template.to_string().replace('`', ""));
+    (text == format!("{{{path}}}")).then_some(path)
 }
 
 /// Says what keeps `name` from being a topic's.
@@ -167,6 +199,8 @@ pub enum Column {
     KeyBytes,
     /// `kafka_timestamp`, in milliseconds.
     Timestamp,
+    /// `kafka_headers`, a JSON object.
+    Headers,
 }
 
 impl Column {
@@ -179,6 +213,7 @@ impl Column {
             Self::Key => "kafka_key",
             Self::KeyBytes => "kafka_key_bytes",
             Self::Timestamp => "kafka_timestamp",
+            Self::Headers => "kafka_headers",
         }
     }
 }
@@ -203,6 +238,8 @@ pub struct SourceOptions {
     pub handover_timeout: Option<Duration>,
     /// The source fails once no broker has answered for this long.
     pub max_outage: Option<Duration>,
+    /// Whether a Kafka sink gets the rows, and so wants the key, the headers and the time of each.
+    pub is_copied: bool,
 }
 
 impl Default for SourceOptions {
@@ -216,6 +253,7 @@ impl Default for SourceOptions {
             columns: Vec::new(),
             handover_timeout: Some(Duration::from_secs(10)),
             max_outage: Some(Duration::from_secs(300)),
+            is_copied: false,
         }
     }
 }

@@ -37,6 +37,7 @@ use millpond_core::{Flush, Sink, sink_fn};
 pub use self::parquet::{Compression, Encodings, ParquetOptions, Timestamps, folder_schema, parquet};
 pub use jsonl::{JsonlOptions, jsonl};
 pub use last_line::prepare_stdout;
+pub(crate) use name::starts_unique;
 pub use pipe::stdout;
 pub use rolling::Rolling;
 pub use s3::S3Options;

@@ -25,7 +25,7 @@ pub(super) fn random() -> u64 {
 }
 
 /// Whether `name` starts with what [`unique`] gives.
-pub(super) fn starts_unique(name: &str) -> bool {
+pub(crate) fn starts_unique(name: &str) -> bool {
     let random = chrono::NaiveDateTime::parse_and_remainder(name, TIME).map(|(_, rest)| rest.as_bytes());
     matches!(random, Ok([b'-', rest @ ..]) if rest.len() >= 16 && rest[..16].iter().all(u8::is_ascii_hexdigit))
 }

@@ -16,6 +16,8 @@ use crate::json::{Original, json_text};
 
 /// How much is kept of a message that is too long.
 pub(super) const KEPT_OF_TOO_LONG: usize = 1024;
+/// The most that the records of one message may take in copies of its key and headers.
+pub(super) const MAX_REPEATED_BYTES: usize = 64 << 20;
 
 /// What a message's bytes are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +30,44 @@ pub enum Content {
     TooLong(u32),
     /// Nothing: the input ended where its top-level array should have gone on.
     OpenArray,
+    /// A document that lacks the path of `records`. It is nothing if the document is too long to keep.
+    NoRecords,
+    /// A document that is cut off or malformed outside its records. It is nothing if any were found in it.
+    BrokenWrapper,
+    /// A message that has the Schema Registry's prefix with this schema's id, and no JSON behind it.
+    RegistryBinary(u32),
+    /// A message whose key and headers would take too much if each of its records had them.
+    TooManyRecords,
+}
+
+impl Content {
+    /// Why such a message is rejected before it is decoded, if it is.
+    #[cold]
+    pub fn error(self) -> Option<Error> {
+        let invalid = |cause: &str| Some(Error::new(ErrorKind::Invalid, cause));
+        match self {
+            Self::Whole | Self::Absent => None,
+            Self::TooLong(limit) => Some(too_long(limit as usize)),
+            Self::OpenArray => invalid("the input is cut off: its array has no closing bracket"),
+            Self::NoRecords => {
+                invalid("the document has no array or object at the path that `records` gives")
+            }
+            Self::BrokenWrapper => {
+                invalid("the document around the records is cut off, or is not valid JSON")
+            }
+            Self::RegistryBinary(schema) => invalid(&format!(
+                "the message is Avro or Protobuf behind the Schema Registry's prefix (schema id {schema}), and \
+                 only JSON can be decoded; without json_to_arrow its bytes are kept as they are"
+            )),
+            Self::TooManyRecords => Some(Error::new(
+                ErrorKind::Limit,
+                format!(
+                    "copies of the message's key and headers for each of its records would pass the limit of \
+                     {MAX_REPEATED_BYTES} bytes"
+                ),
+            )),
+        }
+    }
 }
 
 /// One message of a [`Chunk`].
@@ -60,11 +100,7 @@ impl Message {
     fn value(&self) -> Result<Option<Range<usize>>> {
         match self.content {
             Content::Whole => Ok(Some(self.range())),
-            Content::Absent => Ok(None),
-            Content::TooLong(limit) => Err(too_long(limit as usize)),
-            Content::OpenArray => {
-                Err(Error::new(ErrorKind::Invalid, "the input is cut off: its array has no closing bracket"))
-            }
+            other => other.error().map_or(Ok(None), Err),
         }
     }
 }
@@ -124,6 +160,13 @@ impl Chunk {
         self.messages.push(message);
     }
 
+    /// Adds a message whose content is known already.
+    pub(super) fn push_as(&mut self, bytes: &[u8], line: u64, content: Content) {
+        self.messages.push(Message::new(self.bytes.len()..self.bytes.len() + bytes.len(), line, content));
+        self.bytes.extend(bytes);
+        self.bytes_read += bytes.len() as u64;
+    }
+
     /// Whether it has reached [`Self::FULL_BYTES`].
     pub fn is_full(&self) -> bool {
         self.bytes.len() + size_of_val(self.messages()) >= Self::FULL_BYTES
@@ -166,7 +209,7 @@ impl Chunk {
         let rows = messages.iter().enumerate().filter(|(index, _)| rejected.next_if_eq(index).is_none());
         let originals = rows.map(|(index, message)| Original {
             text: if message.content == Content::Absent { b"{}" } else { self.raw(message) },
-            has_doubled_key: rewritten.next_if_eq(&index).is_some(),
+            was_rewritten: rewritten.next_if_eq(&index).is_some(),
         });
         let bytes = &self.bytes[start.start as usize..end as usize];
         let added = self.columns.as_ref().map_or(0, RecordBatch::num_columns);
@@ -197,6 +240,8 @@ impl Chunk {
             batch,
             rejected,
             rewritten: Vec::new(),
+            rescued: Vec::new(),
+            repaired: Vec::new(),
             split: None,
             evidence: None,
         }

@@ -92,7 +92,7 @@ impl Source for Files {
                 let input =
                     Input::open(entry, self.framing.json).map_err(|error| unreadable(&origin, &error))?;
                 self.waiting.next();
-                self.current.insert(Current { origin, input, framer: Framer::new(self.framing) })
+                self.current.insert(Current { origin, input, framer: Framer::new(self.framing.clone()) })
             }
         };
         let ended = current.gather(&mut self.chunk_bytes).unwrap_or_else(|error| {

@@ -30,26 +30,6 @@ pub(super) fn check_signature(head: &[u8], is_text: bool) -> io::Result<()> {
     }
 }
 
-/// Refuses text whose first two lines are rows of a table. Says whether enough has come to tell.
-pub(super) fn check_table(text: &[u8], ended: bool) -> io::Result<bool> {
-    const LOOKED_AT: usize = 64 << 10;
-    let complete = ended || text.len() >= LOOKED_AT;
-    let lines = text[..text.len().min(LOOKED_AT)].split_inclusive(|byte| matches!(byte, b'\n' | b'\r'));
-    let lines = lines.filter(|line| complete || matches!(line.last(), Some(b'\n' | b'\r')));
-    let mut lines = lines.map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
-    let (Some(header), Some(row)) = (lines.next(), lines.next()) else { return Ok(complete) };
-    let count = |line: &[u8], delimiter: u8| {
-        let unquoted = line.split(|&byte| byte == b'"').step_by(2);
-        unquoted.flatten().filter(|&&byte| byte == delimiter).count()
-    };
-    let parts_both =
-        |delimiter| count(header, delimiter) > 0 && count(header, delimiter) == count(row, delimiter);
-    if !header.ends_with(b"}") && !row.starts_with(b"{") && b",;\t|".iter().copied().any(parts_both) {
-        return Err(mistaken("a CSV file or another delimited table"));
-    }
-    Ok(true)
-}
-
 fn mistaken(what: &str) -> io::Error {
     io::Error::other(format!(
         "this is {what}; convert it to JSON lines, in UTF-8 or UTF-16, plain, gzip or zstd"

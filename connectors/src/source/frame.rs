@@ -1,4 +1,5 @@
-//! Cuts bytes into messages: lines, objects that span lines, and the items of a top-level array.
+//! Cuts bytes into messages: lines, objects that span lines, and the items of an array that stands at the
+//! top level or inside a wrapper.
 //!
 //! The messages depend only on the bytes, never on how the reads divided them.
 
@@ -7,7 +8,8 @@ use std::io::{self, Read};
 use millpond_core::pool::Bytes;
 
 use super::span::{Place, Span};
-use super::{Chunk, Content, Framing, Message, foreign};
+use super::wrapper::{Found, Wrapper};
+use super::{Chunk, Content, Framing, Message};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
@@ -20,6 +22,9 @@ enum State {
     LongLine,
     /// In a value. If it began as a line, that line has this length.
     Span(Span, Option<usize>),
+    /// In a wrapper, outside its records. The bytes up to this place have been passed, and are kept in
+    /// case the document is rejected. There is no place once they are not kept any more.
+    Wrapper(Option<Place>),
 }
 
 /// What the input's first bytes showed.
@@ -33,6 +38,8 @@ enum Form {
     Array,
     /// After one. Another may follow, as when files are joined.
     AfterArray,
+    /// In a wrapper or between two, and not in an array of records.
+    Wrapped,
 }
 
 pub(super) struct Framer {
@@ -46,13 +53,37 @@ pub(super) struct Framer {
     after_return: bool,
     state: State,
     form: Form,
+    /// Set if the records stand inside wrappers.
+    wrapper: Option<Wrapper>,
+    /// In a wrapper's array: whether no comma has come since the last item, and the line of that item.
+    lacks_comma: bool,
+    item_line: u64,
 }
 
 impl Framer {
     pub(super) fn new(framing: Framing) -> Self {
-        let (buffer, messages) = Default::default();
-        let (state, form) = (State::Between, Form::Unknown);
-        Self { framing, buffer, messages, at: 0, line: 1, indent: 0, after_return: false, state, form }
+        Self {
+            wrapper: framing.records.clone().filter(|_| framing.json).map(Wrapper::new),
+            framing,
+            buffer: Bytes::default(),
+            messages: Vec::new(),
+            at: 0,
+            line: 1,
+            indent: 0,
+            after_return: false,
+            state: State::Between,
+            form: Form::Unknown,
+            lacks_comma: false,
+            item_line: 0,
+        }
+    }
+
+    /// The messages of an input that is all in `bytes`, if it has any.
+    pub(super) fn whole(framing: Framing, bytes: &[u8]) -> Option<Chunk> {
+        let mut framer = Self::new(framing);
+        framer.buffer.extend(bytes);
+        framer.find_messages(true);
+        framer.take("")
     }
 
     /// How many bytes it holds.
@@ -74,18 +105,22 @@ impl Framer {
         self.buffer.fill(0, most);
         let read = input.read(&mut self.buffer[start..]);
         self.buffer.truncate(start + read.as_ref().map_or(0, |read| *read));
-        let read = read?;
-        let ended = read == 0;
+        read.inspect(|&read| self.find_messages(read == 0))
+    }
+
+    fn find_messages(&mut self, ended: bool) {
         while match self.state {
-            State::Between => self.begin(ended)?,
+            State::Between => self.begin(ended),
             State::Line(searched) => self.end_line(searched, ended),
             State::LongLine => self.skip_line(),
             State::Span(..) => self.end_span(ended),
+            State::Wrapper(kept) => self.pass_wrapper(kept, ended),
         } {}
         if ended && self.form == Form::Array {
             self.messages.push(Message::new(0..0, self.line, Content::OpenArray));
+        } else if ended && self.form == Form::Wrapped && self.is_in_wrapper() {
+            self.messages.push(Message::new(0..0, self.line, Content::BrokenWrapper));
         }
-        Ok(read)
     }
 
     /// The messages found so far, with the buffer that they are in. Only the unfinished rest is copied.
@@ -104,19 +139,22 @@ impl Framer {
     // Each of the steps below says whether the next can go on without more input.
 
     #[inline]
-    fn begin(&mut self, ended: bool) -> io::Result<bool> {
+    fn begin(&mut self, ended: bool) -> bool {
         let first = loop {
             let rest = &self.buffer[self.at..];
-            let Some(&byte) = rest.first() else { return Ok(false) };
+            let Some(&byte) = rest.first() else { return false };
             match byte {
                 b'\n' => (self.line, self.indent) = (self.line + 1, 0),
                 _ if !self.framing.json => break byte,
                 b'\r' => self.indent = 0,
                 b' ' | b'\t' => self.indent += 1,
-                b',' if self.form == Form::Array => self.indent += 1,
+                b',' if self.form == Form::Array => {
+                    (self.indent, self.lacks_comma) = (self.indent + 1, false)
+                }
+                b']' if self.form == Form::Array && self.wrapper.is_some() => self.form = Form::Wrapped,
                 b']' if self.form == Form::Array => self.form = Form::AfterArray,
                 0xef if rest.starts_with(BYTE_ORDER_MARK) => self.at += 2,
-                0xef if !ended && rest.len() < 3 && BYTE_ORDER_MARK.starts_with(rest) => return Ok(false),
+                0xef if !ended && rest.len() < 3 && BYTE_ORDER_MARK.starts_with(rest) => return false,
                 _ => break byte,
             }
             self.at += 1;
@@ -124,10 +162,77 @@ impl Framer {
         };
         // A carriage return with no line feed ends a line too.
         self.line += u64::from(std::mem::take(&mut self.after_return));
-        if self.form != Form::Lines {
+        if self.wrapper.is_some() {
+            return self.begin_wrapped(first, ended);
+        } else if self.form != Form::Lines {
             return self.begin_by_form(first, ended);
         }
-        Ok(self.framing.json && self.clean_lines() || self.end_line(0, ended))
+        self.framing.json && self.clean_lines() || self.end_line(0, ended)
+    }
+
+    fn is_in_wrapper(&self) -> bool {
+        self.wrapper.as_ref().is_some_and(Wrapper::is_in_document)
+    }
+
+    fn begin_wrapped(&mut self, first: u8, ended: bool) -> bool {
+        if self.form == Form::Array && self.lacks_comma && first == b'{' && self.indent == 0 {
+            // The line before was cut off inside its records, and this one is the next document.
+            let line = if self.line > self.item_line { self.line - 1 } else { self.line };
+            self.messages.push(Message::new(0..0, line, Content::OpenArray));
+            self.wrapper.iter_mut().for_each(Wrapper::reset);
+            self.form = Form::Wrapped;
+        } else if self.form == Form::Array {
+            self.state = State::Span(Span::new(self.indent, self.framing.max_depth), None);
+            (self.lacks_comma, self.item_line) = (true, self.line);
+        } else if self.is_in_wrapper() {
+            self.state = State::Wrapper(None);
+        } else if matches!(first, b'{' | b'[') {
+            (self.state, self.form) = (State::Wrapper(Some(Place::default())), Form::Wrapped);
+        } else {
+            return self.end_line(0, ended);
+        }
+        true
+    }
+
+    /// Passes the bytes of a wrapper up to its records or its end.
+    fn pass_wrapper(&mut self, kept: Option<Place>, ended: bool) -> bool {
+        let Some(wrapper) = &mut self.wrapper else { return false };
+        let (mut passed, mut found) = (kept.unwrap_or_default(), Found::Nothing);
+        while let (Found::Nothing, Some(&byte)) = (&found, self.buffer.get(self.at + passed.bytes)) {
+            found = wrapper.take(byte);
+            if matches!(found, Found::Nothing | Found::End) {
+                passed = Place { bytes: passed.bytes + 1, lines: passed.lines + u64::from(byte == b'\n') };
+            }
+        }
+        let is_kept = kept.is_some() && !wrapper.has_records && passed.bytes <= self.framing.max_line_bytes;
+        let waits = matches!(found, Found::Nothing) && !ended;
+        if waits && is_kept {
+            self.state = State::Wrapper(Some(passed));
+            return false;
+        }
+        let (start, first_line) = (self.at, self.line);
+        (self.at, self.line) = (start + passed.bytes, first_line + passed.lines);
+        self.state = if waits { State::Wrapper(None) } else { State::Between };
+        let fault = match found {
+            Found::Nothing if waits => return false,
+            Found::Records if self.buffer[self.at] == b'[' => {
+                (self.form, self.lacks_comma) = (Form::Array, false);
+                (self.at, self.indent) = (self.at + 1, self.indent + 1);
+                return true;
+            }
+            Found::Records => {
+                self.state = State::Span(Span::new(self.indent, self.framing.max_depth), None);
+                return true;
+            }
+            Found::End => (!wrapper.has_records).then_some(Content::NoRecords),
+            Found::Nothing | Found::Break => Some(Content::BrokenWrapper),
+        };
+        let length = self.buffer[start..self.at].trim_ascii_end().len();
+        let (range, line) = if is_kept { (start..start + length, first_line) } else { (0..0, self.line) };
+        self.messages.extend(fault.map(|fault| Message::new(range, line, fault)));
+        wrapper.reset();
+        self.indent = 0;
+        true
     }
 
     /// A short cut for lines that run from brace to brace. Says whether there was any.
@@ -149,30 +254,24 @@ impl Framer {
         at > first
     }
 
-    fn begin_by_form(&mut self, first: u8, ended: bool) -> io::Result<bool> {
+    fn begin_by_form(&mut self, first: u8, ended: bool) -> bool {
         let rest = &self.buffer[self.at..];
         if self.form == Form::Array || self.form == Form::Joined && first == b'{' {
             self.state = State::Span(Span::new(self.indent, self.framing.max_depth), None);
-            return Ok(true);
+            return true;
         }
         if self.framing.json && first == b'[' {
             // A first line such as `[1, 2]` is a bad line, not a file of two bad items.
             match rest[1..].iter().take(256).find(|byte| !matches!(byte, b' ' | b'\t')) {
-                None if !ended && rest.len() <= 256 => return Ok(false),
+                None if !ended && rest.len() <= 256 => return false,
                 Some(b'{' | b']' | b'\r' | b'\n') => {
                     (self.form, self.at, self.indent) = (Form::Array, self.at + 1, self.indent + 1);
-                    return Ok(true);
+                    return true;
                 }
                 _ => {}
             }
-        } else if self.framing.json
-            && first != b'{'
-            && self.form == Form::Unknown
-            && !foreign::check_table(rest, ended)?
-        {
-            return Ok(false);
         }
-        Ok(self.end_line(0, ended))
+        self.end_line(0, ended)
     }
 
     #[inline]

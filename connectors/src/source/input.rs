@@ -9,6 +9,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use encoding_rs::{Encoding, UTF_8};
+
 use super::listing::Entry;
 use super::utf16::Utf16;
 use super::{PATIENCE, foreign};
@@ -102,9 +104,10 @@ impl Input {
                 Box::new(zstd::Decoder::with_buffer(compressed(whole))?)
             }
             _ if !self.is_text => Box::new(whole),
-            [0xff, 0xfe, ..] | [1..0x80, 0, ..] => Box::new(Utf16::new(whole, u16::from_le_bytes)),
-            [0xfe, 0xff, ..] | [0, 1..0x80, ..] => Box::new(Utf16::new(whole, u16::from_be_bytes)),
-            _ => Box::new(whole),
+            _ => match Encoding::for_bom(&head) {
+                Some((encoding, _)) if encoding != UTF_8 => Box::new(Utf16::new(whole, encoding)),
+                _ => Box::new(whole),
+            },
         };
         if self.compressions > MOST_COMPRESSIONS {
             return Err(io::Error::other(format!(

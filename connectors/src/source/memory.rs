@@ -2,25 +2,20 @@
 
 use millpond_core::Result;
 
-use super::{Chunk, Framing, Next, Position, Rest, Source};
+use super::{Chunk, Framing, Next, Position, Rest, Source, push_records};
 
 pub(super) const ORIGIN: &str = "memory";
 
 pub(super) struct Memory {
     messages: std::vec::IntoIter<String>,
     given: u64,
-    max_line_bytes: usize,
+    framing: Framing,
     from: Option<Position>,
 }
 
 impl Memory {
     pub(super) fn new(messages: &[String], framing: Framing, from: Option<Position>) -> Self {
-        Self {
-            messages: Vec::from(messages).into_iter(),
-            given: 0,
-            max_line_bytes: framing.max_line_bytes,
-            from,
-        }
+        Self { messages: Vec::from(messages).into_iter(), given: 0, framing, from }
     }
 }
 
@@ -31,7 +26,11 @@ impl Source for Memory {
             && let Some(message) = self.messages.next()
         {
             self.given += 1;
-            chunk.push(Some(message.as_bytes()), self.given, self.max_line_bytes);
+            if self.framing.records.is_some() {
+                push_records(&mut chunk, Some(message.as_bytes()), self.given, &self.framing, 0);
+            } else {
+                chunk.push(Some(message.as_bytes()), self.given, self.framing.max_line_bytes);
+            }
         }
         if let Some(from) = &mut self.from {
             from.mark_earlier(&mut chunk);

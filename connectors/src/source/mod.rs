@@ -14,17 +14,23 @@ mod input;
 mod listing;
 mod memory;
 mod outputs;
+mod payload;
 mod position;
 mod span;
+mod unwrapped;
 mod utf16;
+mod wrapper;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use chunk::{Chunk, Content, Message};
 use millpond_core::{Error, ErrorKind, Logger, Result};
 pub(crate) use outputs::is_claimed;
 pub use outputs::{Claim, Output};
+pub use payload::push_records;
 pub use position::{Position, Start};
+pub use unwrapped::WrapperCheck;
 
 /// The longest that [`Source::next`] waits for input.
 pub const PATIENCE: Duration = Duration::from_millis(50);
@@ -69,7 +75,7 @@ pub struct Rest {
 }
 
 /// How bytes are cut into messages.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Framing {
     /// Whether a message is a JSON object, which may span lines or stand in an array. Otherwise it is a line.
     pub json: bool,
@@ -77,6 +83,8 @@ pub struct Framing {
     pub max_line_bytes: usize,
     /// How deep a message may nest.
     pub max_depth: usize,
+    /// If the messages stand inside wrappers: the keys that lead to them, with dots between.
+    pub records: Option<Arc<str>>,
 }
 
 /// What a source has for its stream.

@@ -11,6 +11,8 @@ use glob::{MatchOptions, Pattern};
 use millpond_core::{Escape, Template};
 use millpond_platform::lock::Mutex;
 
+use crate::sink::starts_unique;
+
 /// A place that a run writes to.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Output {
@@ -67,21 +69,14 @@ impl Output {
         let name = name.to_string_lossy();
         let is_ours = if file.extension().is_some_and(|own| own == *extension) {
             // Of these formats only JSON lines can be an input, so only they need a closer look.
-            *extension != "jsonl" || has_time_stamp(&name)
+            *extension != "jsonl" || starts_unique(&name)
         } else if *extension == "wal" {
             name == crate::wal::RESERVE
         } else {
-            name.starts_with(['.', '_']) && has_time_stamp(&name)
+            name.strip_prefix(['.', '_']).is_some_and(starts_unique)
         };
         is_ours && paths.include(file)
     }
-}
-
-/// Whether a name holds a time such as `20260102T030405.678901Z-`, as that of a rolled file does.
-fn has_time_stamp(name: &str) -> bool {
-    const FORM: &[u8] = b"00000000T000000.000000Z-";
-    let fits = |(byte, form): (&u8, &u8)| byte == form || *form == b'0' && byte.is_ascii_digit();
-    name.as_bytes().windows(FORM.len()).any(|part| part.iter().zip(FORM).all(fits))
 }
 
 /// The one path that `template` gives to all rows of `table`, if there is just one.

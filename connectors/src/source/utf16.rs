@@ -1,49 +1,47 @@
 //! Reads UTF-16 as UTF-8.
 
-use std::collections::VecDeque;
-use std::io::{self, Read};
+use std::io::{self, Cursor, Read};
 
-/// Stands for a broken character. It is no UTF-8 either, so its line is rejected and no other.
-const BROKEN: u8 = 0xff;
+use encoding_rs::{Decoder, DecoderResult, Encoding};
+
+/// Stands for half of a character. The JSON decoder replaces and counts it as it does any such escape.
+const LONE_SURROGATE: &[u8] = br"\udc00";
 
 pub(super) struct Utf16<R> {
     inner: R,
-    unit: fn([u8; 2]) -> u16,
-    /// The start of a character whose rest has not come.
-    partial: Vec<u8>,
-    converted: VecDeque<u8>,
+    /// None once the input has ended.
+    decoder: Option<Decoder>,
+    converted: Cursor<Vec<u8>>,
 }
 
 impl<R> Utf16<R> {
-    pub(super) fn new(inner: R, unit: fn([u8; 2]) -> u16) -> Self {
-        Self { inner, unit, partial: Vec::new(), converted: VecDeque::new() }
+    pub(super) fn new(inner: R, encoding: &'static Encoding) -> Self {
+        Self { inner, decoder: Some(encoding.new_decoder_with_bom_removal()), converted: Cursor::default() }
     }
 }
 
 impl<R: Read> Read for Utf16<R> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        while self.converted.is_empty() && !out.is_empty() {
-            let read = self.inner.read(out)?;
-            if read == 0 {
-                self.converted.extend(self.partial.drain(..).take(1).map(|_| BROKEN));
-                break;
-            }
-            self.partial.extend_from_slice(&out[..read]);
-            let mut pairs = self.partial.as_chunks().0;
-            if let [before @ .., last] = pairs
-                && (0xd800..0xdc00).contains(&(self.unit)(*last))
-            {
-                pairs = before;
-            }
-            for character in char::decode_utf16(pairs.iter().copied().map(self.unit)) {
-                match character {
-                    Ok(ascii @ ..='\x7f') => self.converted.push_back(ascii as u8),
-                    Ok(other) => self.converted.extend(other.encode_utf8(&mut [0; 4]).as_bytes()),
-                    Err(_) => self.converted.push_back(BROKEN),
+        loop {
+            let given = self.converted.read(out)?;
+            let Some(decoder) = self.decoder.as_mut().filter(|_| given == 0 && !out.is_empty()) else {
+                return Ok(given);
+            };
+            let length = self.inner.read(out)?;
+            let (mut rest, mut converted, mut piece) = (&out[..length], Vec::new(), [0; 4096]);
+            loop {
+                let (result, read, written) =
+                    decoder.decode_to_utf8_without_replacement(rest, &mut piece, length == 0);
+                converted.extend_from_slice(&piece[..written]);
+                rest = &rest[read..];
+                match result {
+                    DecoderResult::InputEmpty => break,
+                    DecoderResult::OutputFull => {}
+                    DecoderResult::Malformed(..) => converted.extend_from_slice(LONE_SURROGATE),
                 }
             }
-            self.partial.drain(..2 * pairs.len());
+            self.converted = Cursor::new(converted);
+            self.decoder.take_if(|_| length == 0);
         }
-        self.converted.read(out)
     }
 }

@@ -84,7 +84,7 @@ fn rows_from_before_a_widening_are_converted_exactly() {
 fn a_conflict_names_the_path_both_types_and_the_way_out() {
     let decoded = decode(&[r#"{"a":{"x.y":[{"z":1}]}}"#, r#"{"a":{"x.y":[{"z":"one"}]}}"#]);
     assert_eq!(decoded.rejected[0].1.kind(), ErrorKind::Conflict);
-    let expected = r#"column `a."x.y"[].z` is Int64, but this value is Utf8; to keep such values as text, pin it to `json`"#;
+    let expected = r#"column `a."x.y"[].z` is Int64, but this value is Utf8; to keep such rows, set `on_conflict: rescue`, or pin the column to `json`"#;
     assert_eq!(decoded.error(), expected);
 }
 
@@ -104,7 +104,7 @@ fn a_malformed_line_is_rejected_alone_with_its_cause() {
         (br#"{"a":"#, "cut off"),
         (b"{\"b\":\"\xff\"}", "byte 7: the text is not UTF-8"),
         (b"{\"b\":\"\t\"}", "control character"),
-        (br#"{"b":"\ud800"}"#, "surrogate"),
+        (br#"{"b":"\ud8"}"#, "four hexadecimal digits"),
         (br#"{"a":01}"#, "a value was expected"),
         (br#"{"a":1,}"#, "a key in double quotes"),
         (br#"{'a':1}"#, "a key in double quotes"),

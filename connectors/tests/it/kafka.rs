@@ -79,7 +79,7 @@ impl Broker {
         for (name, value) in [("session.timeout.ms", "4000"), ("heartbeat.interval.ms", "50")] {
             options.cluster.properties.set(name, value);
         }
-        let framing = Framing { json: true, max_line_bytes: 100, max_depth: 10 };
+        let framing = Framing { json: true, max_line_bytes: 100, max_depth: 10, records: None };
         kafka::source(&options, framing, &Logger::new(|_, _| {})).unwrap()
     }
 

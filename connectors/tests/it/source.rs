@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::decoded::rows;
 
-const JSON: Framing = Framing { json: true, max_line_bytes: 1 << 20, max_depth: 64 };
+const JSON: Framing = Framing { json: true, max_line_bytes: 1 << 20, max_depth: 64, records: None };
 
 #[derive(Debug, Default)]
 struct Outcome {
@@ -20,7 +20,8 @@ struct Outcome {
 }
 
 fn read_paths(paths: Vec<String>, framing: Framing) -> Outcome {
-    let mut source = source::open(&SourceOptions::File { paths }, framing, &Default::default()).unwrap();
+    let mut source =
+        source::open(&SourceOptions::File { paths }, framing.clone(), &Default::default()).unwrap();
     let (mut decoder, mut outcome) = (Decoder::new(&DecodeOptions::default()), Outcome::default());
     loop {
         let chunk = match source.next() {
@@ -72,7 +73,6 @@ fn forms() -> Vec<(&'static str, Vec<u8>)> {
         ("blank lines and spaces", format!("\n {}", compact.join(" \t\n\n  \n ")).into()),
         ("UTF-16", utf16(&windows, u16::to_le_bytes)),
         ("UTF-16 big-endian", utf16(&windows, u16::to_be_bytes)),
-        ("UTF-16 with no mark", utf16(&lines, u16::to_le_bytes)),
         ("pretty", pretty.join("\n").replace('\n', "\r\n").into()),
         ("pretty with no indent", pretty.join("\n").replace("  ", "").into()),
         ("pretty end to end", pretty.concat().into()),
@@ -147,12 +147,12 @@ fn a_broken_message_is_rejected_at_its_own_line_and_takes_no_neighbour() {
 }
 
 #[test]
-fn half_a_character_in_utf16_rejects_only_its_line() {
+fn half_a_character_in_utf16_is_replaced() {
     let units = "\u{feff}{\"t\":\"?\"}\n{\"t\":\"x\"}\n"
         .encode_utf16()
         .map(|unit| if unit == 63 { 0xd800 } else { unit });
     let outcome = read_as(Vec::from_iter(units.flat_map(u16::to_le_bytes)), JSON);
-    assert_eq!((outcome.rows, outcome.rejected[0].0), (vec![json!({"t":"x"})], 1));
+    assert_eq!(outcome.rows, [json!({"t":"\u{fffd}"}), json!({"t":"x"})]);
 }
 
 #[test]
@@ -165,7 +165,7 @@ fn a_message_past_the_byte_limit_is_skipped_in_every_form() {
         (format!("[{fits},{long},{{}}]"), vec![1]),
     ];
     for (text, lines) in cases {
-        let outcome = read_as(text, framing);
+        let outcome = read_as(text, framing.clone());
         assert_eq!(outcome.rows, [fits.clone(), json!({})]);
         assert_eq!(Vec::from_iter(outcome.rejected.iter().map(|(line, _)| *line)), lines);
         assert!(outcome.rejected[0].1.message().contains("max_line_bytes (100)"));
@@ -174,12 +174,8 @@ fn a_message_past_the_byte_limit_is_skipped_in_every_form() {
 
 #[test]
 fn another_format_is_named_once_and_a_cut_archive_fails_after_its_whole_lines() {
-    let cases: [(&[u8], &str); 4] = [
-        (b"id,name\n1,\"a, b\"\n2,c\n", "a CSV file"),
-        (b"\xef\xbb\xbfid;name\r\n1;a", "a CSV file"),
-        (b"PAR1\x15\x04\n\n", "a Parquet file"),
-        (b"PK\x03\x04\n", "a zip archive"),
-    ];
+    let cases: [(&[u8], &str); 2] =
+        [(b"PAR1\x15\x04\n\n", "a Parquet file"), (b"PK\x03\x04\n", "a zip archive")];
     for (bytes, name) in cases {
         let outcome = read_as(bytes, JSON);
         assert!(outcome.rejected.is_empty() && outcome.failure.unwrap().message().contains(name));
@@ -188,6 +184,20 @@ fn another_format_is_named_once_and_a_cut_archive_fails_after_its_whole_lines() 
         let outcome = read_as([&whole[..], &whole[..7]].concat(), JSON);
         assert_eq!(outcome.rows.len(), 1);
         assert!(outcome.failure.unwrap().message().contains("cut off"));
+    }
+}
+
+#[test]
+fn csv_and_utf16_with_no_mark_are_rejected_with_their_cause() {
+    let cases: [(&[u8], &str); 4] = [
+        (b"id,name\n1,a\n", "not CSV"),
+        (b"\"id\";\"name\"\r\n1;a", "not CSV"),
+        (b"{\0}\0\n\0", "UTF-16 that has no byte-order mark"),
+        (b"\0{\0}\0\n", "UTF-16 that has no byte-order mark"),
+    ];
+    for (bytes, cause) in cases {
+        let outcome = read_as(bytes, JSON);
+        assert!(outcome.rows.is_empty() && outcome.rejected[0].1.message().contains(cause), "{outcome:?}");
     }
 }
 

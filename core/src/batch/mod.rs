@@ -22,6 +22,9 @@ pub enum OnConflict {
     Fail,
     /// End the batch early, and start the next with them.
     Split,
+    /// Keep the rows, and move the values of the second type to a JSON column `_rescued`. The JSON decoder
+    /// and the Parquet sink do this. A [`Batcher`] does not, and refuses the setting.
+    Rescue,
 }
 
 /// When a [`Batcher`] ends a batch.
@@ -101,12 +104,17 @@ impl Batcher {
     /// An empty batcher.
     ///
     /// # Errors
-    /// `Config` if `count` or `max_bytes` is 0.
+    /// `Config` if `count` or `max_bytes` is 0, or `on_conflict` is `Rescue`.
     pub fn new(settings: BatcherSettings, log: Logger) -> Result<Self> {
         for (name, value) in [("count", settings.count), ("max_bytes", settings.max_bytes)] {
             if value == 0 {
                 return Err(Error::config(format!("the batch processor's `{name}` must be at least 1")));
             }
+        }
+        if settings.on_conflict == OnConflict::Rescue {
+            return Err(Error::config(
+                "a Batcher cannot rescue values; set on_conflict: rescue on the Parquet sink",
+            ));
         }
         let merger = Merger::with_max_null_bytes(settings.max_bytes);
         let (emitted, warned) = Default::default();

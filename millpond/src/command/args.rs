@@ -141,10 +141,14 @@ pub(super) struct Pipe {
     /// The longest that a row waits for its batch to fill
     #[arg(long, value_name = "T", default_value = "1000")]
     pub timeout_ms: NonZeroU64,
-    /// When a field comes with a second type: fail that line, or split the batch and go on
-    #[arg(long, value_name = "WHAT", default_value = "fail", value_parser = ["fail", "split"])]
+    /// When a field comes with a second type: fail that line, rescue the value into the column _rescued,
+    /// or split the batch
+    #[arg(long, value_name = "WHAT", default_value = "fail", value_parser = ["fail", "rescue", "split"])]
     #[arg(overrides_with = "on_conflict")]
     pub on_conflict: String,
+    /// Make a row of each item of the array at PATH, such as Records in {"Records": [...]}
+    #[arg(long, value_name = "PATH", overrides_with = "records")]
+    pub records: Option<String>,
     /// Go on from this place in the input, as an earlier run has printed it
     #[arg(long, value_name = "FILE:LINE", overrides_with = "from")]
     pub from: Option<String>,

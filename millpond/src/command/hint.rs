@@ -30,12 +30,41 @@ pub(super) fn hints(
     report: &Report,
 ) -> Vec<String> {
     let streams = config.settings.stream_settings();
-    let Some(from) = starts(call, config, &streams, outcomes, report) else { return Vec::new() };
+    let wrapped = outcomes.iter().filter_map(|(&index, outcome)| {
+        let flags = decoder_flag(call, index, "records", outcome.wrapped_at.as_ref()?);
+        // The rows of the two runs differ, so this hint starts from the beginning.
+        let destination = if report.published > 0 { " and a new destination," } else { "" };
+        Some(format!(
+            "the input looks like records inside a wrapper; to make a row of each, repeat the command on \
+             the same input{destination} with:{flags}"
+        ))
+    });
+    wrapped.chain(ways_to_go_on(call, config, &streams, outcomes, report)).collect()
+}
+
+/// The flag that sets a key of a stream's `json_to_arrow` processor, which is always its first.
+fn decoder_flag(call: Call, stream: usize, key: &str, value: &str) -> String {
+    match call {
+        Call::Pipe => format!(" --{} {}", key.replace('_', "-"), quoted(value)),
+        Call::Run => {
+            format!(" --set {}", quoted(&format!("streams.{stream}.pipeline.processors.0.{key}={value}")))
+        }
+    }
+}
+
+fn ways_to_go_on(
+    call: Call,
+    config: &Config,
+    streams: &[StreamSettings],
+    outcomes: &BTreeMap<usize, Outcome>,
+    report: &Report,
+) -> Vec<String> {
+    let Some(from) = starts(call, config, streams, outcomes, report) else { return Vec::new() };
     let hint = |purpose: &str, flags: &str| {
         format!("{purpose}, repeat the command on the same input with:{from}{flags}")
     };
 
-    let bad_line = outcomes.iter().find_map(|(&index, Outcome { ending, error })| {
+    let bad_line = outcomes.iter().find_map(|(&index, Outcome { ending, error, .. })| {
         Some((index, error.as_ref().filter(|error| is_bad_line(error) && *ending != Ending::Finished)?))
     });
     let Some((index, error)) = bad_line else {
@@ -43,8 +72,16 @@ pub(super) fn hints(
         return Vec::from_iter((can_go_on && report.published > 0).then(|| hint("to go on", "")));
     };
     let (stream, mut hints) = (&config.settings.streams[index], Vec::new());
+    if error.kind() == ErrorKind::Conflict && streams[index].decode.is_some() {
+        let mut flags = decoder_flag(call, index, "on_conflict", "rescue");
+        // The two processors must agree, and the file may give the setting to either.
+        if call == Call::Run && streams[index].batch.is_some() {
+            flags += &format!(" --set streams.{index}.pipeline.processors.1.on_conflict=rescue");
+        }
+        hints.push(hint("to keep such rows, with the odd value in the column `_rescued`", &flags));
+    }
     if stream.error_output.is_none() {
-        let file = rejects_file(&streams);
+        let file = rejects_file(streams);
         let flags = match call {
             Call::Pipe => format!(" --rejects {file}"),
             Call::Run => {

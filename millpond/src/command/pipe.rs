@@ -31,6 +31,9 @@ pub(super) fn config(pipe: &Pipe) -> Result<Config> {
     }
     set("pipeline.processors.0.type", "json_to_arrow");
     set("pipeline.processors.0.on_conflict", &pipe.on_conflict);
+    if let Some(path) = &pipe.records {
+        set("pipeline.processors.0.records", path);
+    }
     for pin in pipe.schema.iter().flat_map(|pins| split_pins(pins)) {
         let malformed = || wrong_call(format!("--schema takes PATH=TYPE, not {}", quote(pin)));
         let (path, kind) = pin.rsplit_once('=').ok_or_else(malformed)?;
@@ -98,6 +101,7 @@ fn in_terms_of_flags(pipe: &Pipe, error: &Error) -> Error {
         ["streams", "0", "from"] => "--from".into(),
         ["streams", "0", "error_output", ..] => "--rejects".into(),
         ["streams", "0", "pipeline", "processors", "0", "schema"] => "--schema".into(),
+        ["streams", "0", "pipeline", "processors", "0", "records"] => "--records".into(),
         _ => key.into(),
     };
     wrong_call(format!("{flag}: {}", error.reason()))

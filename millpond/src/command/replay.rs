@@ -40,7 +40,11 @@ pub(super) fn run(mut config: Config, replay: &args::Replay) -> Result<ExitCode>
     let _claim = selection.claim(&input)?;
     let supervisor = Supervisor::prepare(&mut config, &replay.account)?;
     let LimitsConfig { max_line_bytes, max_depth, .. } = config.settings.limits;
-    let source = selection.open(&input, Framing { json: true, max_line_bytes, max_depth }, &config.log)?;
+    let source = selection.open(
+        &input,
+        Framing { json: true, max_line_bytes, max_depth, records: None },
+        &config.log,
+    )?;
     let trace = Trace { source, max_depth, until: replay.until, progress: Arc::default() };
     let job = Replay {
         pipeline: Arc::new(config.open()?),
@@ -200,7 +204,8 @@ fn parse(text: &[u8], content: Content) -> Result<Line<'_>> {
     let line = match content {
         Content::TooLong(limit) => Err(format!("the line is longer than max_line_bytes, {limit}")),
         Content::OpenArray => Err("the trace is cut off: its array has no closing bracket".into()),
-        Content::Whole | Content::Absent => serde_json::from_slice(text)
+        // A trace has no wrapper, and does not come from Kafka.
+        _ => serde_json::from_slice(text)
             .map_err(|error| error.to_string().replace(" at line 1 column", " at column")),
     };
     line.map_err(|cause| Error::new(ErrorKind::Invalid, cause))

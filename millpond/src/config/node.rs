@@ -11,7 +11,7 @@ use super::host::Given;
 pub(crate) const MAX_DEPTH: usize = 32;
 
 /// The user chooses the keys of these mappings, so there a dot does not end a step of a path.
-const OPEN_MAPPINGS: [&str; 2] = ["schema", "properties"];
+const OPEN_MAPPINGS: [&str; 4] = ["schema", "properties", "headers", "rename"];
 
 /// Where a node was written. One that a call made has line 0.
 #[derive(Clone, Default)]

@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 use super::forms::{Choice, Count};
 use super::keys::{Context, Form, Key, Maybe, Section, key};
 use super::node::{Fault, Node};
-use super::sink::Files;
+use super::sink::{Files, ON_CONFLICT};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Options {
@@ -49,8 +49,8 @@ impl Section for Options {
                 "Whether timestamps keep their unit, or become microseconds, which Spark needs."),
             key("max_empty_cells", Count, &mut self.max_empty_cells,
                 "Past 1,000 columns: by how much a roll's files times their columns may exceed its values."),
-            key("on_conflict", Choice(&[("fail", OnConflict::Fail), ("split", OnConflict::Split)]), &mut self.on_conflict,
-                "Whether rows whose column has another type than the files' are rejected, or start new files."),
+            key("on_conflict", ON_CONFLICT, &mut self.on_conflict,
+                "Whether rows whose column has another type than the files' are rejected, have that value rescued, or start new files."),
             key("threads", Maybe(Count), &mut self.threads,
                 "How many threads encode and compress. The default is one for each core, and at most 4."),
         ]

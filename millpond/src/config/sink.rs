@@ -3,14 +3,17 @@
 use arrow_schema::SchemaRef;
 use millpond_connectors::kafka;
 use millpond_connectors::sink::{self, JsonlOptions, Rolling};
-use millpond_core::{Logger, Result, Router, Sink, Template};
+use millpond_core::{Logger, OnConflict, Result, Router, Sink, Template};
 
-use super::forms::{Bytes, Count, Span, Text};
+use super::forms::{Bytes, Choice, Count, Span, Text};
 use super::host::{HostRouter, Hosted, SinkSlot};
 use super::keys::{Key, Make, Maybe, Section, Typed, key};
 #[cfg(feature = "parquet")]
 use super::parquet;
 use super::s3::S3;
+
+pub(super) const ON_CONFLICT: Choice<OnConflict> =
+    Choice(&[("fail", OnConflict::Fail), ("rescue", OnConflict::Rescue), ("split", OnConflict::Split)]);
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum SinkConfig {
@@ -103,11 +106,14 @@ impl SinkConfig {
         }
     }
 
-    /// Has a Parquet sink start new files when a column changes its type.
-    pub fn split_on_conflict(&mut self) {
+    /// Has a Parquet sink treat a conflict as its stream does, unless it has a setting of its own.
+    #[cfg_attr(not(feature = "parquet"), allow(unused_variables))]
+    pub fn inherit_on_conflict(&mut self, on_conflict: OnConflict) {
         #[cfg(feature = "parquet")]
-        if let Self::Parquet(_, options) = self {
-            options.on_conflict = millpond_core::OnConflict::Split;
+        if let Self::Parquet(_, options) = self
+            && options.on_conflict == OnConflict::Fail
+        {
+            options.on_conflict = on_conflict;
         }
     }
 
@@ -125,7 +131,7 @@ impl SinkConfig {
     /// The paths, topics and keys that the sink fills in for each record.
     pub fn templates(&self) -> Vec<Template> {
         match self {
-            Self::Kafka(options) => options.key.iter().chain([&options.topic]).cloned().collect(),
+            Self::Kafka(options) => options.templates().cloned().collect(),
             _ => Vec::from_iter(self.path().map(|(path, _)| path.clone())),
         }
     }

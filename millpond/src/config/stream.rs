@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use millpond_connectors::json::PinnedSchema;
+use millpond_connectors::kafka::Format;
 use millpond_connectors::source::{Output, SourceOptions, Start};
 use millpond_core::{BatcherSettings, OnConflict};
 use serde_json::{Value as Json, json};
@@ -11,10 +12,10 @@ use serde_json::{Value as Json, json};
 use super::LimitsConfig;
 use super::durability::DurabilityConfig;
 use super::egress::{EgressConfig, Role};
-use super::forms::{Bytes, Choice, Count, Span, Text};
+use super::forms::{Bytes, Count, Span, Text};
 use super::keys::{ByType, Context, Form, Key, List, Make, Maybe, Nested, Section, Typed, key};
 use super::node::{Entry, Fault, Node, Value};
-use super::sink::SinkConfig;
+use super::sink::{ON_CONFLICT, SinkConfig};
 use crate::stream::{DecodeSettings, StreamSettings};
 
 /// A new source is a row of `TYPES` and an arm in `keys`.
@@ -53,14 +54,18 @@ impl Section for SourceOptions {
 
 #[derive(Clone, Debug, PartialEq)]
 enum Processor {
-    JsonToArrow { schema: PinnedSchema, on_conflict: Option<OnConflict> },
+    JsonToArrow { schema: PinnedSchema, records: Option<String>, on_conflict: Option<OnConflict> },
     Batch { settings: BatcherSettings, on_conflict: Option<OnConflict> },
 }
 
 impl Typed for Processor {
     const NOUN: &'static str = "processor";
     const TYPES: &'static [(&'static str, Make<Self>)] = &[
-        ("json_to_arrow", || Self::JsonToArrow { schema: PinnedSchema::default(), on_conflict: None }),
+        ("json_to_arrow", || Self::JsonToArrow {
+            schema: PinnedSchema::default(),
+            records: None,
+            on_conflict: None,
+        }),
         ("batch", || Self::Batch {
             settings: BatcherSettings::new(1, Duration::from_secs(1)),
             on_conflict: None,
@@ -69,17 +74,19 @@ impl Typed for Processor {
 }
 
 fn on_conflict_key(field: &mut Option<OnConflict>) -> Key<'_> {
-    let words = Choice(&[("fail", OnConflict::Fail), ("split", OnConflict::Split)]);
-    let help = "When a column comes with a second type: fail that record (the default), or split the batch.";
-    key("on_conflict", Maybe(words), field, help)
+    let help = "When a column comes with a second type: fail that record (the default), rescue the value into \
+                the column _rescued, or split the batch.";
+    key("on_conflict", Maybe(ON_CONFLICT), field, help)
 }
 
 impl Section for Processor {
     #[rustfmt::skip]
     fn keys(&mut self) -> Vec<Key<'_>> {
         match self {
-            Self::JsonToArrow { schema, on_conflict } => vec![
+            Self::JsonToArrow { schema, records, on_conflict } => vec![
                 key("schema", Pins, schema, "The types of some or all fields, by their dotted paths."),
+                key("records", Maybe(Text), records,
+                    "The dotted path of the array in each document whose items are the rows, such as Records."),
                 on_conflict_key(on_conflict),
             ],
             Self::Batch { settings, on_conflict } => vec![
@@ -243,8 +250,8 @@ impl Section for StreamConfig {
                 "the topic {topic:?} is both an input and an output, so the stream would never end"
             ));
         }
-        if self.pipeline.processors.iter_mut().any(|each| *each.on_conflict() == Some(OnConflict::Split)) {
-            self.egress.iter_mut().for_each(|egress| egress.sink.split_on_conflict());
+        if let Some(on_conflict) = self.pipeline.processors.iter_mut().find_map(|each| *each.on_conflict()) {
+            self.egress.iter_mut().for_each(|egress| egress.sink.inherit_on_conflict(on_conflict));
         }
         self.pipeline.thread_num.get_or_insert(self.base.thread_num);
         self.settings(&LimitsConfig::default()).check().map_err(|error| error.to_string())
@@ -294,14 +301,23 @@ impl StreamConfig {
             outputs.iter().any(|output| matches!(output, Output::Folders(..))) && self.durability.is_none();
         outputs.extend(self.durability.iter().flat_map(|log| Output::log(&log.options().path)));
         stream.keeps_text = self.egress.iter().any(|egress| !matches!(egress.kind(), "parquet" | "drop"));
+        if let SourceOptions::Kafka(source) = &mut stream.input {
+            source.is_copied = self.egress.iter().any(|egress| match &egress.sink {
+                SinkConfig::Kafka(sink) => sink.format == Format::Json,
+                _ => false,
+            });
+        }
         for mut processor in self.pipeline.processors.iter().cloned() {
             let on_conflict = processor.on_conflict().unwrap_or(OnConflict::Fail);
             match processor {
-                Processor::JsonToArrow { schema, .. } => {
-                    stream.decode = Some(DecodeSettings { schema, on_conflict })
+                Processor::JsonToArrow { schema, records, .. } => {
+                    stream.decode = Some(DecodeSettings { schema, on_conflict, records })
                 }
                 Processor::Batch { mut settings, .. } => {
-                    settings.on_conflict = on_conflict;
+                    // A decoder that rescues leaves the Batcher no conflict to meet.
+                    if on_conflict != OnConflict::Rescue {
+                        settings.on_conflict = on_conflict;
+                    }
                     stream.batch = Some(settings);
                 }
             }

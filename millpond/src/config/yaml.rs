@@ -7,6 +7,7 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
+use encoding_rs::{Encoding, UTF_8};
 use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, StrInput, Tag};
 
 use super::node::{Entry, Fault, MAX_DEPTH, Node, Place, Value, quote};
@@ -44,19 +45,15 @@ pub(crate) fn read_file(path: &Path) -> Result<Node, Fault> {
 }
 
 fn decode(bytes: Vec<u8>, place: &Place) -> Result<String, Fault> {
-    let unit: fn([u8; 2]) -> u16 = match bytes[..] {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => {
-            return String::from_utf8(bytes).map_err(|error| {
-                let good = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-                let line = 1 + good.iter().filter(|&&byte| byte == b'\n').count();
-                Fault::new(&Place { line, ..place.clone() }, "the text is not UTF-8")
-            });
-        }
+    let Some((encoding, mark)) = Encoding::for_bom(&bytes).filter(|(encoding, _)| *encoding != UTF_8) else {
+        return String::from_utf8(bytes).map_err(|error| {
+            let good = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+            let line = 1 + good.iter().filter(|&&byte| byte == b'\n').count();
+            Fault::new(&Place { line, ..place.clone() }, "the text is not UTF-8")
+        });
     };
-    let units: Vec<u16> = bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
-    String::from_utf16(&units).map_err(|_| Fault::new(place, "the text is not valid UTF-16"))
+    let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]);
+    text.map(String::from).ok_or_else(|| Fault::new(place, "the text is not valid UTF-16"))
 }
 
 pub(crate) fn parse(text: &str, file: Option<Arc<str>>) -> Result<Node, Fault> {
@@ -100,11 +97,8 @@ struct Reader<'a> {
 }
 
 /// What text that was pasted from elsewhere may have at the start of a line.
-const STRAYS: [(&str, &str); 3] = [
-    ("```", "remove the Markdown fences around it"),
-    ("//", "a comment starts with `#`"),
-    ("\u{a0}", "a no-break space indents this line"),
-];
+const STRAYS: [(&str, &str); 2] =
+    [("//", "a comment starts with `#`"), ("\u{a0}", "a no-break space indents this line")];
 
 fn too_deep(place: &Place) -> Fault {
     Fault::new(place, format!("the YAML nests deeper than the limit of {MAX_DEPTH}"))

@@ -13,6 +13,8 @@ use super::StreamSettings;
 pub(crate) struct Outcome {
     pub(crate) ending: Ending,
     pub(crate) error: Option<Error>,
+    /// The value of `records` that its input seems to call for, if it had none.
+    pub(crate) wrapped_at: Option<String>,
 }
 
 /// How much of its input a stream took.

@@ -69,7 +69,9 @@ pub fn run_source(
         intake.end();
         feed.finish(outcome)
     });
+    let could_unwrap = settings.decode.is_some() && settings.records().is_none();
+    let wrapped_at = sequence.wrappers.path().filter(|_| could_unwrap).map(String::from);
     let ending = sequence.bookmark.ending(settings, intake.reading(), feed.is_whole());
-    control.note_outcome(settings.index, Outcome { ending, error: result.clone().err() });
+    control.note_outcome(settings.index, Outcome { ending, error: result.clone().err(), wrapped_at });
     result
 }

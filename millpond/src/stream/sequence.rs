@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use crossbeam_channel::Receiver;
 use millpond_connectors::json::decode::{Audit, Decoder, Part, Split};
-use millpond_connectors::source::Chunk;
+use millpond_connectors::source::{Chunk, Message, WrapperCheck};
 use millpond_core::{Error, ErrorKind, FlushReason, Pipeline, Rejected, Result};
 
 use super::bookmark::Bookmark;
@@ -22,6 +22,7 @@ pub(super) struct Sequence<'a> {
     audit: Option<Audit>,
     warned: HashSet<String>,
     pub(super) bookmark: Bookmark,
+    pub(super) wrappers: WrapperCheck,
 }
 
 fn place(chunk: &Chunk, index: usize) -> String {
@@ -37,6 +38,7 @@ impl<'a> Sequence<'a> {
             audit: intake.audit(),
             warned: HashSet::new(),
             bookmark: Bookmark::default(),
+            wrappers: WrapperCheck::default(),
         }
     }
 
@@ -50,6 +52,7 @@ impl<'a> Sequence<'a> {
             self.bookmark.has_all_chunks =
                 arrival.as_ref().is_err_and(|error| error.kind() != ErrorKind::Panic);
             let (mut chunk, attempt) = arrival?;
+            self.wrappers.see(&chunk);
             let mut shares = Shares::new(std::mem::take(&mut chunk.ack));
             match self.deliver(&chunk, attempt, &mut shares, feed) {
                 Ok(()) => shares.commit()?,
@@ -119,7 +122,13 @@ impl<'a> Sequence<'a> {
         };
         // With nowhere to put a rejected message, a part ends at its first.
         if let Some((index, error)) = rejected.first().filter(|_| !self.pipeline.has_error_output()) {
-            self.bookmark.pass(chunk, first..first + index, || feed.push(rows, shares))?;
+            // A source that goes on from a whole message would repeat the earlier records of this one.
+            let messages = &chunk.messages()[first..];
+            let is_same =
+                |other: &&Message| chunk.stopped_at.is_some() && other.line == messages[*index].line;
+            let held_back = messages[..*index].iter().rev().take_while(is_same).count().min(rows.num_rows());
+            let rows = rows.slice(0, rows.num_rows() - held_back);
+            self.bookmark.pass(chunk, first..first + index - held_back, || feed.push(rows, shares))?;
             return Err(self.halt(chunk, first + index, error));
         }
         let rejected =

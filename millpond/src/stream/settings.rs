@@ -4,7 +4,7 @@ use arrow_schema::SchemaRef;
 use millpond_connectors::json::PinnedSchema;
 use millpond_connectors::json::decode::DecodeOptions;
 use millpond_connectors::source::{Framing, Selection, SourceOptions};
-use millpond_core::metadata::JSON_TEXT_COLUMN;
+use millpond_core::metadata::{JSON_TEXT_COLUMN, KAFKA_MESSAGE_COLUMN, RESCUED_COLUMN};
 use millpond_core::{BatcherSettings, Error, ErrorKind, OnConflict, Result};
 
 /// A source and its processors.
@@ -47,11 +47,13 @@ pub struct DecodeSettings {
     pub schema: PinnedSchema,
     /// What a line does whose types differ from those of the lines before it.
     pub on_conflict: OnConflict,
+    /// The path at which each document has its records, if they stand inside wrappers.
+    pub records: Option<String>,
 }
 
 impl Default for DecodeSettings {
     fn default() -> Self {
-        Self { schema: PinnedSchema::default(), on_conflict: OnConflict::Fail }
+        Self { schema: PinnedSchema::default(), on_conflict: OnConflict::Fail, records: None }
     }
 }
 
@@ -104,7 +106,22 @@ impl StreamSettings {
             let message = format!("`{name}` cannot be pinned, since the source adds that column");
             return Err(Error::new(ErrorKind::Config, message));
         }
+        let is_rescued = |path: &str| {
+            path.split(['.', '[']).next().map(|key| key.trim_matches('"')) == Some(RESCUED_COLUMN)
+        };
+        for decode in self.decode.iter().filter(|decode| decode.on_conflict == OnConflict::Rescue) {
+            if let Some((path, _)) = decode.schema.iter().find(|(path, _)| is_rescued(path)) {
+                let message =
+                    format!("`{path}` cannot be pinned, since on_conflict: rescue fills that column");
+                return Err(Error::new(ErrorKind::Config, message));
+            }
+        }
         Ok(())
+    }
+
+    /// The path of `records`. Arrays on the way are always entered, so `[]` says nothing in it.
+    pub(super) fn records(&self) -> Option<String> {
+        self.decode.as_ref()?.records.as_ref().map(|path| path.replace("[]", ""))
     }
 
     /// The names of the columns that the source adds to each row.
@@ -118,6 +135,7 @@ impl StreamSettings {
             json: self.decode.is_some(),
             max_line_bytes: self.max_line_bytes,
             max_depth: self.max_depth,
+            records: self.records().map(Into::into),
         }
     }
 
@@ -127,12 +145,14 @@ impl StreamSettings {
         options.schema = decode.schema.clone();
         options.known = self.known.clone();
         options.split = decode.on_conflict == OnConflict::Split;
+        options.rescue = decode.on_conflict == OnConflict::Rescue;
         options.end_at_rejection = !has_error_output;
         options.max_line_bytes = self.max_line_bytes;
         options.max_depth = self.max_depth;
         let added = self.added_columns();
-        options.max_columns = self.max_columns.saturating_sub(added.len());
-        options.reserved = added.into_iter().chain([JSON_TEXT_COLUMN]).map(String::from).collect();
+        options.max_columns = self.max_columns.saturating_sub(added.len() + usize::from(options.rescue));
+        options.reserved =
+            added.into_iter().chain([JSON_TEXT_COLUMN, KAFKA_MESSAGE_COLUMN]).map(String::from).collect();
         Some(options)
     }
 }

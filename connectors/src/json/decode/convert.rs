@@ -2,7 +2,7 @@
 
 use arrow_cast::parse::string_to_datetime;
 use arrow_schema::TimeUnit;
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, NaiveDate, NaiveDateTime, Utc};
 use millpond_core::ErrorKind;
 
 use super::column::Column;
@@ -17,11 +17,21 @@ use super::types::{Kind, NANOSECONDS, Origin};
 impl Parser {
     pub(super) fn convert(&mut self, bytes: &[u8], at: usize, id: usize, pin: Pin) -> Parsed {
         let column = &mut self.tree.columns[id];
+        // Earlier rows do not say whether their numbers counted seconds or the column's unit.
+        let lacks_unit = matches!(pin, Pin::Timestamp(_)) && column.shape.origin == Origin::Earlier;
         let (end, found, pushed) = match (kind_of(byte(bytes, at)), pin) {
             (Some(Kind::Utf8), Pin::Timestamp(_) | Pin::Decimal { .. }) => {
                 self.scratch.truncate(0);
                 let end = text::read(bytes, at, &mut self.scratch).map_err(|_| Stop::Syntax)?;
-                (end, Kind::Utf8, push_text(column, pin, &String::from_utf8_lossy(&self.scratch)))
+                let text = String::from_utf8_lossy(&self.scratch);
+                let pushed = match (number_in(&text), pin) {
+                    (Some(_), _) if lacks_unit => return self.refuse_count(id),
+                    (Some(_), Pin::Timestamp(_)) if spells_a_date(&text) => None,
+                    (Some(number), _) => push_number(column, pin, number),
+                    (None, Pin::Timestamp(unit)) => push_time(column, unit, &text),
+                    (None, _) => None,
+                };
+                (end, Kind::Utf8, pushed)
             }
             (Some(other), _) => return self.conflict(id, other, ""),
             (None, _) => {
@@ -30,14 +40,8 @@ impl Parser {
                 if matches!(pin, Pin::Bool | Pin::Text) {
                     return self.conflict(id, found, "");
                 }
-                // The rows do not say whether their numbers counted seconds or the column's unit.
-                if matches!(pin, Pin::Timestamp(_)) && column.shape.origin == Origin::Earlier {
-                    let cause = format!(
-                        "{}, but this value is a number of no known unit; pin it to `timestamp` for seconds, or \
-                         to one such as `timestamp[ms]`",
-                        describe(&column.shape)
-                    );
-                    return self.refuse(ErrorKind::Conflict, id, Some(Kind::Converted), &cause);
+                if lacks_unit {
+                    return self.refuse_count(id);
                 }
                 (at + number.text().len(), found, push_number(column, pin, number))
             }
@@ -61,6 +65,16 @@ impl Parser {
         let value = excerpt(&String::from_utf8_lossy(&bytes[at..end]));
         let cause = format!("{}, which cannot hold {value}{advice}", describe(&column.shape));
         self.refuse(ErrorKind::Conflict, id, Some(found), &cause)
+    }
+
+    /// Refuses a number for a timestamp column whose type comes from earlier rows.
+    fn refuse_count(&mut self, id: usize) -> Parsed {
+        let cause = format!(
+            "{}, but this value is a number of no known unit; pin it to `timestamp` for seconds, or to one such \
+             as `timestamp[ms]`",
+            describe(&self.tree.columns[id].shape)
+        );
+        self.refuse(ErrorKind::Conflict, id, Some(Kind::Converted), &cause)
     }
 }
 
@@ -91,11 +105,19 @@ fn push_number(column: &mut Column, pin: Pin, number: Number<'_>) -> Option<()> 
     Some(())
 }
 
-fn push_text(column: &mut Column, pin: Pin, text: &str) -> Option<()> {
-    let Pin::Timestamp(unit) = pin else {
-        let number = Number::read(text.as_bytes(), 0).filter(|number| number.text() == text)?;
-        return push_number(column, pin, number);
-    };
+/// The number that is all of `text`.
+fn number_in(text: &str) -> Option<Number<'_>> {
+    Number::read(text.as_bytes(), 0).filter(|number| number.text() == text)
+}
+
+/// Whether digits such as `20240301` or `20240301120000` are more likely a date than a count since 1970.
+fn spells_a_date(digits: &str) -> bool {
+    (digits.starts_with("19") || digits.starts_with("20"))
+        && (digits.len() == 8 && NaiveDate::parse_from_str(digits, "%Y%m%d").is_ok()
+            || digits.len() == 14 && NaiveDateTime::parse_from_str(digits, "%Y%m%d%H%M%S").is_ok())
+}
+
+fn push_time(column: &mut Column, unit: Option<TimeUnit>, text: &str) -> Option<()> {
     // The parser would drop the digits past nanoseconds.
     let fraction = text.split_once('.').map_or("", |(_, fraction)| fraction);
     if fraction.bytes().take_while(u8::is_ascii_digit).skip(9).any(|digit| digit != b'0') {
@@ -114,7 +136,7 @@ fn push_text(column: &mut Column, pin: Pin, text: &str) -> Option<()> {
 }
 
 /// ISO 8601 as programs and databases write it, or the dates of mail and HTTP. No offset means UTC.
-fn parse_time(text: &str) -> Option<DateTime<Utc>> {
+pub(crate) fn parse_time(text: &str) -> Option<DateTime<Utc>> {
     let text = text.strip_suffix(" UTC").unwrap_or(text);
     let iso = |text: &str| string_to_datetime(&Utc, text).ok();
     let with_seconds = || {

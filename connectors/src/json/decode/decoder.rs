@@ -11,9 +11,10 @@ use super::guide::{Expected, Guide};
 use super::learn::{Refusal, type_name};
 use super::parse::{Parser, Stop};
 use super::path::Path;
+use super::rescue::Rescued;
 use super::tree::Tree;
 use super::types::{Kind, Origin};
-use super::{PinnedSchema, Types, syntax};
+use super::{PinnedSchema, Types, syntax, text};
 
 /// A part ends once it has this many values and nulls, so that sparse rows take bounded memory.
 /// With their validity, that many numbers just fit a pooled block of 16 MiB.
@@ -38,6 +39,8 @@ pub struct DecodeOptions {
     pub reserved: Vec<String>,
     /// Whether a conflict with earlier messages starts learning anew, instead of rejecting the message.
     pub split: bool,
+    /// Whether a value that is in conflict goes to a last column `_rescued`, and its row is kept.
+    pub rescue: bool,
     /// Whether a part ends at its first rejected message, so that no later one shapes it.
     pub end_at_rejection: bool,
     /// The longest message, up to 1 GiB.
@@ -55,6 +58,7 @@ impl Default for DecodeOptions {
             known: None,
             reserved: Vec::new(),
             split: false,
+            rescue: false,
             end_at_rejection: false,
             max_line_bytes: 64 << 20,
             max_depth: 64,
@@ -73,8 +77,13 @@ pub struct Part {
     pub batch: RecordBatch,
     /// The others, in order, each by its index among the `taken`.
     pub rejected: Vec<(usize, Error)>,
-    /// The indices among the `taken` of those that became rows only once their doubled keys were dropped.
+    /// The indices among the `taken` of those that became rows only once their doubled keys were dropped,
+    /// or their halves of surrogate pairs were replaced.
     pub rewritten: Vec<usize>,
+    /// The rows of `batch` that have a value in `_rescued`.
+    pub rescued: Vec<usize>,
+    /// The rows of `batch` in which half a surrogate pair became U+FFFD.
+    pub repaired: Vec<usize>,
     /// Set if the next message does not go with these, and their columns have been forgotten.
     pub split: Option<Split>,
     /// None if the messages were not decoded.
@@ -105,6 +114,8 @@ pub struct Split {
 enum Verdict {
     /// It is a row after all, without its doubled keys.
     Rewritten,
+    /// It is a row after all, with U+FFFD for each half of a surrogate pair.
+    Repaired,
     Reject(Error),
     /// It is rejected for what other messages have taught.
     Object(Error, Ground),
@@ -160,7 +171,7 @@ impl Decoder {
     ) -> Part {
         let most_rejected = if self.options.end_at_rejection { 1 } else { PART_REJECTIONS };
         let (mut taken, mut rejected, mut split, mut read) = (0, Vec::new(), None, 0);
-        let (mut rewritten, mut objections) = (Vec::new(), Vec::new());
+        let (mut rewritten, mut repaired, mut objections) = (Vec::new(), Vec::new(), Vec::new());
         for message in messages {
             let outcome = match message {
                 Ok(Some(range)) => {
@@ -178,6 +189,10 @@ impl Decoder {
                     objections.push(Objection { message: taken, rows: self.parser.tree.rows(), ground });
                 }
                 Err(Verdict::Rewritten) => rewritten.push(taken),
+                Err(Verdict::Repaired) => {
+                    rewritten.push(taken);
+                    repaired.push(taken - rejected.len());
+                }
                 Err(Verdict::NextPart) => break,
                 Err(Verdict::Split(conflict)) => {
                     split = Some(conflict);
@@ -185,7 +200,9 @@ impl Decoder {
                 }
             }
             taken += 1;
-            if self.parser.tree.cells >= PART_CELLS || read >= PART_BYTES || rejected.len() >= most_rejected {
+            let bytes = read + self.parser.rescued.as_ref().map_or(0, Rescued::bytes);
+            if self.parser.tree.cells >= PART_CELLS || bytes >= PART_BYTES || rejected.len() >= most_rejected
+            {
                 break;
             }
         }
@@ -199,7 +216,11 @@ impl Decoder {
             Some(_) => *tree = Tree::new(&self.pinned),
             None => {}
         }
-        Part { taken, batch, rejected, rewritten, split, evidence }
+        let (batch, rescued) = match &mut self.parser.rescued {
+            Some(rescued) => rescued.finish(&batch),
+            None => (batch, Vec::new()),
+        };
+        Part { taken, batch, rejected, rewritten, rescued, repaired, split, evidence }
     }
 
     #[inline(always)]
@@ -213,6 +234,12 @@ impl Decoder {
     /// Finds out why the hot loop gave up a message.
     #[cold]
     fn judge(&mut self, message: &[u8], mut stop: Stop) -> Result<(), Verdict> {
+        if let Some(repaired) = text::without_lone_surrogates(message) {
+            return match self.row(&repaired, 0..repaired.len()) {
+                Ok(()) | Err(Verdict::Rewritten) => Err(Verdict::Repaired),
+                Err(verdict) => Err(verdict),
+            };
+        }
         syntax::check(message, self.options.max_depth).map_err(Verdict::Reject)?;
         // The value at fault may be one that a later key overrides.
         let rewritten = syntax::without_doubled_keys(message);
@@ -231,6 +258,14 @@ impl Decoder {
                     "the items of its arrays times their columns are more than the {} cells that a line may \
                      fill; pin the array to `json`, or raise max_line_bytes",
                     self.parser.max_cells
+                ),
+            ).with_key("limits.max_line_bytes")),
+            (Stop::RescuedBytes, _) => Verdict::Reject(Error::new(
+                ErrorKind::Limit,
+                format!(
+                    "its rescued values take more than {} bytes with their paths; pin their array to `json`, \
+                     or raise max_line_bytes",
+                    self.parser.max_rescued_bytes
                 ),
             ).with_key("limits.max_line_bytes")),
             (Stop::Refused, Some(refusal)) => self.judge_refusal(message, refusal),

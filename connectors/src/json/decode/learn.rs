@@ -1,5 +1,6 @@
 //! New keys, and values that do not fit their column as it stands: it learns, widens or refuses.
 
+use millpond_core::metadata::RESCUED_COLUMN;
 use millpond_core::{Error, ErrorKind};
 
 use super::number::Number;
@@ -7,9 +8,9 @@ use super::parse::{Parsed, Parser, Stop};
 use super::scan::byte;
 use super::syntax;
 use super::tree::ROW;
-use super::types::{INEXACT, Kind, NEGATIVE, Origin, Shape};
+use super::types::{INEXACT, Kind, NEGATIVE, Origin, Presence, Shape};
 
-const ADVICE: &str = "to keep such values as text, pin it to `json`";
+const ADVICE: &str = "to keep such rows, set `on_conflict: rescue`, or pin the column to `json`";
 
 /// Why a message was refused, as things stood before it was taken back.
 pub(super) struct Refusal {
@@ -71,7 +72,8 @@ impl Parser {
             self.refusal = Some(Refusal { error, id: ROW, path: name.into(), shape, found: None });
             return Err(Stop::Refused);
         }
-        self.add_column(shape)
+        let is_displaced = parent == ROW && name == RESCUED_COLUMN && self.rescued.is_some();
+        self.add_column(if is_displaced { Shape { presence: Presence::Displaced, ..shape } } else { shape })
     }
 
     fn add_column(&mut self, shape: Shape) -> Parsed {
@@ -138,8 +140,34 @@ impl Parser {
         depth: usize,
     ) -> Parsed {
         let start = self.skip_space(bytes, at);
-        if start > at || self.tree.columns[id].shape.kind == Kind::Null && self.follow_earlier_rows(id)? {
+        if start > at {
             return self.value(bytes, start, id, row, depth);
+        } else if self.rescued.is_none() {
+            return self.learn_value(bytes, at, id, row, depth);
+        }
+        if self.tree.columns[id].shape.presence != Presence::Displaced {
+            // A conflict further down has been rescued there, so this one is the column's own.
+            let is_conflict = |refusal: &mut Refusal| refusal.error.kind() == ErrorKind::Conflict;
+            match self.learn_value(bytes, at, id, row, depth) {
+                Err(Stop::Refused) if self.refusal.take_if(is_conflict).is_some() => {}
+                outcome => return outcome,
+            }
+        }
+        self.rescue(bytes, at, id, row, depth)
+    }
+
+    /// Gives the column `id` a null in place of the value at `at`, which goes to the rescued ones.
+    fn rescue(&mut self, bytes: &[u8], at: usize, id: usize, row: usize, depth: usize) -> Parsed {
+        let end = syntax::skip_value(bytes, at, depth, &mut self.scratch).map_err(|_| Stop::Syntax)?;
+        self.tree.columns[id].pad(row + 1);
+        let size = self.rescued.as_mut().map_or(0, |rescued| rescued.add(&self.tree, id, &bytes[at..end]));
+        if size > self.max_rescued_bytes { Err(Stop::RescuedBytes) } else { Ok(end) }
+    }
+
+    #[inline(always)]
+    fn learn_value(&mut self, bytes: &[u8], at: usize, id: usize, row: usize, depth: usize) -> Parsed {
+        if self.tree.columns[id].shape.kind == Kind::Null && self.follow_earlier_rows(id)? {
+            return self.value(bytes, at, id, row, depth);
         }
         let column = &mut self.tree.columns[id];
         if column.shape.kind == Kind::Json {

@@ -5,6 +5,7 @@
 //!   parse     objects and lists: guesses each key, and appends each value to its column
 //!     quick     the hot loop, for a right guess and a plain value (with scan and text)
 //!     learn     all else: new columns, widenings and conflicts (with number and convert)
+//!     rescue    the values that are in conflict, where those are kept
 //!   syntax    only after a failure: what exactly is wrong, and which keys are doubled
 //!   tree      the columns, and the journal that takes a bad line back; layout makes them arrays
 //!   types     what has been learned, in a form that threads share
@@ -29,6 +30,7 @@ mod path;
 mod pin;
 mod pinned;
 mod quick;
+mod rescue;
 mod scan;
 mod syntax;
 mod text;
@@ -37,6 +39,8 @@ mod types;
 mod widen;
 
 pub use audit::Audit;
+#[cfg(feature = "kafka")]
+pub(crate) use convert::parse_time;
 pub(crate) use decoder::too_long;
 pub use decoder::{DecodeOptions, Decoder, Part, Split};
 pub use pin::PinnedSchema;

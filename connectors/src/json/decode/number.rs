@@ -39,10 +39,13 @@ impl<'a> Number<'a> {
         !self.0.ends_with(|c: char| c.is_ascii_digit())
     }
 
-    /// Whether `float`, read from this number, keeps it: a fraction may round, an integer may not.
+    /// Whether `float`, read from this number, keeps it. A fraction may round, though not to zero or to
+    /// infinity. An integer may not round.
     pub(super) fn is_kept_by(self, float: f64) -> bool {
         if !self.is_integer() {
-            return float.is_finite() || self.is_word();
+            let mut digits = self.0.bytes().take_while(|byte| !matches!(byte, b'e' | b'E'));
+            let has_vanished = float == 0.0 && digits.any(|digit| matches!(digit, b'1'..=b'9'));
+            return float.is_finite() && !has_vanished || self.is_word();
         }
         match self.0.parse::<i128>() {
             Ok(integer) if integer != i128::MAX => float.is_finite() && float as i128 == integer,

@@ -9,6 +9,7 @@ use millpond_core::pool::Bytes;
 
 use super::learn::Refusal;
 use super::quick::{self, Window};
+use super::rescue::Rescued;
 use super::scan::{self, byte, is_space};
 use super::tree::{ROW, Tree};
 use super::types::{Kind, Types};
@@ -23,6 +24,8 @@ pub(super) enum Stop {
     Syntax,
     /// The batch would have too many cells.
     Cells,
+    /// Its rescued values would take too many bytes.
+    RescuedBytes,
     /// See [`Parser::refusal`].
     Refused,
 }
@@ -40,6 +43,10 @@ pub(super) struct Parser {
     pub(super) max_columns: usize,
     pub(super) max_cells: usize,
     pub(super) reserved: Vec<String>,
+    /// None unless values that are in conflict are kept.
+    pub(super) rescued: Option<Rescued>,
+    /// The most that one row's rescued values may take with their paths.
+    pub(super) max_rescued_bytes: usize,
 }
 
 impl Parser {
@@ -54,6 +61,8 @@ impl Parser {
             // A value takes two bytes or more, so only nulls can bring a line past this.
             max_cells: (options.max_line_bytes / 2).max(1 << 25),
             reserved: options.reserved.clone(),
+            rescued: options.rescue.then(Rescued::default),
+            max_rescued_bytes: options.max_line_bytes + (1 << 20),
         }
     }
 
@@ -74,6 +83,9 @@ impl Parser {
             }
             _ => {
                 self.tree.roll_back(mark);
+                if let Some(rescued) = &mut self.rescued {
+                    rescued.roll_back(self.tree.rows());
+                }
                 Err(read.err().unwrap_or(Stop::Syntax))
             }
         }

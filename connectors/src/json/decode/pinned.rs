@@ -38,7 +38,7 @@ impl Tree {
     pub(super) fn column_of_key(&mut self, parent: usize, name: &[u8]) -> Option<usize> {
         let id = *self.columns[parent].by_name.get(name)?;
         match self.columns[id].shape.presence {
-            Presence::Came => {}
+            Presence::Came | Presence::Displaced => {}
             Presence::Awaited => self.arrive(id),
             Presence::Withdrawn => return None,
         }

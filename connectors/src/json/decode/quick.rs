@@ -194,5 +194,6 @@ fn long_float(window: &Window, sign: usize) -> Option<(f64, usize)> {
     }
     // An exponent with no digits is left unread, and is then no comma to the parser.
     let (value, length): (f64, _) = fast_float2::parse_partial(window).ok()?;
-    (value.is_finite() && length + 2 < window.len()).then_some((value, length))
+    // A zero may stand for a number that is too small, which the parser finds out.
+    (value.is_finite() && value != 0.0 && length + 2 < window.len()).then_some((value, length))
 }

@@ -53,13 +53,20 @@ pub(super) fn check(message: &[u8], max_depth: usize) -> Result<()> {
     } else if fault.at >= message.len() {
         invalid(format!("invalid JSON: it is cut off after {} bytes", message.len()))
     } else {
-        invalid(format!("invalid JSON at byte {}: {}", fault.at + 1, fault.what))
+        let advice = match (message[start], message[fault.at]) {
+            (_, 0) => "; this is a NUL byte, as in binary data, or in UTF-16 that has no byte-order mark",
+            (b'{' | b'[', _) => "",
+            _ => "; a record must be a JSON object, not CSV or plain text",
+        };
+        invalid(format!("invalid JSON at byte {}: {}{advice}", fault.at + 1, fault.what))
     })
 }
 
 /// A message that a decoder would take, as JSON that any reader does: `NaN` and `Infinity` are
-/// null, and of a doubled key only the last is left.
+/// null, half a surrogate pair is U+FFFD, and of a doubled key only the last is left.
 pub fn standardise(message: &[u8], max_depth: usize) -> Result<Vec<u8>> {
+    let repaired = text::without_lone_surrogates(message);
+    let message = repaired.as_deref().unwrap_or(message);
     check(message, max_depth)?;
     let mut standard = Bytes::default();
     append_compact(without_doubled_keys(message).as_deref().unwrap_or(message), &mut standard);

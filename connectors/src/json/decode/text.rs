@@ -76,18 +76,40 @@ fn unescape(bytes: &[u8], at: usize, out: &mut Bytes) -> Result<usize, Fault> {
     Ok(at + 2)
 }
 
+/// The UTF-16 code unit of the `\u` escape at `at`.
+fn code_unit(bytes: &[u8], at: usize) -> Option<u16> {
+    let digits = bytes.get(at..at + 6)?.strip_prefix(b"\\u")?;
+    digits.iter().try_fold(0, |unit, &digit| Some(unit << 4 | char::from(digit).to_digit(16)? as u16))
+}
+
+/// The character whose escape at `at` has the unit `first`. None if that is half of a surrogate pair.
+fn escaped_character(bytes: &[u8], at: usize, first: u16) -> Option<char> {
+    let second = if (0xd800..0xdc00).contains(&first) { code_unit(bytes, at + 6) } else { None };
+    char::decode_utf16([first].into_iter().chain(second)).next()?.ok()
+}
+
 fn unescape_code(bytes: &[u8], at: usize, out: &mut Bytes) -> Result<usize, Fault> {
-    let unit = |at: usize| {
-        let digits = bytes.get(at..at + 6)?.strip_prefix(b"\\u")?;
-        digits.iter().try_fold(0, |unit, &digit| Some(unit << 4 | char::from(digit).to_digit(16)? as u16))
-    };
-    let first = unit(at).ok_or(Fault::new(at, "\\u needs four hexadecimal digits"))?;
-    let second = if (0xd800..0xdc00).contains(&first) { unit(at + 6) } else { None };
-    match char::decode_utf16([first].into_iter().chain(second)).next() {
-        Some(Ok(character)) => {
-            out.extend(character.encode_utf8(&mut [0; 4]).as_bytes());
-            Ok(at + 6 * character.len_utf16())
-        }
-        _ => Err(Fault::new(at, "\\u gives half of a surrogate pair")),
+    let first = code_unit(bytes, at).ok_or(Fault::new(at, "\\u needs four hexadecimal digits"))?;
+    let character =
+        escaped_character(bytes, at, first).ok_or(Fault::new(at, "\\u gives half of a surrogate pair"))?;
+    out.extend(character.encode_utf8(&mut [0; 4]).as_bytes());
+    Ok(at + 6 * character.len_utf16())
+}
+
+/// `message` with `\ufffd` for each escape that gives half of a surrogate pair, if it has any. Programs
+/// write those when they cut text in the middle of an emoji. Every other byte keeps its place.
+pub(super) fn without_lone_surrogates(message: &[u8]) -> Option<Vec<u8>> {
+    let (mut repaired, mut at) = (None, 0);
+    while let Some(distance) = message.get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
+        at += distance;
+        at += match code_unit(message, at).map(|first| escaped_character(message, at, first)) {
+            Some(Some(character)) => 6 * character.len_utf16(),
+            Some(None) => {
+                repaired.get_or_insert_with(|| message.to_vec())[at..at + 6].copy_from_slice(br"\ufffd");
+                6
+            }
+            None => 2,
+        };
     }
+    repaired
 }

@@ -208,7 +208,7 @@ impl Tree {
     }
 
     fn arrays(&self, parent: usize, fields: &Fields, laid: &mut [Laid], slab: &Buffer) -> Vec<ArrayRef> {
-        let in_schema = |id: &&usize| self.columns[**id].shape.presence != Presence::Withdrawn;
+        let in_schema = |id: &&usize| self.columns[**id].shape.is_in_schema();
         let children = self.columns[parent].children.iter().filter(in_schema).zip(fields);
         children.map(|(&id, field)| self.array(id, field.data_type(), laid, slab)).collect()
     }

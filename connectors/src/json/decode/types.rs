@@ -53,6 +53,8 @@ pub(super) enum Presence {
     Awaited,
     /// A key that holds dots has taken its pin, so it is not in the schema.
     Withdrawn,
+    /// It stands for the messages' own key `_rescued`, whose values are all rescued. It is not in the schema.
+    Displaced,
 }
 
 /// All that is known about one column. Columns are numbered in the order in which they were first
@@ -80,6 +82,10 @@ impl Shape {
             parent,
             name: name.into(),
         }
+    }
+
+    pub(super) fn is_in_schema(&self) -> bool {
+        matches!(self.presence, Presence::Came | Presence::Awaited)
     }
 
     /// Whether it is a `timestamp` whose values are all whole microseconds.
@@ -126,7 +132,7 @@ impl Types {
         let mut children = vec![Vec::new(); shapes.len()];
         let take = |fields: &mut Vec<FieldRef>| fields.drain(..).rev().collect::<Vec<_>>();
         for (id, shape) in shapes.iter().enumerate().skip(1).rev() {
-            if shape.presence == Presence::Withdrawn {
+            if !shape.is_in_schema() {
                 continue;
             }
             let field = shape.field(take(&mut children[id]));
@@ -142,7 +148,7 @@ impl Types {
         let (mut index, mut fields) = (vec![0; self.shapes.len()], vec![0; self.shapes.len()]);
         let mut pinned = Vec::new();
         for (id, shape) in self.shapes.iter().enumerate().skip(1) {
-            if shape.presence == Presence::Withdrawn {
+            if !shape.is_in_schema() {
                 continue;
             }
             index[id] = fields[shape.parent];

@@ -5,8 +5,8 @@
 //!
 //! ```text
 //! message ─► made standard, if it has ─► pinned values replaced ─► the source's columns added
-//!            line breaks, NaN or a       by those of their columns
-//!            doubled key
+//!            line breaks or NaN, or      by those of their columns
+//!            was rewritten
 //! ```
 
 use std::borrow::Cow;
@@ -17,7 +17,7 @@ use arrow_array::{Array, ArrayRef, BinaryArray, RecordBatch};
 use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
 use arrow_schema::{DataType, Field};
 use memchr::memmem::Finder;
-use millpond_core::{Error, ErrorKind, Result};
+use millpond_core::{Error, ErrorKind, Result, metadata};
 use serde::de::IgnoredAny;
 
 use super::value::{Column, Object};
@@ -26,7 +26,8 @@ use crate::json::decode::standardise;
 /// A message that became a row.
 pub(crate) struct Original<'a> {
     pub(crate) text: &'a [u8],
-    pub(crate) has_doubled_key: bool,
+    /// Whether the decoder had to change it: it has a doubled key, or half a surrogate pair.
+    pub(crate) was_rewritten: bool,
 }
 
 /// One line of JSON for each of `rows`, which `messages` were decoded into.
@@ -41,7 +42,9 @@ pub(crate) fn json_text<'a>(
     added: usize,
 ) -> Result<BinaryArray> {
     let (fields, own) = (rows.schema_ref().fields(), rows.num_columns() - added);
-    let mut added = Object::new(&fields[own..].into(), &rows.columns()[own..])?;
+    // A source puts the column that is no part of its rows last.
+    let end = metadata::kafka_message_index(rows.schema_ref()).unwrap_or(fields.len());
+    let mut added = Object::new(&fields[own..end].into(), &rows.columns()[own..end])?;
     let mut pinned = Pinned::members(fields, rows.columns(), pinned.iter().map(Vec::as_slice).collect())?;
     // Most input has neither word anywhere, and then no message is searched for them.
     let mut words = Vec::from(["NaN", "Infinity"].map(Finder::new));
@@ -52,7 +55,7 @@ pub(crate) fn json_text<'a>(
     offsets.push(0);
     for (row, message) in messages.enumerate() {
         let (start, mut text) = (out.len(), Cow::Borrowed(message.text.trim_ascii()));
-        if message.has_doubled_key
+        if message.was_rewritten
             || memchr::memchr2(b'\n', b'\r', &text).is_some()
             || words.iter().any(|word| word.find(&text).is_some())
         {
@@ -64,7 +67,7 @@ pub(crate) fn json_text<'a>(
                 .ok_or_else(|| Error::new(ErrorKind::Invalid, "a message does not match its own row"))?;
         }
         copy.up_to(text.len());
-        if own < rows.num_columns() {
+        if own < end {
             add_members(&mut added, row, start, &mut out);
         }
         // Arrow counts a column's bytes in 31 bits. Past them, a sink encodes the row's columns.
@@ -179,7 +182,8 @@ impl<'a> Copying<'a> {
                 self.next()?;
                 self.at += 1;
             }
-            (_, Pinned::Value(column)) => {
+            // Where the column is null, the message has a null too, or a value that was rescued.
+            (_, Pinned::Value(column)) if column.is_valid(row) => {
                 self.up_to(self.at);
                 column.write(row, self.out);
                 self.pass()?;

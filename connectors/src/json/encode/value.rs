@@ -66,7 +66,7 @@ impl<'a> Column<'a> {
     }
 
     #[inline]
-    fn is_valid(&self, row: usize) -> bool {
+    pub(super) fn is_valid(&self, row: usize) -> bool {
         self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row))
     }
 

@@ -20,6 +20,11 @@ impl Keyless {
         Self { has_keys, lenient: HashSet::new(), trial: None }
     }
 
+    /// Notes that messages with keys are coming, although the sink has no `key`: they are copied ones.
+    pub(super) fn expect_keys(&mut self) {
+        self.has_keys = true;
+    }
+
     pub(super) fn needs_trial(&self, topic: &str, key: Option<&[u8]>) -> bool {
         key.is_none() && self.has_keys && !self.lenient.contains(topic)
     }

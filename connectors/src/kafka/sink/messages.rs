@@ -10,8 +10,10 @@ use millpond_core::metadata::OPAQUE_COLUMN;
 use millpond_core::{BoundTemplate, Error, Escape, Flush, Result, TableBatch, Template, batch_bytes};
 
 use super::outbox::Outbox;
+use super::stamp::{Stamp, Stamps};
 use crate::compact::compact;
 use crate::json::Encoder;
+use crate::kafka::copied::Copied;
 use crate::kafka::options::check_topic;
 use crate::kafka::{Format, SinkOptions};
 
@@ -21,9 +23,7 @@ const MAX_TOPICS: usize = 10_000;
 const FRAMING_BYTES: usize = 128;
 
 pub(super) struct Messages {
-    topic: Template,
-    key: Option<Template>,
-    format: Format,
+    options: SinkOptions,
     max_bytes: usize,
     topics: Topics,
 }
@@ -92,13 +92,17 @@ struct Rows<'a> {
     key: Option<Key<'a>>,
     opaque: Option<Opaque<'a>>,
     encoder: Encoder<'a>,
+    copied: Copied<'a>,
+    stamps: Stamps<'a>,
 }
 
 impl<'a> Rows<'a> {
-    fn new(topic: &'a Template, key: Option<&'a Template>, table: &'a TableBatch) -> Result<Self> {
+    fn new(options: &'a SinkOptions, table: &'a TableBatch) -> Result<Self> {
         let encoder = Encoder::for_table(table)?;
-        let TableBatch { table, batch, .. } = table;
-        let key = key.map(|key| {
+        let (opaque, stamps) = (Opaque::of(&table.batch), Stamps::new(options, table));
+        let copied = Copied::new(table.kafka_messages());
+        let (table, batch) = (&table.table, table.unprojected());
+        let key = options.key.as_ref().map(|key| {
             let source = key.to_string();
             let column =
                 source.strip_prefix('{').and_then(|rest| batch.column_by_name(rest.strip_suffix('}')?));
@@ -106,26 +110,29 @@ impl<'a> Rows<'a> {
                 .and_then(|column| column.as_binary_opt())
                 .map_or_else(|| Key::Made(key.bind(table, batch)), Key::Bytes)
         });
-        Ok(Self { topic: topic.bind(table, batch), key, opaque: Opaque::of(batch), encoder })
+        let key = key.or(copied.keys.map(Key::Bytes));
+        Ok(Self { topic: options.topic.bind(table, batch), key, opaque, encoder, copied, stamps })
     }
 }
 
 impl Messages {
     pub(super) fn new(options: &SinkOptions, max_bytes: usize) -> Self {
-        let (topic, key) = (options.topic.clone(), options.key.clone());
-        Self { topic, key, format: options.format, max_bytes, topics: Topics::default() }
+        Self { options: options.clone(), max_bytes, topics: Topics::default() }
     }
 
     pub(super) fn send(&mut self, flush: &Flush, outbox: &mut Outbox) -> Result<()> {
-        match self.format {
+        match self.options.format {
             Format::Json => self.send_rows(flush, outbox),
             Format::Arrow => flush.tables().iter().try_for_each(|table| self.send_table(table, outbox)),
         }
     }
 
     fn send_rows(&mut self, flush: &Flush, outbox: &mut Outbox) -> Result<()> {
-        let tables = flush.tables().iter().map(|table| Rows::new(&self.topic, self.key.as_ref(), table));
+        let tables = flush.tables().iter().map(|table| Rows::new(&self.options, table));
         let mut tables = tables.collect::<Result<Vec<_>>>()?;
+        if tables.iter().filter_map(|rows| rows.copied.keys).any(|keys| keys.null_count() < keys.len()) {
+            outbox.keyless.expect_keys();
+        }
         let mut json = Vec::new();
         for run in flush.runs() {
             let rows = &mut tables[run.table];
@@ -135,7 +142,8 @@ impl Messages {
                     _ => {
                         json.clear();
                         rows.encoder.row(row, &mut json);
-                        Some(&json[..])
+                        // A tombstone stays one, unless the source has added columns to its row.
+                        Some(&json[..]).filter(|json| *json != b"{}" || !rows.copied.is_tombstone(row))
                     }
                 };
                 let key = rows.key.as_mut().and_then(|key| match key {
@@ -143,8 +151,8 @@ impl Messages {
                     Key::Made(template) => template.render(row, Escape::None).map(str::as_bytes),
                 });
                 let topic = rows.topic.render(row, Escape::Topic).unwrap_or_default();
-                match self.topics.admit(topic) {
-                    Ok(()) => outbox.send(topic, key, value)?,
+                match self.topics.admit(topic).and_then(|()| rows.stamps.stamp(row)) {
+                    Ok(stamp) => outbox.send(topic, key, value, &stamp)?,
                     Err(problem) => outbox.reject(problem, value.unwrap_or_default()),
                 }
             }
@@ -153,16 +161,18 @@ impl Messages {
     }
 
     fn send_table(&mut self, table: &TableBatch, outbox: &mut Outbox) -> Result<()> {
+        let mut stamps = Stamps::new(&self.options, table);
         let TableBatch { table, batch, .. } = table;
         if batch.num_rows() == 0 {
             return Ok(());
         }
         let render =
             |template: &Template, escape| template.bind(table, batch).render(0, escape).map(String::from);
-        let topic = render(&self.topic, Escape::Topic).unwrap_or_default();
+        let topic = render(&self.options.topic, Escape::Topic).unwrap_or_default();
         self.topics.admit(&topic).map_err(Error::fatal)?;
-        let key = self.key.as_ref().and_then(|key| render(key, Escape::None));
-        self.send_batch(&topic, key.as_deref().map(str::as_bytes), batch, outbox)
+        let key = self.options.key.as_ref().and_then(|key| render(key, Escape::None));
+        let stamp = stamps.stamp(0).map_err(Error::fatal)?;
+        self.send_batch(&topic, key.as_deref().map(str::as_bytes), &stamp, batch, outbox)
     }
 
     /// Sends a batch as one message, or in halves if that is too large.
@@ -170,16 +180,18 @@ impl Messages {
         &self,
         topic: &str,
         key: Option<&[u8]>,
+        stamp: &Stamp<'_>,
         batch: &RecordBatch,
         outbox: &mut Outbox,
     ) -> Result<()> {
-        let room = self.max_bytes.saturating_sub(FRAMING_BYTES + key.map_or(0, <[u8]>::len));
+        let room =
+            self.max_bytes.saturating_sub(FRAMING_BYTES + stamp.header_bytes() + key.map_or(0, <[u8]>::len));
         let rows = batch.num_rows();
         if rows == 1 || batch_bytes(batch) <= room {
             let stream =
                 ipc_stream(batch).map_err(|error| Error::fatal(format!("cannot encode Arrow: {error}")))?;
             if stream.len() <= room {
-                return outbox.send(topic, key, Some(&stream));
+                return outbox.send(topic, key, Some(&stream), stamp);
             } else if rows == 1 {
                 let mut raw = Vec::new();
                 Encoder::new(batch)?.row(0, &mut raw);
@@ -189,8 +201,8 @@ impl Messages {
                 return Ok(());
             }
         }
-        self.send_batch(topic, key, &batch.slice(0, rows / 2), outbox)?;
-        self.send_batch(topic, key, &batch.slice(rows / 2, rows - rows / 2), outbox)
+        self.send_batch(topic, key, stamp, &batch.slice(0, rows / 2), outbox)?;
+        self.send_batch(topic, key, stamp, &batch.slice(rows / 2, rows - rows / 2), outbox)
     }
 }
 

@@ -14,6 +14,7 @@ mod keyless;
 mod messages;
 mod outbox;
 mod reports;
+mod stamp;
 mod tables;
 
 use std::time::Duration;

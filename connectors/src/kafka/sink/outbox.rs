@@ -13,6 +13,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use super::BUSY_POLL;
 use super::keyless::Keyless;
 use super::reports::Reports;
+use super::stamp::Stamp;
 use crate::kafka::client::{self, Voice};
 use crate::kafka::{Format, SinkOptions};
 
@@ -21,7 +22,8 @@ const SILENCE_IN_TROUBLE: Duration = Duration::from_millis(100);
 const SILENCE: Duration = Duration::from_secs(2);
 
 /// What a broker says of every message in a batch, though only one may be at fault, or none.
-const MAY_BLAME_OTHERS: [Code; 4] = [
+const MAY_BLAME_OTHERS: [Code; 5] = [
+    Code::InvalidTimestamp,
     Code::MessageSizeTooLarge,
     Code::MessageBatchTooLarge,
     Code::InvalidRecord,
@@ -34,15 +36,28 @@ pub(super) struct Message {
     topic: String,
     key: Option<Vec<u8>>,
     value: Option<Vec<u8>>,
+    stamp: Stamp<'static>,
 }
 
 impl Message {
-    pub(super) fn new(flush: usize, topic: &str, key: Option<&[u8]>, value: Option<&[u8]>) -> Self {
-        Self { flush, topic: topic.into(), key: key.map(Vec::from), value: value.map(Vec::from) }
+    pub(super) fn new(
+        flush: usize,
+        topic: &str,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        stamp: &Stamp<'_>,
+    ) -> Self {
+        Self {
+            flush,
+            topic: topic.into(),
+            key: key.map(Vec::from),
+            value: value.map(Vec::from),
+            stamp: stamp.to_static(),
+        }
     }
 
     fn bytes(&self) -> usize {
-        self.key.iter().chain(&self.value).map(Vec::len).sum()
+        self.key.iter().chain(&self.value).map(Vec::len).sum::<usize>() + self.stamp.header_bytes()
     }
 }
 
@@ -71,7 +86,7 @@ pub(super) struct Outbox {
     halves: VecDeque<Vec<Message>>,
     /// Whether what the client holds is one of those halves.
     holds_half: bool,
-    keyless: Keyless,
+    pub keyless: Keyless,
     /// When a report last came, or an empty client got a message.
     last_progress: Instant,
     warned_of_outage: bool,
@@ -135,16 +150,22 @@ impl Outbox {
     }
 
     /// Adds a message to the flush that is being taken.
-    pub(super) fn send(&mut self, topic: &str, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<()> {
+    pub(super) fn send(
+        &mut self,
+        topic: &str,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        stamp: &Stamp<'_>,
+    ) -> Result<()> {
         self.entry(self.flush).waiting += 1;
         while !self.has_backlog() && !self.keyless.needs_trial(topic, key) {
-            if self.offer(self.flush, topic, key, value)? {
+            if self.offer(self.flush, topic, key, value, stamp)? {
                 return Ok(());
             } else if !self.wait_for_reports()? {
                 break;
             }
         }
-        self.backlog.push_back(Message::new(self.flush, topic, key, value));
+        self.backlog.push_back(Message::new(self.flush, topic, key, value, stamp));
         Ok(())
     }
 
@@ -168,8 +189,22 @@ impl Outbox {
     }
 
     /// Gives a message to the client. False if that has no room.
-    fn offer(&mut self, flush: usize, topic: &str, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<bool> {
-        let record = BaseRecord { key, payload: value, ..BaseRecord::with_opaque_to(topic, flush) };
+    fn offer(
+        &mut self,
+        flush: usize,
+        topic: &str,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        stamp: &Stamp<'_>,
+    ) -> Result<bool> {
+        let (timestamp, headers) = (stamp.time, stamp.client_headers());
+        let record = BaseRecord {
+            key,
+            payload: value,
+            timestamp,
+            headers,
+            ..BaseRecord::with_opaque_to(topic, flush)
+        };
         match self.producer.send(record).map_err(|(error, _)| error.rdkafka_error_code()) {
             Ok(()) => {
                 if self.in_client == 0 {
@@ -179,7 +214,7 @@ impl Outbox {
             }
             Err(Some(Code::QueueFull)) if self.in_client > 0 => return Ok(false),
             Err(code) => {
-                self.give_up(code.unwrap_or(Code::Unknown), Message::new(flush, topic, key, value))?
+                self.give_up(code.unwrap_or(Code::Unknown), Message::new(flush, topic, key, value, stamp))?
             }
         }
         Ok(true)
@@ -203,7 +238,9 @@ impl Outbox {
                     true,
                 )
             }
-            Code::InvalidRecord => (format!("the topic {topic:?} refused a message: {code}"), true),
+            Code::InvalidRecord | Code::InvalidTimestamp => {
+                (format!("the topic {topic:?} refused a message: {code}"), true)
+            }
             Code::UnknownTopic | Code::UnknownTopicOrPartition => {
                 (client::no_topic(topic), self.topic_varies_by_row)
             }
@@ -322,7 +359,13 @@ impl Outbox {
     }
 
     fn offer_again(&mut self, message: &Message) -> Result<bool> {
-        self.offer(message.flush, &message.topic, message.key.as_deref(), message.value.as_deref())
+        self.offer(
+            message.flush,
+            &message.topic,
+            message.key.as_deref(),
+            message.value.as_deref(),
+            &message.stamp,
+        )
     }
 
     /// Clears the backlog, for as long as the brokers answer.

@@ -9,6 +9,7 @@ use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientContext, Message as _};
 
 use super::outbox::Message;
+use super::stamp::Stamp;
 use crate::kafka::client::Voice;
 
 /// One of the client's events. A report covers the messages that went to a broker together.
@@ -54,7 +55,7 @@ impl ProducerContext for Reports {
             (Ok(_), _) => event.acknowledged.push((flush, 1)),
             (Err((error, message)), _) => event.failed.push((
                 error.rdkafka_error_code().unwrap_or(Code::Unknown),
-                Message::new(flush, message.topic(), message.key(), message.payload()),
+                Message::new(flush, message.topic(), message.key(), message.payload(), &Stamp::of(message)),
             )),
         }
     }

@@ -2,41 +2,68 @@
 
 use std::sync::Arc;
 
-use arrow_array::builder::{BinaryBuilder, TimestampMillisecondBuilder};
+use arrow_array::builder::{BinaryBuilder, StringBuilder, TimestampMillisecondBuilder};
 use arrow_array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray};
+use arrow_schema::{Field, Schema};
+use millpond_core::metadata::{self, KAFKA_MESSAGE_COLUMN};
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 
-use crate::kafka::Column;
-use crate::source::Chunk;
+use crate::kafka::copied::CopiedBuilder;
+use crate::kafka::headers::{self, Header};
+use crate::kafka::{Column, SourceOptions};
+use crate::source::{self, Chunk, Framing};
 
 pub(super) struct Gather {
     chunk: Chunk,
     keys: Option<BinaryBuilder>,
     times: Option<TimestampMillisecondBuilder>,
+    headers: Option<StringBuilder>,
+    copied: Option<CopiedBuilder>,
     /// Whether a key was not UTF-8, and so lost bytes in the text column.
     pub mangled_key: bool,
 }
 
 impl Gather {
-    pub(super) fn new(topic: &str, partition: i32, columns: &[Column]) -> Self {
-        let has = |column| columns.contains(&column);
+    pub(super) fn new(topic: &str, partition: i32, options: &SourceOptions) -> Self {
+        let has = |column| options.columns.contains(&column);
         Self {
             chunk: Chunk::new(format!("topic {topic}, partition {partition}")),
             keys: (has(Column::Key) || has(Column::KeyBytes)).then(|| BinaryBuilder::with_capacity(0, 0)),
             times: has(Column::Timestamp).then(|| TimestampMillisecondBuilder::with_capacity(0)),
+            headers: has(Column::Headers).then(|| StringBuilder::with_capacity(0, 0)),
+            copied: options.is_copied.then(CopiedBuilder::new),
             mangled_key: false,
         }
     }
 
-    pub(super) fn push(&mut self, message: &BorrowedMessage<'_>, max_line_bytes: usize) {
-        self.chunk.push(message.payload(), message.offset() as u64, max_line_bytes);
-        if let Some(keys) = &mut self.keys {
-            keys.append_option(message.key());
+    /// Adds a row for each record in `message`. Returns about how many bytes they take.
+    pub(super) fn push(&mut self, message: &BorrowedMessage<'_>, framing: &Framing) -> usize {
+        let wants_headers = self.headers.is_some() || self.copied.is_some();
+        let headers = if wants_headers { headers::of(message) } else { Vec::new() };
+        let json = self.headers.as_ref().map(|_| headers::to_json(&headers)).unwrap_or_default();
+        let key_bytes = if self.keys.is_some() || self.copied.is_some() { message.key_len() } else { 0 };
+        // Each copied header also has two offsets.
+        let header_bytes = headers.iter().map(Header::bytes).sum::<usize>() + 8 * headers.len();
+        let repeated = key_bytes + json.len() + header_bytes;
+
+        let offset = message.offset() as u64;
+        let rows = source::push_records(&mut self.chunk, message.payload(), offset, framing, repeated);
+        for _ in 0..rows {
+            if let Some(keys) = &mut self.keys {
+                keys.append_option(message.key());
+            }
+            if let Some(times) = &mut self.times {
+                times.append_option(message.timestamp().to_millis());
+            }
+            if let Some(column) = &mut self.headers {
+                column.append_value(&json);
+            }
+            if let Some(copied) = &mut self.copied {
+                copied.push(message, &headers);
+            }
         }
-        if let Some(times) = &mut self.times {
-            times.append_option(message.timestamp().to_millis());
-        }
+        message.payload_len() + rows * (repeated + size_of::<source::Message>())
     }
 
     /// The chunk, with its columns and without an ack.
@@ -44,7 +71,7 @@ impl Gather {
         let mut chunk = std::mem::replace(&mut self.chunk, Chunk::new(""));
         let rows = chunk.messages().len();
         let keys = self.keys.take().unwrap_or_default().finish();
-        let columns = columns.iter().map(|column| {
+        let added = columns.iter().map(|column| {
             let (values, is_nullable): (ArrayRef, _) = match column {
                 Column::Topic => (Arc::new(StringArray::new_repeated(topic, rows)), false),
                 Column::Partition => (Arc::new(Int32Array::from_value(partition, rows)), false),
@@ -63,12 +90,20 @@ impl Gather {
                 Column::Timestamp => {
                     (Arc::new(self.times.take().unwrap_or_default().finish().with_timezone("UTC")), true)
                 }
+                Column::Headers => (Arc::new(self.headers.take().unwrap_or_default().finish()), true),
             };
-            (column.name(), values, is_nullable)
+            let field = Field::new(column.name(), values.data_type().clone(), is_nullable);
+            (if *column == Column::Headers { metadata::json_field(field) } else { field }, values)
         });
-        let columns: Vec<_> = columns.collect();
-        chunk.columns = (!columns.is_empty()).then(|| {
-            RecordBatch::try_from_iter_with_nullable(columns).expect("each column has a row for each message")
+        let (mut fields, mut arrays): (Vec<_>, Vec<_>) = added.unzip();
+        if let Some(copied) = self.copied.take() {
+            let copied: ArrayRef = Arc::new(copied.finish(columns));
+            fields.push(Field::new(KAFKA_MESSAGE_COLUMN, copied.data_type().clone(), true));
+            arrays.push(copied);
+        }
+        chunk.columns = (!fields.is_empty()).then(|| {
+            RecordBatch::try_new(Schema::new(fields).into(), arrays)
+                .expect("each column has a row for each message")
         });
         chunk
     }

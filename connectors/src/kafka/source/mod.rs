@@ -88,7 +88,7 @@ pub fn source(options: &SourceOptions, framing: Framing, log: &Logger) -> Result
     let topics: Vec<_> = options.topics.iter().map(String::as_str).collect();
     consumer.subscribe(&topics).map_err(|error| consumer.context().voice.unusable(&error))?;
     let member = Member::new(Arc::new(consumer), options, &settings, bounds);
-    let reader = Reader::new(member, options, framing.max_line_bytes);
+    let reader = Reader::new(member, options, framing);
     Ok(Box::new(Kafka { reader: Some(reader), farewell: Arc::default() }))
 }
 

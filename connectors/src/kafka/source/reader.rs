@@ -14,7 +14,7 @@ use super::member::{Key, Member};
 use super::progress::Jump;
 use super::watermarks;
 use crate::kafka::SourceOptions;
-use crate::source::{Chunk, Next, PATIENCE};
+use crate::source::{Chunk, Framing, Next, PATIENCE};
 
 /// How long chunks grow after their first message.
 const GATHER: Duration = Duration::from_millis(10);
@@ -30,7 +30,7 @@ pub(super) struct Reader {
     /// The offsets that retention removed unread, since this was last taken.
     pub expired: u64,
     options: SourceOptions,
-    max_line_bytes: usize,
+    framing: Framing,
     /// Chunks that have their acks, in order.
     ready: VecDeque<Chunk>,
     last_followed: Instant,
@@ -41,12 +41,12 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub(super) fn new(member: Member, options: &SourceOptions, max_line_bytes: usize) -> Self {
+    pub(super) fn new(member: Member, options: &SourceOptions, framing: Framing) -> Self {
         Self {
             member,
             expired: 0,
             options: options.clone(),
-            max_line_bytes,
+            framing,
             ready: VecDeque::new(),
             last_followed: Instant::now(),
             blocked_since: None,
@@ -111,10 +111,7 @@ impl Reader {
                     is_drained = !self.member.has_changes();
                     break;
                 }
-                Some(Ok(message)) => {
-                    self.take(&message, &mut gathered);
-                    bytes += message.payload_len() + message.key_len() + size_of::<crate::source::Message>();
-                }
+                Some(Ok(message)) => bytes += self.take(&message, &mut gathered).unwrap_or(0),
                 Some(Err(error)) => self.judge(&error)?,
             }
             // The clock costs as much as a message.
@@ -136,10 +133,11 @@ impl Reader {
         Ok(())
     }
 
-    fn take(&mut self, message: &BorrowedMessage<'_>, gathered: &mut BTreeMap<Key, Gather>) {
+    /// Returns how many bytes the message's rows take, or none if the message is not wanted.
+    fn take(&mut self, message: &BorrowedMessage<'_>, gathered: &mut BTreeMap<Key, Gather>) -> Option<usize> {
         let (topic, offset) = (message.topic(), message.offset());
-        let Some(key) = self.member.key(topic, message.partition()) else { return };
-        let Some(next) = self.member.owned.get(&key).map(|owned| owned.progress.next) else { return };
+        let key = self.member.key(topic, message.partition())?;
+        let next = self.member.owned.get(&key)?.progress.next;
         if next != Some(offset) {
             // The offsets of one chunk must rise.
             if next > Some(offset)
@@ -149,15 +147,14 @@ impl Reader {
             }
             self.reach(key, offset);
         }
-        let Some(owned) = self.member.owned.get_mut(&key) else { return };
+        let owned = self.member.owned.get_mut(&key)?;
         owned.position = Some(offset + 1);
         owned.is_done |= offset + 1 >= owned.progress.stop;
-        if offset < owned.progress.stop {
+        (offset < owned.progress.stop).then(|| {
             owned.progress.next = Some(offset + 1);
-            let gather =
-                gathered.entry(key).or_insert_with(|| Gather::new(topic, key.0, &self.options.columns));
-            gather.push(message, self.max_line_bytes);
-        }
+            let gather = gathered.entry(key).or_insert_with(|| Gather::new(topic, key.0, &self.options));
+            gather.push(message, &self.framing)
+        })
     }
 
     /// Moves a partition to `offset`, and accounts for what lies in between.

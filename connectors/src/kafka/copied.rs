@@ -1,0 +1,107 @@
+//! What a copy from topic to topic keeps of each message, beside its value.
+//!
+//! The source puts it into one hidden struct column, which goes along with the rows to the sink. Its
+//! members have the names of the source's own columns, so that an egress's `columns` can drop each.
+
+use std::sync::Arc;
+
+use arrow_array::builder::{BinaryBuilder, BooleanBuilder, Int64Builder, MapBuilder, StringBuilder};
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, BinaryArray, BooleanArray, Int64Array, MapArray, StructArray};
+use arrow_schema::Field;
+use rdkafka::Message;
+use rdkafka::message::BorrowedMessage;
+
+use super::Column;
+use super::headers::Header;
+
+const IS_TOMBSTONE: &str = "\0is_tombstone";
+
+/// The hidden column while a source fills it.
+pub(super) struct CopiedBuilder {
+    keys: BinaryBuilder,
+    times: Int64Builder,
+    headers: MapBuilder<StringBuilder, BinaryBuilder>,
+    tombstones: BooleanBuilder,
+}
+
+impl CopiedBuilder {
+    pub(super) fn new() -> Self {
+        Self {
+            keys: BinaryBuilder::new(),
+            times: Int64Builder::new(),
+            headers: MapBuilder::new(None, StringBuilder::new(), BinaryBuilder::new()),
+            tombstones: BooleanBuilder::new(),
+        }
+    }
+
+    /// Adds a row of `message`.
+    pub(super) fn push(&mut self, message: &BorrowedMessage<'_>, headers: &[Header<'_>]) {
+        self.keys.append_option(message.key());
+        self.times.append_option(message.timestamp().to_millis());
+        self.tombstones.append_value(message.payload().is_none());
+        for Header { name, value } in headers {
+            self.headers.keys().append_value(name);
+            self.headers.values().append_option(value.as_ref());
+        }
+        self.headers.append(true).expect("each header has a name and a value");
+    }
+
+    /// `columns` are those that the source adds to the rows.
+    pub(super) fn finish(mut self, columns: &[Column]) -> StructArray {
+        let is_only_bytes = columns.contains(&Column::KeyBytes) && !columns.contains(&Column::Key);
+        let members: [(&str, ArrayRef); 4] = [
+            (if is_only_bytes { Column::KeyBytes } else { Column::Key }.name(), Arc::new(self.keys.finish())),
+            (Column::Timestamp.name(), Arc::new(self.times.finish())),
+            (Column::Headers.name(), Arc::new(self.headers.finish())),
+            (IS_TOMBSTONE, Arc::new(self.tombstones.finish())),
+        ];
+        let with_field = |(name, array): (&str, ArrayRef)| {
+            (Arc::new(Field::new(name, array.data_type().clone(), true)), array)
+        };
+        Vec::from(members.map(with_field)).into()
+    }
+}
+
+/// The hidden column as a sink reads it. A member is missing if the rows did not come from Kafka, or if
+/// the egress has dropped it.
+pub(super) struct Copied<'a> {
+    pub keys: Option<&'a BinaryArray>,
+    times: Option<&'a Int64Array>,
+    headers: Option<&'a MapArray>,
+    tombstones: Option<&'a BooleanArray>,
+}
+
+impl<'a> Copied<'a> {
+    pub(super) fn new(column: Option<&'a StructArray>) -> Self {
+        let member = |name: &str| column?.column_by_name(name);
+        let keys = member(Column::Key.name()).or_else(|| member(Column::KeyBytes.name()));
+        Self {
+            keys: keys.and_then(AsArray::as_binary_opt),
+            times: member(Column::Timestamp.name()).and_then(AsArray::as_primitive_opt),
+            headers: member(Column::Headers.name()).and_then(AsArray::as_map_opt),
+            tombstones: member(IS_TOMBSTONE).and_then(AsArray::as_boolean_opt),
+        }
+    }
+
+    /// Milliseconds since 1970.
+    pub(super) fn time(&self, row: usize) -> Option<i64> {
+        self.times.filter(|times| times.is_valid(row)).map(|times| times.value(row))
+    }
+
+    pub(super) fn is_tombstone(&self, row: usize) -> bool {
+        self.tombstones.is_some_and(|tombstones| tombstones.is_valid(row) && tombstones.value(row))
+    }
+
+    pub(super) fn headers(&self, row: usize) -> impl Iterator<Item = Header<'a>> + use<'a> {
+        let headers = self.headers.and_then(|map| {
+            let (names, values) = (map.keys().as_string_opt::<i32>()?, map.values().as_binary_opt::<i32>()?);
+            let entries = map.value_offsets()[row] as usize..map.value_offsets()[row + 1] as usize;
+            Some(entries.map(move |entry| Header {
+                name: names.value(entry).into(),
+                value: values.is_valid(entry).then(|| values.value(entry).into()),
+            }))
+        });
+        headers.into_iter().flatten()
+    }
+}
