@@ -68,16 +68,27 @@ def test_the_flush_log_and_the_report_tell_what_happened(millpond):
     assert [f["rows"] for f in flushes if f["egress"] == "own"] == [3, 3, 3, 1]
     assert millpond.report()["egress"][1] == {
         "name": "own",
+        "best_effort": False,
+        "state": "healthy",
         "accepted": 10,
         "delivered": 10,
         "dead_lettered": 0,
         "dropped": 0,
+        "skipped": 0,
         "in_doubt": 0,
         "lost": 0,
         "replayed": 0,
         "retained": 0,
+        "pending": 0,
         "batches": 4,
+        "bytes": 0,
+        "files": 0,
+        "retries": 0,
+        "oldest_unconfirmed_seconds": 0,
         "timer_warnings": 0,
+        "queued_batches": 0,
+        "queued_bytes": 0,
+        "last_error": None,
         "error": None,
     }
 

@@ -7,7 +7,7 @@ use crate::context::Context;
 use crate::egress::{GRACE, Queue};
 use crate::sync::{self, JoinHandle, Mutex, NEVER, Ordering};
 use crate::wal::Wal;
-use crate::{Report, Result, Stopwatch};
+use crate::{EgressState, Report, Result, Stopwatch};
 
 /// The least time that close gives a log for its last sync.
 const LOG_GRACE: Duration = Duration::from_secs(10);
@@ -24,6 +24,8 @@ pub(crate) struct Egresses {
     pub threads: Mutex<Vec<Option<JoinHandle<()>>>>,
     /// Kept until close, so that the engine's timers leave out pauses of the process.
     pub pause_watch: crate::lock::Mutex<Option<Stopwatch>>,
+    /// What lasts until the end of close, such as the server of the metrics.
+    pub kept: crate::lock::Mutex<Vec<Box<dyn Send>>>,
 }
 
 impl Egresses {
@@ -53,11 +55,15 @@ impl Egresses {
         let line = |(egress, queue): (usize, &Arc<Queue>)| {
             let mut line = queue.report(|| totals(egress));
             line.error = line.error.or_else(|| self.context.layouts.names.failure(egress));
+            if line.error.is_some() {
+                line.state = EgressState::Failed;
+            }
             line
         };
         let egress = self.queues.iter().enumerate().map(line).collect();
         let [published, unrouted, rejected] = self.context.gate.counts();
-        Report { published, unrouted, rejected, egress, ..Report::default() }
+        let logs = Vec::from_iter(self.wal.as_ref().map(|wal| wal.report()));
+        Report { published, unrouted, rejected, egress, logs, ..Report::default() }
     }
 
     /// How long close waits for the log's disk.
@@ -125,6 +131,9 @@ impl Egresses {
             self.queues[group.start.max(self.logged())..group.end]
                 .iter()
                 .for_each(|queue| queue.begin_drain());
+            // A best-effort egress can use the time that the others take, so it comes after them.
+            let mut group = Vec::from_iter(group);
+            group.sort_by_key(|&index| !self.queues[index].batching.required);
             for index in group {
                 if index == self.routed() {
                     deadline = deadline.max(sync::now() + GRACE);
@@ -141,6 +150,8 @@ impl Egresses {
         let [published, ..] = self.context.gate.counts();
         self.context.layouts.names.conclude(published, &self.context.log);
         drop(self.pause_watch.lock().take());
+        let kept = std::mem::take(&mut *self.kept.lock());
+        drop(kept);
         Ok(self.report())
     }
 }

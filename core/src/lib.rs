@@ -42,7 +42,7 @@ pub use column::{Date, Decimal, Decimal128, Items, Uuid, Visit, Walker};
 pub use column::{FieldType, Form, Integer, Json, MAX_DEPTH, Nulls, RawField, RawRows, Row, Timestamp};
 pub use context::{Observer, TableCheck};
 pub use delivery::{Delivery, Refused};
-pub use egress::{Batching, OnFull, Rejected, Sink, SinkContext, Ticket, sink_fn};
+pub use egress::{Batching, OnFull, Rejected, Sink, SinkContext, SinkOpener, Ticket, sink_fn};
 pub use error::{Error, ErrorKind, Result};
 pub use flush::{Flush, FlushReason, Run, TableBatch};
 pub use layout::{Layout, RawLayout};
@@ -52,7 +52,7 @@ pub use merge::{Merger, batch_bytes, conform, merge, union_schema};
 pub use options::{Egress, Options};
 pub use pipeline::Pipeline;
 pub use publisher::{Interrupter, Partial, Publisher};
-pub use report::{EgressReport, Report, Unread};
+pub use report::{EgressReport, EgressState, LogReport, PartitionLag, Report, Unread};
 pub use route::{
     BoundTemplate, Escape, Expression, FolderKey, HostPredicate, Missing, Record, Router, Template, Value,
     When,

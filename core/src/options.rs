@@ -2,9 +2,12 @@
 
 use std::collections::HashSet;
 
+use crate::egress::unopened;
 use crate::gate::MAX_EGRESSES;
 use crate::wal::Wal;
-use crate::{Batching, Error, Limits, Logger, Observer, Result, SimulationSettings, Sink, Template, When};
+use crate::{
+    Batching, Error, Limits, Logger, Observer, Result, SimulationSettings, Sink, SinkOpener, Template, When,
+};
 
 /// One sink with its predicate and its limits.
 #[non_exhaustive]
@@ -13,6 +16,8 @@ pub struct Egress {
     pub name: String,
     /// Where its flushes go.
     pub sink: Box<dyn Sink>,
+    /// For a best-effort egress, what opens the sink that takes the place of `sink`.
+    pub opener: Option<SinkOpener>,
     /// Which records it takes.
     pub when: When,
     /// The templates that its sink fills in, so that a misspelt field in one is noticed.
@@ -27,10 +32,17 @@ impl Egress {
         Self {
             name: name.into(),
             sink: Box::new(sink),
+            opener: None,
             when: When::Always,
             templates: Vec::new(),
             batching: Batching::default(),
         }
+    }
+
+    /// A best-effort egress whose sink is opened on its own thread, and again after each failure.
+    pub fn best_effort(name: impl Into<String>, opener: SinkOpener) -> Self {
+        let batching = Batching { required: false, ..Batching::default() };
+        Self { opener: Some(opener), batching, ..Self::new(name, unopened()) }
     }
 }
 

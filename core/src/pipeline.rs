@@ -49,7 +49,9 @@ impl Pipeline {
         };
         let names = watch_names(egress.iter().chain(&error_output));
         let layouts = Layouts::new(egress.iter().map(filter).collect::<Result<_>>()?, names, wal.is_some());
-        let check = |(egress, Egress { name, sink, .. }): (usize, &Egress)| {
+        let check = |(egress, Egress { name, sink, batching, .. }): (usize, &Egress)| {
+            // A best-effort egress may neither hold up nor fail the declaration of a layout.
+            batching.required.then_some(())?;
             Some(EgressCheck { egress, name: name.clone(), check: sink.table_check()? })
         };
         let checks = egress.iter().enumerate().filter_map(check).collect();
@@ -65,8 +67,9 @@ impl Pipeline {
         queues.extend(errors.clone());
 
         let mut threads = Vec::new();
-        for (Egress { name, sink, .. }, queue) in egress.into_iter().chain(error_output).zip(&queues) {
-            match start(&name, Worker::new(queue.clone(), sink)) {
+        for (Egress { name, sink, opener, .. }, queue) in egress.into_iter().chain(error_output).zip(&queues)
+        {
+            match start(&name, Worker::new(queue.clone(), sink, opener)) {
                 Ok(thread) => threads.push(thread),
                 Err(error) => {
                     queues.iter().for_each(|queue| queue.give_up(&Context::cancelled()));
@@ -76,7 +79,8 @@ impl Pipeline {
             }
         }
         let (threads, queues) = (Mutex::new(threads), queues.into());
-        let egresses = Arc::new(Egresses { context, queues, wal, threads, pause_watch });
+        let kept = crate::lock::Mutex::default();
+        let egresses = Arc::new(Egresses { context, queues, wal, threads, pause_watch, kept });
         if let Some(wal) = &egresses.wal {
             let feeders = egresses.queues[..egresses.routed()].iter().cloned().map(Feeder).collect();
             wal.start(feeders).inspect_err(|_| drop(egresses.close(NEVER, true)))?;
@@ -126,6 +130,19 @@ impl Pipeline {
     /// The report so far, with the depth of each queue. It is empty in the child of a fork.
     pub fn stats(&self) -> Report {
         if self.egresses.context.is_forked() { Report::default() } else { self.egresses.report() }
+    }
+
+    /// [`Self::stats`] as a function that does not keep the pipeline open.
+    #[doc(hidden)]
+    pub fn stats_reader(&self) -> impl Fn() -> Report + Send + Sync + use<> {
+        let egresses = Arc::downgrade(&self.egresses);
+        move || egresses.upgrade().map(|egresses| egresses.report()).unwrap_or_default()
+    }
+
+    /// Drops `value` at the end of close.
+    #[doc(hidden)]
+    pub fn keep_until_closed(&self, value: impl Send + 'static) {
+        self.egresses.kept.lock().push(Box::new(value));
     }
 
     /// Stops accepting records, writes all that were accepted, and returns the final report.

@@ -1,6 +1,7 @@
 //! The account of every record.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
@@ -20,8 +21,66 @@ pub struct Report {
     pub egress: Vec<EgressReport>,
     /// Messages that a stream's source never read, because their retention had ended.
     pub expired: u64,
+    /// Rows that have a value in the column `_rescued`.
+    pub rescued: u64,
+    /// Rows in which half a surrogate pair became U+FFFD.
+    pub repaired: u64,
     /// An entry for each stream that ended before its input did.
     pub unread: Vec<Unread>,
+    /// An entry for each write-ahead log.
+    pub logs: Vec<LogReport>,
+    /// An entry for each Kafka partition that a stream is reading.
+    pub partitions: Vec<PartitionLag>,
+}
+
+/// How full a write-ahead log is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct LogReport {
+    /// Its folder.
+    pub path: String,
+    /// The size of its files.
+    pub bytes: u64,
+    /// The size at which publish waits: `max_bytes`, or less on a disk with little room.
+    pub max_bytes: u64,
+}
+
+/// How far a stream is behind in one partition of a Kafka topic.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct PartitionLag {
+    /// The stream's index under `streams`.
+    pub stream: usize,
+    /// The topic.
+    pub topic: String,
+    /// The partition's number.
+    pub partition: i32,
+    /// The offsets from the first message that is not confirmed to the end of the partition.
+    pub lag: u64,
+}
+
+/// Whether an egress's sink works.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum EgressState {
+    /// Its last call succeeded.
+    #[default]
+    Healthy,
+    /// Its last call gave a transient error, or it has been in one call for `drain_stall_seconds`.
+    Retrying,
+    /// It has failed for good. A best-effort egress keeps trying to open it again.
+    Failed,
+}
+
+impl fmt::Display for EgressState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Healthy => "healthy",
+            Self::Retrying => "retrying",
+            Self::Failed => "failed",
+        })
+    }
 }
 
 /// Where a stream stopped reading an input that has an end.
@@ -40,21 +99,27 @@ pub struct Unread {
 }
 
 /// What became of the records that one egress took. At any time,
-/// `accepted = delivered + dead_lettered + dropped + in_doubt + lost + retained + pending`,
+/// `accepted = delivered + dead_lettered + dropped + skipped + in_doubt + lost + retained + pending`,
 /// and after close nothing is pending.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct EgressReport {
     /// The egress.
     pub name: String,
+    /// Whether it has `required: false`.
+    pub best_effort: bool,
+    /// Whether its sink works.
+    pub state: EgressState,
     /// Counted on the way in.
     pub accepted: u64,
     /// Confirmed by the sink.
     pub delivered: u64,
     /// Rejected by the sink, and confirmed by `error_output`.
     pub dead_lettered: u64,
-    /// Left out on purpose, by `on_full: drop` or a router.
+    /// Left out on purpose, by `on_full: drop`, `required: false`, `max_age` or a router.
     pub dropped: u64,
+    /// Left out because the Delta table already had them.
+    pub skipped: u64,
     /// Given to the sink, and not confirmed.
     pub in_doubt: u64,
     /// Never given to the sink, and never will be.
@@ -63,26 +128,35 @@ pub struct EgressReport {
     pub replayed: u64,
     /// Left in the write-ahead log, unconfirmed, for the next run.
     pub retained: u64,
-    /// Still to be given to the sink.
-    #[serde(skip_serializing_if = "is_zero")]
+    /// Still to be given to the sink, or waiting in a healthy sink for the planned end of its file.
     pub pending: u64,
     /// Flushes given to the sink.
     pub batches: u64,
-    /// 1 if the timer warning was given.
+    /// The bytes that the sink has written.
+    pub bytes: u64,
+    /// The files that the sink has finished.
+    pub files: u64,
+    /// How often a call of the sink was to be made again, or the sink was opened again.
+    pub retries: u64,
+    /// How long the oldest record that is not confirmed has waited. It is zero if there is none.
+    #[serde(rename = "oldest_unconfirmed_seconds", serialize_with = "seconds")]
+    pub oldest_unconfirmed: Duration,
+    /// 1 if a simulation's timer warning was given.
     pub timer_warnings: u64,
     /// The depth of the queue.
-    #[serde(skip_serializing_if = "is_zero")]
     pub queued_batches: u64,
     /// The bytes in the queue.
-    #[serde(skip_serializing_if = "is_zero")]
     pub queued_bytes: u64,
+    /// The latest error that did not end the egress. It stays when the sink works again.
+    #[serde(serialize_with = "message")]
+    pub last_error: Option<Error>,
     /// What ended the egress, if it did not end well.
     #[serde(serialize_with = "message")]
     pub error: Option<Error>,
 }
 
-fn is_zero(count: &u64) -> bool {
-    *count == 0
+fn seconds<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f64(time.as_secs_f64())
 }
 
 fn message<S: Serializer>(error: &Option<Error>, serializer: S) -> Result<S::Ok, S::Error> {
@@ -91,14 +165,14 @@ fn message<S: Serializer>(error: &Option<Error>, serializer: S) -> Result<S::Ok,
 
 impl Report {
     /// Whether every record was delivered, dead-lettered or dropped on purpose, no sink failed, and
-    /// no stream left input unread.
+    /// no stream left input unread. What became of the records of a best-effort egress does not count.
     pub fn is_complete(&self) -> bool {
         // The child of a fork gets a report with no lines, which vouches for nothing.
         !self.egress.is_empty()
             && self.unread.is_empty()
             && self.egress.iter().all(|egress| {
-                egress.in_doubt + egress.lost + egress.retained + egress.pending == 0
-                    && egress.error.is_none()
+                let missing = egress.in_doubt + egress.lost + egress.retained + egress.pending;
+                (missing == 0 || egress.best_effort) && egress.error.is_none()
             })
     }
 }
@@ -106,8 +180,8 @@ impl Report {
 impl EgressReport {
     /// What `accepted` must equal.
     pub(crate) fn sum_of_fates(&self) -> u64 {
-        let Self { delivered, dead_lettered, dropped, in_doubt, lost, retained, pending, .. } = self;
-        delivered + dead_lettered + dropped + in_doubt + lost + retained + pending
+        let Self { delivered, dead_lettered, dropped, skipped, in_doubt, lost, retained, pending, .. } = self;
+        delivered + dead_lettered + dropped + skipped + in_doubt + lost + retained + pending
     }
 }
 
@@ -147,6 +221,7 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} published", self.published)?;
         counts(f, &[(self.unrouted, "unrouted"), (self.rejected, "rejected"), (self.expired, "expired")])?;
+        counts(f, &[(self.rescued, "rescued"), (self.repaired, "repaired")])?;
         self.egress.iter().try_for_each(|egress| write!(f, "; {egress}"))?;
         self.unread.iter().try_for_each(|unread| write!(f, "; {unread}"))
     }
@@ -166,11 +241,21 @@ impl fmt::Display for EgressReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {} delivered", crate::one_line(&self.name), self.delivered)?;
         let (dead, doubt) = ((self.dead_lettered, "dead-lettered"), (self.in_doubt, "in doubt"));
-        counts(f, &[dead, (self.dropped, "dropped"), doubt, (self.lost, "lost")])?;
+        let skipped = (self.skipped, "skipped as already in the table");
+        counts(f, &[dead, (self.dropped, "dropped"), skipped, doubt, (self.lost, "lost")])?;
         counts(
             f,
             &[(self.replayed, "replayed"), (self.retained, "retained in the log"), (self.pending, "pending")],
         )?;
-        self.error.as_ref().map_or(Ok(()), |error| write!(f, " ({})", crate::one_line(error.message())))
+        match (&self.error, &self.last_error) {
+            (Some(error), _) => write!(f, " ({})", crate::one_line(error.message())),
+            (None, Some(error))
+                if self.state == EgressState::Retrying
+                    || self.best_effort && self.state == EgressState::Failed =>
+            {
+                write!(f, " ({}: {})", self.state, crate::one_line(error.message()))
+            }
+            (None, _) => Ok(()),
+        }
     }
 }

@@ -48,10 +48,10 @@ pub use millpond_connectors::json::json_lines;
 #[doc(hidden)]
 pub use millpond_core::__derive;
 pub use millpond_core::{
-    Ack, AckHooks, Batcher, BatcherSettings, Cursor, Delivery, EgressReport, Error, ErrorKind, Flush,
-    FlushReason, Interrupter, Json, Layout, Level, Logger, OnConflict, Partial, Pipeline, Publisher, Pushed,
-    Record, Refused, Report, Result, Row, Run, SimValue, Simulation, Sink, SinkContext, TableBatch,
-    TableCheck, Ticket, Timestamp, Unread, Value, merge, sink_fn,
+    Ack, AckHooks, Batcher, BatcherSettings, Cursor, Delivery, EgressReport, EgressState, Error, ErrorKind,
+    Flush, FlushReason, Interrupter, Json, Layout, Level, LogReport, Logger, OnConflict, Partial,
+    PartitionLag, Pipeline, Publisher, Pushed, Record, Refused, Report, Result, Row, Run, SimValue,
+    Simulation, Sink, SinkContext, TableBatch, TableCheck, Ticket, Timestamp, Unread, Value, merge, sink_fn,
 };
 pub use millpond_core::{Date, Decimal, Decimal128, Uuid};
 pub use millpond_derive::Row;

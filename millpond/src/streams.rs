@@ -93,14 +93,17 @@ impl Streams {
             if let Some(Ending::Unread(mut unread)) =
                 outcomes.remove(&settings.index).map(|outcome| outcome.ending)
             {
-                let has_gap =
-                    report.egress.iter().any(|egress| egress.in_doubt + egress.lost + egress.pending > 0);
+                let mut required = report.egress.iter().filter(|egress| !egress.best_effort);
+                let has_gap = required.any(|egress| egress.in_doubt + egress.lost + egress.pending > 0);
                 unread.from.take_if(|_| has_gap);
                 sum.unread.push(unread);
             }
             sum.published += report.published;
             sum.unrouted += report.unrouted;
             sum.rejected += report.rejected;
+            sum.rescued += report.rescued;
+            sum.repaired += report.repaired;
+            sum.logs.extend(report.logs);
             sum.egress.extend(report.egress);
         }
         sum.expired = self.control.expired();

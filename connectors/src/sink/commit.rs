@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
-use millpond_core::{ErrorKind, Logger, Result, TableBatch, Ticket};
+use millpond_core::{ErrorKind, Logger, Result, SinkContext, TableBatch, Ticket};
 
 use super::parallel;
 use super::placement::Place;
@@ -18,6 +18,11 @@ const BATCH_FILES: usize = 16;
 const BATCH_BYTES: u64 = 16 << 20;
 /// The names of up to this many files are made to last together, unless their bytes pass a batch's.
 const NAMES_PER_SYNC: usize = 1024;
+
+/// Adds to the stats of the egress on whose thread the sink runs.
+fn count_written(bytes: u64, files: u64) {
+    SinkContext::current().inspect(|context| context.count_written(bytes, files));
+}
 
 /// A flush's ticket, and its number among the sink's flushes.
 pub(super) struct Receipt {
@@ -176,6 +181,7 @@ impl<S: Display + Send> Commit<S> {
         };
         draft.write(bytes)?;
         outlet.bytes += bytes.len() as u64;
+        count_written(bytes.len() as u64, 0);
         self.note_progress();
         Ok(())
     }
@@ -207,11 +213,12 @@ impl<S: Display + Send> Commit<S> {
         Ok(())
     }
 
-    /// Says in one line what has become final.
+    /// Counts the files that have become final, and names them in one line. A file that is appended to never does.
     fn report(&self) {
         let (Some(log), Some(Written { outlet, statistics, .. })) = (&self.log, self.named.last()) else {
             return;
         };
+        count_written(0, self.named.len() as u64);
         let rows: u64 = self.named.iter().map(|file| file.rows).sum();
         let bytes: u64 = self.named.iter().map(|file| file.outlet.bytes).sum();
         let others = match self.named.len() - 1 {

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use millpond_core::{Flush, Result, Sink, Ticket};
+use millpond_core::{Flush, Result, Sink, SinkContext, Ticket};
 
 use super::disk;
 use crate::json::Encoder;
@@ -101,6 +101,7 @@ impl Pipe {
     fn write_piece(&mut self) -> Result<()> {
         if !self.piece.is_empty() {
             self.target.write(&self.piece, &mut self.piece_written)?;
+            SinkContext::current().inspect(|context| context.count_written(self.piece.len() as u64, 0));
             self.piece.clear();
             self.piece.shrink_to(4 * PIECE_BYTES);
             self.piece_written = 0;
@@ -112,6 +113,10 @@ impl Pipe {
 impl Sink for Pipe {
     fn write(&mut self, flush: &Flush, ticket: Ticket) -> Result<()> {
         let mut encoders = Encoder::for_tables(flush)?;
+        if !ticket.is_retry() {
+            // The flush that was under way may have been dropped.
+            self.rows_encoded = 0;
+        }
         self.write_piece()?;
         let mut skip = self.rows_encoded;
         for run in flush.runs() {

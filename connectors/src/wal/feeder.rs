@@ -54,6 +54,8 @@ struct Reader {
     passed_barrier: bool,
     /// The segment and the offset of the next frame.
     at: (u32, usize),
+    /// The position up to which the feed knows the age of the records.
+    age_known_until: u64,
     /// How many of the egress's records lie before that, and how many it had confirmed at the start.
     passed: u64,
     skipped: u64,
@@ -72,6 +74,7 @@ impl Reader {
             passed_barrier: false,
             feed,
             at: (0, 0),
+            age_known_until: 0,
             passed: 0,
             layouts: HashMap::new(),
             last_layout: None,
@@ -131,7 +134,11 @@ impl Reader {
         {
             read(buffer, len)?;
         }
+        self.age_known_until = 0;
         while let Some(frame) = Frame::read(&buffer[self.at.1 - start..], self.track.seed) {
+            if format::position(self.at.0, self.at.1) >= self.age_known_until {
+                self.note_age(shared, &file);
+            }
             self.take(feeder, &frame)
                 .map_err(|error| error.at(format_args!("{} at offset {}", path.display(), self.at.1)))?;
             self.at.1 += frame.len();
@@ -139,7 +146,21 @@ impl Reader {
         if self.at.1 == start {
             return Err(wal_error(format!("{} is damaged at offset {start}", path.display())));
         }
+        if feeder.is_best_effort() {
+            self.track.handover.confirm(self.egress, self.passed, || shared.confirmed(&self.track));
+        }
         Ok(true)
+    }
+
+    /// Tells the feed how long the next frames have waited. Those of an earlier run are at least as old as their `file`.
+    fn note_age(&mut self, shared: &Shared, file: &File) {
+        let (mut age, until) = self.track.ages.lock().at(format::position(self.at.0, self.at.1));
+        if shared.replayed.iter().any(|track| Arc::ptr_eq(track, &self.track)) {
+            let modified = file.metadata().and_then(|file| file.modified());
+            age = modified.ok().and_then(|time| time.elapsed().ok()).unwrap_or_default();
+        }
+        self.feed.note_age(age);
+        self.age_known_until = until;
     }
 
     #[inline]

@@ -47,7 +47,10 @@ pub(super) fn keep(shared: &Shared, lock: Lock) {
 
 /// A step that fails keeps no other from being tried.
 fn round(shared: &Shared, tracks: &[Arc<Track>], syncs: bool) -> Result<()> {
-    tracks.iter().for_each(|track| make_spare(track));
+    for track in tracks {
+        track.mark_age();
+        make_spare(track);
+    }
     let reclaimed = shared.replayed.iter().chain(tracks).map(|track| shared.reclaim(track));
     let removed = shared.replayed.iter().map(|track| track.remove_if_empty());
     let synced = tracks.iter().filter(|_| syncs).map(|track| {

@@ -4,6 +4,7 @@
 //! memory. Each egress has a *feeder* thread that reads the tracks, and a *cursor* in each that
 //! says how much its sink has confirmed. The *keeper* thread syncs, and removes what all have confirmed.
 
+mod ages;
 mod delivery;
 mod feeder;
 mod folder;
@@ -28,7 +29,7 @@ use std::time::Duration;
 
 pub(crate) use folder::RESERVE;
 use millpond_core::wal::{Feeder, Wal, WalWriter};
-use millpond_core::{Error, ErrorKind, Logger, Result, Stopwatch};
+use millpond_core::{Error, ErrorKind, LogReport, Logger, Result, Stopwatch};
 use millpond_platform::lock::Mutex;
 use millpond_platform::{catch_panic, os};
 pub use recover::inspect;
@@ -185,6 +186,15 @@ impl Wal for OpenWal {
 
     fn totals(&self, egress: usize) -> (u64, u64) {
         (self.backlogs[egress], self.shared.tracks.lock().iter().map(|track| track.logged(egress)).sum())
+    }
+
+    fn report(&self) -> LogReport {
+        let (shared, mut report) = (&self.shared, LogReport::default());
+        report.path = shared.options.path.display().to_string();
+        report.bytes =
+            shared.all_tracks().iter().map(|track| track.size()).sum::<u64>() + shared.room.reserve();
+        report.max_bytes = shared.room.limit();
+        report
     }
 
     fn request_sync(&self) {

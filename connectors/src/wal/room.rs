@@ -65,6 +65,16 @@ impl Room {
         self.sealed.load(SeqCst) + self.reserve.load(SeqCst)
     }
 
+    /// The size of the reserve.
+    pub(super) fn reserve(&self) -> u64 {
+        self.reserve.load(SeqCst)
+    }
+
+    /// The size that the log may have, as of the last look at the disk.
+    pub(super) fn limit(&self) -> u64 {
+        self.limit.load(SeqCst)
+    }
+
     /// Looks at the disk, and returns the size that the log may have.
     pub(super) fn measure(&self) -> u64 {
         let Some(max_bytes) = self.max_bytes else { return u64::MAX };

@@ -17,6 +17,7 @@ use millpond_core::wal::Handover;
 use millpond_core::{Ack, Error, Result};
 use millpond_platform::lock::Mutex;
 
+use super::ages::Ages;
 use super::folder::{self, Folder, cannot, open_private};
 use super::format::{Cursors, Seed, position, segment_and_offset};
 use super::mapped::Mapped;
@@ -55,6 +56,7 @@ pub(super) struct Track {
     pub handover: Handover,
     pub segments: Mutex<VecDeque<Segment>>,
     pub spare: Mutex<Spare>,
+    pub ages: Mutex<Ages>,
     /// Acks that wait for the sync of a position.
     pub acks: Mutex<VecDeque<(u64, Ack)>>,
     /// The position before which all is on the disk.
@@ -78,6 +80,7 @@ impl Track {
             handover: Handover::new(egresses.len()),
             segments: Mutex::default(),
             spare: Mutex::default(),
+            ages: Mutex::default(),
             acks: Mutex::default(),
             synced: AtomicU64::new(0),
             syncing: Mutex::default(),
@@ -133,6 +136,17 @@ impl Track {
             segment.tail = Tail::Sealed(segment_and_offset(self.committed()).1, self.records());
             segment.size
         })
+    }
+
+    /// The size of its segments.
+    pub(super) fn size(&self) -> u64 {
+        self.segments.lock().iter().map(|segment| segment.size).sum()
+    }
+
+    /// Notes how far the track is written by now.
+    pub(super) fn mark_age(&self) {
+        let start = self.segments.lock().front().map_or(0, |segment| position(segment.number, 0));
+        self.ages.lock().mark(start, self.committed());
     }
 
     pub(super) fn has_segment(&self, number: u32) -> bool {

@@ -7,8 +7,8 @@ use crate::{EgressReport, Error};
 pub(super) struct Account(EgressReport);
 
 impl Account {
-    pub(super) fn new(egress: &str) -> Self {
-        Self(EgressReport { name: egress.into(), ..EgressReport::default() })
+    pub(super) fn new(egress: &str, best_effort: bool) -> Self {
+        Self(EgressReport { name: egress.into(), best_effort, ..EgressReport::default() })
     }
 
     /// Records have come into an open buffer.
@@ -19,6 +19,11 @@ impl Account {
     /// Accepted records were left out on purpose.
     pub(super) fn drop_rows(&mut self, rows: u64) {
         self.0.dropped += rows;
+    }
+
+    /// The sink's table already had these records.
+    pub(super) fn skip(&mut self, rows: u64) {
+        self.0.skipped += rows;
     }
 
     pub(super) fn deliver(&mut self, rows: u64) {
@@ -34,9 +39,18 @@ impl Account {
         self.0.in_doubt += rows;
     }
 
-    /// Records will never be given to the sink.
+    /// Records will never be given to the sink. For a best-effort egress that is no loss.
     pub(super) fn lose(&mut self, rows: u64) {
-        self.0.lost += rows;
+        *if self.0.best_effort { &mut self.0.dropped } else { &mut self.0.lost } += rows;
+    }
+
+    pub(super) fn count_written(&mut self, bytes: u64, files: u64) {
+        (self.0.bytes, self.0.files) =
+            (self.0.bytes.saturating_add(bytes), self.0.files.saturating_add(files));
+    }
+
+    pub(super) fn count_retry(&mut self) {
+        self.0.retries += 1;
     }
 
     pub(super) fn count_flush(&mut self) {

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use crate::Error;
-
 /// While full batches come more often than this, the worker looks for them after as long, and is
 /// not woken. Waking it would cost the publisher a system call for each batch.
 const NAP: Duration = Duration::from_micros(100);
@@ -27,8 +25,6 @@ pub(super) struct Activity {
     worker: Worker,
     /// When a write last returned or a confirmation came, or work came to an idle sink.
     last_progress: Duration,
-    /// Why the worker is waiting to try again.
-    setback: Option<Error>,
     /// When the last full batch came.
     last_batch: Option<Duration>,
     /// The next is expected before this time.
@@ -38,10 +34,6 @@ pub(super) struct Activity {
 impl Activity {
     pub(super) fn last_progress(&self) -> Duration {
         self.last_progress
-    }
-
-    pub(super) fn setback(&self) -> Option<&Error> {
-        self.setback.as_ref()
     }
 
     pub(super) fn in_call_since(&self) -> Option<Duration> {
@@ -61,11 +53,9 @@ impl Activity {
     }
 
     /// Work has come to an empty queue. The stall limit counts from now, or from the start of the
-    /// call that the sink is in. A sink that is being tried again gains no time by it.
+    /// call that the sink is in.
     pub(super) fn note_work(&mut self, now: Duration) {
-        if self.setback.is_none() {
-            self.last_progress = self.in_call_since().map_or(now, |since| since.max(self.last_progress));
-        }
+        self.last_progress = self.in_call_since().map_or(now, |since| since.max(self.last_progress));
     }
 
     /// A full batch has come, for which nobody waits.
@@ -73,15 +63,6 @@ impl Activity {
         if self.last_batch.replace(now).is_some_and(|last| now.saturating_sub(last) < NAP) {
             self.nap_until = now + NAP;
         }
-    }
-
-    /// Returns the setback before this one, if nothing has succeeded since.
-    pub(super) fn set_back(&mut self, error: Error) -> Option<Error> {
-        self.setback.replace(error)
-    }
-
-    pub(super) fn recover(&mut self) {
-        self.setback = None;
     }
 
     pub(super) fn begin_call(&mut self, now: Duration) {

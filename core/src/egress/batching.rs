@@ -42,6 +42,10 @@ pub struct Batching {
     pub on_full: OnFull,
     /// Makes each delivery one flush, whatever its size.
     pub pass_through: bool,
+    /// If false, the egress is best-effort: it drops records where it would fail or hold up others.
+    pub required: bool,
+    /// A batch whose oldest record has waited longer than this is dropped.
+    pub max_age: Option<Duration>,
 }
 
 impl Default for Batching {
@@ -56,6 +60,8 @@ impl Default for Batching {
             max_unconfirmed: Duration::from_secs(60),
             on_full: OnFull::Wait,
             pass_through: false,
+            required: true,
+            max_age: None,
         }
     }
 }
@@ -71,6 +77,7 @@ impl Batching {
             ("max_queued_bytes", self.max_queued_bytes == 0),
             ("drain_stall_seconds", self.drain_stall.is_zero()),
             ("max_unconfirmed_seconds", self.max_unconfirmed.is_zero()),
+            ("max_age", self.max_age == Some(Duration::ZERO)),
         ];
         if let Some((name, _)) = zero.iter().find(|(_, zero)| *zero) {
             return Err(Error::config(format!("{name} must be above zero")));
@@ -79,6 +86,17 @@ impl Batching {
             return Err(Error::config(format!("batch_bytes must be at most {MAX_BATCH_BYTES} (1 GiB)")));
         }
         Ok(())
+    }
+
+    /// The time between the worker's ticks. With `max_age` they come often enough that no record
+    /// spends more than a quarter of it in an open buffer.
+    pub(super) fn tick_interval(&self) -> Duration {
+        let for_max_age = self.max_age.map(|age| (age / 4).max(Duration::from_millis(1)));
+        self.flush_interval.into_iter().chain(for_max_age).min().unwrap_or(Duration::MAX)
+    }
+
+    pub(super) fn drops_when_full(&self) -> bool {
+        self.on_full == OnFull::Drop || !self.required
     }
 
     /// The most bytes of records that the egress holds for that many publishers: the queue, the

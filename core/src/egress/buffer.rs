@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::mem::take;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow_array::RecordBatch;
 
 use super::account::Account;
+use super::age::{PublishTime, earliest};
 use super::ring::{Ring, Totals};
-use crate::FlushReason;
 use crate::ack::{Ack, Share};
+use crate::{FlushReason, sync};
 
 /// A delivery's rows for one egress.
 #[derive(Clone, Copy)]
@@ -38,6 +40,8 @@ pub(super) struct Parts {
     pub receipts: Vec<Share>,
     pub rows: usize,
     pub bytes: usize,
+    /// When the oldest record was published. In an open buffer it may not be known yet.
+    pub published: Option<PublishTime>,
 }
 
 impl Parts {
@@ -47,6 +51,7 @@ impl Parts {
         self.receipts.append(&mut other.receipts);
         self.rows += other.rows;
         self.bytes += other.bytes;
+        self.published = earliest(self.published, other.published);
     }
 }
 
@@ -69,12 +74,29 @@ pub(super) struct Buffer {
     /// A simulation makes its own ticks.
     wall_ticks: bool,
     receipts: Option<Receipts>,
+    /// When the buffer was last known to be empty.
+    emptied_at: Duration,
+    /// When a report first saw the open records.
+    reported_at: Option<Duration>,
+    /// When the records that a log is feeding were written to it.
+    logged_at: Option<PublishTime>,
 }
 
 impl Buffer {
     pub(super) fn new(ring: Arc<Ring>, wall_ticks: bool, receipts: Option<Receipts>) -> Self {
         let (collected, open) = Default::default();
-        Self { ring, collected, collected_dropped: 0, open, cuts: 0, wall_ticks, receipts }
+        Self {
+            ring,
+            collected,
+            collected_dropped: 0,
+            open,
+            cuts: 0,
+            wall_ticks,
+            receipts,
+            emptied_at: sync::now(),
+            reported_at: None,
+            logged_at: None,
+        }
     }
 
     pub(super) fn rows(&self) -> usize {
@@ -107,6 +129,7 @@ impl Buffer {
             }
             self.open.rows += rows as usize;
             self.open.bytes += (committed.bytes - self.collected.bytes) as usize;
+            self.open.published = self.open.published.or(self.logged_at);
             self.collected = committed;
         }
         account.accept(rows + dropped);
@@ -114,6 +137,9 @@ impl Buffer {
     }
 
     pub(super) fn push_batch(&mut self, table: &Arc<str>, batch: RecordBatch, bytes: usize, share: Share) {
+        if self.open.rows == 0 {
+            self.open.published = self.logged_at.or_else(|| Some(PublishTime::at(sync::now())));
+        }
         self.open.rows += batch.num_rows();
         self.open.bytes += bytes;
         self.open.parts.push(Part::Batch(table.clone(), batch));
@@ -125,11 +151,34 @@ impl Buffer {
         self.cuts = cuts;
     }
 
+    /// The records that come from here on were written to a log at this time.
+    pub(super) fn set_logged_at(&mut self, time: PublishTime) {
+        self.logged_at = Some(time);
+    }
+
+    /// When the oldest open record was published. A publisher reads no clock for a row, so unless
+    /// a delivery or a log has told the time, it is taken to be `lateness` after the buffer was last
+    /// empty, and no later than `seen`.
+    fn published(&self, seen: Duration, lateness: Duration) -> PublishTime {
+        let estimate =
+            if self.wall_ticks { seen.min(self.emptied_at.saturating_add(lateness)) } else { seen };
+        self.open.published.unwrap_or(PublishTime::at(estimate))
+    }
+
+    /// The same for a report, if there is an open record.
+    pub(super) fn report_published(&mut self, now: Duration, lateness: Duration) -> Option<PublishTime> {
+        let seen = (self.open.rows > 0).then(|| *self.reported_at.get_or_insert(now))?;
+        Some(self.published(seen, lateness))
+    }
+
     /// Takes the open records, if there are any, for the cut that brings their number to `cuts`.
-    pub(super) fn take(&mut self, cuts: u64) -> Option<Parts> {
+    pub(super) fn take(&mut self, cuts: u64, now: Duration, lateness: Duration) -> Option<Parts> {
+        let published = self.published(now, lateness);
+        (self.emptied_at, self.reported_at) = (now, None);
         if self.open.rows == 0 {
             return None;
         }
+        self.open.published = Some(published);
         self.join_cut(cuts);
         if let Some(receipts) = &mut self.receipts {
             self.open.receipts.push(Share::new(receipts(self.open.rows)));

@@ -13,6 +13,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::Batching;
+use super::age::PublishTime;
 use super::buffer::{Part, Parts};
 use crate::FlushReason;
 use crate::ack::Share;
@@ -32,6 +33,17 @@ pub(crate) struct Work {
     pub(super) parts: Vec<Part>,
     pub(super) reason: FlushReason,
     pub(super) at: f64,
+}
+
+impl Work {
+    /// Throws the records away. A ring is read in order, so its rows still have to be passed.
+    pub(super) fn discard(&mut self) {
+        for part in self.parts.drain(..) {
+            if let Part::Rows(ring, rows) = part {
+                ring.read(rows, |_| {});
+            }
+        }
+    }
 }
 
 /// An amount of cuts.
@@ -96,6 +108,21 @@ impl Cuts {
     /// The records that the sink has not been given.
     pub(super) fn rows(&self) -> u64 {
         self.unwritten.iter().map(|cut| cut.records.rows as u64).sum()
+    }
+
+    /// When the oldest record of the first cut was published.
+    pub(super) fn first_published(&self) -> Option<PublishTime> {
+        self.unwritten.front()?.records.published
+    }
+
+    /// When the oldest record of any cut was published.
+    pub(super) fn oldest(&self) -> Option<PublishTime> {
+        self.unwritten.iter().filter_map(|cut| cut.records.published).min()
+    }
+
+    /// The rows and the deliveries of the first cut that the sink has not been given.
+    pub(super) fn rest_of_first(&self) -> (usize, usize) {
+        self.unwritten.front().map_or((0, 0), |cut| (cut.records.rows, cut.records.shares.len()))
     }
 
     pub(super) fn push(&mut self, records: Parts, reason: FlushReason, at: f64, now: Duration) {

@@ -11,8 +11,13 @@ use crate::{EgressReport, Error, ErrorKind, sync};
 pub(crate) const GRACE: Duration = Duration::from_millis(250);
 
 impl Queue {
-    /// Ends the egress because of its sink.
+    /// The sink has failed for good. That ends the egress, unless it is best-effort.
     pub(super) fn fail(&self, state: Locked<'_>, cause: &Error) {
+        if self.batching.required { self.end(state, cause) } else { self.take_sink_down(state, cause) }
+    }
+
+    /// Ends the egress because of an error in its sink or its thread.
+    pub(super) fn end(&self, state: Locked<'_>, cause: &Error) {
         let kind = if cause.kind() == ErrorKind::Panic { ErrorKind::Panic } else { ErrorKind::Sink };
         self.abandon(state, cause.reworded(kind, format!("egress {:?} failed: {cause}", self.name)));
     }
@@ -28,7 +33,9 @@ impl Queue {
             return;
         }
         let error = error.with_egress(&self.name);
-        self.context.gate.shut(1 << self.index);
+        if self.batching.required {
+            self.context.gate.shut(1 << self.index);
+        }
         let Remains { records, acks } = state.abandon(&error);
         let figures = state.figures().clone();
         drop(state);
@@ -36,6 +43,9 @@ impl Queue {
         // Dropping a delivery may run the host's release callback, so that too is done unlocked.
         drop(records);
         acks.into_iter().for_each(|share| share.abort(&error));
+        if figures.best_effort && error.kind() != ErrorKind::Cancelled {
+            self.context.log.warn(format_args!("{error}; it is not required, and has dropped what it held"));
+        }
         self.warn_of_loss(&figures);
         self.lock().end_hooks();
     }
@@ -63,13 +73,17 @@ impl Queue {
         let mut state = self.lock();
         let mut last_call = None;
         while !state.activity().is_gone() || state.is_running_hooks() {
-            let (now, stall) = (sync::now(), state.stalls_at(start));
+            let (now, required) = (sync::now(), self.batching.required);
+            let stall =
+                if required { state.stalls_at(start) } else { self.best_effort_ends_at(&state, start) };
             if self.context.is_cancelled() || now >= stall.min(deadline) {
                 last_call = last_call.or(Some(state.phase().abandoned_at().unwrap_or(now) + GRACE));
             }
             if last_call.is_some() && !state.phase().has_ended() {
                 let error = if self.context.is_cancelled() {
                     Context::cancelled()
+                } else if !required {
+                    self.held_up(&state, ErrorKind::TimedOut, "was given up at close")
                 } else if now >= stall {
                     self.stalled(&state, "was given up at close, having made no progress")
                 } else {

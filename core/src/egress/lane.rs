@@ -1,11 +1,12 @@
 //! One publisher's way into one egress.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::buffer::{Buffer, Receipts, Rows, Slot};
 use super::ring::{Totals, Writer};
 use super::state::State;
-use super::{OnFull, Queue, WaitLimit};
+use super::{Queue, WaitLimit};
 use crate::ack::Share;
 use crate::column::Frame;
 use crate::context::Context;
@@ -44,11 +45,14 @@ impl Lane {
     }
 
     /// Waits until the lane can take a record, or the egress has ended. What is in a log is safe,
-    /// so neither a stall nor close ends the wait.
+    /// so neither a stall nor close ends the wait. False means that a best-effort egress drops the record.
     #[inline]
-    pub(crate) fn secure_for_log(&mut self) -> Result<()> {
+    pub(crate) fn secure_for_log(&mut self) -> Result<bool> {
         if self.blocked_on != 0 {
             let queue = &*self.queue;
+            if !queue.batching.required && !queue.has_admitted(self.blocked_on) {
+                return Ok(false);
+            }
             let mut state = queue.lock();
             while !queue.has_admitted(self.blocked_on) {
                 if state.phase().has_ended() {
@@ -59,7 +63,12 @@ impl Lane {
             drop(state);
             self.block_on(0);
         }
-        Ok(())
+        Ok(true)
+    }
+
+    /// The records that a log feeds from here on have waited in it for `age`.
+    pub(crate) fn note_logged_age(&mut self, age: Duration) {
+        self.queue.lock().note_logged_age(self.slot, age);
     }
 
     pub(crate) fn queue(&self) -> &Queue {
@@ -89,7 +98,7 @@ impl Lane {
     pub(crate) fn secure(&mut self, wait_limit: &mut WaitLimit) -> Result<bool> {
         if self.blocked_on != 0 {
             if !self.queue.has_admitted(self.blocked_on) {
-                if self.queue.batching.on_full == OnFull::Drop {
+                if self.queue.batching.drops_when_full() {
                     return Ok(false);
                 }
                 self.wait_for_room(wait_limit)?;
@@ -206,6 +215,7 @@ impl Lane {
         self.wait_for(|_| has_them(), |state| state.phase().has_ended(), wait_limit)
     }
 
+    /// Nobody waits for a best-effort egress.
     fn wait_for(
         &self,
         confirmed: impl Fn(&State) -> bool,
@@ -213,6 +223,9 @@ impl Lane {
         wait_limit: &mut WaitLimit,
     ) -> Result<()> {
         let queue = &*self.queue;
+        if !queue.batching.required {
+            return Ok(());
+        }
         let start = sync::now();
         let mut state = queue.lock();
         loop {

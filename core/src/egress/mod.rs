@@ -13,11 +13,14 @@
 
 mod account;
 mod activity;
+mod age;
 mod assemble;
 mod batching;
+mod best_effort;
 mod buffer;
 mod cuts;
 mod drain;
+mod health;
 mod lane;
 mod phase;
 mod queue;
@@ -41,7 +44,8 @@ pub(crate) use lane::Lane;
 pub(crate) use queue::Queue;
 pub use rejected::Rejected;
 pub(crate) use rejected::{REJECTED_TABLE, rejected_batch};
-pub use sink::{Sink, sink_fn};
+pub(crate) use sink::unopened;
+pub use sink::{Sink, SinkOpener, sink_fn};
 pub use sink_context::SinkContext;
 pub(crate) use streak::Streak;
 pub use ticket::Ticket;

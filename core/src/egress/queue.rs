@@ -153,7 +153,7 @@ impl Queue {
         }
     }
 
-    pub(super) fn warn_of_timer(&self) {
+    fn warn_of_timer(&self) {
         self.context.log.warn(format_args!(
             "egress {:?} flushed on its timer {} times in a row with under a quarter of batch_size ({}), so \
              flush_interval decides the size of its batches; raise flush_interval for larger ones",
@@ -189,7 +189,7 @@ impl Queue {
     /// An error about a sink that makes no progress, with the reason that the sink last gave.
     pub(super) fn held_up(&self, state: &State, kind: ErrorKind, what: &str) -> Error {
         let message = format!("egress {:?} {what}", self.name);
-        let error = match state.activity().setback() {
+        let error = match state.health().setback() {
             Some(setback) => setback.reworded(kind, format!("{message}; its last error: {setback}")),
             None => Error::new(kind, message),
         };
@@ -203,6 +203,12 @@ impl Queue {
         }
     }
 
+    pub(super) fn count_written(&self, bytes: u64, files: u64) {
+        if !self.context.is_forked() {
+            self.lock().count_written(bytes, files);
+        }
+    }
+
     /// Wakes whoever waits here, to look again at what else could end the wait.
     pub(crate) fn wake(&self) {
         self.lock().wake_waiters();
@@ -211,12 +217,20 @@ impl Queue {
     /// `logged` gives a log's totals for this egress: what it had at the start, and what came since.
     pub(crate) fn report(&self, logged: impl FnOnce() -> Option<(u64, u64)>) -> EgressReport {
         let mut state = self.lock();
-        let mut report = state.report();
+        let now = sync::now();
+        let mut report = state.report(now);
+        if state.is_stalled(now) && state.health().setback().is_none() {
+            report.last_error =
+                Some(self.stalled(&state, "has been in one call of its sink, with no progress,"));
+        }
         // A log counts a record before it can be fed, so its figure is never behind the queue's.
         if let Some((replayed, added)) = logged() {
             let unfed = replayed + added - std::mem::replace(&mut report.accepted, replayed + added);
             report.replayed = replayed;
-            if state.phase().has_ended() {
+            if state.phase().has_ended() && report.best_effort {
+                // The log lets go of a record as soon as it has fed it to such an egress.
+                report.retained = unfed;
+            } else if state.phase().has_ended() {
                 report.retained =
                     unfed + std::mem::take(&mut report.lost) + std::mem::take(&mut report.in_doubt);
             } else {

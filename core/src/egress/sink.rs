@@ -3,13 +3,17 @@
 use std::time::Duration;
 
 use super::Ticket;
-use crate::{Flush, Result, TableCheck};
+use crate::{Error, Flush, Result, TableCheck};
 
 /// Where an egress's flushes go. Once the pipeline is open, every call comes on the egress's own thread.
 ///
 /// An [`Error::transient`](crate::Error::transient) has the same call made again after a pause.
 /// Any other error, or a panic, ends the egress: all that it holds is aborted, and publishes that
 /// need it fail with that error. [`SinkContext`](crate::SinkContext) lets a sink log, and report progress in a long call.
+///
+/// A best-effort egress does not end. After such an error its sink's tickets are void, and the sink is
+/// called again after a pause. With such an egress or with `max_age`, a flush whose write failed may be
+/// dropped, so the next write may bring another.
 pub trait Sink: Send + 'static {
     /// Takes a flush. The sink settles `ticket` now, or keeps it until the rows are safe.
     fn write(&mut self, flush: &Flush, ticket: Ticket) -> Result<()>;
@@ -73,6 +77,14 @@ impl Sink for Box<dyn Sink> {
     fn confirms_on_schedule(&self) -> bool {
         (**self).confirms_on_schedule()
     }
+}
+
+/// Opens the sink of a best-effort egress on the egress's own thread: at the start, and after each failure.
+pub type SinkOpener = Box<dyn FnMut() -> Result<Box<dyn Sink>> + Send>;
+
+/// Takes the place of a sink that is not open. It is never given a flush.
+pub(crate) fn unopened() -> impl Sink {
+    sink_fn(|_| Err(Error::fatal("the sink is not open")))
 }
 
 /// A sink whose flushes count as delivered when `write` returns `Ok`.

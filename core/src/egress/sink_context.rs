@@ -13,7 +13,7 @@ per_thread! {
     static CURRENT: RefCell<Option<SinkContext>> = RefCell::new(None);
 }
 
-/// A sink's handle on its egress, for reporting progress and for logging. A sink may keep it, and
+/// A sink's handle on its egress, for reporting its progress and output, and for logging. A sink may keep it, and
 /// use it on any thread.
 ///
 /// ```
@@ -62,6 +62,11 @@ impl SinkContext {
     /// takes longer than `drain_stall_seconds` is not given up while it keeps saying so.
     pub fn note_progress(&self) {
         self.0.note_progress();
+    }
+
+    /// Adds to the egress's `bytes` and `files` in the stats.
+    pub fn count_written(&self, bytes: u64, files: u64) {
+        self.0.count_written(bytes, files);
     }
 
     /// Sends a line to the pipeline's logger, after the egress's name.

@@ -16,14 +16,16 @@ use std::time::Duration;
 use super::Batching;
 use super::account::Account;
 use super::activity::Activity;
+use super::age::{PublishTime, earliest};
 use super::buffer::{Buffer, Buffers, Parts, Rows, Slot};
 use super::cuts::{Cuts, Work};
+use super::health::Health;
 use super::phase::Phase;
 use super::unconfirmed::{Confirmation, Unconfirmed};
-use crate::ack::Share;
+use crate::ack::{Ack, Share};
 use crate::context::Context;
 use crate::sync;
-use crate::{EgressReport, Error, ErrorKind, FlushReason};
+use crate::{EgressReport, EgressState, Error, ErrorKind, FlushReason};
 
 /// So much may gather while the worker naps. It is still in the cache then.
 const NAP_BYTES: usize = 256 << 10;
@@ -43,6 +45,14 @@ pub(super) struct Remains {
     pub acks: Vec<Share>,
 }
 
+/// The rows of a flush that its sink left out on purpose.
+#[derive(Clone, Copy, Default)]
+pub(super) struct LeftOut {
+    pub discarded: u64,
+    /// Its table already had these.
+    pub skipped: u64,
+}
+
 pub(super) struct State {
     batching: Batching,
     context: Arc<Context>,
@@ -52,6 +62,9 @@ pub(super) struct State {
     unconfirmed: Unconfirmed,
     account: Account,
     activity: Activity,
+    health: Health,
+    /// Whether the sink holds rows until a time of its own, as a file that ends at a certain age does.
+    confirms_on_schedule: bool,
     /// The sink is to confirm all that it holds.
     sync_wanted: bool,
     /// How many cuts somebody has asked to have confirmed.
@@ -71,8 +84,10 @@ impl State {
             buffers: Buffers::default(),
             cuts: Cuts::new(batching),
             unconfirmed: Unconfirmed::default(),
-            account: Account::new(name),
+            account: Account::new(name, !batching.required),
             activity: Activity::default(),
+            health: Health::default(),
+            confirms_on_schedule: false,
             sync_wanted: false,
             sync_asked: 0,
             in_hooks: 0,
@@ -106,6 +121,39 @@ impl State {
         &mut self.activity
     }
 
+    pub(super) fn health(&self) -> &Health {
+        &self.health
+    }
+
+    /// It holds no records, so its transitions are its own.
+    pub(super) fn health_mut(&mut self) -> &mut Health {
+        &mut self.health
+    }
+
+    /// Since when the sink has been failing, or inside one call, with no progress.
+    pub(super) fn stuck_since(&self) -> Option<Duration> {
+        let since = self.health.setback_since().or(self.activity.in_call_since())?;
+        Some(since.max(self.activity.last_progress()))
+    }
+
+    /// Whether the sink has been stuck for as long as the stall limit.
+    pub(super) fn is_stalled(&self, now: Duration) -> bool {
+        !self.phase.has_ended()
+            && self.stuck_since().is_some_and(|since| now >= since.saturating_add(self.batching.drain_stall))
+    }
+
+    /// Whether the first cut is past `max_age`.
+    pub(super) fn is_first_too_old(&self, now: Duration) -> bool {
+        let limit = self.batching.max_age.zip(self.cuts.first_published());
+        limit.is_some_and(|(max_age, published)| published.age(now) > max_age)
+    }
+
+    /// How long after an open buffer was empty its oldest row is taken to have come. `max_age` is a
+    /// promise, so it takes the earliest time. The stats alone take the next tick, and so overstate no age.
+    fn lateness(&self) -> Duration {
+        if self.batching.max_age.is_some() { Duration::ZERO } else { self.batching.tick_interval() }
+    }
+
     pub(super) fn is_running_hooks(&self) -> bool {
         self.in_hooks > 0
     }
@@ -130,13 +178,35 @@ impl State {
         cut < self.sync_asked
     }
 
-    pub(super) fn report(&mut self) -> EgressReport {
-        drop(self.buffers.collect_all(&mut self.account));
+    fn egress_state(&self, now: Duration) -> EgressState {
+        if self.figures().error.is_some() || self.health.down_at().is_some() {
+            EgressState::Failed
+        } else if self.health.setback().is_some() && !self.phase.has_ended() || self.is_stalled(now) {
+            EgressState::Retrying
+        } else {
+            EgressState::Healthy
+        }
+    }
+
+    pub(super) fn report(&mut self, now: Duration) -> EgressReport {
+        let lateness = self.lateness();
+        let buffers = self.buffers.collect_all(&mut self.account);
+        let oldest_open = buffers.filter_map(|buffer| buffer.report_published(now, lateness)).min();
         let (mut report, depth) = (self.figures().clone(), self.cuts.depth());
-        let unwritten = self.buffers.rows() + self.cuts.rows();
-        *if self.phase.has_ended() { &mut report.lost } else { &mut report.pending } += unwritten;
-        report.in_doubt += self.unconfirmed.rows_in_doubt();
+        (report.state, report.last_error) = (self.egress_state(now), self.health.last_error().cloned());
         (report.queued_batches, report.queued_bytes) = (depth.batches as u64, depth.bytes as u64);
+        let unwritten = self.buffers.rows() + self.cuts.rows();
+        if self.phase.has_ended() {
+            *if report.best_effort { &mut report.dropped } else { &mut report.lost } += unwritten;
+            return report;
+        }
+        report.pending += unwritten;
+        // Rows that wait for the planned end of their file are on their way, and nobody can have read them.
+        let waits_as_planned = self.confirms_on_schedule && report.state == EgressState::Healthy;
+        *if waits_as_planned { &mut report.pending } else { &mut report.in_doubt } +=
+            self.unconfirmed.rows_in_doubt();
+        let oldest = earliest(oldest_open, earliest(self.cuts.oldest(), self.unconfirmed.oldest()));
+        report.oldest_unconfirmed = oldest.map_or(Duration::ZERO, |published| published.age(now));
         report
     }
 
@@ -179,11 +249,20 @@ impl State {
         self.buffers.collect(slot, &mut self.account)
     }
 
-    fn enqueue(&mut self, records: Parts, reason: FlushReason, at: Option<f64>) {
-        let now = sync::now();
-        if self.cuts.is_empty() {
+    /// The records that a log feeds into a lane from here on have waited for `age`.
+    pub(super) fn note_logged_age(&mut self, slot: Slot, age: Duration) {
+        self.buffers.collect(slot, &mut self.account).set_logged_at(PublishTime::before(sync::now(), age));
+    }
+
+    /// Starts the stall limit if the queue was empty. A sink that is being tried again gains no time by it.
+    fn note_work(&mut self, now: Duration) {
+        if self.cuts.is_empty() && self.health.setback().is_none() {
             self.activity.note_work(now);
         }
+    }
+
+    fn enqueue(&mut self, records: Parts, reason: FlushReason, at: Option<f64>, now: Duration) {
+        self.note_work(now);
         let is_awaited = reason != FlushReason::Size || !records.shares.is_empty();
         self.cuts.push(records, reason, at.unwrap_or_else(|| self.context.seconds()), now);
         if !is_awaited {
@@ -197,14 +276,15 @@ impl State {
 
     /// Cuts a lane's open buffer, if it has rows, and returns how many.
     pub(super) fn cut(&mut self, slot: Slot, reason: FlushReason, at: Option<f64>) -> usize {
+        let (now, lateness) = (sync::now(), self.lateness());
         let buffer = self.buffers.collect(slot, &mut self.account);
-        let Some(records) = buffer.take(self.cuts.made() + 1) else { return 0 };
+        let Some(records) = buffer.take(self.cuts.made() + 1, now, lateness) else { return 0 };
         let rows = records.rows;
         if self.phase.has_ended() {
             // Only rows get here: an ended egress aborts a delivery as it comes.
             self.account.lose(rows as u64);
         } else {
-            self.enqueue(records, reason, at);
+            self.enqueue(records, reason, at, now);
         }
         rows
     }
@@ -222,20 +302,23 @@ impl State {
     /// Cuts the open buffers of all lanes but a simulation's, as many to a cut as fit. Returns the rows.
     pub(super) fn cut_together(&mut self, reason: FlushReason) -> usize {
         let (mut records, mut rows) = (Parts::default(), 0);
+        let (now, lateness) = (sync::now(), self.lateness());
         for slot in self.buffers.slots(Buffer::has_wall_ticks) {
             let buffer = self.buffers.collect(slot, &mut self.account);
             let overflows = records.rows > 0
                 && (records.rows + buffer.rows() > self.batching.batch_size
                     || records.bytes + buffer.bytes() > self.batching.batch_bytes);
-            let Some(open) = buffer.take(self.cuts.made() + 1 + u64::from(overflows)) else { continue };
+            let Some(open) = buffer.take(self.cuts.made() + 1 + u64::from(overflows), now, lateness) else {
+                continue;
+            };
             if overflows {
-                self.enqueue(std::mem::take(&mut records), reason, None);
+                self.enqueue(std::mem::take(&mut records), reason, None, now);
             }
             rows += open.rows;
             records.append(open);
         }
         if records.rows > 0 {
-            self.enqueue(records, reason, None);
+            self.enqueue(records, reason, None, now);
         }
         rows
     }
@@ -249,8 +332,10 @@ impl State {
         if self.phase.has_ended() {
             self.account.lose(rows as u64);
             self.buffers.collect(slot, &mut self.account).join_cut(self.cuts.made() + 1);
-            return Some(self.why_ended());
+            return self.batching.required.then(|| self.why_ended());
         }
+        let no_share = Share::new(Ack::none());
+        let share = if self.batching.required { share } else { &no_share };
         if self.batching.pass_through {
             let buffer = self.buffers.collect(slot, &mut self.account);
             buffer.push_batch(table, batch.clone(), bytes, share.another());
@@ -310,7 +395,7 @@ impl State {
     /// threads need no sync of their own. Returns how many cuts are to be written before it.
     pub(super) fn share_sync(&mut self) -> u64 {
         // A sink that holds nothing has no use for a sync, and one that fails gets no more rows first.
-        if !self.unconfirmed.waits_for_sink() || self.activity.setback().is_some() {
+        if !self.unconfirmed.waits_for_sink() || self.health.setback().is_some() {
             return self.cuts.written();
         }
         self.sync_all();
@@ -340,7 +425,41 @@ impl State {
     /// Moves a flush's rows and acks from the first cut to the unconfirmed, and returns its ticket.
     pub(super) fn give(&mut self, rows: usize, deliveries: usize) -> u64 {
         self.account.count_flush();
-        self.unconfirmed.add(self.cuts.written(), rows as u64, self.cuts.give(rows, deliveries))
+        self.take_from_first_cut(rows, deliveries)
+    }
+
+    /// Like [`Self::give`], for rows that the sink is not to get. The caller owes [`Self::discard`].
+    pub(super) fn take_from_first_cut(&mut self, rows: usize, deliveries: usize) -> u64 {
+        let (cut, published) = (self.cuts.written(), self.cuts.first_published());
+        self.unconfirmed.add(cut, rows as u64, self.cuts.give(rows, deliveries), published)
+    }
+
+    /// Counts a flush as dropped, which is no progress of the sink. The caller owes [`Self::take_acks`].
+    pub(super) fn discard(&mut self, ticket: u64) {
+        self.account.drop_rows(self.unconfirmed.take_rows(ticket));
+    }
+
+    /// A sink has been opened.
+    pub(super) fn set_confirms_on_schedule(&mut self, confirms_on_schedule: bool) {
+        self.confirms_on_schedule = confirms_on_schedule;
+    }
+
+    /// The sink of a best-effort egress has failed for good. What it held stays in doubt, and has no acks.
+    pub(super) fn lose_sink(&mut self, error: Error, now: Duration) {
+        self.account.leave_in_doubt(self.unconfirmed.abandon().0);
+        self.health.go_down(error, now);
+        self.wake_worker();
+    }
+
+    pub(super) fn count_retry(&mut self) {
+        self.account.count_retry();
+    }
+
+    /// A final report stands, so what a sink writes after the end is not counted.
+    pub(super) fn count_written(&mut self, bytes: u64, files: u64) {
+        if !self.phase.has_ended() {
+            self.account.count_written(bytes, files);
+        }
     }
 
     /// See [`Unconfirmed::reissue`].
@@ -361,11 +480,14 @@ impl State {
     }
 
     /// If it is taken, the caller owes `error_output` the rejected rows, or else [`Self::take_acks`].
-    pub(super) fn confirm(&mut self, ticket: u64, discarded: u64, rejected: u64) -> Confirmation {
-        let confirmation = self.unconfirmed.confirm(ticket, discarded, rejected);
+    pub(super) fn confirm(&mut self, ticket: u64, left_out: LeftOut, rejected: u64) -> Confirmation {
+        let LeftOut { discarded, skipped } = left_out;
+        let confirmation = self.unconfirmed.confirm(ticket, discarded.saturating_add(skipped), rejected);
         if let Confirmation::Taken { delivered, .. } = confirmation {
             self.account.deliver(delivered);
             self.account.drop_rows(discarded);
+            self.account.skip(skipped);
+            self.health.note_confirmation();
             self.activity.note_progress(sync::now());
             self.wake_worker();
         }
@@ -374,7 +496,7 @@ impl State {
 
     /// `error_output` has confirmed a flush's rejected rows. The caller owes [`Self::take_acks`].
     pub(super) fn dead_letter(&mut self, ticket: u64) {
-        self.account.dead_letter(self.unconfirmed.dead_letter(ticket));
+        self.account.dead_letter(self.unconfirmed.take_rows(ticket));
         self.activity.note_progress(sync::now());
     }
 
@@ -401,9 +523,7 @@ impl State {
     /// Cuts every open buffer, and lets the worker finish. No publisher may be writing.
     pub(super) fn begin_drain(&mut self) {
         if self.phase == Phase::Open {
-            if self.cuts.is_empty() {
-                self.activity.note_work(sync::now());
-            }
+            self.note_work(sync::now());
             self.cut_together(FlushReason::Close);
             for slot in self.buffers.slots(|buffer| !buffer.has_wall_ticks()) {
                 self.cut(slot, FlushReason::Close, None);
@@ -420,21 +540,29 @@ impl State {
     }
 
     /// Counts all that the egress holds as in doubt or lost. A cancel that costs no record leaves
-    /// no error in the report.
+    /// no error in the report, and nor does a best-effort egress.
     pub(super) fn abandon(&mut self, error: &Error) -> Remains {
+        let (now, lateness) = (sync::now(), self.lateness());
         let first_cut = self.unconfirmed.first_cut_in_doubt().unwrap_or(self.cuts.written());
-        self.phase.abandon(sync::now(), first_cut);
+        self.phase.abandon(now, first_cut);
         let (in_doubt, mut acks) = self.unconfirmed.abandon();
         self.account.leave_in_doubt(in_doubt);
 
         let cuts = self.cuts.made() + 1;
         let mut records = self.cuts.abandon();
-        records.extend(self.buffers.collect_all(&mut self.account).filter_map(|buffer| buffer.take(cuts)));
+        records.extend(
+            self.buffers.collect_all(&mut self.account).filter_map(|buffer| buffer.take(cuts, now, lateness)),
+        );
         for records in &mut records {
             self.account.lose(records.rows as u64);
             acks.extend(records.shares.drain(..).chain(records.receipts.drain(..)));
         }
-        if error.kind() != ErrorKind::Cancelled || self.figures().in_doubt + self.figures().lost > 0 {
+        let is_cancel = error.kind() == ErrorKind::Cancelled;
+        if !self.batching.required {
+            if !is_cancel {
+                self.health.go_down(error.clone(), now);
+            }
+        } else if !is_cancel || self.figures().in_doubt + self.figures().lost > 0 {
             self.account.fail(error);
         }
         self.in_hooks += 1;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::buffer::{Rows, Slot};
 use super::phase::Phase;
 use super::queue::{Locked, Queue};
+use super::state::LeftOut;
 use super::unconfirmed::Confirmation;
 use super::{REJECTED_TABLE, Rejected, rejected_batch};
 use crate::ack::Share;
@@ -18,31 +19,45 @@ use crate::{Ack, Error, Result};
 pub struct Ticket {
     queue: Option<Arc<Queue>>,
     number: u64,
-    discarded: u64,
+    is_retry: bool,
+    left_out: LeftOut,
     rejected: Vec<Rejected>,
 }
 
 impl Ticket {
-    pub(super) fn new(queue: Arc<Queue>, number: u64) -> Self {
-        Self { queue: Some(queue), number, discarded: 0, rejected: Vec::new() }
+    pub(super) fn new(queue: Arc<Queue>, number: u64, is_retry: bool) -> Self {
+        Self { queue: Some(queue), number, is_retry, left_out: LeftOut::default(), rejected: Vec::new() }
+    }
+
+    /// Whether the flush is that of the last write, which returned a transient error.
+    #[doc(hidden)]
+    pub fn is_retry(&self) -> bool {
+        self.is_retry
     }
 
     /// Marks one row, whose bytes are `raw`, as one that the sink will never take. When the ticket
-    /// is confirmed the row goes to `error_output`; without one, the egress ends.
+    /// is confirmed the row goes to `error_output`; without one, the egress ends, or drops the row if it
+    /// is best-effort.
     pub fn reject(&mut self, reason: impl Into<String>, raw: impl Into<Vec<u8>>) {
         let source = self.queue.as_ref().map_or(String::new(), |queue| queue.name.clone());
         self.rejected.push(Rejected { error: reason.into(), source, line: None, raw: raw.into() });
     }
 
-    /// Whether rejected rows have somewhere to go. If not, confirming them ends the egress.
+    /// Whether the egress goes on past rejected rows. If not, confirming them ends it.
     #[doc(hidden)]
     pub fn has_error_output(&self) -> bool {
-        self.queue.as_ref().is_some_and(|queue| queue.errors.is_some())
+        self.queue.as_ref().is_some_and(|queue| queue.errors.is_some() || !queue.batching.required)
     }
 
     /// Marks `rows` rows as left out on purpose. They count as dropped.
     pub fn discard(&mut self, rows: usize) {
-        self.discarded = self.discarded.saturating_add(rows as u64);
+        self.left_out.discarded = self.left_out.discarded.saturating_add(rows as u64);
+    }
+
+    /// Marks `rows` rows as ones that the sink's table already has. They count as skipped.
+    #[doc(hidden)]
+    pub fn skip(&mut self, rows: usize) {
+        self.left_out.skipped = self.left_out.skipped.saturating_add(rows as u64);
     }
 
     /// Some of the rows have moved on, and the sink is at work on the rest. The stall limit starts
@@ -54,14 +69,18 @@ impl Ticket {
     /// Every row that was not rejected or discarded is safe.
     pub fn confirm(mut self) {
         if let Some(queue) = self.queue.take().filter(|queue| !queue.context.is_forked()) {
-            queue.confirm(self.number, self.discarded, &self.rejected);
+            queue.confirm(self.number, self.left_out, &self.rejected);
         }
     }
 
     /// The rows will never be confirmed. This ends the egress.
     pub fn fail(mut self, error: Error) {
         if let Some(queue) = self.queue.take().filter(|queue| !queue.context.is_forked()) {
-            queue.fail(queue.lock(), &error);
+            let state = queue.lock();
+            // A void ticket may be that of a sink which a best-effort egress has since opened again.
+            if queue.batching.required || state.unconfirmed().has(self.number) {
+                queue.fail(state, &error);
+            }
         }
     }
 }
@@ -82,9 +101,14 @@ impl std::fmt::Debug for Ticket {
 }
 
 impl Queue {
-    fn confirm(self: &Arc<Self>, number: u64, discarded: u64, rejected: &[Rejected]) {
+    fn confirm(self: &Arc<Self>, number: u64, mut left_out: LeftOut, rejected: &[Rejected]) {
+        if let (Some(first), None, false) = (rejected.first(), &self.errors, self.batching.required) {
+            self.note_dropped_rejects(&first.error);
+            left_out.discarded = left_out.discarded.saturating_add(rejected.len() as u64);
+            return self.confirm(number, left_out, &[]);
+        }
         let mut state = self.lock();
-        let cut = match state.confirm(number, discarded, rejected.len() as u64) {
+        let cut = match state.confirm(number, left_out, rejected.len() as u64) {
             Confirmation::Taken { cut, .. } => cut,
             Confirmation::Void => return,
             Confirmation::TooManyRows => {
@@ -153,7 +177,7 @@ impl Queue {
     }
 
     /// Commits the acks of a flush none of whose rows is in doubt.
-    fn settle<'a>(&'a self, mut state: Locked<'a>, number: u64) {
+    pub(super) fn settle<'a>(&'a self, mut state: Locked<'a>, number: u64) {
         let shares = state.take_acks(number);
         if !shares.is_empty() {
             drop(state);

@@ -1,7 +1,7 @@
 //! The flushes that a sink has been given, by the numbers of their tickets.
 //!
 //! ```text
-//!  add ──► in doubt ── confirm ──► confirmed ── dead_letter ──► acks run ── remove
+//!  add ──► in doubt ── confirm ──► confirmed ─── take_rows ───► acks run ── remove
 //!           │    ▲                 (its rejected rows wait
 //!           └────┘ reissue          for error_output)
 //! ```
@@ -9,6 +9,7 @@
 use std::collections::BTreeMap;
 use std::mem::take;
 
+use super::age::PublishTime;
 use crate::ack::Share;
 
 struct Given {
@@ -18,6 +19,7 @@ struct Given {
     rows: u64,
     shares: Vec<Share>,
     confirmed: bool,
+    published: Option<PublishTime>,
 }
 
 /// What a sink's confirmation came to.
@@ -57,6 +59,11 @@ impl Unconfirmed {
         self.flushes.values().map(|given| given.rows).sum()
     }
 
+    /// When the oldest row in doubt was published.
+    pub(super) fn oldest(&self) -> Option<PublishTime> {
+        self.flushes.values().filter(|given| given.rows > 0).filter_map(|given| given.published).min()
+    }
+
     /// The first cut that is not confirmed, or whose acks have not all run.
     pub(super) fn first_cut(&self) -> Option<u64> {
         self.flushes.values().next().map(|given| given.cut)
@@ -79,9 +86,15 @@ impl Unconfirmed {
     }
 
     /// Lists a flush of a cut, and returns its ticket.
-    pub(super) fn add(&mut self, cut: u64, rows: u64, shares: Vec<Share>) -> u64 {
+    pub(super) fn add(
+        &mut self,
+        cut: u64,
+        rows: u64,
+        shares: Vec<Share>,
+        published: Option<PublishTime>,
+    ) -> u64 {
         self.last_ticket += 1;
-        self.flushes.insert(self.last_ticket, Given { cut, rows, shares, confirmed: false });
+        self.flushes.insert(self.last_ticket, Given { cut, rows, shares, confirmed: false, published });
         self.last_ticket
     }
 
@@ -89,9 +102,9 @@ impl Unconfirmed {
     /// if the sink has confirmed the flush.
     pub(super) fn reissue(&mut self, ticket: u64) -> Option<u64> {
         self.flushes.get(&ticket).filter(|given| !given.confirmed)?;
-        let Given { cut, rows, shares, .. } = self.flushes.remove(&ticket)?;
+        let Given { cut, rows, shares, published, .. } = self.flushes.remove(&ticket)?;
         self.dropped_ticket.take_if(|dropped| *dropped == ticket);
-        Some(self.add(cut, rows, shares))
+        Some(self.add(cut, rows, shares, published))
     }
 
     /// Says whether the ticket still counted.
@@ -112,9 +125,13 @@ impl Unconfirmed {
         Confirmation::Taken { delivered, cut: given.cut }
     }
 
-    /// `error_output` has confirmed a flush's rejected rows. Returns how many they are.
-    pub(super) fn dead_letter(&mut self, ticket: u64) -> u64 {
-        self.flushes.get_mut(&ticket).map_or(0, |given| take(&mut given.rows))
+    /// A flush's rows are in doubt no longer: `error_output` has confirmed them, or they are dropped.
+    /// Returns how many they are.
+    pub(super) fn take_rows(&mut self, ticket: u64) -> u64 {
+        self.flushes.get_mut(&ticket).map_or(0, |given| {
+            given.confirmed = true;
+            take(&mut given.rows)
+        })
     }
 
     /// The caller owes the commit of these acks, and then [`Self::remove`].
@@ -131,6 +148,7 @@ impl Unconfirmed {
     /// owes an abort. The other flushes are having their acks committed, and leave then.
     pub(super) fn abandon(&mut self) -> (u64, Vec<Share>) {
         let (rows, mut shares) = (self.rows_in_doubt(), Vec::new());
+        self.dropped_ticket = None;
         self.flushes.retain(|_, given| {
             shares.append(&mut given.shares);
             given.rows == 0

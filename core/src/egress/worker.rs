@@ -10,7 +10,7 @@ use super::cuts::Work;
 use super::phase::Phase;
 use super::queue::Locked;
 use super::state::State;
-use super::{Queue, Sink, SinkContext, Streak, Ticket};
+use super::{Queue, Sink, SinkContext, SinkOpener, Ticket, unopened};
 use crate::sync::{self, NEVER};
 use crate::{Error, ErrorKind, FlushReason, Result, catch_panic};
 
@@ -26,12 +26,21 @@ const NAMES_REVIEW: Duration = Duration::from_secs(1);
 /// Work that is done without the lock.
 pub(crate) enum Call {
     Assemble(Work),
-    /// Writes the first assembled flush, with the ticket of this number.
-    Write(u64),
+    /// Writes the first assembled flush.
+    Write {
+        ticket: u64,
+        is_retry: bool,
+    },
+    /// Throws away the first assembled flush, or else the records of the first cut. They are counted as dropped.
+    Discard {
+        ticket: u64,
+        work: Work,
+    },
+    /// Opens the sink of a best-effort egress.
+    Open,
     Poll,
     Sync,
     Close,
-    WarnOfTimer,
     ReviewNames,
 }
 
@@ -45,19 +54,22 @@ pub(crate) enum Next {
 pub(crate) struct Worker {
     queue: Arc<Queue>,
     sink: Box<dyn Sink>,
+    /// Without one, a best-effort egress goes on with the sink that failed, which is the host's own.
+    opener: Option<SinkOpener>,
+    /// Whether the opener has yet to be called for the first time.
+    is_unopened: bool,
     assembler: Assembler,
     /// The flushes of the queue's first cut that are yet to be written.
     ready: VecDeque<Assembled>,
     /// The first flush's next ticket, while it waits to be tried again.
     retried: Option<u64>,
     next_tick: Duration,
-    streak: Streak,
     poll_at: Duration,
     review_at: Duration,
     /// When the oldest flush since the last sync will have been held for too long.
     sync_at: Duration,
-    /// How long that is. It is never, for a sink that confirms on its own schedule.
-    max_unconfirmed: Duration,
+    /// That time never comes for such a sink.
+    confirms_on_schedule: bool,
     /// Whether a flush has been given since the last sync.
     unsynced: bool,
     /// A sync that somebody waits for comes once this many cuts are written.
@@ -68,12 +80,11 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub(crate) fn new(queue: Arc<Queue>, sink: Box<dyn Sink>) -> Self {
+    pub(crate) fn new(queue: Arc<Queue>, sink: Box<dyn Sink>, opener: Option<SinkOpener>) -> Self {
+        let confirms_on_schedule = sink.confirms_on_schedule();
+        queue.lock().set_confirms_on_schedule(confirms_on_schedule);
         Self {
-            next_tick: queue
-                .batching
-                .flush_interval
-                .map_or(NEVER, |interval| sync::now().saturating_add(interval)),
+            next_tick: sync::now().saturating_add(queue.batching.tick_interval()),
             jitter: fastrand::Rng::with_seed(sync::now().as_nanos() as u64 ^ queue.index as u64),
             review_at: if queue.context.layouts.names.any_awaited() {
                 sync::now() + NAMES_REVIEW
@@ -81,14 +92,15 @@ impl Worker {
                 NEVER
             },
             assembler: Assembler::new(queue.batching.batch_bytes),
-            max_unconfirmed: if sink.confirms_on_schedule() { NEVER } else { queue.batching.max_unconfirmed },
+            confirms_on_schedule,
             unsynced: false,
             sync_after: None,
             queue,
             sink,
+            is_unopened: opener.is_some(),
+            opener,
             ready: VecDeque::new(),
             retried: None,
-            streak: Streak::default(),
             poll_at: NEVER,
             sync_at: NEVER,
             retry_at: Duration::ZERO,
@@ -114,7 +126,7 @@ impl Worker {
             }
         };
         if let Err(error) = catch_panic("its thread", steps) {
-            queue.fail(queue.lock(), &error);
+            queue.end(queue.lock(), &error);
         }
         self.exit();
     }
@@ -147,18 +159,36 @@ impl Worker {
     }
 
     fn choose(&mut self, state: &mut State, now: Duration) -> Next {
-        if now >= self.next_tick && self.tick(state, now) {
-            return Next::Call(Call::WarnOfTimer);
+        if now >= self.next_tick {
+            self.tick(state, now);
         }
         if state.unconfirmed().has_dropped_ticket() {
             // The sink gets one chance to say why. Whatever it says, `conclude` ends the egress.
             return Next::Call(Call::Poll);
         }
+        let down_at = state.health().down_at();
+        if let Some(down_at) = down_at {
+            self.retry_at = down_at + pause_before_open(state.health().failures());
+        }
+        if self.must_discard(state, now) {
+            return self.discard(state);
+        }
+        if down_at.is_some() && state.phase() == Phase::Draining && state.cuts().is_empty() {
+            // No rows are left, and there is no sink to close.
+            state.close();
+            return Next::Exit;
+        }
         if now < self.retry_at {
             return Next::Sleep(self.retry_at.min(self.next_tick));
         }
+        if down_at.is_some() {
+            state.count_retry();
+        }
+        if down_at.is_some() || std::mem::take(&mut self.is_unopened) {
+            return Next::Call(Call::Open);
+        }
         if let Some(ticket) = self.retried.take() {
-            return Next::Call(Call::Write(ticket));
+            return Next::Call(Call::Write { ticket, is_retry: true });
         }
         let crowded = state.unconfirmed().len() >= MAX_UNCONFIRMED_FLUSHES;
         if state.wants_sync() && self.sync_after.is_none() {
@@ -185,10 +215,9 @@ impl Worker {
             if self.error_output_has_room() {
                 return self.give(state, now);
             }
-            if state.activity().setback().is_none() {
-                state
-                    .activity_mut()
-                    .set_back(Error::transient("error_output has no room for its rejected rows"));
+            if state.health().setback().is_none() {
+                let error = Error::transient("error_output has no room for its rejected rows");
+                state.health_mut().set_back(error, now);
             }
             until = until.min(now + ERROR_OUTPUT_POLL);
         }
@@ -198,15 +227,37 @@ impl Worker {
         Next::Sleep(until)
     }
 
-    /// Takes the open rows of every lane, and says whether the timer warning is due.
-    fn tick(&mut self, state: &mut State, now: Duration) -> bool {
-        let batching = &self.queue.batching;
-        let interval = batching.flush_interval.unwrap_or(NEVER);
+    /// Takes the open rows of every lane.
+    fn tick(&mut self, state: &mut State, now: Duration) {
+        let interval = self.queue.batching.tick_interval();
         // Ticks keep to their grid, and those that were missed count as one.
         let late = Duration::from_nanos(((now - self.next_tick).as_nanos() % interval.as_nanos()) as u64);
         self.next_tick = (now - late).saturating_add(interval);
-        let rows = state.cut_together(FlushReason::Timer);
-        self.streak.tick(rows, batching.batch_size) && state.count_timer_warning()
+        state.cut_together(FlushReason::Timer);
+    }
+
+    /// Whether the records at the front of the queue are to be dropped.
+    fn must_discard(&self, state: &State, now: Duration) -> bool {
+        if self.queue.batching.required || state.cuts().is_empty() {
+            return state.is_first_too_old(now);
+        }
+        // A flush that waited for its next try went with the sink. Other records go only between
+        // two tries, since the sink needs one of them to show that it works again.
+        let is_down = state.health().down_at().is_some();
+        is_down && self.retried.is_some()
+            || now < self.retry_at && (is_down || state.is_stalled(now))
+            || state.is_first_too_old(now)
+    }
+
+    /// Drops the first flush, or all of the first cut if that has not been assembled.
+    fn discard(&mut self, state: &mut State) -> Next {
+        let (rows, deliveries) = match self.ready.front() {
+            Some(Assembled { flush, shares }) => (flush.rows(), *shares),
+            None => state.cuts().rest_of_first(),
+        };
+        let ticket = self.retried.take().unwrap_or_else(|| state.take_from_first_cut(rows, deliveries));
+        state.discard(ticket);
+        Next::Call(Call::Discard { ticket, work: state.take_work() })
     }
 
     /// Takes the lock of `error_output` inside this egress's. Nothing takes them the other way.
@@ -220,10 +271,11 @@ impl Worker {
     /// Gives the sink the first flush.
     fn give(&mut self, state: &mut State, now: Duration) -> Next {
         if state.unconfirmed().is_empty() || !self.unsynced {
-            (self.sync_at, self.unsynced) = (now.saturating_add(self.max_unconfirmed), true);
+            let limit = if self.confirms_on_schedule { NEVER } else { self.queue.batching.max_unconfirmed };
+            (self.sync_at, self.unsynced) = (now.saturating_add(limit), true);
         }
         let Assembled { flush, shares } = &self.ready[0];
-        Next::Call(Call::Write(state.give(flush.rows(), *shares)))
+        Next::Call(Call::Write { ticket: state.give(flush.rows(), *shares), is_retry: false })
     }
 
     pub(crate) fn call(&mut self, call: &mut Call) -> Result<()> {
@@ -241,7 +293,22 @@ impl Worker {
                         queue.context.observe(queue.index, &queue.name, &assembled.flush)
                     });
                 }
-                Call::Write(ticket) => sink.write(&ready[0].flush, Ticket::new(queue.clone(), *ticket))?,
+                Call::Write { ticket, is_retry } => {
+                    sink.write(&ready[0].flush, Ticket::new(queue.clone(), *ticket, *is_retry))?
+                }
+                Call::Discard { ticket, work } => {
+                    work.discard();
+                    ready.pop_front();
+                    queue.settle(queue.lock(), *ticket);
+                }
+                Call::Open => {
+                    if let Some(open) = &mut self.opener {
+                        // The sink that failed goes first, since it may hold a lock or a file that the next needs.
+                        *sink = Box::new(unopened());
+                        *sink = open()?;
+                        self.confirms_on_schedule = sink.confirms_on_schedule();
+                    }
+                }
                 Call::Poll => {
                     self.poll_at = sink.poll()?.map_or(NEVER, |after| {
                         sync::now().saturating_add(after.max(Duration::from_micros(100)))
@@ -249,7 +316,6 @@ impl Worker {
                 }
                 Call::Sync => sink.sync()?,
                 Call::Close => sink.close()?,
-                Call::WarnOfTimer => queue.warn_of_timer(),
                 Call::ReviewNames => {
                     self.review_at =
                         if queue.context.review_names() { sync::now() + NAMES_REVIEW } else { NEVER }
@@ -261,9 +327,10 @@ impl Worker {
 
     /// Takes the outcome of a call, and returns with the lock.
     fn conclude<'a>(&mut self, queue: &'a Queue, call: &Call, mut outcome: Result<()>) -> Locked<'a> {
-        let transient = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Transient);
+        let transient = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Transient)
+            && !matches!(call, Call::Open);
         // The rows' memory goes before the lock is taken: a host's release callback may run.
-        if matches!(call, Call::Write(_)) && !transient {
+        if matches!(call, Call::Write { .. }) && !transient {
             self.ready.pop_front();
         }
         if let (Call::Sync, Ok(()), Some((errors, _))) = (call, &outcome, &queue.errors)
@@ -272,7 +339,7 @@ impl Worker {
             errors.request_sync();
         }
         let mut state = queue.lock();
-        if let (&Call::Write(ticket), true, false) = (call, transient, state.phase().has_ended()) {
+        if let (&Call::Write { ticket, .. }, true, false) = (call, transient, state.phase().has_ended()) {
             // A new ticket for the same flush, so that the last try's cannot confirm it.
             self.retried = state.reissue(ticket);
             if self.retried.is_none() {
@@ -280,7 +347,10 @@ impl Worker {
                 drop(state);
                 return self.conclude(queue, call, Ok(()));
             }
-        } else if state.unconfirmed().has_dropped_ticket() && (transient || outcome.is_ok()) {
+        } else if state.unconfirmed().has_dropped_ticket()
+            && (transient || outcome.is_ok())
+            && !matches!(call, Call::Assemble(_) | Call::Discard { .. })
+        {
             let dropped = "the sink dropped a ticket without settling it";
             outcome = Err(match outcome {
                 Ok(()) => Error::fatal(dropped),
@@ -290,47 +360,85 @@ impl Worker {
             });
         }
         state.activity_mut().resume();
+        if state.phase().has_ended() {
+            return state;
+        }
+        // The cut of a write that ends the egress must not look written, even for a moment.
+        let has_left_queue = outcome.is_ok() || !queue.batching.required;
+        match call {
+            Call::Open => state.health_mut().come_up(),
+            Call::Write { .. } | Call::Discard { .. } if self.ready.is_empty() && has_left_queue => {
+                state.finish_cut()
+            }
+            _ => {}
+        }
         match outcome {
-            _ if state.phase().has_ended() => {}
-            Ok(()) => self.succeeded(&mut state, call),
-            Err(error) if error.kind() == ErrorKind::Transient => {
+            Ok(()) => {
+                if !self.succeeded(&mut state, call) {
+                    return state;
+                }
+                drop(state);
+                queue.context.log.info(format_args!("egress {:?} works again", queue.name));
+            }
+            Err(error) if transient => {
                 self.backoff = (2 * self.backoff)
                     .clamp(FIRST_BACKOFF, LONGEST_BACKOFF)
                     .min(queue.batching.drain_stall / 4);
-                self.retry_at = sync::now() + self.backoff.mul_f64(0.5 + self.jitter.f64() / 2.0);
+                let now = sync::now();
+                self.retry_at = now + self.backoff.mul_f64(0.5 + self.jitter.f64() / 2.0);
                 if matches!(call, Call::Sync) {
                     state.retry_sync();
                 }
-                if state.activity_mut().set_back(error.clone()).is_none() {
-                    drop(state);
-                    queue.context.log.info(format_args!("egress {:?} will try again: {error}", queue.name));
-                    return queue.lock();
+                state.count_retry();
+                if !state.health_mut().set_back(error.clone(), now) {
+                    return state;
                 }
+                drop(state);
+                queue.context.log.info(format_args!("egress {:?} will try again: {error}", queue.name));
             }
-            Err(error) => {
-                queue.fail(state, &error);
-                return queue.lock();
+            // These are not the sink's errors, so opening it again would not help.
+            Err(error) if matches!(call, Call::Assemble(_) | Call::Discard { .. }) => {
+                queue.end(state, &error)
             }
+            Err(error) => queue.fail(state, &error),
         }
-        state
+        queue.lock()
     }
 
-    fn succeeded(&mut self, state: &mut State, call: &Call) {
+    /// Says whether the call has ended a setback.
+    fn succeeded(&mut self, state: &mut State, call: &Call) -> bool {
         match call {
-            Call::Assemble(_) | Call::WarnOfTimer | Call::ReviewNames => return,
+            Call::Assemble(_) | Call::Discard { .. } | Call::ReviewNames => return false,
             Call::Poll => {}
-            Call::Sync => self.poll_at = Duration::ZERO,
-            Call::Close => state.close(),
-            Call::Write(_) => {
-                state.activity_mut().note_progress(sync::now());
+            // A sink may have nothing to do for a sync, so only the poll that follows shows that it works.
+            Call::Sync => {
                 self.poll_at = Duration::ZERO;
-                if self.ready.is_empty() {
-                    state.finish_cut();
+                return false;
+            }
+            Call::Open => {
+                state.set_confirms_on_schedule(self.confirms_on_schedule);
+                (self.poll_at, self.sync_at) = (NEVER, NEVER);
+                if self.opener.is_none() {
+                    return false;
                 }
             }
+            Call::Close => state.close(),
+            Call::Write { .. } => {
+                state.activity_mut().note_progress(sync::now());
+                self.poll_at = Duration::ZERO;
+            }
         }
-        state.activity_mut().recover();
         self.backoff = Duration::ZERO;
+        state.health_mut().recover()
+    }
+}
+
+/// How long a sink stays down after so many `failures` in a row. After the first it is opened again
+/// at once, so that one error costs none of the records in the queue.
+fn pause_before_open(failures: u32) -> Duration {
+    match failures {
+        0 | 1 => Duration::ZERO,
+        _ => FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(failures)).min(LONGEST_BACKOFF),
     }
 }
 

@@ -57,6 +57,8 @@ fn batching(world: &World) -> Batching {
         max_unconfirmed: millis(world.pick(&[500, 60_000])),
         on_full: if world.percent(15) { OnFull::Drop } else { OnFull::Wait },
         pass_through: world.percent(15),
+        required: world.percent(75),
+        max_age: world.percent(15).then(|| millis(world.pick(&[400, 3000]))),
     }
 }
 
@@ -71,21 +73,27 @@ impl Host {
             let chance = |chances: &[u8]| world.pick(chances);
             let faults = Faults {
                 transient: chance(&[0, 0, 0, 20]),
-                fatal: chance(&[0, 0, 0, 0, 2]),
+                fatal: chance(&[0, 0, 0, 0, 0, 0, 0, 0, 2, 2, 30]),
                 row_errors: chance(&[0, 0, 15]),
             };
             let pace =
                 Pace { slowest: millis(world.pick(&[0, 0, 50, 1000])), stalls: chance(&[0, 0, 0, 0, 0, 3]) };
             let confirms = world.pick(&[Confirms::AtOnce, Confirms::Later, Confirms::AtSync]);
-            let sink = Scripted {
+            let shared = ledger.clone();
+            let sink = move || Scripted {
                 egress: (index < routed).then_some(index),
                 confirms,
                 faults,
-                ledger: ledger.clone(),
+                ledger: shared.clone(),
                 held: Vec::new(),
                 refused: None,
             };
-            let mut egress = Egress { batching: batching(&world), ..Egress::new(index.to_string(), sink) };
+            let mut egress = Egress { batching: batching(&world), ..Egress::new(index.to_string(), sink()) };
+            if index == routed {
+                (egress.batching.required, egress.batching.max_age) = (true, None);
+            } else if !egress.batching.required && world.percent(60) {
+                egress.opener = Some(Box::new(move || sink().open()));
+            }
             if verbose {
                 eprintln!("egress {index}: {confirms:?}, {faults:?}, {pace:?}, {:?}", egress.batching);
             }
@@ -119,6 +127,10 @@ impl Host {
             (0..routed)
                 .filter(|&index| rejects[index])
                 .for_each(|index| (healthy[index], prompt[index]) = (false, false));
+        }
+        // However its sink behaves, a best-effort egress stalls no call and ends with no error.
+        for (index, _) in options.egress.iter().enumerate().filter(|(_, egress)| !egress.batching.required) {
+            (healthy[index], prompt[index]) = (true, true);
         }
         let mut paces = paces.into_iter();
         let start = |_: &str, worker| Ok((world.start(worker, paces.next().unwrap()), None).1);
@@ -163,9 +175,23 @@ impl Host {
     fn publish(&mut self, publisher: usize) {
         let id = self.new_ids(publisher, 1)[0];
         let (layout, row) = (&self.layouts[self.world.below(3)], Pair(id, Pair((id % 3) as u8, 0u8)));
-        if self.publishers[publisher].publish_raw(layout, lend(&row), self.world.percent(85)).is_ok() {
-            self.accepted(publisher, &[id]);
+        let start = self.world.now();
+        match self.publishers[publisher].publish_raw(layout, lend(&row), self.world.percent(85)) {
+            Ok(()) => self.accepted(publisher, &[id]),
+            Err(partial) => self.check_blame(&partial.error),
         }
+        let is_required = |egress: &EgressLedger| egress.batching.required && egress.wants(id);
+        assert!(
+            self.world.now() == start || self.ledger.get().egress.iter().any(is_required),
+            "a publish waited for a best-effort egress"
+        );
+    }
+
+    /// No call fails because of a best-effort egress.
+    fn check_blame(&self, error: &Error) {
+        let ledger = self.ledger.get();
+        let blamed = error.egress().and_then(|name| ledger.egress.get(name.parse::<usize>().ok()?));
+        assert!(blamed.is_none_or(|egress| egress.batching.required), "{error}");
     }
 
     /// A delivery whose column `x` is sometimes of a type that conflicts, and whose commit sometimes fails.
@@ -195,7 +221,10 @@ impl Host {
         let ids = delivery.batch["id"].as_any().downcast_ref::<UInt64Array>().unwrap().values().to_vec();
         match self.publishers[publisher].push(delivery) {
             Ok(()) => self.accepted(publisher, &ids),
-            Err(_) => self.may_abort = true,
+            Err(refused) => {
+                self.check_blame(&refused.error);
+                self.may_abort = true;
+            }
         }
     }
 
@@ -208,7 +237,7 @@ impl Host {
     }
 
     fn flush(&mut self, publisher: usize) {
-        match self.publishers[publisher].flush() {
+        match self.publishers[publisher].flush().inspect_err(|error| self.check_blame(error)) {
             Ok(()) => assert!(
                 self.unflushed[publisher].iter().all(|&id| self.ledger.get().is_safe(id)),
                 "flush returned early"

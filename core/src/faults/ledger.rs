@@ -16,6 +16,8 @@ pub(super) struct EgressLedger {
     /// For each publisher, what it was told was accepted, and what the sink has seen.
     pub accepted: Vec<Vec<Id>>,
     pub seen: Vec<Vec<Id>>,
+    /// The records whose last write returned a transient error.
+    pub refused: BTreeSet<Id>,
     pub confirmed: BTreeSet<Id>,
     pub discarded: BTreeSet<Id>,
 }
@@ -51,6 +53,16 @@ impl Shared {
 }
 
 impl EgressLedger {
+    /// Whether the engine may drop a record before the sink has seen it.
+    fn may_drop(&self) -> bool {
+        self.batching.on_full == OnFull::Drop || self.may_drop_refused()
+    }
+
+    /// Whether it may also drop a flush whose write has failed.
+    pub(super) fn may_drop_refused(&self) -> bool {
+        !self.batching.required || self.batching.max_age.is_some()
+    }
+
     pub(super) fn wants(&self, id: Id) -> bool {
         self.remainder.is_none_or(|remainder| id % 3 == remainder)
     }
@@ -70,9 +82,10 @@ impl Ledger {
     /// Whether every egress that wants the record has confirmed it, or may have dropped it.
     pub(super) fn is_safe(&self, id: Id) -> bool {
         self.egress.iter().enumerate().filter(|(_, egress)| egress.wants(id)).all(|(index, egress)| {
-            let dropped = egress.batching.on_full == OnFull::Drop
-                && !egress.seen[self.publisher_of[id as usize]].contains(&id);
+            let dropped = egress.may_drop() && !egress.seen[self.publisher_of[id as usize]].contains(&id)
+                || egress.may_drop_refused() && egress.refused.contains(&id);
             dropped
+                || !egress.batching.required
                 || egress.confirmed.contains(&id)
                 || egress.discarded.contains(&id)
                 || self.dead_letters.contains(&(index, id))
@@ -86,7 +99,7 @@ impl Ledger {
         assert_eq!((line.accepted, line.pending), (count(&egress.accepted), 0));
         for (accepted, seen) in egress.accepted.iter().zip(&egress.seen) {
             let mut rest = accepted.iter();
-            let in_order = if egress.batching.on_full == OnFull::Drop {
+            let in_order = if egress.may_drop() {
                 seen.iter().all(|id| rest.any(|next| next == id))
             } else {
                 accepted.starts_with(seen)
@@ -99,12 +112,18 @@ impl Ledger {
             "counted, and not confirmed"
         );
         assert!(line.lost + count(&egress.seen) <= line.accepted, "counted as lost, and given to the sink");
-        if line.error.is_none() {
+        if !egress.batching.required {
+            assert_eq!((line.lost, &line.error), (0, &None));
+            assert!(
+                line.delivered + line.in_doubt >= egress.confirmed.len() as u64,
+                "arrived, and counted as dropped"
+            );
+        } else if line.error.is_none() {
             assert_eq!(
                 (line.delivered, line.dead_lettered, line.in_doubt, line.lost),
                 (egress.confirmed.len() as u64, dead_letters, 0, 0)
             );
-            assert!(egress.batching.on_full == OnFull::Drop || line.dropped == egress.discarded.len() as u64);
+            assert!(egress.may_drop() || line.dropped == egress.discarded.len() as u64);
         }
     }
 

@@ -94,9 +94,10 @@ impl Scripted {
         rows.map(read).collect()
     }
 
-    fn note(&mut self, flush: &Flush, rows: &[(usize, Id)]) {
+    fn note(&mut self, flush: &Flush, rows: &[(usize, Id)], is_retry: bool) {
         let ledger = &mut *self.ledger.get();
-        if let Some(refused) = self.refused.take() {
+        let may_be_dropped = self.egress.is_some_and(|egress| ledger.egress[egress].may_drop_refused());
+        if let Some(refused) = self.refused.take().filter(|_| is_retry || !may_be_dropped) {
             return ledger
                 .violations
                 .extend((refused != rows).then(|| format!("{refused:?} was tried again as {rows:?}")));
@@ -111,6 +112,11 @@ impl Scripted {
                 rows.len()
             ));
         }
+    }
+
+    /// Opening a sink can go as wrong as any of its calls.
+    pub(super) fn open(self) -> Result<Box<dyn Sink>> {
+        self.misbehave().map(|()| Box::new(self) as _)
     }
 
     fn misbehave(&self) -> Result<()> {
@@ -133,8 +139,15 @@ impl Scripted {
 impl Sink for Scripted {
     fn write(&mut self, flush: &Flush, ticket: Ticket) -> Result<()> {
         let rows = self.rows(flush);
-        self.note(flush, &rows);
-        self.misbehave().inspect_err(|_| self.refused = Some(rows.clone()))?;
+        self.note(flush, &rows, ticket.is_retry());
+        let outcome = self.misbehave();
+        if let Some(egress) = self.egress {
+            let refused = &mut self.ledger.get().egress[egress].refused;
+            for &(_, id) in &rows {
+                _ = if outcome.is_ok() { refused.remove(&id) } else { refused.insert(id) };
+            }
+        }
+        outcome.inspect_err(|_| self.refused = Some(rows.clone()))?;
         let receipt =
             Receipt { ticket, egress: self.egress, rows, faults: self.faults, ledger: self.ledger.clone() };
         match self.confirms {

@@ -132,7 +132,7 @@ impl World {
 
     fn run(&self, mut worker: Box<Worker>, thread: Thread, pace: Pace) {
         let delay = |call: &Call| match call {
-            Call::Assemble(_) | Call::WarnOfTimer | Call::ReviewNames | Call::Poll => Duration::ZERO,
+            Call::Assemble(_) | Call::Discard { .. } | Call::ReviewNames | Call::Poll => Duration::ZERO,
             _ if self.percent(pace.stalls) => Self::STALL,
             _ => self.up_to(pace.slowest),
         };

@@ -1,6 +1,7 @@
 //! From a log into one egress.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow_array::RecordBatch;
 
@@ -12,7 +13,7 @@ use crate::egress::{Lane, MAX_BATCH_BYTES, Queue, Receipts, Rows};
 use crate::{Ack, Error, ErrorKind, FlushReason, RawLayout, Result};
 
 /// A log's hold on one egress. Its calls wait for as long as the egress's queue is full, and fail
-/// once the egress has ended.
+/// once the egress has ended. For a best-effort egress they do neither, and drop the record.
 pub struct Feeder(pub(crate) Arc<Queue>);
 
 /// A stored layout, ready for [`Feed::row`].
@@ -27,7 +28,7 @@ impl Feeder {
     /// A lane for one track of the log. Dropping it cuts what it holds.
     pub fn feed(&self, simulation: bool, receipts: Receipts) -> Feed {
         Feed {
-            lane: Lane::new(self.0.clone(), !simulation, Some(receipts)),
+            lane: Lane::new(self.0.clone(), !simulation, self.0.batching.required.then_some(receipts)),
             copier: Copier::detect(),
             scratch: Scratch::default(),
         }
@@ -40,9 +41,15 @@ impl Feeder {
         Ok(FedLayout { clock_at: layout.0.shape.clock().map(|clock| clock.field.offset), layout })
     }
 
-    /// Whether the egress has failed or been given up.
+    /// Whether the egress has failed or been given up. A best-effort one is fed until the pipeline
+    /// closes even so, or it would hold the log.
     pub fn has_ended(&self) -> bool {
-        self.0.has_ended()
+        self.0.has_ended() && (!self.is_best_effort() || self.0.context.gate.is_closed())
+    }
+
+    /// If so, its lanes give no receipts, and the log counts a record as confirmed once it has fed it.
+    pub fn is_best_effort(&self) -> bool {
+        !self.0.batching.required
     }
 
     /// Has the sink confirm what it has been fed.
@@ -76,7 +83,10 @@ with_copier! {
         // SAFETY: the frame is as long as the layout's struct, and a stored layout has no pointers.
         let row = unsafe { RawRows::new(frame.as_ptr(), 0, 1, frame) };
         let (Feed { lane, scratch, .. }, shape) = (feed, &layout.layout.0.shape);
-        lane.secure_for_log()?;
+        if !lane.secure_for_log()? {
+            lane.count_dropped(1);
+            return Ok(());
+        }
         lane.at = layout.clock_at.and_then(|at| Some(f64::from_ne_bytes(*frame.get(at..)?.first_chunk()?)));
         if let Some(staged) = lane.writer().stage_row::<_, MIXED>(copier, shape, &row, MAX_BATCH_BYTES) {
             staged.commit();
@@ -98,10 +108,18 @@ impl Feed {
 
     /// Feeds a delivery of some rows.
     pub fn delivery(&mut self, table: &str, batch: &RecordBatch, reason: Option<FlushReason>) -> Result<()> {
-        self.lane.secure_for_log()?;
+        if !self.lane.secure_for_log()? {
+            self.lane.count_dropped(batch.num_rows());
+            return Ok(());
+        }
         self.lane
             .push(Rows { table: &table.into(), batch, reason }, &Share::new(Ack::none()))
             .map_or(Ok(()), Err)
+    }
+
+    /// The records that are fed from here on have waited in the log for `age`.
+    pub fn note_age(&mut self, age: Duration) {
+        self.lane.note_logged_age(age);
     }
 
     /// Ends the batch early, to free the log's room.

@@ -7,8 +7,8 @@
 //! ```
 //!
 //! With a log, publishers write to it and not to their lanes. Each egress reads it at its own
-//! pace, so one whose sink is down falls behind on disk and holds up nobody. The files are the
-//! connectors' business; the engine knows only these traits, and the [`Handover`] between a log's threads.
+//! pace, so one whose sink is down falls behind on disk and holds up nobody until the log is full.
+//! The files are the connectors' business; the engine knows only these traits, and the [`Handover`] between a log's threads.
 
 mod feed;
 mod handover;
@@ -18,10 +18,10 @@ pub use feed::{FedLayout, Feed, Feeder};
 pub use handover::{FeederBell, Handover, Rings};
 pub(crate) use stored::store;
 
-use crate::Result;
 pub use crate::egress::Receipts;
 pub use crate::gate::each;
 pub use crate::publisher::{Appended, Entry, WalWriter};
+use crate::{LogReport, Result};
 
 /// A write-ahead log that has been opened for the pipeline's egresses, in their order.
 pub trait Wal: Send + Sync {
@@ -33,6 +33,9 @@ pub trait Wal: Send + Sync {
 
     /// How many records earlier runs left for an egress, and how many this one has added.
     fn totals(&self, egress: usize) -> (u64, u64);
+
+    /// Its size and its limit.
+    fn report(&self) -> LogReport;
 
     /// Syncs soon, without waiting.
     fn request_sync(&self);

@@ -92,7 +92,7 @@ fn a_steady_flow_gives_one_batch_an_interval() {
 }
 
 #[test]
-fn the_timer_warning_comes_once() {
+fn small_batches_on_a_hosts_timer_get_no_warning() {
     // Publishing the next row from inside the write leaves few ticks empty.
     let (publisher, count) =
         (Arc::new(std::sync::Mutex::new(None::<(Publisher, Layout<Id>)>)), List::default());
@@ -109,13 +109,8 @@ fn the_timer_warning_comes_once() {
     let rig = Rig::new([egress("out", sink, |b| b.flush_interval = Some(millis(1)))]);
     *publisher.lock().unwrap() = Some((rig.pipeline.publisher().unwrap(), rig.layout.clone()));
     publish();
-    wait_until(|| rig.line(0).timer_warnings == 1);
-    let warned_at = count.all().len();
-    wait_until(|| count.all().len() > warned_at + 45);
-    assert_eq!(rig.close().egress[0].timer_warnings, 1);
-    assert!(
-        matches!(&rig.warnings.all()[..], [line] if line.contains("\"out\"") && line.contains("flush_interval"))
-    );
+    wait_until(|| count.all().len() > 200);
+    assert_eq!((rig.close().egress[0].timer_warnings, rig.warnings.all()), (0, vec![]));
 }
 
 #[test]

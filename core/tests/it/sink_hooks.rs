@@ -45,8 +45,10 @@ fn a_sink_with_a_schedule_of_its_own_is_not_told_to_confirm_by_the_engines_inter
     let mut rig = Rig::new([particular(&calls, hasty), egress("plain", Holding::default(), hasty)]);
     for id in 0..20 {
         rig.publish([id]).unwrap();
-        wait_until(|| rig.line(1).delivered == id + 1 && rig.line(0).in_doubt == id + 1);
+        wait_until(|| rig.line(1).delivered == id + 1 && rig.line(0).batches == id + 1);
     }
+    let line = rig.line(0);
+    assert_eq!((line.pending, line.in_doubt, line.state), (20, 0, EgressState::Healthy));
     assert_eq!((rig.close().egress[0].delivered, calls.all().len()), (20, 1));
 }
 
@@ -57,7 +59,7 @@ fn a_sink_with_a_schedule_of_its_own_still_holds_at_most_65536_flushes() {
     let mut rig = Rig::new([particular(&calls, |b| b.batch_size = 1)]);
     rig.publish(0..65_540).unwrap();
     wait_until(|| rig.line(0).batches == 65_540);
-    assert_eq!((rig.line(0).in_doubt, calls.all().len()), (4, 1));
+    assert_eq!((rig.line(0).delivered, calls.all().len()), (65_536, 1));
 }
 
 #[test]

@@ -1,0 +1,60 @@
+//! What a best-effort egress does where a required one would end or make others wait.
+//!
+//! | when | a best-effort egress |
+//! |---|---|
+//! | its queue is full | drops new records in the lane |
+//! | its sink fails for good | takes the sink down, and opens it again |
+//! | its sink is down, or is past the stall limit | drops its cuts between the tries |
+//! | its sink rejects rows, with no `error_output` | drops those rows |
+//! | the pipeline closes | gets [`CLOSE_LIMIT`] to finish |
+//!
+//! It never has a share in an ack or a receipt of a log, so nothing waits for its sink.
+
+use std::time::Duration;
+
+use super::queue::{Locked, Queue};
+use crate::{Error, sync};
+
+/// How long close waits for a best-effort egress, unless its stall limit is shorter.
+const CLOSE_LIMIT: Duration = Duration::from_secs(5);
+
+impl Queue {
+    /// Leaves what the failed sink held in doubt, and has the worker open it again.
+    pub(super) fn take_sink_down(&self, mut state: Locked<'_>, cause: &Error) {
+        if state.phase().has_ended() || state.health().down_at().is_some() {
+            return;
+        }
+        let now = sync::now();
+        state.lose_sink(cause.clone().with_egress(&self.name), now);
+        if state.health_mut().take_warning(now) {
+            drop(state);
+            self.context.log.warn(format_args!(
+                "egress {:?} is down: {cause}; it is not required, so it drops its records and keeps trying",
+                self.name
+            ));
+        }
+    }
+
+    /// Says why rows that have no `error_output` to go to are being dropped.
+    pub(super) fn note_dropped_rejects(&self, reason: &str) {
+        let mut state = self.lock();
+        if state.phase().has_ended() {
+            return;
+        }
+        state.health_mut().note_error(Error::fatal(reason).with_egress(&self.name));
+        if state.health_mut().take_warning(sync::now()) {
+            drop(state);
+            self.context.log.warn(format_args!(
+                "egress {:?} drops the rows that its sink rejects, since there is no error_output: {reason}",
+                self.name
+            ));
+        }
+    }
+
+    /// When a close that began at `start` gives the egress up. The time for which its sink had
+    /// already been stuck counts too.
+    pub(super) fn best_effort_ends_at(&self, state: &Locked<'_>, start: Duration) -> Duration {
+        state.stuck_since().map_or(start, |since| since.min(start))
+            + CLOSE_LIMIT.min(self.batching.drain_stall)
+    }
+}
