@@ -1,6 +1,7 @@
 //! A pipeline's egresses taken together: their report, and the order in which they close.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use crate::context::Context;
@@ -26,6 +27,10 @@ pub(crate) struct Egresses {
     pub pause_watch: crate::lock::Mutex<Option<Stopwatch>>,
     /// What lasts until the end of close, such as the server of the metrics.
     pub kept: crate::lock::Mutex<Vec<Box<dyn Send>>>,
+    /// What a stream's decoder has counted for the report. They guard no other memory, so their accesses
+    /// are relaxed.
+    pub rescued: AtomicU64,
+    pub repaired: AtomicU64,
 }
 
 impl Egresses {
@@ -63,7 +68,10 @@ impl Egresses {
         let egress = self.queues.iter().enumerate().map(line).collect();
         let [published, unrouted, rejected] = self.context.gate.counts();
         let logs = Vec::from_iter(self.wal.as_ref().map(|wal| wal.report()));
-        Report { published, unrouted, rejected, egress, logs, ..Report::default() }
+        let by_sinks = self.queues.iter().map(|queue| &queue.rescued);
+        let rescued = by_sinks.chain([&self.rescued]).map(|rows| rows.load(Ordering::Relaxed)).sum();
+        let repaired = self.repaired.load(Ordering::Relaxed);
+        Report { published, unrouted, rejected, rescued, repaired, egress, logs, ..Report::default() }
     }
 
     /// How long close waits for the log's disk.

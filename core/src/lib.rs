@@ -24,6 +24,7 @@ pub mod metadata;
 mod options;
 mod pipeline;
 pub mod pool;
+mod projection;
 mod publisher;
 mod report;
 mod route;
@@ -51,6 +52,7 @@ pub use logger::{Level, Logger, one_line};
 pub use merge::{Merger, batch_bytes, conform, merge, union_schema};
 pub use options::{Egress, Options};
 pub use pipeline::Pipeline;
+pub use projection::Projection;
 pub use publisher::{Interrupter, Partial, Publisher};
 pub use report::{EgressReport, EgressState, LogReport, PartitionLag, Report, Unread};
 pub use route::{

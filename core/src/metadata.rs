@@ -73,6 +73,13 @@ pub fn rescued_field() -> Field {
     json_field(Field::new(RESCUED_COLUMN, DataType::Utf8, true))
 }
 
+/// One key of a path, as `_rescued` and error messages spell it: in double quotes if it needs them.
+pub fn spell_key(key: &str) -> String {
+    let needs_quotes =
+        key.is_empty() || key.contains(|c: char| c.is_control() || matches!(c, '.' | '[' | '"'));
+    if needs_quotes { serde_json::Value::from(key).to_string() } else { key.into() }
+}
+
 /// Adds one entry to a field's metadata.
 pub fn with(field: Field, key: &str, value: &str) -> Field {
     let mut entries: HashMap<String, String> =

@@ -6,7 +6,8 @@ use crate::egress::unopened;
 use crate::gate::MAX_EGRESSES;
 use crate::wal::Wal;
 use crate::{
-    Batching, Error, Limits, Logger, Observer, Result, SimulationSettings, Sink, SinkOpener, Template, When,
+    Batching, Error, Limits, Logger, Observer, Projection, Result, SimulationSettings, Sink, SinkOpener,
+    Template, When,
 };
 
 /// One sink with its predicate and its limits.
@@ -20,6 +21,8 @@ pub struct Egress {
     pub opener: Option<SinkOpener>,
     /// Which records it takes.
     pub when: When,
+    /// Which of their fields its sink gets.
+    pub columns: Projection,
     /// The templates that its sink fills in, so that a misspelt field in one is noticed.
     pub templates: Vec<Template>,
     /// Its limits.
@@ -34,6 +37,7 @@ impl Egress {
             sink: Box::new(sink),
             opener: None,
             when: When::Always,
+            columns: Projection::default(),
             templates: Vec::new(),
             batching: Batching::default(),
         }

@@ -8,6 +8,7 @@ use crate::context::{Context, EgressCheck};
 use crate::egress::{Queue, Worker};
 use crate::egresses::Egresses;
 use crate::layout::Layouts;
+use crate::projection::Projector;
 use crate::route::{Filter, watch_names};
 use crate::sync::{self, AtomicBool, JoinHandle, Mutex, NEVER, Ordering};
 use crate::wal::Feeder;
@@ -47,6 +48,10 @@ impl Pipeline {
         let filter = |Egress { name, when, .. }: &Egress| {
             Filter::new(when.clone(), go_live_at).map_err(|error| error.at_egress(name))
         };
+        let projector = |Egress { name, columns, .. }: &Egress| {
+            Projector::new(columns).map_err(|error| error.at_egress(name))
+        };
+        let projectors = egress.iter().chain(&error_output).map(projector).collect::<Result<Vec<_>>>()?;
         let names = watch_names(egress.iter().chain(&error_output));
         let layouts = Layouts::new(egress.iter().map(filter).collect::<Result<_>>()?, names, wal.is_some());
         let check = |(egress, Egress { name, sink, batching, .. }): (usize, &Egress)| {
@@ -67,9 +72,9 @@ impl Pipeline {
         queues.extend(errors.clone());
 
         let mut threads = Vec::new();
-        for (Egress { name, sink, opener, .. }, queue) in egress.into_iter().chain(error_output).zip(&queues)
-        {
-            match start(&name, Worker::new(queue.clone(), sink, opener)) {
+        let all = egress.into_iter().chain(error_output).zip(projectors);
+        for ((Egress { name, sink, opener, .. }, projector), queue) in all.zip(&queues) {
+            match start(&name, Worker::new(queue.clone(), sink, opener, projector)) {
                 Ok(thread) => threads.push(thread),
                 Err(error) => {
                     queues.iter().for_each(|queue| queue.give_up(&Context::cancelled()));
@@ -80,7 +85,9 @@ impl Pipeline {
         }
         let (threads, queues) = (Mutex::new(threads), queues.into());
         let kept = crate::lock::Mutex::default();
-        let egresses = Arc::new(Egresses { context, queues, wal, threads, pause_watch, kept });
+        let (rescued, repaired) = Default::default();
+        let egresses =
+            Arc::new(Egresses { context, queues, wal, threads, pause_watch, kept, rescued, repaired });
         if let Some(wal) = &egresses.wal {
             let feeders = egresses.queues[..egresses.routed()].iter().cloned().map(Feeder).collect();
             wal.start(feeders).inspect_err(|_| drop(egresses.close(NEVER, true)))?;
@@ -137,6 +144,13 @@ impl Pipeline {
     pub fn stats_reader(&self) -> impl Fn() -> Report + Send + Sync + use<> {
         let egresses = Arc::downgrade(&self.egresses);
         move || egresses.upgrade().map(|egresses| egresses.report()).unwrap_or_default()
+    }
+
+    /// Adds to the report the rows in which a stream's decoder has rescued a value, or repaired text.
+    #[doc(hidden)]
+    pub fn count_decoded(&self, rescued: usize, repaired: usize) {
+        self.egresses.rescued.fetch_add(rescued as u64, Ordering::Relaxed);
+        self.egresses.repaired.fetch_add(repaired as u64, Ordering::Relaxed);
     }
 
     /// Drops `value` at the end of close.

@@ -155,10 +155,11 @@ impl Placement {
         log: &Logger,
     ) -> Result<Vec<Vec<Place>>> {
         let (tables, template) = (flush.tables(), self.template.clone());
-        let mut templates: Vec<_> = tables.iter().map(|t| template.bind(&t.table, &t.batch)).collect();
+        let mut templates: Vec<_> = tables.iter().map(|t| template.bind(&t.table, t.unprojected())).collect();
         let (mut places, mut path) = (vec![Vec::new(); tables.len()], String::new());
         let by_column = if self.router.is_none() { tables } else { &[] };
-        for (index, TableBatch { table, batch, .. }) in by_column.iter().enumerate() {
+        for (index, rows) in by_column.iter().enumerate() {
+            let (table, batch) = (&rows.table, rows.unprojected());
             let mut keys = self.keys.remove(table).unwrap_or_default();
             let spell = |row| {
                 self.spell(&mut templates[index], row, &mut path);
@@ -208,7 +209,7 @@ fn follow(
     path: &mut String,
     receipt: &mut Receipt,
 ) -> Result<bool> {
-    let Some(route) = router(&Record::new(&table.table, &table.batch, row)) else {
+    let Some(route) = router(&Record::new(&table.table, table.unprojected(), row)) else {
         receipt.discard(1);
         return Ok(false);
     };

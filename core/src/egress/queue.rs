@@ -28,6 +28,8 @@ pub(crate) struct Queue {
     progress: Condvar,
     /// How many cuts have ever been admitted, for a look without the lock.
     admitted: AtomicU64,
+    /// The rows in which the sink has rescued a value. It is only a count, so its accesses are relaxed.
+    pub(crate) rescued: std::sync::atomic::AtomicU64,
 }
 
 /// Holds a queue's lock. Letting go of it wakes whomever the transitions have called for.
@@ -124,6 +126,7 @@ impl Queue {
             work: Condvar::default(),
             progress: Condvar::default(),
             admitted: AtomicU64::new(0),
+            rescued: 0.into(),
         })
     }
 

@@ -69,6 +69,12 @@ impl SinkContext {
         self.0.count_written(bytes, files);
     }
 
+    /// Adds to the report's `rescued`.
+    #[doc(hidden)]
+    pub fn count_rescued(&self, rows: usize) {
+        self.0.rescued.fetch_add(rows as u64, std::sync::atomic::Ordering::Relaxed);
+    }
+
     /// Sends a line to the pipeline's logger, after the egress's name.
     pub fn log(&self, level: Level, message: impl fmt::Display) {
         self.0.context.log.write(level, &format!("egress {:?}: {message}", self.0.name));

@@ -11,6 +11,7 @@ use super::phase::Phase;
 use super::queue::Locked;
 use super::state::State;
 use super::{Queue, Sink, SinkContext, SinkOpener, Ticket, unopened};
+use crate::projection::Projector;
 use crate::sync::{self, NEVER};
 use crate::{Error, ErrorKind, FlushReason, Result, catch_panic};
 
@@ -59,6 +60,8 @@ pub(crate) struct Worker {
     /// Whether the opener has yet to be called for the first time.
     is_unopened: bool,
     assembler: Assembler,
+    /// None unless the egress has `columns`.
+    projector: Option<Projector>,
     /// The flushes of the queue's first cut that are yet to be written.
     ready: VecDeque<Assembled>,
     /// The first flush's next ticket, while it waits to be tried again.
@@ -80,7 +83,12 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub(crate) fn new(queue: Arc<Queue>, sink: Box<dyn Sink>, opener: Option<SinkOpener>) -> Self {
+    pub(crate) fn new(
+        queue: Arc<Queue>,
+        sink: Box<dyn Sink>,
+        opener: Option<SinkOpener>,
+        projector: Option<Projector>,
+    ) -> Self {
         let confirms_on_schedule = sink.confirms_on_schedule();
         queue.lock().set_confirms_on_schedule(confirms_on_schedule);
         Self {
@@ -92,6 +100,7 @@ impl Worker {
                 NEVER
             },
             assembler: Assembler::new(queue.batching.batch_bytes),
+            projector,
             confirms_on_schedule,
             unsynced: false,
             sync_after: None,
@@ -283,12 +292,18 @@ impl Worker {
         sync::callback("the sink", || {
             match call {
                 Call::Assemble(Work { parts, reason, at }) => {
-                    ready.extend(self.assembler.assemble(
-                        &queue.context,
-                        std::mem::take(parts),
-                        *reason,
-                        *at,
-                    )?);
+                    let mut flushes =
+                        self.assembler.assemble(&queue.context, std::mem::take(parts), *reason, *at)?;
+                    // This comes first, so that no failure leaves a flush ready that has its dropped fields.
+                    if let Some(projector) = &self.projector {
+                        flushes.iter_mut().try_for_each(|assembled| projector.apply(&mut assembled.flush))?;
+                        queue
+                            .context
+                            .layouts
+                            .names
+                            .see_matches(queue.index, |keys| projector.has_matched(keys));
+                    }
+                    ready.extend(flushes);
                     ready.iter().for_each(|assembled| {
                         queue.context.observe(queue.index, &queue.name, &assembled.flush)
                     });

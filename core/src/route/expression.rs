@@ -29,6 +29,10 @@ impl Expression {
         &self.0.fields
     }
 
+    pub(super) fn root(&self) -> &Node {
+        &self.0.root
+    }
+
     /// Whether it is nothing but the name of a field.
     pub(super) fn is_one_field(&self) -> bool {
         matches!(self.fields(), [field] if field.path == [self.0.source.trim()])
@@ -69,7 +73,7 @@ pub(crate) struct Bound {
 
 impl Bound {
     pub(super) fn root(&self) -> &Node {
-        &self.expression.0.root
+        self.expression.root()
     }
 
     pub(super) fn access(&self, field: usize) -> &Access {

@@ -1,14 +1,17 @@
-//! Watches for the fields that a pipeline's predicates and templates name.
+//! Watches for the fields that a pipeline's predicates, templates and `columns` name.
 //!
-//! A predicate's field is looked for in layouts and deliveries, and a template's in layouts and in the
+//! A predicate's field is looked for in layouts and deliveries, and any other in layouts and in the
 //! flushes of its egress. A schema usually tells. Only a field inside JSON text needs a look at records.
+
+mod kinds;
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow_schema::{DataType, Fields, Schema};
 
-use super::parse::FieldName;
+use self::kinds::ValueKind;
+pub(super) use self::kinds::compared_kinds;
 use super::record::Access;
 use super::spelling::EARLY_RECORDS;
 use super::{Missing, Record};
@@ -16,23 +19,36 @@ use crate::column::Shape;
 use crate::lock::Mutex;
 use crate::{Error, Flush, Logger, metadata};
 
+/// The kind of setting that names a field.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum NamedIn {
+    When,
+    Template,
+    Columns,
+}
+
 /// A field as one setting names it.
-pub(super) struct Use<'a> {
-    pub field: &'a FieldName,
+pub(super) struct Use {
+    pub path: Vec<String>,
+    /// Whether it was quoted without need, which says that it is meant as written.
+    pub deliberate: bool,
     pub egress: usize,
-    pub in_template: bool,
+    pub named_in: NamedIn,
     /// Such as ``the `when` of egress "hot"``.
     pub setting: String,
     /// The words that may have been meant instead.
     pub keywords: &'static [&'static str],
+    /// The kinds that a `when` compares it with. Unless there are none, it must come as one of them.
+    pub compared_with: Vec<ValueKind>,
 }
 
-/// A field that has not come so far.
+/// A field that has not come so far, or only as a kind that its comparisons do not take.
 struct Awaited {
     path: Vec<String>,
     missing: Missing,
     egress: usize,
-    in_template: bool,
+    named_in: NamedIn,
+    compared_with: Vec<ValueKind>,
     /// The records that its egress has flushed.
     flushed: u64,
     /// Whether its path leads into JSON text in some schema.
@@ -44,7 +60,25 @@ struct Awaited {
 impl Awaited {
     /// The records that its setting has been applied to, of so many in all.
     fn records(&self, published: u64) -> u64 {
-        if self.in_template { self.flushed } else { published }
+        if self.is_in_when() { published } else { self.flushed }
+    }
+
+    fn is_in_when(&self) -> bool {
+        self.named_in == NamedIn::When
+    }
+
+    /// Whether the column that `access` leads to has a kind that the field's comparisons take.
+    fn is_comparable(&mut self, schema: &Schema, access: &Access) -> bool {
+        let (Some(&wanted), Some(indices)) = (self.compared_with.first(), access.only_column()) else {
+            return true;
+        };
+        match ValueKind::of_column(schema, indices) {
+            Some(kind) if self.compared_with.contains(&kind) => return true,
+            Some(kind) => self.missing.note_other_kind(wanted.name(), kind.name()),
+            // It has only been null, so its kind is still to be seen.
+            None => self.missing.note_null(),
+        }
+        false
     }
 
     /// After the early records, JSON text is read a second time only for a field that looks misspelt.
@@ -71,15 +105,22 @@ pub(crate) struct Names {
 impl Names {
     pub(super) fn new(uses: Vec<Use>) -> Self {
         let mut seen = HashSet::new();
-        let first_uses =
-            uses.into_iter().filter(|it| seen.insert((it.egress, it.in_template, &it.field.path)));
-        let awaited =
-            Vec::from_iter(first_uses.map(|Use { field, egress, in_template, setting, keywords }| {
-                let mut missing = Missing::new(field.path.join("."), setting, field.deliberate);
-                keywords.iter().for_each(|keyword| missing.consider(keyword));
-                let path = field.path.clone();
-                Awaited { path, missing, egress, in_template, flushed: 0, enters_json: false, looks: 0 }
-            }));
+        let first_uses = uses.into_iter().filter(|it| seen.insert((it.egress, it.named_in, it.path.clone())));
+        let awaited = Vec::from_iter(first_uses.map(|it| {
+            let Use { path, deliberate, egress, named_in, setting, keywords, compared_with } = it;
+            let mut missing = Missing::new(path.join("."), setting, deliberate);
+            keywords.iter().for_each(|keyword| missing.consider(keyword));
+            Awaited {
+                path,
+                missing,
+                egress,
+                named_in,
+                compared_with,
+                flushed: 0,
+                enters_json: false,
+                looks: 0,
+            }
+        }));
         Self {
             configured: awaited.iter().map(|field| field.missing.name().into()).collect(),
             any_awaited: AtomicBool::new(!awaited.is_empty()),
@@ -100,7 +141,7 @@ impl Names {
             let mut awaited = self.awaited.lock();
             awaited.retain_mut(|field| !is_settled(field));
             self.any_awaited.store(!awaited.is_empty(), Ordering::Relaxed);
-            let reads_records = awaited.iter().any(|field| !field.in_template && field.is_sought_in_json());
+            let reads_records = awaited.iter().any(|field| field.is_in_when() && field.is_sought_in_json());
             self.reads_records.store(reads_records, Ordering::Relaxed);
         }
     }
@@ -115,26 +156,31 @@ impl Names {
     }
 
     pub(crate) fn see_delivery(&self, schema: &Schema) {
-        self.settle(|field| !field.in_template && self.is_in_schema(field, schema));
+        self.settle(|field| field.is_in_when() && self.is_in_schema(field, schema));
     }
 
     /// A record that a predicate is about to look into, for a field inside JSON text.
     pub(super) fn see_record(&self, record: &Record) {
         if self.reads_records.load(Ordering::Relaxed) {
-            self.settle(|field| !field.in_template && self.is_in_json(field, record));
+            self.settle(|field| field.is_in_when() && self.is_in_json(field, record));
         }
+    }
+
+    /// `has_matched` says which paths of the egress's `columns` have matched a field so far.
+    pub(crate) fn see_matches(&self, egress: usize, has_matched: impl Fn(&[String]) -> bool) {
+        self.settle(|it| it.named_in == NamedIn::Columns && it.egress == egress && has_matched(&it.path));
     }
 
     pub(crate) fn see_flush(&self, egress: usize, flush: &Flush) {
         self.settle(|field| {
-            if !field.in_template || field.egress != egress {
+            if field.is_in_when() || field.egress != egress {
                 return false;
             }
             field.flushed += flush.rows() as u64;
             flush.tables().iter().any(|table| {
-                let mut records =
-                    (0..table.batch.num_rows()).map(|row| Record::new(&table.table, &table.batch, row));
-                self.is_in_schema(field, table.batch.schema_ref())
+                let batch = table.unprojected();
+                let mut records = (0..batch.num_rows()).map(|row| Record::new(&table.table, batch, row));
+                self.is_in_schema(field, batch.schema_ref())
                     || field.is_sought_in_json() && records.any(|record| self.is_in_json(field, &record))
             })
         });
@@ -143,24 +189,32 @@ impl Names {
     fn is_in_schema(&self, field: &mut Awaited, schema: &Schema) -> bool {
         let access = Access::new(schema, &field.path);
         if access.reaches_a_column() {
-            return true;
+            return field.is_comparable(schema, &access);
         }
         field.enters_json |= access.enters_json();
-        self.consider_fields(&mut field.missing, schema.fields(), &mut String::new());
+        self.consider_fields(field, schema.fields(), &mut String::new());
         false
     }
 
-    /// Shows `missing` the name of each of `fields` and of the fields under them. `name` is their prefix.
-    fn consider_fields(&self, missing: &mut Missing, fields: &Fields, name: &mut String) {
+    /// Shows `awaited` the name of each of `fields` and of the fields under them. `name` is their prefix.
+    fn consider_fields(&self, awaited: &mut Awaited, fields: &Fields, name: &mut String) {
         let prefix = name.len();
         // A column whose name starts with NUL is Millpond's own, and no part of the record.
         for field in fields.iter().filter(|field| !field.name().starts_with('\0')) {
             name.truncate(prefix);
             name.push_str(field.metadata().get(metadata::JSON_KEY).unwrap_or(field.name()));
-            self.consider(missing, name);
-            if let DataType::Struct(children) = field.data_type() {
+            self.consider(&mut awaited.missing, name);
+            let mut data_type = field.data_type();
+            // Only `columns` reaches into lists.
+            while let DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) =
+                data_type
+                && awaited.named_in == NamedIn::Columns
+            {
+                data_type = item.data_type();
+            }
+            if let DataType::Struct(children) = data_type {
                 name.push('.');
-                self.consider_fields(missing, children, name);
+                self.consider_fields(awaited, children, name);
             }
         }
     }

@@ -24,6 +24,10 @@ pub struct Missing {
     folded: Vec<char>,
     /// A name that did come, and is near this one.
     near: Option<String>,
+    /// Set if the field itself has come, though only as a kind that a `when` does not compare it with.
+    other_kind: Option<String>,
+    /// Whether the field itself has come with a null.
+    has_been_null: bool,
     /// When the first records were seen to lack it.
     since: Option<Duration>,
     warned: bool,
@@ -32,7 +36,17 @@ pub struct Missing {
 impl Missing {
     /// The field `name`, as `setting` has it. If it is `deliberate`, no name counts as near it.
     pub fn new(name: String, setting: String, deliberate: bool) -> Self {
-        Self { folded: fold(&name), name, setting, deliberate, near: None, since: None, warned: false }
+        Self {
+            folded: fold(&name),
+            name,
+            setting,
+            deliberate,
+            near: None,
+            other_kind: None,
+            has_been_null: false,
+            since: None,
+            warned: false,
+        }
     }
 
     /// The field's name, with dots between its steps.
@@ -52,6 +66,19 @@ impl Missing {
     /// From here on, no name counts as near it.
     pub(super) fn trust(&mut self) {
         self.deliberate = true;
+    }
+
+    /// Takes note that the field came as the kind `found`, and is compared with the kind `wanted`.
+    pub(super) fn note_other_kind(&mut self, wanted: &str, found: &str) {
+        self.other_kind = Some(format!(
+            "{} compares the field `{}` with {wanted}, which is never true, since the records have it as {found}",
+            self.setting, self.name
+        ));
+    }
+
+    /// Takes note that the field came, with no value to show its kind.
+    pub(super) fn note_null(&mut self) {
+        self.has_been_null = true;
     }
 
     /// Takes note of the name of a field that came.
@@ -81,17 +108,25 @@ impl Missing {
 
     /// The warning that it is missing, the first time only.
     pub fn take_warning(&mut self) -> Option<String> {
+        if self.warned || self.has_been_null && self.other_kind.is_none() {
+            return None;
+        }
+        self.warned = true;
         let hint = self.near.as_ref().map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
         let warning = || {
             format!("{} names the field `{}`, which no record has had so far{hint}", self.setting, self.name)
         };
-        (!self.warned).then(warning).inspect(|_| self.warned = true)
+        Some(self.other_kind.clone().unwrap_or_else(warning))
     }
 
     /// The error with which a run ends in which it never came, if it looks misspelt. `quotes` says
     /// how to write the name so that it counts as deliberate.
     pub fn failure(&self, quotes: impl fmt::Display) -> Option<Error> {
-        let near = self.near.as_ref()?;
+        if let Some(other_kind) = &self.other_kind {
+            let message = format!("{other_kind}. If that is meant, write the name {quotes}");
+            return (!self.deliberate).then(|| Error::config(message));
+        }
+        let near = self.near.as_ref().filter(|_| !self.has_been_null)?;
         Some(Error::config(format!(
             "{} names the field `{}`, which no record had; did you mean `{near}`? If the name is right, \
              write it {quotes}",

@@ -1,26 +1,44 @@
-//! Finds the fields that a pipeline's predicates and templates name.
+//! Finds the fields that a pipeline's predicates, templates and `columns` name.
 
 use super::When;
-use super::names::{Names, Use};
+use super::names::{NamedIn, Names, Use, compared_kinds};
+use super::parse::FieldName;
 use crate::Egress;
 
 /// Starts to watch for the fields that these egresses name.
 pub(crate) fn watch_names<'a>(egresses: impl Iterator<Item = &'a Egress>) -> Names {
     let mut uses = Vec::new();
-    for (egress, Egress { name, when, templates, .. }) in egresses.enumerate() {
+    for (egress, Egress { name, when, templates, columns, .. }) in egresses.enumerate() {
+        let named = |field: &FieldName, named_in, setting: String| Use {
+            path: field.path.clone(),
+            deliberate: field.deliberate,
+            egress,
+            named_in,
+            setting: format!("{setting} of egress {name:?}"),
+            keywords: &[],
+            compared_with: Vec::new(),
+        };
         if let When::Expression(expression) = when {
             // A field that stands alone may have been meant as one of these words.
             let keywords: &[&str] = if expression.is_one_field() { &["history", "live"] } else { &[] };
             for field in expression.fields().iter().filter(|field| field.path != ["table"]) {
-                let setting = format!("the `when` of egress {name:?}");
-                uses.push(Use { field, egress, in_template: false, setting, keywords });
+                let is_field = |index: usize| expression.fields()[index].path == field.path;
+                let compared_with = compared_kinds(expression.root(), &is_field);
+                uses.push(Use {
+                    keywords,
+                    compared_with,
+                    ..named(field, NamedIn::When, "the `when`".into())
+                });
             }
         }
         for template in templates {
             for field in template.fields() {
-                let setting = format!("the template {template:?} of egress {name:?}");
-                uses.push(Use { field, egress, in_template: true, setting, keywords: &["table"] });
+                let setting = format!("the template {template:?}");
+                uses.push(Use { keywords: &["table"], ..named(field, NamedIn::Template, setting) });
             }
+        }
+        for (path, deliberate) in columns.fields() {
+            uses.push(named(&FieldName { path, deliberate }, NamedIn::Columns, "the `columns`".into()));
         }
     }
     Names::new(uses)

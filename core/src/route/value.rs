@@ -138,7 +138,7 @@ impl<'a> Value<'a> {
     }
 
     /// The value at a row of an array.
-    pub(super) fn of_array(array: &'a dyn Array, row: usize) -> Self {
+    pub(crate) fn of_array(array: &'a dyn Array, row: usize) -> Self {
         if array.is_null(row) {
             return Self::Null;
         }

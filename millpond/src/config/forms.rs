@@ -7,7 +7,7 @@ use millpond_core::{Template, Time, parse_duration};
 use serde_json::{Value as Json, json};
 
 use super::keys::{Context, Form, unknown};
-use super::node::{Fault, Node, quote};
+use super::node::{Entry, Fault, Node, Value, quote};
 
 /// Reads a scalar with `parse`, or says what it should have been.
 fn parsed<T>(node: &Node, what: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<T, Fault> {
@@ -255,6 +255,31 @@ impl Form<Template> for Text {
 
     fn schema(&self) -> Json {
         Form::<String>::schema(self)
+    }
+}
+
+/// A mapping of the user's own names to text. It holds what a message calls such a mapping.
+pub(crate) struct Named(pub &'static str);
+
+impl<T: ToString> Form<Vec<(String, T)>> for Named
+where
+    Text: Form<T>,
+{
+    fn read(&self, node: &Node, context: &Context) -> Result<Vec<(String, T)>, Fault> {
+        let Value::Map(entries) = &node.value else { return Err(node.expected(self.0)) };
+        let read = |Entry { key, node, .. }: &Entry| {
+            Ok((key.clone(), Text.read(node, context).map_err(|fault| fault.within(key))?))
+        };
+        entries.iter().map(read).collect()
+    }
+
+    fn show(&self, pairs: &Vec<(String, T)>) -> Option<Node> {
+        let entry = |(name, value): &(String, T)| Entry::new(name, Node::text(value.to_string()));
+        (!pairs.is_empty()).then(|| Value::Map(pairs.iter().map(entry).collect()).into())
+    }
+
+    fn schema(&self) -> Json {
+        json!({"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}})
     }
 }
 

@@ -4,7 +4,7 @@ use millpond_connectors::kafka::{Cluster, Column, Format, Properties, SinkOption
 use millpond_core::Template;
 use serde_json::{Value as Json, json};
 
-use super::forms::{Choice, Flag, Interval, Text};
+use super::forms::{Choice, Flag, Interval, Named, Text};
 use super::keys::{Context, Form, Key, List, Maybe, Section, key};
 use super::node::{Entry, Fault, Node, Value};
 
@@ -44,7 +44,7 @@ impl Section for SinkOptions {
         with_cluster(&mut self.cluster, vec![
             key("topic", Text, &mut self.topic, "Each message's topic: a template such as sim-{table}.").required(),
             key("key", Maybe(Text), &mut self.key, "Each message's key: a template such as {customer.id}."),
-            key("headers", Headers, &mut self.headers, "Headers for each message: a template for each name."),
+            key("headers", Named("a mapping of names to templates"), &mut self.headers, "Headers for each message: a template for each name."),
             key("timestamp", Maybe(Text), &mut self.timestamp, "The field that has each message's time, as in {time}."),
             key("format", FORMATS, &mut self.format, "json for a message per row, arrow for one per batch."),
         ])
@@ -65,30 +65,6 @@ impl Section for SourceOptions {
             key("max_outage", OR_OFF, &mut self.max_outage,
                 "The source fails once no broker has answered for this long, or off."),
         ])
-    }
-}
-
-/// A mapping of names to templates.
-struct Headers;
-
-impl Form<Vec<(String, Template)>> for Headers {
-    fn read(&self, node: &Node, context: &Context) -> Result<Vec<(String, Template)>, Fault> {
-        let Value::Map(entries) = &node.value else {
-            return Err(node.expected("a mapping of names to templates"));
-        };
-        let header = |Entry { key, node, .. }: &Entry| {
-            Ok((key.clone(), Text.read(node, context).map_err(|fault| fault.within(key))?))
-        };
-        entries.iter().map(header).collect()
-    }
-
-    fn show(&self, headers: &Vec<(String, Template)>) -> Option<Node> {
-        let entries = Vec::from_iter(headers.iter().map(|(name, value)| Entry::new(name, Node::text(value))));
-        (!entries.is_empty()).then(|| Value::Map(entries).into())
-    }
-
-    fn schema(&self) -> Json {
-        json!({"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}})
     }
 }
 

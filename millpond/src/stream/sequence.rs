@@ -120,6 +120,11 @@ impl<'a> Sequence<'a> {
             0 => part.batch.clone(),
             skipped => part.batch.slice(skipped, part.batch.num_rows() - skipped),
         };
+        let count_rows = |pipeline: &Pipeline, rows: usize| {
+            let handed_on = earlier - left_out.len()..earlier - left_out.len() + rows;
+            let among_them = |marked: &[usize]| marked.iter().filter(|row| handed_on.contains(row)).count();
+            pipeline.count_decoded(among_them(&part.rescued), among_them(&part.repaired));
+        };
         // With nowhere to put a rejected message, a part ends at its first.
         if let Some((index, error)) = rejected.first().filter(|_| !self.pipeline.has_error_output()) {
             // A source that goes on from a whole message would repeat the earlier records of this one.
@@ -128,9 +133,11 @@ impl<'a> Sequence<'a> {
                 |other: &&Message| chunk.stopped_at.is_some() && other.line == messages[*index].line;
             let held_back = messages[..*index].iter().rev().take_while(is_same).count().min(rows.num_rows());
             let rows = rows.slice(0, rows.num_rows() - held_back);
+            count_rows(self.pipeline, rows.num_rows());
             self.bookmark.pass(chunk, first..first + index - held_back, || feed.push(rows, shares))?;
             return Err(self.halt(chunk, first + index, error));
         }
+        count_rows(self.pipeline, rows.num_rows());
         let rejected =
             Vec::from_iter(rejected.iter().map(|(index, error)| rejection(chunk, first + index, error)));
         self.bookmark.pass(chunk, first..first + part.taken, || {

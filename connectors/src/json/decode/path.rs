@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use millpond_core::metadata::spell_key;
+
 use super::tree::ROW;
 use super::types::{Kind, Shape};
 
@@ -101,15 +103,11 @@ impl Path {
 
 impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let special = |c: char| c.is_control() || matches!(c, '.' | '[' | '"');
         for (index, step) in self.0.iter().enumerate() {
             let dot = if index == 0 { "" } else { "." };
             match step {
                 Step::Item => f.write_str("[]")?,
-                Step::Key(key) if key.is_empty() || key.contains(special) => {
-                    write!(f, "{dot}{}", serde_json::Value::from(key.as_str()))?
-                }
-                Step::Key(key) => write!(f, "{dot}{key}")?,
+                Step::Key(key) => write!(f, "{dot}{}", spell_key(key))?,
             }
         }
         Ok(())

@@ -12,7 +12,6 @@ use arrow_schema::Schema;
 use millpond_core::metadata;
 use millpond_core::pool::Bytes;
 
-use super::path::{Path, Step};
 use super::syntax;
 use super::tree::{ROW, Tree};
 use super::types::Kind;
@@ -90,11 +89,6 @@ impl Rescued {
     }
 }
 
-/// One key of a path, in double quotes if it needs them.
-pub(crate) fn spell_key(key: &str) -> String {
-    Path(vec![Step::Key(key.into())]).to_string()
-}
-
 /// The path of the value that the column `id` is reading, with the index of each item on the way.
 fn path_of_value(tree: &Tree, id: usize) -> String {
     let upwards = std::iter::successors(Some(id), |&id| Some(tree.columns[id].shape.parent));
@@ -108,7 +102,7 @@ fn path_of_value(tree: &Tree, id: usize) -> String {
             let _ = write!(path, "[{}]", parent.items - 1 - first as usize);
         } else {
             path += if shape.parent == ROW { "" } else { "." };
-            path += &spell_key(&shape.name);
+            path += &metadata::spell_key(&shape.name);
         }
     }
     path

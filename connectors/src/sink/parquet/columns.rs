@@ -4,7 +4,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
+use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{DataType, Field, FieldRef, Fields, Metadata, Schema, SchemaRef, TimeUnit};
 use millpond_core::{Error, ErrorKind, Result, union_schema};
 
@@ -118,6 +118,14 @@ impl Columns {
             changed.recent.push_front(schema.clone());
         }
         Ok(Proposal { changed: Some(changed), conflicts, values })
+    }
+
+    /// Whether `array`, whose field is `new`, can join `known`, which is the column or the member at `path`.
+    pub(super) fn can_join(&self, known: &Field, new: &Field, array: &ArrayRef, path: &str) -> Result<bool> {
+        let mut found = FactsByPath::new();
+        facts::collect(array, path, &mut found);
+        let facts = |path: &str| self.facts.get(path).unwrap_or(&0) | found.get(path).unwrap_or(&0);
+        Ok(join::fields(known, &types::stored(new, path, self.rules.timestamps)?, path, &facts).is_ok())
     }
 
     /// A time may be too far out for the finer unit that files give it. That must show before its row is taken.

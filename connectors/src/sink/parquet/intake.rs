@@ -1,11 +1,14 @@
 //! Which rows of a flush can join their dataset's files, and with which columns.
 
+mod rescue;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::{Array, RecordBatch};
-use millpond_core::{Result, TableBatch};
+use millpond_core::{OnConflict, Result, SinkContext, TableBatch};
 
+use self::rescue::Rescuer;
 use super::dataset::{Context, Dataset};
 use super::failure;
 use super::values::{self, Values};
@@ -16,6 +19,8 @@ use crate::sink::placement::{NOWHERE, Place};
 pub(super) struct Intake {
     /// For each of a simulation's two tables.
     values: HashMap<Arc<str>, Values>,
+    /// Made for the first rows, under `on_conflict: rescue`.
+    rescuer: Option<Rescuer>,
 }
 
 impl Intake {
@@ -30,7 +35,7 @@ impl Intake {
         receipt: &mut Receipt,
     ) -> Result<RecordBatch> {
         let mut batch = table.batch.clone();
-        let proposal = if values::are_in(batch.schema_ref()) {
+        let mut proposal = if values::are_in(batch.schema_ref()) {
             let values = self
                 .values
                 .entry(table.table.clone())
@@ -48,6 +53,13 @@ impl Intake {
         } else {
             dataset.propose(&batch, context)?
         };
+        if context.options.on_conflict == OnConflict::Rescue {
+            let rescuer = self.rescuer.get_or_insert_with(|| Rescuer::new(context));
+            let rows;
+            (batch, rows) = rescuer.rescue(&table.table, &batch, &dataset.columns, context)?;
+            SinkContext::current().inspect(|egress| egress.count_rescued(rows));
+            proposal = dataset.propose(&batch, context)?;
+        }
         let conflicts = dataset.accept(proposal);
         for (column, reason) in &conflicts {
             let nulls = batch.column(*column).logical_nulls();
@@ -57,8 +69,8 @@ impl Intake {
             let rows: Vec<_> = (0..places.len()).filter(has_value).collect();
             rows.iter().for_each(|&row| places[row] = NOWHERE);
             let reason = format!(
-                "table {:?} conflicts with {:?}: {reason}; give the column one type, give these rows a folder \
-                 of their own, as {{table}} in the path does, or set on_conflict: split",
+                "table {:?} conflicts with {:?}: {reason}; set on_conflict: rescue, give the column one type, \
+                 give these rows a folder of their own, as {{table}} in the path does, or set on_conflict: split",
                 table.table, context.root
             );
             receipt.reject(&reason, table, rows)?;

@@ -1,0 +1,178 @@
+//! Drops and renames fields of Arrow arrays. A column that stays as it is shares its memory.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, BooleanArray, MapArray, StringArray, StructArray, make_array};
+use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
+use arrow_schema::{ArrowError, DataType, Field, FieldRef, Fields};
+
+use super::json;
+use super::rules::{Kept, Scope};
+use crate::metadata::{self, JSON_KEY, VARIANT};
+use crate::{Error, Result, Value};
+
+/// What is left of one column, or of one member of a struct.
+pub(super) struct Projected {
+    pub field: FieldRef,
+    pub array: ArrayRef,
+    /// Whether it or a field inside it has another name.
+    pub has_rename: bool,
+}
+
+pub(super) fn failure(error: ArrowError) -> Error {
+    Error::fatal(format!("cannot apply `columns`: {error}"))
+}
+
+/// What `scope` leaves of a batch's columns, or of a struct's members.
+pub(super) fn members(fields: &Fields, arrays: &[ArrayRef], scope: Scope<'_>) -> Result<Vec<Projected>> {
+    let mut members = Vec::with_capacity(fields.len());
+    for (field, array) in fields.iter().zip(arrays) {
+        let Some(kept) = fate(field, scope) else { continue };
+        let left = match kept.inside {
+            Some(scope) => inside(field, array, scope)?,
+            None => Some((field.clone(), array.clone())),
+        };
+        let Some((field, array)) = left else { continue };
+        let field = kept.new_name.as_ref().map_or(field.clone(), |name| renamed(&field, name));
+        members.push(Projected { field, array, has_rename: kept.has_rename() });
+    }
+    let mut names = HashSet::new();
+    match members.iter().find(|member| !names.insert(member.field.name())) {
+        Some(twin) => Err(json::name_taken(twin.field.name())),
+        None => Ok(members),
+    }
+}
+
+/// A simulation's `value` has a column for each kind, such as `value_json`, which goes by both names.
+fn fate<'a>(field: &Field, mut scope: Scope<'a>) -> Option<Kept<'a>> {
+    let Some(key) = field.metadata().get(JSON_KEY) else { return scope.member(field.name()) };
+    if scope.has_rule_for(field.name()) {
+        scope.member(field.name())?;
+        scope.keeps_others = true;
+    }
+    scope.member(key)
+}
+
+fn renamed(field: &Field, name: &str) -> FieldRef {
+    let kind = field.metadata().get(JSON_KEY).and_then(|key| field.name().strip_prefix(key.as_str()));
+    let marks = [JSON_KEY, VARIANT].into_iter().filter(|mark| field.metadata().contains_key(mark));
+    let field = field.clone().with_name(format!("{name}{}", kind.unwrap_or_default()));
+    Arc::new(marks.fold(field, |field, mark| metadata::with(field, mark, name)))
+}
+
+/// Applies `scope` to the fields inside a column. None if nothing is left of it.
+fn inside(field: &FieldRef, array: &ArrayRef, scope: Scope<'_>) -> Result<Option<(FieldRef, ArrayRef)>> {
+    use DataType::*;
+    let mut field = Field::clone(field);
+    let array = match array.data_type() {
+        _ if metadata::is_json(&field) => {
+            field.set_nullable(true);
+            Some(Arc::new(json_texts(array, scope)?) as ArrayRef)
+        }
+        Struct(fields) => {
+            let left = structs(array.as_struct(), scope)?;
+            // An object that has had no member so far has lost none.
+            (left.num_columns() > 0 || fields.is_empty() && scope.keeps_others).then(|| Arc::new(left) as _)
+        }
+        List(item) => items(array, item, scope, List)?,
+        LargeList(item) => items(array, item, scope, LargeList)?,
+        ListView(item) => items(array, item, scope, ListView)?,
+        LargeListView(item) => items(array, item, scope, LargeListView)?,
+        FixedSizeList(item, size) => items(array, item, scope, |item| FixedSizeList(item, *size))?,
+        RunEndEncoded(ends, item) => items(array, item, scope, |item| RunEndEncoded(ends.clone(), item))?,
+        Dictionary(keys, values) => {
+            let item = Arc::new(Field::new("", (**values).clone(), true));
+            items(array, &item, scope, |item| Dictionary(keys.clone(), item.data_type().clone().into()))?
+        }
+        Map(entry, _) => Some(Arc::new(entries(array.as_map(), entry, field.name(), scope)?) as _),
+        Union(..) => return Err(unreachable(field.name(), "a union")),
+        _ => scope.keeps_others.then(|| array.clone()),
+    };
+    Ok(array.map(|array| (Arc::new(field.with_data_type(array.data_type().clone())), array)))
+}
+
+/// To write such a column as it is could leak a field that is to be dropped.
+fn unreachable(column: &str, what: &str) -> Error {
+    Error::fatal(format!("`columns` names a field inside `{column}`, and cannot reach into {what}"))
+}
+
+pub(super) fn structs(array: &StructArray, scope: Scope<'_>) -> Result<StructArray> {
+    let left = members(array.fields(), array.columns(), scope)?;
+    let (fields, arrays): (Vec<_>, _) = left.into_iter().map(|member| (member.field, member.array)).unzip();
+    StructArray::try_new_with_length(fields.into(), arrays, array.nulls().cloned(), array.len())
+        .map_err(failure)
+}
+
+/// Applies `scope` to the items of a container, which are its last child. `container` makes its new type.
+fn items(
+    array: &ArrayRef,
+    item: &FieldRef,
+    scope: Scope<'_>,
+    container: impl Fn(FieldRef) -> DataType,
+) -> Result<Option<ArrayRef>> {
+    let data = array.to_data();
+    let mut children = data.child_data().to_vec();
+    let Some(items) = children.pop() else { return Ok(None) };
+    let Some((item, items)) = inside(item, &make_array(items), scope)? else { return Ok(None) };
+    children.push(items.to_data());
+    let data = data.into_builder().data_type(container(item)).child_data(children).build();
+    Ok(Some(make_array(data.map_err(failure)?)))
+}
+
+/// A map's keys count as the names of members.
+fn entries(map: &MapArray, entry: &FieldRef, name: &str, scope: Scope<'_>) -> Result<MapArray> {
+    let (fields, count) = (map.entries().fields(), map.entries().len());
+    let has_plain_values = !map.values().data_type().is_nested() && !metadata::is_json(&fields[1]);
+    let (mut is_kept, mut new_keys) = (Vec::with_capacity(count), Vec::with_capacity(count));
+    for index in 0..count {
+        let kept = match Value::of_array(map.keys(), index) {
+            Value::Text(key) => scope.member(&key),
+            Value::Integer(key) => scope.member(&key.to_string()),
+            _ => return Err(unreachable(name, "a map whose keys are neither text nor integers")),
+        };
+        let inside = kept.as_ref().and_then(|kept| kept.inside);
+        if inside.is_some() && !has_plain_values {
+            return Err(unreachable(name, "the values of a map"));
+        }
+        is_kept.push(kept.is_some() && inside.is_none_or(|inside| inside.keeps_others));
+        new_keys.push(kept.and_then(|kept| kept.new_name));
+    }
+    let mut keys = map.keys().clone();
+    let is_renamed = new_keys.iter().any(Option::is_some);
+    if is_renamed {
+        let old = keys.as_string_opt::<i32>().ok_or_else(|| unreachable(name, "the keys of this map"))?;
+        let new = new_keys.iter().enumerate().map(|(index, new)| new.as_deref().unwrap_or(old.value(index)));
+        keys = Arc::new(StringArray::from_iter_values(new));
+    }
+    let kept_in = |ends: &[i32]| is_kept[ends[0] as usize..ends[1] as usize].iter().filter(|it| **it).count();
+    let offsets = OffsetBuffer::from_lengths(map.value_offsets().windows(2).map(kept_in));
+    // A slice of a map keeps the entries of the rows before and after it.
+    let own = map.value_offsets()[0] as usize..map.value_offsets()[map.len()] as usize;
+    let mask = BooleanArray::from_iter((0..count).map(|index| Some(is_kept[index] && own.contains(&index))));
+    let entries = StructArray::try_new(fields.clone(), vec![keys, map.values().clone()], None)
+        .and_then(|entries| arrow_select::filter::filter(&entries, &mask))
+        .map_err(failure)?;
+    MapArray::try_new(entry.clone(), offsets, entries.as_struct().clone(), map.nulls().cloned(), false)
+        .map_err(failure)
+}
+
+/// Applies `scope` to a column of JSON, which is text or the bytes of text.
+pub(super) fn json_texts(array: &dyn Array, scope: Scope<'_>) -> Result<StringArray> {
+    let (mut out, mut ends, mut nulls) = (String::new(), vec![0], NullBufferBuilder::new(array.len()));
+    for row in 0..array.len() {
+        let (start, value) = (out.len(), Value::of_array(array, row));
+        let text = match &value {
+            Value::Bytes(bytes) => simdutf8::basic::from_utf8(bytes).ok(),
+            other => other.as_str(),
+        };
+        let is_left = text.map_or(Ok(false), |text| json::project(text, scope, &mut out))?
+            && !(scope.is_rescued() && &out[start..] == "{}");
+        out.truncate(if is_left { out.len() } else { start });
+        nulls.append(is_left);
+        ends.push(i32::try_from(out.len()).map_err(|_| Error::limit("a flush's JSON text passes 2 GiB"))?);
+    }
+    StringArray::try_new(OffsetBuffer::new(ends.into()), out.into_bytes().into(), nulls.finish())
+        .map_err(failure)
+}

@@ -1,0 +1,118 @@
+//! What becomes of each field, as a tree of the keys that the settings name.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::path::{self, PathStep};
+use crate::metadata::{self, RESCUED_COLUMN};
+
+/// What the settings say of one key, and of the keys below it.
+#[derive(Default)]
+pub(super) struct Rule {
+    pub below: BTreeMap<String, Rule>,
+    pub is_kept: bool,
+    pub is_dropped: bool,
+    pub new_name: Option<String>,
+    /// Whether this key or one below it is kept, and whether one is renamed.
+    pub leads_to_kept: bool,
+    pub leads_to_renamed: bool,
+    /// Whether a record has had the key. It guards no other memory, so its accesses are relaxed.
+    pub has_matched: AtomicBool,
+}
+
+/// The rules for the members of one object. The items of a list have the scope of the list.
+#[derive(Clone, Copy)]
+pub(super) struct Scope<'a> {
+    rule: &'a Rule,
+    /// Whether a member that no rule names is kept.
+    pub keeps_others: bool,
+    pub applies_renames: bool,
+    kind: ScopeKind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum ScopeKind {
+    Record,
+    Nested,
+    /// The object in `_rescued`, whose keys are paths in the record.
+    Rescued,
+}
+
+/// A member that is not dropped.
+pub(super) struct Kept<'a> {
+    pub new_name: Option<Cow<'a, str>>,
+    /// None if its value stays as it is.
+    pub inside: Option<Scope<'a>>,
+}
+
+impl Kept<'_> {
+    const WHOLE: Self = Self { new_name: None, inside: None };
+
+    /// Whether it or a field inside it gets another name.
+    pub(super) fn has_rename(&self) -> bool {
+        self.new_name.is_some() || self.inside.is_some_and(|scope| scope.rule.leads_to_renamed)
+    }
+}
+
+impl<'a> Scope<'a> {
+    pub(super) fn of_record(rule: &'a Rule, keeps_others: bool) -> Self {
+        Self { rule, keeps_others, applies_renames: true, kind: ScopeKind::Record }
+    }
+
+    pub(super) fn is_rescued(&self) -> bool {
+        self.kind == ScopeKind::Rescued
+    }
+
+    pub(super) fn has_rule_for(&self, key: &str) -> bool {
+        self.rule.below.contains_key(key)
+    }
+
+    /// What becomes of the member `key`. None if it is dropped.
+    pub(super) fn member(self, key: &str) -> Option<Kept<'a>> {
+        match self.kind {
+            ScopeKind::Nested => self.follow(key),
+            // It may hold the values of fields that are kept, so only `drop` removes all of it.
+            ScopeKind::Record if key == RESCUED_COLUMN => Some(Kept {
+                inside: Some(Self { kind: ScopeKind::Rescued, ..self }),
+                ..Self { keeps_others: true, ..self }.follow(key)?
+            }),
+            ScopeKind::Record => self.follow(key),
+            ScopeKind::Rescued => {
+                let record = Self { kind: ScopeKind::Record, ..self };
+                path::parse(key).map_or_else(|| record.follow(key), |steps| record.follow_path(&steps))
+            }
+        }
+    }
+
+    /// A key that holds dots counts as the nested keys that it spells.
+    fn follow(self, key: &str) -> Option<Kept<'a>> {
+        let (mut rule, mut is_kept) = (self.rule, self.keeps_others);
+        for step in key.split('.') {
+            let Some(next) = rule.below.get(step) else { return is_kept.then_some(Kept::WHOLE) };
+            next.has_matched.store(true, Ordering::Relaxed);
+            if next.is_dropped {
+                return None;
+            }
+            (rule, is_kept) = (next, is_kept || next.is_kept);
+        }
+        let inside = Self { rule, keeps_others: is_kept, kind: ScopeKind::Nested, ..self };
+        (is_kept || rule.leads_to_kept).then(|| Kept {
+            new_name: rule.new_name.as_deref().filter(|_| self.applies_renames).map(Cow::from),
+            inside: (!rule.below.is_empty()).then_some(inside),
+        })
+    }
+
+    /// What becomes of a rescued value. Its new name is its whole path, spelt with the new names.
+    fn follow_path(self, steps: &[PathStep<'_>]) -> Option<Kept<'a>> {
+        let (mut inside, mut spelt, mut is_renamed) = (Some(self), Vec::new(), false);
+        for PathStep { key, written, indices } in steps {
+            let kept = inside.map_or(Some(Kept::WHOLE), |scope| scope.member(key))?;
+            is_renamed |= kept.new_name.is_some();
+            spelt
+                .push(kept.new_name.map_or(written.to_string(), |name| metadata::spell_key(&name)) + indices);
+            inside = kept.inside;
+        }
+        Some(Kept { new_name: is_renamed.then(|| spelt.join(".").into()), inside })
+    }
+}

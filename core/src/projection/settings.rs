@@ -1,0 +1,134 @@
+//! The settings of `columns`, and the rules that they make.
+
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field, Schema};
+
+use super::path;
+use super::rules::Rule;
+use crate::metadata::RESCUED_COLUMN;
+use crate::{Error, Result};
+
+/// The most keys in one path.
+const MAX_STEPS: usize = 256;
+
+/// Which fields an egress's sink gets, and under which names. Each field is given by its dotted path in the
+/// record as it was published.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Projection {
+    /// If there are any, all other fields are dropped, except those that are renamed.
+    pub keep: Vec<String>,
+    /// These are dropped, even inside a field that is kept.
+    pub drop: Vec<String>,
+    /// Each field with its new name. It stays in the object that it is in.
+    pub rename: Vec<(String, String)>,
+}
+
+impl Projection {
+    /// Whether it changes nothing.
+    pub fn is_empty(&self) -> bool {
+        self.paths().next().is_none()
+    }
+
+    /// Refuses a malformed path, and settings that contradict each other.
+    pub fn check(&self) -> Result<()> {
+        self.rules().map(drop)
+    }
+
+    /// Every path that it names, as it was written.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.keep.iter().chain(&self.drop).chain(self.rename.iter().map(|(path, _)| path)).map(String::as_str)
+    }
+
+    /// The keys of each path that it names, and whether one is quoted, which says that it is meant as written.
+    pub(crate) fn fields(&self) -> impl Iterator<Item = (Vec<String>, bool)> {
+        self.paths().filter_map(|path| Some((keys(path).ok()?, path.contains(['`', '"']))))
+    }
+
+    /// The columns that a sink has written, under the names that they had before they were renamed.
+    pub fn with_old_names(&self, written: &Schema) -> Schema {
+        let record = Field::new_struct("", written.fields().clone(), true);
+        match with_old_names(&record, &self.rules().unwrap_or_default()).data_type() {
+            DataType::Struct(fields) => Schema::new(fields.clone()),
+            _ => written.clone(),
+        }
+    }
+
+    pub(super) fn rules(&self) -> Result<Rule> {
+        let mut root = Rule::default();
+        for path in &self.keep {
+            reach(&mut root, path, |rule| rule.leads_to_kept = true)?.is_kept = true;
+        }
+        for (path, name) in &self.rename {
+            let name = match &path::parse(name).unwrap_or_default()[..] {
+                [step] if step.indices.is_empty() => step.key.clone(),
+                _ => {
+                    return Err(Error::config(format!(
+                        "`{path}` cannot be renamed to `{name}`: a field stays in its object, so give only its \
+                         new key, in double quotes if that holds a dot"
+                    )));
+                }
+            };
+            let rule =
+                reach(&mut root, path, |rule| (rule.leads_to_kept, rule.leads_to_renamed) = (true, true))?;
+            (rule.is_kept, rule.new_name) = (true, Some(name));
+        }
+        for path in &self.drop {
+            let rule = reach(&mut root, path, |_| {})?;
+            if rule.leads_to_kept {
+                return Err(Error::config(format!(
+                    "`{path}` is dropped, so no part of it can be kept or renamed"
+                )));
+            }
+            rule.is_dropped = true;
+        }
+        Ok(root)
+    }
+}
+
+/// The keys of `path`. A quoted key that holds dots gives several, as it does in a record.
+fn keys(path: &str) -> Result<Vec<String>> {
+    let has_no_index = |step: &path::PathStep<'_>| !step.indices.contains(|c: char| c.is_ascii_digit());
+    let steps = path::parse(path).filter(|steps| steps.iter().all(has_no_index)).ok_or_else(|| {
+        Error::config(format!("`{path}` is not a path such as user.email, items[].note or \"a key\""))
+    })?;
+    let keys = Vec::from_iter(steps.iter().flat_map(|step| step.key.split('.')).map(String::from));
+    if keys.len() > MAX_STEPS {
+        return Err(Error::config(format!("a path may have at most {MAX_STEPS} keys")));
+    } else if keys.len() > 1 && keys[0] == RESCUED_COLUMN {
+        return Err(Error::config(format!(
+            "`{path}` is a rescued value, which goes by its own field's path"
+        )));
+    }
+    Ok(keys)
+}
+
+/// The rule of `path`, made if there is none. `mark` sees each rule on the way, and that one too.
+fn reach<'a>(mut rule: &'a mut Rule, path: &str, mark: impl Fn(&mut Rule)) -> Result<&'a mut Rule> {
+    for key in keys(path)? {
+        rule = rule.below.entry(key).or_default();
+        mark(rule);
+    }
+    Ok(rule)
+}
+
+/// `field`, with the old name for each field inside it. `rule` is that of `field`.
+fn with_old_names(field: &Field, rule: &Rule) -> Field {
+    let old_member = |member: &Field| {
+        let renamed = rule.below.iter().find(|(_, rule)| rule.new_name.as_ref() == Some(member.name()));
+        match renamed.or_else(|| rule.below.get_key_value(member.name())) {
+            // Such a column is left from before the settings, and no field goes to it any more.
+            Some((_, own)) if renamed.is_none() && (own.is_dropped || own.new_name.is_some()) => None,
+            Some((old_name, own)) => Some(with_old_names(member, own).with_name(old_name)),
+            None => Some(member.clone()),
+        }
+    };
+    field.clone().with_data_type(match field.data_type() {
+        DataType::Struct(members) => {
+            DataType::Struct(members.iter().filter_map(|it| old_member(it)).collect())
+        }
+        DataType::List(item) => DataType::List(Arc::new(with_old_names(item, rule))),
+        other => other.clone(),
+    })
+}
