@@ -95,9 +95,9 @@ impl<F: Format> Files<F> {
 
     fn take(&mut self, flush: &Flush, ticket: Ticket) -> Result<()> {
         self.catch_up()?;
-        if self.format.splits_at(flush) {
+        if self.format.splits_at(flush)? {
             self.roll()?;
-            self.format.start_anew(flush);
+            self.format.start_anew(flush, &mut self.commit)?;
         }
         let mut receipt = self.commit.receipt(ticket);
         // Rows that the format refuses end the egress, but need not cost the rows before them.
@@ -142,6 +142,11 @@ impl<F: Format> Sink for Files<F> {
 
     fn sync(&mut self) -> Result<()> {
         self.unless_failed(Self::roll)
+    }
+
+    fn close(&mut self) -> Result<()> {
+        self.format.close();
+        Ok(())
     }
 
     fn confirms_on_schedule(&self) -> bool {

@@ -17,12 +17,14 @@ pub(super) trait Format: Send + 'static {
 
     /// Whether `flush` cannot share files with the rows before it. If so, a roll follows, and then
     /// [`Self::start_anew`].
-    fn splits_at(&mut self, _flush: &Flush) -> bool {
-        false
+    fn splits_at(&mut self, _flush: &Flush) -> Result<bool> {
+        Ok(false)
     }
 
-    /// Forgets the columns that `flush` conflicts with.
-    fn start_anew(&mut self, _flush: &Flush) {}
+    /// Forgets or changes the columns that `flush` conflicts with.
+    fn start_anew(&mut self, _flush: &Flush, _commit: &mut Commit<Self::Statistics>) -> Result<()> {
+        Ok(())
+    }
 
     /// Takes a flush into memory, whole or not at all, and says whether it kept any row. It
     /// writes nothing, so none of its errors is transient.
@@ -40,6 +42,9 @@ pub(super) trait Format: Send + 'static {
 
     /// Called when every row is confirmed, so that the partitions can be forgotten.
     fn rest(&mut self);
+
+    /// Ends the work that it does in the background.
+    fn close(&mut self) {}
 
     /// How long a row may wait for a roll, given how long the last one took.
     fn max_age(&self, last_roll: Duration) -> Duration;

@@ -15,7 +15,7 @@ use millpond_core::{Error, Result};
 use parquet::arrow::ProjectionMask;
 use parquet::column::writer::ColumnCloseResult;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
-use parquet::file::writer::SerializedRowGroupWriter;
+use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 
 use super::compressors::Compressors;
 use super::group::{Encoder, Group, MAGIC_BYTES};
@@ -28,7 +28,7 @@ use crate::sink::shelf::Shelf;
 const PIECE_BYTES: usize = 1 << 20;
 
 /// A finished file's footer, which has the statistics of each column in each row group.
-pub(in crate::sink) struct Footer(ParquetMetaData);
+pub(in crate::sink) struct Footer(pub ParquetMetaData);
 
 impl fmt::Display for Footer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -67,13 +67,33 @@ pub(super) fn write(
     commit: &mut Commit<Footer>,
     tools: &mut Tools<'_>,
 ) -> Result<Footer> {
-    let mut out = ToStore { skipped: outlet.bytes(), piece: Vec::new(), outlet, commit, error: None };
-    let footer = layout.writer(&mut out).and_then(|mut file| {
-        for group in groups {
+    write_with(layout, outlet, commit, |file| {
+        groups.iter().try_for_each(|group| {
             let mut target = file.next_row_group().map_err(failure)?;
             copy_group(group, layout, &mut target, tools)?;
-            target.close().map_err(failure)?;
-        }
+            target.close().map(drop).map_err(failure)
+        })
+    })
+}
+
+/// Writes to `outlet` what it lacks of a file with no rows.
+pub(super) fn write_empty(
+    layout: &Layout,
+    outlet: &mut Outlet,
+    commit: &mut Commit<Footer>,
+) -> Result<Footer> {
+    write_with(layout, outlet, commit, |_| Ok(()))
+}
+
+fn write_with(
+    layout: &Layout,
+    outlet: &mut Outlet,
+    commit: &mut Commit<Footer>,
+    add_groups: impl FnOnce(&mut SerializedFileWriter<&mut ToStore<'_>>) -> Result<()>,
+) -> Result<Footer> {
+    let mut out = ToStore { skipped: outlet.bytes(), piece: Vec::new(), outlet, commit, error: None };
+    let footer = layout.writer(&mut out).and_then(|mut file| {
+        add_groups(&mut file)?;
         file.close().map_err(failure)
     });
     // The Parquet writer would hide what kind the store's error is.

@@ -12,8 +12,7 @@ use parquet::basic::Compression;
 
 use super::ParquetOptions;
 use super::columns::{Columns, Proposal, Rules};
-use super::compressors::Compressors;
-use super::layout::Layout;
+use super::layout::{Layout, Layouts};
 use super::survey::{self, Known, Pattern, Survey};
 use crate::sink::store::Contents;
 
@@ -32,7 +31,6 @@ pub(super) struct Context {
     pub root: String,
     pub rules: Rules,
     pub codec: Compression,
-    pub compressors: Compressors,
     /// None for files with given names, which are read on their own.
     pub contents: Option<Box<dyn Contents>>,
     pub log: Logger,
@@ -46,13 +44,6 @@ impl Context {
             self.log.warn(message);
         }
     }
-}
-
-/// The columns as row groups have them, and as files do.
-#[derive(Clone)]
-pub(super) struct Layouts {
-    pub groups: Arc<Layout>,
-    pub file: Arc<Layout>,
 }
 
 pub(super) struct Dataset {

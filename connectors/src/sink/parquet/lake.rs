@@ -3,27 +3,26 @@
 //! A partition opens a row group when enough of its rows wait and memory allows, and otherwise when its
 //! file ends. The rows of an open group are encoded as they come.
 
+use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use millpond_core::{Flush, OnConflict, Result};
+use millpond_core::{Flush, Result};
 use parquet::arrow::ProjectionMask;
 
-use super::BATCH_BYTES;
 use super::assemble::{self, Footer, Tools};
-use super::columns::Columns;
-use super::dataset::{Context, Dataset};
+use super::catalog::{Admitted, Catalog};
+use super::compressors::Compressors;
 use super::gather::Gather;
 use super::group::{Encoder, Group};
-use super::intake::Intake;
 use super::layout::Layout;
 use super::pages::PAGE_ROWS;
+use super::{BATCH_BYTES, Encodings, ParquetOptions};
 use crate::sink::Rolling;
 use crate::sink::commit::{Commit, Outlet, Receipt, Written};
 use crate::sink::format::Format;
-use crate::sink::placement::{NOWHERE, Place, Placement};
+use crate::sink::placement::{NOWHERE, Place};
 use crate::sink::rolling::Room;
 use crate::sink::shelf::Shelf;
 
@@ -36,8 +35,6 @@ const MAX_WAITING_BYTES: usize = 256 << 20;
 pub(super) const MAX_GROUP_MEMORY: usize = 64 << 20;
 /// A rolled file ends at this many column chunks. Its footer takes about a kilobyte for each, in memory.
 pub(super) const MAX_CHUNKS: usize = 65_536;
-/// With more datasets than this, those that a roll did not touch are forgotten.
-const KEPT_DATASETS: usize = 1024;
 
 /// The encoded part of a partition's file.
 #[derive(Default)]
@@ -62,27 +59,17 @@ impl File {
 
 /// A file on its way to the store.
 struct Storing {
-    /// None for a schema file.
-    place: Option<Place>,
+    place: Place,
     layout: Arc<Layout>,
     outlet: Outlet,
 }
 
-impl Storing {
-    fn schema_file(path: String, dataset: &mut Dataset, layout: Arc<Layout>) -> Self {
-        dataset.add_file(&path, &layout);
-        Self { place: None, layout, outlet: Outlet::new(path) }
-    }
-}
-
-pub(super) struct Lake {
-    context: Context,
-    placement: Placement,
+pub(in crate::sink) struct Lake<C> {
+    catalog: C,
     rolling: Rolling,
-    /// Whether each table is a dataset of its own.
-    per_table: bool,
-    datasets: HashMap<Option<Arc<str>>, Dataset>,
-    intake: Intake,
+    row_group_rows: usize,
+    encodings: Encodings,
+    compressors: Compressors,
     shelf: Shelf,
     gather: Gather,
     /// By place.
@@ -92,45 +79,24 @@ pub(super) struct Lake {
     storing: Option<Storing>,
     /// Whether the rows that have come are to be sorted now, however few they are.
     sorts_now: bool,
-    last_flush: u64,
 }
 
-impl Lake {
-    pub(super) fn new(context: Context, placement: Placement, shelf: Shelf) -> Self {
-        let rolling = &context.options.rolling;
+impl<C: Catalog> Lake<C> {
+    pub(in crate::sink) fn new(catalog: C, options: &ParquetOptions, shelf: Shelf) -> Self {
+        let rolling = &options.rolling;
         Self {
-            rolling: if placement.names_folders() { rolling.clone() } else { rolling.unlimited() },
-            per_table: context.options.keeps_tables_apart(),
-            context,
-            placement,
-            datasets: HashMap::new(),
-            intake: Intake::default(),
+            rolling: if catalog.rewrites_files() { rolling.unlimited() } else { rolling.clone() },
+            catalog,
+            row_group_rows: options.row_group_rows,
+            encodings: options.encodings,
+            compressors: Compressors::new(options.compression, options.further_threads()),
             shelf,
             gather: Gather::default(),
             files: Vec::new(),
             open: BTreeMap::new(),
             storing: None,
             sorts_now: false,
-            last_flush: 0,
         }
-    }
-
-    /// A file with a given name is written again, whole, at each roll that has brought it rows.
-    fn names_files(&self) -> bool {
-        !self.placement.names_folders()
-    }
-
-    fn dataset(&mut self, place: Place) -> (&mut Dataset, &mut Context) {
-        self.dataset_of(self.placement.partitions()[place as usize].table.clone().as_ref())
-    }
-
-    fn dataset_of(&mut self, table: Option<&Arc<str>>) -> (&mut Dataset, &mut Context) {
-        let table = table.filter(|_| self.per_table).cloned();
-        let dataset = self
-            .datasets
-            .entry(table)
-            .or_insert_with_key(|table| Dataset::open(table.clone(), &mut self.context));
-        (dataset, &mut self.context)
     }
 
     fn open_group(&self, place: Place) -> Option<&Encoder> {
@@ -147,10 +113,7 @@ impl Lake {
     /// How much is sorted at once: enough that each column of each partition gets a few kilobytes, and no
     /// more, so that it stays in the processor's cache.
     fn sort_bytes(&self) -> usize {
-        let columns = match self.datasets.values().next() {
-            Some(only) if self.datasets.len() == 1 => only.columns.leaves(),
-            _ => return BATCH_BYTES,
-        };
+        let Some(columns) = self.catalog.leaves() else { return BATCH_BYTES };
         (self.files.len().max(32) * columns).saturating_mul(6 << 10).clamp(BATCH_BYTES / 16, BATCH_BYTES)
     }
 
@@ -168,7 +131,7 @@ impl Lake {
             self.open.is_empty() || expected + self.page_memory(place) <= MAX_GROUP_MEMORY
         };
         (waiting.bytes >= WORTH_A_GROUP || waiting.rows >= WORTH_A_GROUP_ROWS) && has_room()
-            || waiting.rows >= self.context.options.row_group_rows.min(self.room(place).rows)
+            || waiting.rows >= self.row_group_rows.min(self.room(place).rows)
             || waiting.bytes as u64 >= self.rolling.max_file_bytes.min(MAX_WAITING_BYTES as u64)
     }
 
@@ -177,8 +140,7 @@ impl Lake {
     fn may_complete(&self, places: &[Place]) -> bool {
         self.rolling.max_file_rows.is_some()
             && places.chunk_by(|a, b| a == b).filter(|same| same[0] != NOWHERE).any(|same| {
-                let (waiting, group_rows) =
-                    (self.gather.waiting(same[0]), self.context.options.row_group_rows);
+                let (waiting, group_rows) = (self.gather.waiting(same[0]), self.row_group_rows);
                 waiting.rows + waiting.inflowing + places.len() >= group_rows.min(self.room(same[0]).rows)
             })
     }
@@ -196,15 +158,13 @@ impl Lake {
     /// Encodes a partition's waiting rows, either `all` or as far as that is worth it, and stores each file
     /// that fills.
     fn encode(&mut self, place: Place, all: bool, commit: &mut Commit<Footer>) -> Result<()> {
-        while !self.dataset(place).0.is_blank() {
-            let (dataset, context) = self.dataset(place);
-            let layouts = dataset.layouts(context)?;
+        while let Some(layouts) = self.catalog.layouts(place)? {
             if self.open_group(place).is_some_and(|open| !Arc::ptr_eq(&open.layout, &layouts.groups)) {
                 self.end_group(place)?;
             }
             let groups = &self.files[place as usize].groups;
             let chunks = groups.last().map_or(0, |last| groups.len() * last.layout.columns.num_columns());
-            if self.room(place).is_used_up() || chunks >= MAX_CHUNKS && !self.names_files() {
+            if self.room(place).is_used_up() || chunks >= MAX_CHUNKS && !self.catalog.rewrites_files() {
                 self.end_file(place, commit)?;
                 continue;
             }
@@ -214,7 +174,7 @@ impl Lake {
             {
                 break;
             }
-            if self.shelf.is_full(0) && (self.names_files() || self.shelf.can_spill()) {
+            if self.shelf.is_full(0) && (self.catalog.rewrites_files() || self.shelf.can_spill()) {
                 self.spill()?;
             }
             self.encode_batch(place, &layouts.groups, all)?;
@@ -226,8 +186,7 @@ impl Lake {
     }
 
     fn encode_batch(&mut self, place: Place, layout: &Arc<Layout>, is_last_group: bool) -> Result<()> {
-        let (room, options) = (self.room(place), &self.context.options);
-        let group_rows = options.row_group_rows;
+        let (room, group_rows) = (self.room(place), self.row_group_rows);
         let rows = room.rows.min(group_rows - self.open_group(place).map_or(0, |open| open.rows));
         let expected_rows = if is_last_group { self.gather.waiting(place).rows.min(rows) } else { rows };
         let page_memory = self.page_memory(place);
@@ -238,10 +197,10 @@ impl Lake {
         let (open, _) = match self.open.entry(place) {
             Entry::Occupied(open) => open.into_mut(),
             Entry::Vacant(none) => {
-                none.insert((Encoder::new(layout, options.encodings, expected_rows)?, page_memory))
+                none.insert((Encoder::new(layout, self.encodings, expected_rows)?, page_memory))
             }
         };
-        open.add(&taken, &mut self.context.compressors)?;
+        open.add(&taken, &mut self.compressors)?;
         if open.rows >= group_rows {
             self.end_group(place)?;
         }
@@ -256,7 +215,7 @@ impl Lake {
     fn end_group(&mut self, place: Place) -> Result<()> {
         let Some((encoder, _)) = self.open.remove(&place) else { return Ok(()) };
         let (group, file) =
-            (encoder.finish(&self.shelf, &mut self.context.compressors)?, &mut self.files[place as usize]);
+            (encoder.finish(&self.shelf, &mut self.compressors)?, &mut self.files[place as usize]);
         (file.rows, file.bytes) = (file.rows + group.rows as u64, file.bytes + group.bytes as u64);
         file.groups.push(group);
         Ok(())
@@ -265,7 +224,7 @@ impl Lake {
     /// Has the store start on a file whose groups all have `layout`, which it will most likely end with.
     /// Little is then left to write and to sync when it ends.
     fn write_ahead(&mut self, place: Place, layout: &Arc<Layout>, commit: &mut Commit<Footer>) -> Result<()> {
-        let may = (place as usize) < self.rolling.max_open_files && !self.names_files();
+        let may = (place as usize) < self.rolling.max_open_files && !self.catalog.rewrites_files();
         let file = &mut self.files[place as usize];
         if !may || file.groups.len() == file.ahead.as_ref().map_or(0, |(_, groups)| *groups) {
             return Ok(());
@@ -274,7 +233,7 @@ impl Lake {
             return Ok(());
         }
         let (outlet, groups) =
-            file.ahead.get_or_insert_with(|| (Outlet::new(self.placement.new_path(place, "parquet")), 0));
+            file.ahead.get_or_insert_with(|| (Outlet::new(self.catalog.new_path(place)), 0));
         assemble::write_ahead(&file.groups, outlet, commit).map(|()| *groups = file.groups.len())
     }
 
@@ -282,7 +241,7 @@ impl Lake {
     /// follow it. Otherwise each roll would leave a group of its own.
     fn reopen_last_group(&mut self, place: Place) -> Result<()> {
         let has_more = self.open_group(place).is_none() && self.gather.waiting(place).rows > 0;
-        let (file, group_rows) = (&mut self.files[place as usize], self.context.options.row_group_rows);
+        let (file, group_rows) = (&mut self.files[place as usize], self.row_group_rows);
         let is_small = |group: &mut Group| group.arrow_bytes < WORTH_A_GROUP && group.rows < group_rows;
         let Some(group) = file.groups.pop_if(|group| has_more && is_small(group)) else { return Ok(()) };
         let bytes = group.file.read()?;
@@ -299,52 +258,21 @@ impl Lake {
         groups.try_for_each(|group| self.shelf.put_away(&mut group.file))
     }
 
-    /// Settles the schema of a partition's file, and gives the folder a schema file if it needs one.
-    fn settle(&mut self, place: Place, commit: &mut Commit<Footer>) -> Result<Arc<Layout>> {
-        let flush = self.last_flush;
-        let (dataset, context) = self.dataset(place);
-        let schema_file = dataset.settle(flush, context)?;
-        let layout = dataset.layouts(context)?.file;
-        if let Some(path) = schema_file {
-            self.storing = Some(Storing::schema_file(path, dataset, layout.clone()));
-            self.store(commit)?;
-        }
-        Ok(layout)
-    }
-
-    /// Makes the roll's files final, and then covers what other writers have ended beside them.
-    fn review(&mut self, commit: &mut Commit<Footer>) -> Result<()> {
-        commit.finish()?;
-        for table in Vec::from_iter(self.datasets.keys().cloned()) {
-            commit.note_progress();
-            let (dataset, context) = self.dataset_of(table.as_ref());
-            if let Some(path) = dataset.review(context)? {
-                let layout = dataset.layouts(context)?.file;
-                self.storing = Some(Storing::schema_file(path, dataset, layout));
-                self.store(commit)?;
-            }
-        }
-        Ok(())
-    }
-
     fn end_file(&mut self, place: Place, commit: &mut Commit<Footer>) -> Result<()> {
         self.end_group(place)?;
-        let (layout, file) = (self.settle(place, commit)?, &mut self.files[place as usize]);
+        let (layout, file) = (self.catalog.settle(place, commit)?, &mut self.files[place as usize]);
         let ahead = file.ahead.take().filter(|_| file.has_only(&layout));
-        let outlet = ahead
-            .map_or_else(|| Outlet::new(self.placement.new_path(place, "parquet")), |(outlet, _)| outlet);
-        self.dataset(place).0.add_file(outlet.path(), &layout);
-        self.storing = Some(Storing { place: Some(place), layout, outlet });
+        let outlet = ahead.map_or_else(|| Outlet::new(self.catalog.new_path(place)), |(outlet, _)| outlet);
+        self.storing = Some(Storing { place, layout, outlet });
         self.store(commit)
     }
 
     /// Writes the file that is on its way to the store, if there is one.
     fn store(&mut self, commit: &mut Commit<Footer>) -> Result<()> {
         let Some(Storing { place, layout, mut outlet }) = self.storing.take() else { return Ok(()) };
-        let (names_files, mut no_rows) = (self.names_files(), File::default());
-        let file = place.map_or(&mut no_rows, |place| &mut self.files[place as usize]);
-        let Context { options, compressors, .. } = &mut self.context;
-        let tools = &mut Tools { encodings: options.encodings, compressors, shelf: &self.shelf };
+        let file = &mut self.files[place as usize];
+        let tools =
+            &mut Tools { encodings: self.encodings, compressors: &mut self.compressors, shelf: &self.shelf };
         let statistics = match assemble::write(&file.groups, &layout, &mut outlet, commit, tools) {
             Ok(footer) => footer,
             Err(error) => {
@@ -352,117 +280,55 @@ impl Lake {
                 return Err(error);
             }
         };
-        let first_flush = file.first_flush.take();
-        commit.add(Written {
-            outlet,
-            place: place.unwrap_or(NOWHERE),
-            rows: file.rows,
-            statistics,
-            first_flush,
-        });
-        if names_files {
+        let written =
+            Written { outlet, place, rows: file.rows, statistics, first_flush: file.first_flush.take() };
+        self.catalog.add_file(&written, &layout);
+        commit.add(written);
+        if self.catalog.rewrites_files() {
             file.written_as = Some(layout);
         } else {
             *file = File::default();
-        }
-        // A reader must never find files with the new columns before it finds the schema file.
-        if place.is_none() { commit.finish() } else { Ok(()) }
-    }
-
-    /// Counts the rows that no file can hold, since no column is known, as dropped.
-    fn drop_blank_rows(&mut self, place: Place, commit: &mut Commit<Footer>) -> Result<()> {
-        while self.gather.take(place, usize::MAX, usize::MAX, &self.shelf)?.is_some() {}
-        let (dataset, context) = self.dataset(place);
-        for (flush, rows) in dataset.blank_rows.drain(..) {
-            commit.discard(flush, rows);
-            let message =
-                "a Parquet file needs a column, so rows that have none are dropped until one is known";
-            context.warn_once("blank", message);
         }
         Ok(())
     }
 
     fn forget_partitions(&mut self) {
-        self.placement.clear();
         self.files.clear();
         self.gather = Gather::default();
     }
 }
 
-impl Format for Lake {
+impl<C: Catalog> Format for Lake<C> {
     type Statistics = Footer;
 
-    fn splits_at(&mut self, flush: &Flush) -> bool {
-        if self.context.options.on_conflict != OnConflict::Split {
-            return false;
-        }
-        // Tables that share their files may also conflict with each other.
-        let mut shared: Option<Columns> = None;
-        for table in flush.tables() {
-            let (per_table, own) = (self.per_table, &self.dataset_of(Some(&table.table)).0.columns);
-            let Ok(proposal) = shared.as_ref().unwrap_or(own).propose(&table.batch) else { continue };
-            if let Some((_, reason)) = proposal.conflicts.first() {
-                let result = "so new files start, which cannot be read together with the earlier ones";
-                self.context.warn_once("split", format_args!("{reason}, {result}"));
-                return true;
-            }
-            shared = proposal.changed.filter(|_| !per_table).or(shared);
-        }
-        false
+    fn splits_at(&mut self, flush: &Flush) -> Result<bool> {
+        self.catalog.splits_at(flush)
     }
 
-    fn start_anew(&mut self, flush: &Flush) {
-        if !self.per_table {
-            // The folder has no one schema any more, so its tables need not agree either.
-            (self.context.contents, self.per_table) = (None, !self.names_files());
-            self.datasets.clear();
-        }
-        for table in flush.tables() {
-            let (dataset, context) = self.dataset_of(Some(&table.table));
-            if dataset.columns.propose(&table.batch).is_ok_and(|proposal| !proposal.conflicts.is_empty()) {
-                dataset.split(context);
-            }
-        }
-        self.datasets.values_mut().for_each(Dataset::rest);
+    fn start_anew(&mut self, flush: &Flush, commit: &mut Commit<Footer>) -> Result<()> {
         self.forget_partitions();
-        self.placement.rename_files();
+        self.catalog.start_anew(flush, commit)
     }
 
     fn gather(&mut self, flush: &Flush, receipt: &mut Receipt) -> Result<bool> {
-        let by_table = self.per_table || !self.names_files();
-        let mut places = self.placement.divide(flush, by_table, receipt, &self.context.log)?;
-        self.last_flush = receipt.flush;
-        for place in self.files.len()..self.placement.partitions().len() {
-            self.dataset(place as Place).0.partitions += 1;
-            self.files.push(File::default());
-            receipt.note_progress();
-        }
+        let admitted = self.catalog.admit(flush, receipt)?;
+        self.files.resize_with(self.catalog.places(), File::default);
         self.gather.grow_to(self.files.len());
 
-        let mut admitted = Vec::new();
-        for (table, places) in flush.tables().iter().zip(&mut places) {
-            let key = Some(table.table.clone()).filter(|_| self.per_table);
-            let has_rows = places.iter().any(|&place| place != NOWHERE);
-            let Some(dataset) = self.datasets.get_mut(&key).filter(|_| has_rows) else { continue };
-            let batch = self.intake.admit(table, places, dataset, &self.context, receipt);
-            let batch = batch.map_err(|error| error.at(format_args!("table {:?}", table.table)))?;
-            admitted.push((by_table.then_some(&table.table), key, batch, &*places));
-        }
-
-        let mut has_rows = false;
-        for (table, key, batch, places) in admitted {
+        // A flush that repeats rows which the catalog holds back must wait as long as those do.
+        let mut has_rows = self.catalog.oldest_flush().is_some();
+        for Admitted { key, batch, places } in admitted {
             let rows = places.iter().filter(|&&place| place != NOWHERE).count();
-            if let Some(dataset) = self.datasets.get_mut(&key).filter(|dataset| dataset.is_blank()) {
-                dataset.blank_rows.push((receipt.flush, rows));
-            }
-            if self.may_complete(places) {
+            if self.may_complete(&places) {
                 // Earlier flushes are kept apart from this one, so that a file which ends confirms them.
                 self.gather.sort(&self.shelf)?;
                 self.sorts_now = true;
             }
-            match self.busy_place(places) {
+            match self.busy_place(&places) {
                 Some(place) => self.gather.add_whole(place, batch, receipt.flush, &self.shelf),
-                None if rows > 0 => self.gather.add(table, &batch, places, receipt.flush, &self.shelf)?,
+                None if rows > 0 => {
+                    self.gather.add(key.as_ref(), &batch, &places, receipt.flush, &self.shelf)?
+                }
                 None => {}
             }
             has_rows |= rows > 0;
@@ -483,9 +349,11 @@ impl Format for Lake {
             }
             self.gather.news.pop();
         }
-        if !self.shelf.is_full(0) {
+        if self.catalog.is_full() {
+            Ok(false)
+        } else if !self.shelf.is_full(0) {
             Ok(true)
-        } else if self.names_files() || self.shelf.can_spill() {
+        } else if self.catalog.rewrites_files() || self.shelf.can_spill() {
             self.spill().map(|()| true)
         } else {
             Ok(false)
@@ -502,12 +370,13 @@ impl Format for Lake {
             let file = &self.files[place as usize];
             if file.groups.is_empty() && file.first_flush.is_none() && self.gather.waiting(place).rows == 0 {
                 continue;
-            } else if self.dataset(place).0.is_blank() {
-                self.drop_blank_rows(place, commit)?;
+            } else if self.catalog.layouts(place)?.is_none() {
+                while self.gather.take(place, usize::MAX, usize::MAX, &self.shelf)?.is_some() {}
+                self.catalog.drop_blank_rows(place, commit);
                 continue;
             }
-            let layout = self.settle(place, commit)?;
-            if self.names_files() {
+            let layout = self.catalog.settle(place, commit)?;
+            if self.catalog.rewrites_files() {
                 self.reopen_last_group(place)?;
             }
             self.encode(place, true, commit)?;
@@ -518,27 +387,32 @@ impl Format for Lake {
                 self.end_file(place, commit)?;
             }
         }
-        self.datasets.values_mut().for_each(|dataset| dataset.blank_rows.clear());
-        self.review(commit)
+        commit.finish()?;
+        self.catalog.end_roll(commit)
     }
 
     fn oldest_flush(&self) -> Option<u64> {
-        self.files.iter().filter_map(|file| file.first_flush).chain(self.gather.oldest_flush()).min()
+        let encoded = self.files.iter().filter_map(|file| file.first_flush);
+        encoded.chain(self.gather.oldest_flush()).chain(self.catalog.oldest_flush()).min()
     }
 
     fn rest(&mut self) {
-        if self.names_files() {
-            return;
+        if !self.catalog.rewrites_files() {
+            self.catalog.rest();
+            self.forget_partitions();
         }
-        if self.datasets.len() > KEPT_DATASETS {
-            self.datasets.retain(|_, dataset| dataset.partitions > 0);
-        }
-        self.datasets.values_mut().for_each(Dataset::rest);
-        self.forget_partitions();
+    }
+
+    fn close(&mut self) {
+        self.catalog.close();
     }
 
     fn max_age(&self, last_roll: Duration) -> Duration {
         // Writing a growing file again and again may take a tenth of the time.
-        self.rolling.max_file_age.max(if self.names_files() { 10 * last_roll } else { Duration::ZERO })
+        self.rolling.max_file_age.max(if self.catalog.rewrites_files() {
+            10 * last_roll
+        } else {
+            Duration::ZERO
+        })
     }
 }

@@ -13,8 +13,15 @@ use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use super::{failure, types};
 
+/// The columns as row groups have them, and as files do.
+#[derive(Clone)]
+pub(in crate::sink) struct Layouts {
+    pub groups: Arc<Layout>,
+    pub file: Arc<Layout>,
+}
+
 /// A schema, with what Parquet makes of it.
-pub(super) struct Layout {
+pub(in crate::sink) struct Layout {
     pub schema: SchemaRef,
     pub columns: SchemaDescriptor,
     pub codec: Compression,
@@ -22,7 +29,7 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    pub(super) fn new(schema: Schema, codec: Compression) -> Result<Arc<Self>> {
+    pub(in crate::sink) fn new(schema: Schema, codec: Compression) -> Result<Arc<Self>> {
         let plain = ArrowSchemaConverter::new().convert(&schema).map_err(failure)?;
         let mut logical = Vec::new();
         schema.fields().iter().for_each(|field| find_logical_types(field, &mut logical));

@@ -5,8 +5,11 @@
 //! rows join their     they wait by  a row group    groups become a file, under
 //! dataset's columns   partition     is encoded     the columns that it ends with
 //! ```
+//!
+//! A `catalog` says where the rows go and which columns their files have. `plain` is that of a folder.
 
 mod assemble;
+mod catalog;
 mod columns;
 mod compressors;
 mod dataset;
@@ -19,6 +22,7 @@ mod lake;
 mod layout;
 mod options;
 mod pages;
+mod plain;
 mod survey;
 mod types;
 mod values;
@@ -38,10 +42,10 @@ use super::shelf::Shelf;
 use super::store::{Contents, Store};
 use super::{disk, s3};
 use columns::Rules;
-use compressors::Compressors;
 use dataset::{Context, Dataset};
 use lake::Lake;
 pub use options::{Compression, Encodings, ParquetOptions, Timestamps};
+use plain::PlainFolder;
 
 /// Rows are sorted, spilled and encoded in batches of up to about this many bytes.
 const BATCH_BYTES: usize = 8 << 20;
@@ -77,7 +81,7 @@ pub fn parquet(options: &ParquetOptions, log: &Logger) -> Result<Box<dyn Sink>> 
         Box::new(Folder::for_named_files(root, log)?)
     };
     let (context, shelf) = (context(options, root, log)?, Shelf::new(root)?);
-    Ok(Files::whole(Lake::new(context, placement, shelf), store, log))
+    Ok(Files::whole(Lake::new(PlainFolder::new(context, placement), options, shelf), store, log))
 }
 
 /// The columns that the sink's folder already has for `table`. It says nothing of a folder that cannot be
@@ -111,7 +115,6 @@ fn context(options: &ParquetOptions, root: &str, log: &Logger) -> Result<Context
         options: options.clone(),
         root: root.into(),
         rules: Rules { timestamps: options.timestamps, folder_keys: options.folder_keys().into() },
-        compressors: Compressors::new(options.compression, options.further_threads()),
         codec: options.compression.codec()?,
         contents,
         log: log.clone(),
