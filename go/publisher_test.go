@@ -205,6 +205,26 @@ func TestASimulationStampsTypedAndLooseValues(t *testing.T) {
 	equal(t, strings.Count(out.String(), `"sim_ts":2.5,`), 7)
 }
 
+func TestEventsHaveTheirTaskAndLabelsGoOnlyToTheirEgress(t *testing.T) {
+	var out, truth lines
+	p := must(millpond.Open(millpond.Config{
+		YAML:   `simulation: {factor: 0, logical_start_time: "2026-01-01T00:00:00", lag_monitor_interval: off}`,
+		Egress: []millpond.Egress{{Sink: &out}, {Sink: &truth, When: "labels"}},
+	}))
+	sim := must(millpond.NewSimulation(p))
+	is(t, sim.SetTask(t.Context(), "weld", 0.5), millpond.ErrInvalid, "float64")
+	is(t, sim.SetTask(t.Context(), "weld", 7), nil)
+	is(t, must(millpond.NewEventLayout[note](sim)).Publish(t.Context(), "a", note{1, "x"}), nil)
+	is(t, sim.SetTask(t.Context(), "", nil), nil)
+	is(t, sim.PublishEvent(t.Context(), "b", 2), nil)
+	is(t, sim.PublishLabel(t.Context(), map[string]string{"fault": "slow"}, "weld.rate", 2, nil), nil)
+	is(t, p.Close(), nil)
+	const stamp = `"sim_ts":0.0,"timestamp":"2026-01-01T00:00:00.000",`
+	equal(t, out.String(), `{"stream_type":"event",`+stamp+`"key":"a","task":"weld","instance":7,"value":{"id":1,"text":"x"}}`+"\n"+
+		`{"stream_type":"event",`+stamp+`"key":"b","value":2}`+"\n")
+	equal(t, truth.String(), `{"stream_type":"label",`+stamp+`"path":"weld.rate","old":2,"new":null,"label":{"fault":"slow"}}`+"\n")
+}
+
 func TestARecordsTimeHasItsColumnsOffset(t *testing.T) {
 	var seen string
 	p := must(millpond.Open(millpond.Config{

@@ -120,6 +120,55 @@ func (s *Simulation) publish(ctx context.Context, stream C.millpond_stream_type,
 	return s.call(ctx, publish)
 }
 
+// SetTask gives the events that follow the fields task and instance, until it is called again. The instance is
+// an int, an int64, a string or nil. A record lacks a task that is empty and an instance that is nil, so
+// SetTask(ctx, "", nil) ends a task. Telemetry never has one.
+func (s *Simulation) SetTask(ctx context.Context, task string, instance any) error {
+	var name, text *C.char
+	var number *C.int64_t
+	var length C.size_t
+	if task != "" {
+		name = cChars(task)
+	}
+	switch v := instance.(type) {
+	case nil:
+	case int, int64:
+		n := C.int64_t(reflect.ValueOf(v).Int())
+		number = &n
+	case string:
+		text, length = cChars(v), C.size_t(len(v))
+	default:
+		return fail(ErrInvalid, "the instance of task %q is a %T, and not an int, an int64 or a string", task, instance)
+	}
+	return s.call(ctx, func(e errorOut) {
+		C.millpond_simulation_set_task(s.ptr, name, C.size_t(len(task)), number, text, length, e)
+	})
+}
+
+// PublishLabel publishes a label, now, which only an egress with "when: labels" gets. It says that the setting
+// at path has changed from before to after, and label says why. An empty path is none. The three values are
+// what [json.Marshal] makes of them.
+func (s *Simulation) PublishLabel(ctx context.Context, label any, path string, before, after any) error {
+	if err := noNUL(ErrInvalid, path); err != nil {
+		return err
+	}
+	var texts [3]*C.char
+	for i, value := range []any{label, before, after} {
+		text, err := json.Marshal(value)
+		if err != nil {
+			return because(fail(ErrInvalid, "a value of the label has no JSON form: %v", err), err)
+		}
+		texts[i] = cString(string(text))
+	}
+	var setting *C.char
+	if path != "" {
+		setting = cString(path)
+	}
+	return s.call(ctx, func(e errorOut) {
+		C.millpond_simulation_publish_label(s.ptr, texts[0], setting, texts[1], texts[2], e)
+	})
+}
+
 // Flush returns when all that the simulation has published is confirmed, or with the reason why it is not.
 func (s *Simulation) Flush(ctx context.Context) error {
 	return s.call(ctx, func(e errorOut) { C.millpond_simulation_flush(s.ptr, e) })

@@ -64,6 +64,20 @@ struct ArrowArray {
 
 #endif  /* ARROW_C_DATA_INTERFACE */
 
+/* The Arrow C Stream Interface: https://arrow.apache.org/docs/format/CStreamInterface.html */
+#ifndef ARROW_C_STREAM_INTERFACE
+#define ARROW_C_STREAM_INTERFACE
+
+struct ArrowArrayStream {
+    int (*get_schema)(struct ArrowArrayStream *, struct ArrowSchema *out);
+    int (*get_next)(struct ArrowArrayStream *, struct ArrowArray *out);
+    const char *(*get_last_error)(struct ArrowArrayStream *);
+    void (*release)(struct ArrowArrayStream *);
+    void *private_data;
+};
+
+#endif  /* ARROW_C_STREAM_INTERFACE */
+
 /** As a length: the text ends at its first NUL. */
 #define MILLPOND_NUL_TERMINATED SIZE_MAX
 
@@ -1861,6 +1875,21 @@ millpond_status millpond_try_push(millpond_publisher *publisher,
                                   millpond_error **error);
 
 /**
+ * Reads `stream` to its end, and pushes each of its batches as millpond_push does, with no ack.
+ * It stops at the first that fails, or with MILLPOND_SOURCE if the stream does. `accepted`, which may
+ * be NULL, gets the number of rows that were accepted, in either case.
+ *
+ * The stream stays the caller's to release, which it may do at once. Millpond releases every array that
+ * it has read: before it reads the next with MILLPOND_COPY, and otherwise later, on any thread.
+ */
+millpond_status millpond_push_stream(millpond_publisher *publisher,
+                                     const char *table,
+                                     struct ArrowArrayStream *stream,
+                                     uint32_t flags,
+                                     uint64_t *accepted,
+                                     millpond_error **error);
+
+/**
  * Returns when all that this publisher has published is confirmed. It fails as the wait of
  * millpond_publish does, or with the error of an egress that could not confirm.
  */
@@ -2039,6 +2068,31 @@ millpond_status millpond_simulation_publish_json(millpond_simulation *simulation
                                                  const char *value,
                                                  size_t value_length,
                                                  millpond_error **error);
+
+/**
+ * Gives the events that follow the fields `task` and `instance`, until it is called again. The instance is
+ * the number at `instance`, or else the text `instance_text`. A record lacks the field whose pointers are
+ * NULL, so three NULLs end a task. Telemetry never has one.
+ */
+millpond_status millpond_simulation_set_task(millpond_simulation *simulation,
+                                             const char *task,
+                                             size_t task_length,
+                                             const int64_t *instance,
+                                             const char *instance_text,
+                                             size_t instance_text_length,
+                                             millpond_error **error);
+
+/**
+ * Publishes a label, now, to the table `labels`. Only an egress with `when: labels` gets it. It says that
+ * the setting at `path` has changed from `old_value` to `new_value`, and `label` says why. Those three
+ * are JSON text. All four end in NUL, and all but `label` may be NULL.
+ */
+millpond_status millpond_simulation_publish_label(millpond_simulation *simulation,
+                                                  const char *label,
+                                                  const char *path,
+                                                  const char *old_value,
+                                                  const char *new_value,
+                                                  millpond_error **error);
 
 /**
  * Like millpond_publisher_flush.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::column::Shape;
 use crate::gate::Gate;
-use crate::layout::Layouts;
+use crate::layout::{Layouts, Origin};
 use crate::os::Process;
 use crate::route::Test;
 use crate::sync::{self, AtomicBool, AtomicU64, Condvar, Mutex, Ordering, Padded};
@@ -110,8 +110,19 @@ impl Context {
         self.layouts.filters.len()
     }
 
-    /// Declares a layout, once each sink that may get its rows has accepted the table's name.
+    /// Declares a layout of the host's.
     pub(crate) fn declare(&self, table: &str, fields: &[RawField], size: usize) -> Result<RawLayout> {
+        self.declare_from(Origin::Declared, table, fields, size)
+    }
+
+    /// Declares a layout, once each sink that may get its rows has accepted the table's name.
+    pub(crate) fn declare_from(
+        &self,
+        origin: Origin,
+        table: &str,
+        fields: &[RawField],
+        size: usize,
+    ) -> Result<RawLayout> {
         // A layout that is wrong in itself goes straight to the error that says so.
         if !self.table_checks.is_empty() && !table.is_empty() && fields.len() <= self.limits.max_columns {
             let shape = Shape::compile(0, table, fields, size, self.limits.max_columns)?;
@@ -123,7 +134,7 @@ impl Context {
                 }
             }
         }
-        self.layouts.declare(table, fields, size, &self.limits)
+        self.layouts.declare(table, fields, size, &self.limits, origin)
     }
 
     pub(crate) fn shape(&self, id: u32) -> Arc<Shape> {

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
-use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::panic::{AssertUnwindSafe, RefUnwindSafe, UnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 use millpond_platform::Panicked;
@@ -244,6 +244,12 @@ impl Error {
         std::iter::successors(Some(self), |error| error.0.made_from.as_ref()).any(|error| error == other)
     }
 
+    /// Leaves a predicate or a router, which cannot return an error. The engine catches this one, and
+    /// fails the publish or the egress with it.
+    pub fn unwind(self) -> ! {
+        resume_unwind(Box::new(self))
+    }
+
     pub(crate) fn with_attachment(self, attachment: impl Any + Send + Sync) -> Self {
         self.with(|details| details.attachment = Some(Arc::new(attachment)))
     }
@@ -290,7 +296,11 @@ impl From<Panicked> for Error {
     }
 }
 
-/// Runs `call`, and turns a panic into an error that blames `who`.
+/// Runs `call`, and turns a panic into an error that blames `who`. An error that was thrown by
+/// [`Error::unwind`] comes back as it is.
 pub(crate) fn catch_panic<T>(who: &str, call: impl FnOnce() -> Result<T>) -> Result<T> {
-    millpond_platform::catch_panic(who, call)
+    catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|payload| match payload.downcast::<Error>() {
+        Ok(error) => Err(*error),
+        Err(payload) => millpond_platform::catch_panic(who, || resume_unwind(payload)),
+    })
 }

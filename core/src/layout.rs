@@ -90,7 +90,17 @@ pub(crate) struct Declared {
     pub tests: Vec<(usize, Test)>,
     /// Its description for a log, if there is one.
     pub stored: String,
-    fields: Vec<RawField>,
+    pub fields: Vec<RawField>,
+}
+
+/// Where the fields of a layout come from.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Origin {
+    /// The host declares them, and they must agree with the other layouts of their table.
+    Declared,
+    /// A binding has learned them from records, for the publishers of this owner. It has checked them
+    /// against the records before, and a column may have widened since. An egress splits its batch there.
+    Learned(Owner),
 }
 
 #[derive(Default)]
@@ -103,10 +113,11 @@ struct Known {
 }
 
 impl Known {
-    fn find(&self, table: &str, fields: &[RawField], size: usize) -> Option<&RawLayout> {
+    fn find(&self, table: &str, fields: &[RawField], size: usize, origin: Origin) -> Option<&RawLayout> {
         self.layouts.iter().find(|layout| {
-            let Declared { shape, fields: others, .. } = &*layout.0;
-            *shape.table == *table && shape.plan.size == size && others == fields
+            let Declared { shape, fields: others, owner, .. } = &*layout.0;
+            let is_owned = origin == Origin::Declared || origin == Origin::Learned(*owner);
+            is_owned && *shape.table == *table && shape.plan.size == size && others == fields
         })
     }
 }
@@ -148,6 +159,7 @@ impl Layouts {
         fields: &[RawField],
         size: usize,
         limits: &Limits,
+        origin: Origin,
     ) -> Result<RawLayout> {
         let too_many = |count: usize| {
             Error::limit(format!(
@@ -163,7 +175,7 @@ impl Layouts {
             return Err(too_many(fields.len()));
         }
         let mut known = self.known.lock();
-        if let Some(layout) = known.find(table, fields, size) {
+        if let Some(layout) = known.find(table, fields, size, origin) {
             return Ok(layout.clone());
         }
         if known.layouts.len() - known.stored >= limits.max_layouts {
@@ -174,15 +186,18 @@ impl Layouts {
             .with_key("limits.max_layouts"));
         }
         let shape = Shape::compile(known.layouts.len() as u32, table, fields, size, limits.max_columns)?;
-        let union = union_schema(known.tables.get(table).unwrap_or(&shape.schema), &shape.schema).map_err(
-            |error| error.at(format_args!("this layout cannot share table {table:?} with those before it")),
-        )?;
-        if union.fields().len() > limits.max_columns {
-            return Err(too_many(union.fields().len()));
+        if origin == Origin::Declared {
+            let before = known.tables.get(table).unwrap_or(&shape.schema);
+            let union = union_schema(before, &shape.schema).map_err(|error| {
+                error.at(format_args!("this layout cannot share table {table:?} with those before it"))
+            })?;
+            if union.fields().len() > limits.max_columns {
+                return Err(too_many(union.fields().len()));
+            }
+            known.tables.insert(table.into(), union);
         }
         self.names.see_layout(&shape);
-        let layout = RawLayout(Arc::new(self.route(shape, fields)), size);
-        known.tables.insert(table.into(), union);
+        let layout = RawLayout(Arc::new(self.route(shape, fields, origin)), size);
         known.layouts.push(layout.clone());
         Ok(layout)
     }
@@ -191,17 +206,17 @@ impl Layouts {
     /// conflict: an egress splits its batch where they do not merge.
     pub(crate) fn declare_stored(&self, table: &str, fields: &[RawField], size: usize) -> Result<RawLayout> {
         let mut known = self.known.lock();
-        if let Some(layout) = known.find(table, fields, size) {
+        if let Some(layout) = known.find(table, fields, size, Origin::Declared) {
             return Ok(layout.clone());
         }
         let shape = Shape::compile(known.layouts.len() as u32, table, fields, size, usize::MAX)?;
-        let layout = RawLayout(Arc::new(self.route(shape, fields)), size);
+        let layout = RawLayout(Arc::new(self.route(shape, fields, Origin::Declared)), size);
         known.layouts.push(layout.clone());
         known.stored += 1;
         Ok(layout)
     }
 
-    fn route(&self, shape: Shape, fields: &[RawField]) -> Declared {
+    fn route(&self, shape: Shape, fields: &[RawField], origin: Origin) -> Declared {
         let (mut known, mut tests) = ([0u64; 2], Vec::new());
         for (egress, filter) in self.filters.iter().enumerate() {
             match filter.for_shape(&shape, &self.names) {
@@ -221,7 +236,10 @@ impl Layouts {
         });
         Declared {
             stored: if self.logged { crate::wal::store(&shape) } else { String::new() },
-            owner: self.owner(shape.clock().is_some()),
+            owner: match origin {
+                Origin::Declared => self.owner(shape.clock().is_some()),
+                Origin::Learned(owner) => owner,
+            },
             routes,
             shape: Arc::new(shape),
             known,

@@ -32,7 +32,7 @@ mod streams;
 mod version;
 
 pub use ack::*;
-pub use arrow::{ArrowArray, ArrowSchema, MILLPOND_COPY};
+pub use arrow::{ArrowArray, ArrowArrayStream, ArrowSchema, MILLPOND_COPY, StreamReader, copy_batch};
 pub use batcher::*;
 pub use boundary::MILLPOND_FOREVER;
 pub use config::*;

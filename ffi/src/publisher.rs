@@ -3,13 +3,14 @@
 use std::ffi::{c_char, c_void};
 use std::ptr;
 
-use millpond_core::{Delivery, Interrupter, Publisher, RawRows, Refused};
+use millpond_core::{Ack, Delivery, Interrupter, Publisher, RawRows, Refused};
 
 use crate::ack::offer;
-use crate::boundary::{Exclusive, Outcome, create, guard, limit, need, quietly, store};
+use crate::arrow::{StreamReader, asks_for_copy};
+use crate::boundary::{Exclusive, Outcome, create, guard, limit, need, quietly, store, text};
 use crate::{
-    ArrowArray, ArrowSchema, MILLPOND_OK, millpond_ack, millpond_error, millpond_layout, millpond_pipeline,
-    millpond_status,
+    ArrowArray, ArrowArrayStream, ArrowSchema, MILLPOND_OK, millpond_ack, millpond_error, millpond_layout,
+    millpond_pipeline, millpond_status,
 };
 
 /// One thread's handle on a pipeline. Each egress gets its records in the order of the calls.
@@ -210,6 +211,39 @@ pub unsafe extern "C" fn millpond_try_push(
 ) -> millpond_status {
     // SAFETY: the header's contract.
     guard(error, || unsafe { push(publisher, (table, array, schema, ack, flags), Publisher::try_push) })
+}
+
+/// Reads `stream` to its end, and pushes each of its batches as millpond_push does, with no ack.
+/// It stops at the first that fails, or with MILLPOND_SOURCE if the stream does. `accepted`, which may
+/// be NULL, gets the number of rows that were accepted, in either case.
+///
+/// The stream stays the caller's to release, which it may do at once. Millpond releases every array that
+/// it has read: before it reads the next with MILLPOND_COPY, and otherwise later, on any thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn millpond_push_stream(
+    publisher: *mut millpond_publisher,
+    table: *const c_char,
+    stream: *mut ArrowArrayStream,
+    flags: u32,
+    accepted: Option<&mut u64>,
+    error: Option<&mut *mut millpond_error>,
+) -> millpond_status {
+    let mut done = 0;
+    // SAFETY: the header's contract.
+    let status = guard(error, || unsafe {
+        let (table, copies) = (text(table, "table")?, asks_for_copy(flags)?);
+        inside(publisher)?.with(|publisher| {
+            let mut reader = StreamReader::new(stream, copies)?;
+            while let Some(batch) = reader.read()? {
+                let rows = batch.num_rows() as u64;
+                publisher.push(Delivery::new(table, batch, Ack::none())).map_err(|refused| refused.error)?;
+                done += rows;
+            }
+            Ok(())
+        })
+    });
+    store(accepted, done);
+    status
 }
 
 /// # Safety

@@ -3,10 +3,10 @@
 use std::ffi::{c_char, c_void};
 use std::ptr;
 
-use millpond_core::{Json, SimValue, Simulation, StreamType};
+use millpond_core::{Json, SimValue, Simulation, StreamType, Value};
 
 use crate::boundary::{
-    Exclusive, Outcome, counted_text, create, guard, invalid, items, limit, need, quietly, store, utf8,
+    Exclusive, Outcome, counted_text, create, guard, invalid, items, limit, need, quietly, store, text, utf8,
 };
 use crate::describe::read_fields;
 use crate::{
@@ -258,6 +258,63 @@ pub unsafe extern "C" fn millpond_simulation_publish_json(
             (key, key_length),
             Json(counted_text(value, value_length, "value")?),
         )
+    })
+}
+
+/// Text that may be NULL.
+///
+/// # Safety
+/// The header's contract.
+unsafe fn optional_text<'a>(first: *const c_char, length: usize, name: &str) -> Outcome<Option<&'a str>> {
+    // SAFETY: the conditions are the same.
+    (!first.is_null()).then(|| unsafe { counted_text(first, length, name) }).transpose()
+}
+
+/// Gives the events that follow the fields `task` and `instance`, until it is called again. The instance is
+/// the number at `instance`, or else the text `instance_text`. A record lacks the field whose pointers are
+/// NULL, so three NULLs end a task. Telemetry never has one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn millpond_simulation_set_task(
+    simulation: *mut millpond_simulation,
+    task: *const c_char,
+    task_length: usize,
+    instance: Option<&i64>,
+    instance_text: *const c_char,
+    instance_text_length: usize,
+    error: Option<&mut *mut millpond_error>,
+) -> millpond_status {
+    // SAFETY: the header's contract.
+    guard(error, || unsafe {
+        let task = optional_text(task, task_length, "task")?;
+        let instance = match (instance, optional_text(instance_text, instance_text_length, "instance_text")?)
+        {
+            (Some(_), Some(_)) => return Err(invalid("`instance` and `instance_text` are both given")),
+            (Some(&number), None) => Value::Integer(number.into()),
+            (None, text) => text.map_or(Value::Null, |text| Value::Text(text.into())),
+        };
+        inside(simulation)?.with_unchecked(|inner| Ok(inner.set_task(task, instance)?))
+    })
+}
+
+/// Publishes a label, now, to the table `labels`. Only an egress with `when: labels` gets it. It says that
+/// the setting at `path` has changed from `old_value` to `new_value`, and `label` says why. Those three
+/// are JSON text. All four end in NUL, and all but `label` may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn millpond_simulation_publish_label(
+    simulation: *mut millpond_simulation,
+    label: *const c_char,
+    path: *const c_char,
+    old_value: *const c_char,
+    new_value: *const c_char,
+    error: Option<&mut *mut millpond_error>,
+) -> millpond_status {
+    // SAFETY: the header's contract.
+    guard(error, || unsafe {
+        let optional = |first, name| optional_text(first, usize::MAX, name);
+        let (label, path) = (Json(text(label, "label")?), optional(path, "path")?);
+        let old = Json(optional(old_value, "old_value")?.unwrap_or("null"));
+        let new = Json(optional(new_value, "new_value")?.unwrap_or("null"));
+        inside(simulation)?.with(|inner| Ok(inner.publish_label(label, path, old, new)?))
     })
 }
 

@@ -75,6 +75,13 @@ public:
         return tried(detail::hand_over(millpond_try_push, get(), delivery));
     }
 
+    /// Pushes each batch of `stream`, and returns the number of rows; see millpond_push_stream.
+    Result<uint64_t> push_stream(const std::string &table, ArrowArrayStream &stream) {
+        uint64_t rows = 0;
+        const Outcome status = detail::call(millpond_push_stream, get(), table.c_str(), &stream, 0u, &rows);
+        return detail::result(status, std::move(rows));
+    }
+
     /// Returns when all that this publisher has published is confirmed.
     Result<void> flush() { return detail::result(detail::call(millpond_publisher_flush, get())); }
 
@@ -156,6 +163,29 @@ public:
         return detail::result(publish_value(MILLPOND_TELEMETRY, path_id, value));
     }
 
+    /// Gives the events that follow the field `task`, until the next call or `clear_task`.
+    Result<void> set_task(std::string_view task) { return set_task(start(task), task.size(), nullptr, {}); }
+
+    /// The same, with the field `instance` too.
+    Result<void> set_task(std::string_view task, int64_t instance) {
+        return set_task(start(task), task.size(), &instance, {});
+    }
+    Result<void> set_task(std::string_view task, std::string_view instance) {
+        return set_task(start(task), task.size(), nullptr, {start(instance), instance.size()});
+    }
+
+    Result<void> clear_task() { return set_task(nullptr, 0, nullptr, {}); }
+
+    /// Publishes a label, which only an egress with `when: labels` gets. An empty `path` is none.
+    Result<void> publish_label(Json label, const std::string &path = {}, Json old_value = Json{"null"},
+                               Json new_value = Json{"null"}) {
+        return detail::result(detail::call(millpond_simulation_publish_label, get(),
+                                           std::string(label.text).c_str(),
+                                           path.empty() ? nullptr : path.c_str(),
+                                           std::string(old_value.text).c_str(),
+                                           std::string(new_value.text).c_str()));
+    }
+
     /// Declares T as a value of MILLPOND_EVENT or MILLPOND_TELEMETRY, for `publish`.
     template <class T, class... Fields>
     Result<Layout<T>> layout(millpond_stream_type stream, const Fields &...fields) {
@@ -180,6 +210,14 @@ public:
     }
 
 private:
+    /// An empty view may have a null pointer, which the library would take for no text.
+    static const char *start(std::string_view text) { return text.empty() ? "" : text.data(); }
+
+    Result<void> set_task(const char *task, size_t length, const int64_t *number, std::string_view text) {
+        return detail::result(
+            detail::call(millpond_simulation_set_task, get(), task, length, number, text.data(), text.size()));
+    }
+
     template <class V>
     Outcome publish_value(millpond_stream_type stream, std::string_view key, const V &value) {
         const auto with = [&](auto function, auto... arguments) {

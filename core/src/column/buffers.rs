@@ -185,6 +185,7 @@ impl Buffers {
                 let offsets = Buffer::from_iter((0..=rows).map(|row| (row * text.len()) as i32));
                 vec![offsets, Buffer::from_vec(text.repeat(rows).into_bytes())]
             }
+            FieldType::Null => Vec::new(),
             FieldType::ZonedTime(_) => {
                 for time in self.values.bytes.as_chunks_mut().0 {
                     *time = i64::from_ne_bytes(*time).div_euclid(1000).to_ne_bytes();

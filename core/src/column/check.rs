@@ -46,7 +46,7 @@ impl Checker {
         if depth > MAX_DEPTH {
             return Err(Error::limit(about(&format!("is nested past the limit of {MAX_DEPTH} levels"))));
         }
-        if let Some(fault) = type_fault(&field.kind, size).or_else(|| place_fault(field, size)) {
+        if let Some(fault) = type_fault(field, size).or_else(|| place_fault(field, size)) {
             return Err(Error::invalid(about(&fault)));
         }
         let leaves = match &field.kind {
@@ -71,8 +71,8 @@ impl Checker {
     }
 }
 
-/// What is wrong with a type, in a struct of `size` bytes.
-fn type_fault(kind: &FieldType, size: usize) -> Option<String> {
+/// What is wrong with a field's type, in a struct of `size` bytes.
+fn type_fault(RawField { kind, notes, .. }: &RawField, size: usize) -> Option<String> {
     if kind.form() == Some(Form::Array(0)) {
         return Some("is an array of no bytes".into());
     }
@@ -103,7 +103,7 @@ fn type_fault(kind: &FieldType, size: usize) -> Option<String> {
         _ => {}
     }
     match kind.members()? {
-        ([], _) => Some("is a struct with no fields".into()),
+        ([], _) if !notes.is_learned => Some("is a struct with no fields".into()),
         (_, size) if size > MAX_STRUCT_BYTES => {
             Some(format!("is a struct of {size} bytes, past the limit of {MAX_STRUCT_BYTES}"))
         }

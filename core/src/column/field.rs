@@ -116,6 +116,8 @@ pub enum FieldType {
     F64,
     /// An `i64` count of the unit since 1970, in UTC.
     Timestamp(TimeUnit),
+    /// An `i64` count of the unit since 1970, in no zone.
+    LocalTime(TimeUnit),
     /// An `i64` of nanoseconds since 1970. Its column has whole microseconds, and this zone.
     ZonedTime(Option<String>),
     Text(Form),
@@ -123,6 +125,8 @@ pub enum FieldType {
     Json(Form),
     /// The same text in every row. It takes no room in the struct.
     Constant(String),
+    /// A null in every row, of a type that is not yet known. It takes no room in the struct.
+    Null,
     /// A struct of `size` bytes.
     Struct {
         fields: Vec<RawField>,
@@ -200,6 +204,9 @@ pub(crate) struct Notes {
     pub is_clock: bool,
     /// It is an `i64` whose least and greatest values stand for one that did not fit.
     pub saturates: bool,
+    /// It was learned from records, so it may be a struct that has had no member yet.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_learned: bool,
 }
 
 /// One field of a host's struct. It need not be aligned.
@@ -258,7 +265,7 @@ impl FieldType {
     /// The bytes that it takes in the struct.
     pub fn width(&self) -> usize {
         match self {
-            Self::Constant(_) => 0,
+            Self::Constant(_) | Self::Null => 0,
             Self::Bool | Self::I8 | Self::U8 => 1,
             Self::I16 | Self::U16 => 2,
             Self::I32 | Self::U32 | Self::F32 | Self::StructFrame { .. } => 4,
@@ -274,7 +281,7 @@ impl FieldType {
             Self::Struct { size, .. } => *size,
             Self::StructPointer { .. } => POINTER,
             Self::Date => 4,
-            Self::Duration(_) | Self::Decimal64 { .. } => 8,
+            Self::LocalTime(_) | Self::Duration(_) | Self::Decimal64 { .. } => 8,
             Self::Uuid | Self::Decimal128 { .. } => 16,
             Self::Enum { integer, .. } => integer.bytes,
             Self::List { items, stride, .. } | Self::Map { items, stride, .. } => match *items {
@@ -302,6 +309,8 @@ impl FieldType {
             Self::F32 => DataType::Float32,
             Self::F64 => DataType::Float64,
             Self::Timestamp(unit) => DataType::Timestamp(*unit, Some("UTC".into())),
+            Self::LocalTime(unit) => DataType::Timestamp(*unit, None),
+            Self::Null => DataType::Null,
             Self::ZonedTime(zone) => {
                 DataType::Timestamp(TimeUnit::Microsecond, zone.as_deref().map(Into::into))
             }
@@ -336,6 +345,12 @@ impl RawField {
     /// The same field, null in this way.
     pub fn with_nulls(self, nulls: Nulls) -> Self {
         Self { nulls, ..self }
+    }
+
+    /// The same field, as one that was learned from records. Its column is nullable, since a later
+    /// record may lack it.
+    pub fn learned(self) -> Self {
+        Self { notes: Notes { nullable: true, is_learned: true, ..self.notes }, ..self }
     }
 
     /// The same field, seen from `by` bytes before the struct that holds it.

@@ -136,6 +136,7 @@ impl<'a> Frame<'a> {
             let cell = unsafe {
                 match (&column.inner, &column.field.kind) {
                     (None, FieldType::Constant(text)) => Cell::Bytes(text.as_bytes()),
+                    (None, FieldType::Null) => Cell::Null,
                     (None, _) => self.cell_at(column.place),
                     (Some(inner), kind) => match self.inner(column.place, inner) {
                         (_, false) => Cell::Null,

@@ -303,7 +303,7 @@ fn source(column: &Column) -> Option<Source> {
 fn fixed_place(field: &RawField, staged: impl Fn(usize, usize) -> usize) -> Place {
     let flag = || Flag::of(field.nulls).map(|flag| Flag { at: staged(flag.at, 1), ..flag });
     match &field.kind {
-        FieldType::Constant(_) => Place::Constant,
+        FieldType::Constant(_) | FieldType::Null => Place::Constant,
         FieldType::Bool => Place::Bool { at: staged(field.offset, 1), flag: flag() },
         kind => Place::Fixed { at: staged(field.offset, kind.width()), width: kind.width(), flag: flag() },
     }

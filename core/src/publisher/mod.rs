@@ -26,8 +26,8 @@ use crate::column::Scratch;
 use crate::column::copy::Copier;
 use crate::context::Context;
 use crate::egress::{Lane, Queue, Streak};
-use crate::layout::Owner;
-use crate::{Result, sync};
+use crate::layout::{Origin, Owner};
+use crate::{RawField, RawLayout, Result, sync};
 
 /// Publishes to a pipeline. It may move between threads; make one for each thread that publishes.
 ///
@@ -70,6 +70,32 @@ impl Publisher {
         self.shared.check_open()?;
         sync::may_wait("flush")?;
         self.outlet.flush(&self.shared, &mut self.lanes)
+    }
+
+    /// The first half of [`Self::flush`], which does not wait. Any publisher of the pipeline can then
+    /// pass the result to [`Self::finish_flush`], and this one is free meanwhile. With a log it does nothing
+    /// and gives `None`, since only this publisher can tell what the log has had confirmed.
+    #[doc(hidden)]
+    pub fn begin_flush(&mut self) -> Result<Option<Vec<u64>>> {
+        self.shared.check_open()?;
+        let has_log = matches!(self.outlet, Outlet::Log(_));
+        Ok((!has_log).then(|| self.lanes.iter_mut().map(Lane::begin_barrier).collect()))
+    }
+
+    /// Waits until each egress has confirmed as many cuts as [`Self::begin_flush`] gave for it.
+    #[doc(hidden)]
+    pub fn finish_flush(&mut self, cuts: &[u64]) -> Result<()> {
+        sync::may_wait("flush")?;
+        let mut wait_limit = self.shared.wait_limit(true);
+        self.lanes.iter().zip(cuts).try_for_each(|(lane, &cuts)| lane.wait_confirmed(cuts, &mut wait_limit))
+    }
+
+    /// Declares a struct of `size` bytes whose fields a binding has learned from records. The binding
+    /// answers for their agreement with the earlier layouts of `table`.
+    #[doc(hidden)]
+    pub fn learned_layout(&self, table: &str, fields: &[RawField], size: usize) -> Result<RawLayout> {
+        self.shared.check_open()?;
+        self.shared.context.declare_from(Origin::Learned(self.owner), table, fields, size)
     }
 
     /// Whether a simulation's tick for an egress would take nothing.

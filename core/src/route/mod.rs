@@ -23,5 +23,5 @@ pub use spelling::Missing;
 pub use template::{BoundTemplate, FolderKey, Template};
 pub(crate) use uses::watch_names;
 pub use value::Value;
-pub(crate) use when::{Filter, Test};
+pub(crate) use when::{Filter, LABELS_TABLE, Test};
 pub use when::{HostPredicate, Router, When};

@@ -120,6 +120,15 @@ impl<'a> Record<'a> {
         self.table
     }
 
+    /// The batch that it lies in and its row there, unless it is a row that is being published.
+    #[doc(hidden)]
+    pub fn in_batch(&self) -> Option<(&'a RecordBatch, usize)> {
+        match self.storage {
+            Storage::Staged(..) => None,
+            Storage::Batch(batch, row) => Some((batch, row)),
+        }
+    }
+
     fn schema(&self) -> &'a Schema {
         match self.storage {
             Storage::Staged(shape, _) => &shape.schema,

@@ -14,6 +14,9 @@ use super::{Expression, Names, Record};
 use crate::column::{Frame, Shape};
 use crate::{Error, Result, Time, catch_panic};
 
+/// The table of a simulation's labels.
+pub(crate) const LABELS_TABLE: &str = "labels";
+
 /// A host's own test of a record. It runs on the publisher's thread.
 pub type HostPredicate = Arc<dyn Fn(&Record<'_>) -> bool + Send + Sync>;
 
@@ -31,6 +34,8 @@ pub enum When {
     History,
     /// Those whose `timestamp` is at or after it.
     Live,
+    /// A simulation's labels, which no other egress gets.
+    Labels,
     /// Those for which the expression is true.
     Expression(Expression),
     /// Those for which the host's function is true.
@@ -53,6 +58,7 @@ impl fmt::Display for When {
             Self::Always => f.write_str("always"),
             Self::History => f.write_str("history"),
             Self::Live => f.write_str("live"),
+            Self::Labels => f.write_str("labels"),
             Self::Expression(expression) => expression.fmt(f),
             Self::Host(_) => f.write_str("a host function"),
         }
@@ -68,6 +74,7 @@ impl fmt::Debug for When {
 /// A `when` that has been checked against the pipeline's settings.
 pub(crate) enum Filter {
     Always,
+    Labels,
     /// `history` or `live`: whether it is `live`, and the same thing said of a `timestamp` field.
     Phase(bool, Expression),
     Expression(Expression),
@@ -95,6 +102,7 @@ impl Filter {
         };
         match &when {
             When::Always => Ok(Self::Always),
+            When::Labels => Ok(Self::Labels),
             When::History => phase(false, "<"),
             When::Live => phase(true, ">="),
             When::Expression(expression) => Ok(Self::Expression(expression.clone())),
@@ -115,6 +123,7 @@ impl Filter {
     fn bind(&self, schema: &Schema, names: &Arc<Names>) -> Test {
         match self {
             Self::Always => Test::Known([true; 2]),
+            Self::Labels => Test::Known([false; 2]),
             Self::Phase(_, expression) | Self::Expression(expression) => {
                 Test::Expression(expression.bind(schema, names))
             }
@@ -124,6 +133,9 @@ impl Filter {
 
     /// Settles at declaration whatever does not depend on a row's fields.
     pub(crate) fn for_shape(&self, shape: &Shape, names: &Arc<Names>) -> Test {
+        if shape.clock().is_some() && *shape.table == *LABELS_TABLE {
+            return Test::Known([matches!(self, Self::Labels); 2]);
+        }
         match (self, self.bind(&shape.schema, names)) {
             (Self::Phase(live, _), _) if shape.clock().is_some() => Test::Known([!live, *live]),
             (_, Test::Expression(bound)) => match (bound.constant(shape), Compiled::new(&bound, shape)) {

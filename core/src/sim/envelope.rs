@@ -50,26 +50,33 @@ pub(crate) struct Envelope<'a> {
 impl Envelope<'_> {
     /// The fields of a whole row, whose value is `value`.
     pub(crate) fn around(&self, value: RawField) -> Vec<RawField> {
-        let noted = |field: RawField, notes: Notes| RawField { notes, ..field };
-        let metadata = |entries: &[(&str, &str)]| Notes {
-            metadata: entries.iter().map(|&(key, value)| (key.into(), value.into())).collect(),
-            ..Notes::default()
-        };
-        let zone = self.zone.map(|zone| if zone == UTC_OFFSET { "UTC" } else { zone }.into());
         let marks = [(VARIANT, VALUE), (JSON_KEY, VALUE)];
         let marks = if value.name == VALUE { &marks[..1] } else { &marks };
-        vec![
-            RawField::new("stream_type", FieldType::Constant(self.stream.name().into()), 0),
-            noted(
-                RawField::new("sim_ts", FieldType::F64, self.clock_at),
-                Notes { is_clock: true, ..Notes::default() },
-            ),
-            noted(
-                RawField::new("timestamp", FieldType::ZonedTime(zone), self.clock_at + 8),
-                metadata(&[(JSON_UTC, UTC_OFFSET), (JSON_DIGITS, "3")]),
-            ),
-            RawField::new(self.stream.key_name(), FieldType::Text(self.key.0), self.key.1),
-            noted(value, Notes { nullable: true, ..metadata(marks) }),
-        ]
+        let mut fields = stamp_fields(self.stream.name(), self.zone, self.clock_at);
+        fields.push(RawField::new(self.stream.key_name(), FieldType::Text(self.key.0), self.key.1));
+        fields.push(RawField { notes: Notes { nullable: true, ..metadata(marks) }, ..value });
+        fields
     }
+}
+
+/// Notes that give a column this metadata.
+pub(super) fn metadata(entries: &[(&str, &str)]) -> Notes {
+    let metadata = entries.iter().map(|&(key, value)| (key.into(), value.into())).collect();
+    Notes { metadata, ..Notes::default() }
+}
+
+/// The fields `stream_type`, `sim_ts` and `timestamp`, with which each record of a simulation starts.
+pub(super) fn stamp_fields(stream_type: &str, zone: Option<&str>, clock_at: usize) -> Vec<RawField> {
+    let zone = zone.map(|zone| if zone == UTC_OFFSET { "UTC" } else { zone }.into());
+    vec![
+        RawField::new("stream_type", FieldType::Constant(stream_type.into()), 0),
+        RawField {
+            notes: Notes { is_clock: true, ..Notes::default() },
+            ..RawField::new("sim_ts", FieldType::F64, clock_at)
+        },
+        RawField {
+            notes: metadata(&[(JSON_UTC, UTC_OFFSET), (JSON_DIGITS, "3")]),
+            ..RawField::new("timestamp", FieldType::ZonedTime(zone), clock_at + 8)
+        },
+    ]
 }

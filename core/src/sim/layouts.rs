@@ -28,15 +28,16 @@ pub(super) type Describe = fn() -> Result<RawField>;
 
 /// The layouts that the simulation has used, declared as it first meets each type.
 pub(super) struct Layouts {
-    zone: Option<String>,
+    pub zone: Option<String>,
     /// For each stream type. A type is known by the address of the function that describes it, since one
     /// that borrows has no `TypeId`. Two types can share that function only if they have one layout.
     pub known: [Vec<(usize, RawLayout)>; 2],
+    pub label: Option<RawLayout>,
 }
 
 impl Layouts {
     pub(super) fn new(start: Time) -> Self {
-        Self { zone: start.zone(), known: Default::default() }
+        Self { zone: start.zone(), known: Default::default(), label: None }
     }
 
     /// Declares the [`Stamped`] rows of a value whose field is `value`, at offset 0.

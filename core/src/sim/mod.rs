@@ -3,9 +3,11 @@
 mod advance;
 mod clock;
 pub(crate) mod envelope;
+mod label;
 mod layouts;
 mod settings;
 mod simulation;
+mod task;
 mod value;
 
 pub use envelope::StreamType;

@@ -1,4 +1,4 @@
-//! The handle of a simulation. `advance` and `value` have its other methods.
+//! The handle of a simulation. `advance`, `value` and `label` have its other methods.
 
 use std::time::Duration;
 
@@ -6,8 +6,9 @@ use super::clock::Clock;
 use super::envelope::{StreamType, VALUE};
 use super::layouts::{Layouts, stamp};
 use super::settings::SimulationSettings;
+use super::task::Task;
 use crate::column::RawRows;
-use crate::{FieldType, Interrupter, Publisher, RawField, RawLayout, Result};
+use crate::{FieldType, Interrupter, Publisher, RawField, RawLayout, Result, Value};
 
 /// Publishes events and telemetry, each stamped with a clock that the host moves.
 ///
@@ -17,12 +18,14 @@ pub struct Simulation {
     pub(super) publisher: Publisher,
     pub(super) clock: Clock,
     pub(super) layouts: Layouts,
+    pub(super) task: Task,
 }
 
 impl Simulation {
     pub(crate) fn new(publisher: Publisher, settings: &SimulationSettings) -> Result<Self> {
         let clock = Clock::new(settings, &publisher);
-        let mut simulation = Self { publisher, clock, layouts: Layouts::new(settings.logical_start_time) };
+        let layouts = Layouts::new(settings.logical_start_time);
+        let mut simulation = Self { publisher, clock, layouts, task: Task::default() };
         simulation.advance_to(0.0).map(|()| simulation)
     }
 
@@ -41,7 +44,20 @@ impl Simulation {
         let row = stamp(&self.clock, key, value.row(0));
         // SAFETY: a layout that this publisher takes is an envelope around a pointer to the value's struct.
         let row = unsafe { RawRows::new(std::ptr::from_ref(&row).cast(), 0, 1, value.arena()) };
-        self.publisher.publish_simulated(&layout.0, row, self.clock.live)
+        self.task.publish(&mut self.publisher, &layout.0, row, self.clock.live)
+    }
+
+    /// Gives the events that follow the fields `task` and `instance`, until it is called again. The
+    /// instance is an integer of 64 signed bits, text, or [`Value::Null`]. A record lacks the field that is
+    /// not given, so `set_task(None, Value::Null)` ends a task. Telemetry never has one.
+    pub fn set_task(&mut self, task: Option<&str>, instance: Value) -> Result<()> {
+        self.task.set(task, instance)
+    }
+
+    /// The publisher whose ticks follow this clock, for a binding that shapes a simulator's records itself.
+    #[doc(hidden)]
+    pub fn publisher(&mut self) -> &mut Publisher {
+        &mut self.publisher
     }
 
     /// Like [`Publisher::flush`].

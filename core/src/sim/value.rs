@@ -38,7 +38,7 @@ impl Simulation {
             None => self.learn(stream, describe)?,
         };
         let (_, layout) = &self.layouts.known[stream as usize][index];
-        self.publisher.publish_simulated(&layout.0, lend(&row), self.clock.live)
+        self.task.publish(&mut self.publisher, &layout.0, lend(&row), self.clock.live)
     }
 
     #[cold]

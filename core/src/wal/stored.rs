@@ -116,6 +116,11 @@ fn plain_types(form: Form) -> impl Iterator<Item = (&'static str, FieldType)> {
         ("duration_ms", Duration(TimeUnit::Millisecond)),
         ("duration_us", Duration(TimeUnit::Microsecond)),
         ("duration_ns", Duration(TimeUnit::Nanosecond)),
+        ("local_time_s", LocalTime(TimeUnit::Second)),
+        ("local_time_ms", LocalTime(TimeUnit::Millisecond)),
+        ("local_time_us", LocalTime(TimeUnit::Microsecond)),
+        ("local_time_ns", LocalTime(TimeUnit::Nanosecond)),
+        ("null", Null),
     ]
     .into_iter()
 }

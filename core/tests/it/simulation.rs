@@ -357,3 +357,33 @@ fn a_timestamp_is_whole_microseconds_in_utc_to_predicates_and_sinks_alike() {
     assert_eq!(&*flushes[0].tables()[0].batch["timestamp"], &expected as &dyn arrow_array::Array);
     assert_eq!(records(&flushes[0]).next().unwrap().get("sim_ts"), Value::Number(1.9e-6));
 }
+
+#[test]
+fn an_event_has_the_task_that_is_set_and_a_label_goes_only_to_an_egress_for_labels() {
+    let (plain, truth) = (Probe::default(), Probe::default());
+    let mut for_labels = truth.egress("truth", |_| {});
+    for_labels.when = When::Labels;
+    let (rig, mut simulation) = start([plain.egress("plain", |_| {}), for_labels], |_| {});
+    simulation.set_task(Some("weld"), Value::Integer(7)).unwrap();
+    simulation.publish_event("a", &Id { id: 1 }).unwrap();
+    simulation.publish_telemetry("b", 2).unwrap();
+    assert_error(simulation.set_task(None, Value::Number(0.5)), ErrorKind::Invalid, &["instance"]);
+    simulation.set_task(None, Value::Text("x".into())).unwrap();
+    simulation.publish_event("c", 3).unwrap();
+    simulation.set_task(None, Value::Null).unwrap();
+    simulation.publish_event("d", 4).unwrap();
+    simulation.publish_label(Json(r#"{"fault": "slow"}"#), Some("rate"), Json("2"), Json("null")).unwrap();
+    rig.close();
+
+    let seen = |probe: &Probe, fields: &[&str]| {
+        let show =
+            |record: Record| format!("{:?}", Vec::from_iter(fields.iter().map(|name| record.get(name))));
+        Vec::from_iter(probe.flushes.all().iter().flat_map(|flush| records(flush).map(show)))
+    };
+    let tasks = [r#"[Text("weld"), Integer(7)]"#, "[Null, Null]", r#"[Null, Text("x")]"#, "[Null, Null]"];
+    assert_eq!(seen(&plain, &["task", "instance"]), tasks);
+    assert_eq!(
+        seen(&truth, &["stream_type", "path", "old", "label.fault"]),
+        [r#"[Text("label"), Text("rate"), Integer(2), Text("slow")]"#]
+    );
+}

@@ -3,6 +3,7 @@
 
 mod array;
 mod schema;
+mod stream;
 mod text;
 
 use std::ffi::{c_char, c_void};
@@ -12,6 +13,7 @@ use std::{mem, ptr};
 use arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema};
 use arrow_array::{Array, RecordBatch, StructArray};
 
+pub use self::stream::{ArrowArrayStream, StreamReader};
 use crate::boundary::{Outcome, invalid, items, need};
 
 /// A flag for a push or a merge: copy the rows before returning, and leave the array with the caller
@@ -54,6 +56,24 @@ pub struct ArrowArray {
     pub private_data: *mut c_void,
 }
 
+/// Whether `flags` is `MILLPOND_COPY`.
+pub(crate) fn asks_for_copy(flags: u32) -> Outcome<bool> {
+    if flags & !MILLPOND_COPY != 0 {
+        return Err(invalid(format!("`flags` is {flags}, and may be 0 or MILLPOND_COPY")));
+    }
+    Ok(flags == MILLPOND_COPY)
+}
+
+/// Validates a host's batch, and copies it. The Python package uses it.
+///
+/// # Safety
+/// Each pointer under the two structs is null, or valid for what the C Data Interface says of it.
+#[doc(hidden)]
+pub unsafe fn copy_batch(array: &ArrowArray, schema: &ArrowSchema) -> millpond_core::Result<RecordBatch> {
+    // SAFETY: the conditions are the same.
+    unsafe { array::import(array, schema::import(schema)?, None) }
+}
+
 /// Lends `count` of a host's batches to `borrower`. If that succeeds each array is released when its
 /// last buffer is dropped; otherwise, or with `MILLPOND_COPY`, the arrays stay the host's.
 ///
@@ -66,9 +86,7 @@ pub(crate) unsafe fn lend<T>(
     flags: u32,
     borrower: impl FnOnce(Vec<RecordBatch>) -> Outcome<T>,
 ) -> Outcome<T> {
-    if flags & !MILLPOND_COPY != 0 {
-        return Err(invalid(format!("`flags` is {flags}, and may be 0 or MILLPOND_COPY")));
-    }
+    let copies = asks_for_copy(flags)?;
     // SAFETY: as the caller vouches.
     let (given, schemas) =
         unsafe { (items(arrays, count, "array")?.to_vec(), items(schemas, count, "schema")?) };
@@ -77,7 +95,7 @@ pub(crate) unsafe fn lend<T>(
     for (index, (array, schema)) in given.iter().zip(schemas).enumerate() {
         // SAFETY: as the caller vouches.
         let batch = unsafe {
-            loans.extend((flags != MILLPOND_COPY).then(|| Loan::new(arrays.add(index))));
+            loans.extend((!copies).then(|| Loan::new(arrays.add(index))));
             let owner = loans.last().and_then(|loan| loan.owner.as_ref());
             schema::import(schema).and_then(|schema| array::import(array, schema, owner))
         };

@@ -22,6 +22,56 @@ TEST(a_pushed_batch_is_committed_and_released_once_and_a_copied_one_stays_with_t
     CHECK(moved.releases == 1 && copied.releases == 0);
 }
 
+/* A stream of two batches, which then ends with the code `end`. */
+typedef struct {
+    host_batch batches[2];
+    int given, end;
+} host_stream;
+
+static int stream_schema(struct ArrowArrayStream *stream, struct ArrowSchema *out) {
+    *out = ((host_stream *)stream->private_data)->batches[0].schema;
+    return 0;
+}
+
+static int stream_next(struct ArrowArrayStream *stream, struct ArrowArray *out) {
+    host_stream *state = stream->private_data;
+    if (state->given == 2) return state->end;
+    *out = state->batches[state->given++].array;
+    return 0;
+}
+
+static const char *stream_error(struct ArrowArrayStream *stream) {
+    (void)stream;
+    return "the disk is gone";
+}
+
+static void stream_release(struct ArrowArrayStream *stream) { stream->release = NULL; }
+
+TEST(a_stream_is_pushed_up_to_its_end_or_its_failure_and_each_array_is_released_once) {
+    const int32_t values[] = {1, 2, 3};
+    for (int fails = 0; fails < 2; fails++) {
+        recorder seen = {0};
+        rig on = recorded_rig(&seen, "");
+        host_stream state = {.end = fails ? 5 : 0};
+        make_batch(&state.batches[0], "a", values, 2);
+        make_batch(&state.batches[1], "a", values + 2, 1);
+        struct ArrowArrayStream stream = {stream_schema, stream_next, stream_error, stream_release, &state};
+        uint64_t accepted = 9;
+        FAILS(millpond_push_stream(on.publisher, "t", NULL, 0, &accepted, ERR), MILLPOND_INVALID, "NULL");
+        CHECK(accepted == 0);
+        if (fails) {
+            FAILS(millpond_push_stream(on.publisher, "t", &stream, MILLPOND_COPY, &accepted, ERR),
+                  MILLPOND_SOURCE, "the disk is gone");
+        } else {
+            OK(millpond_push_stream(on.publisher, "t", &stream, 0, &accepted, ERR));
+        }
+        CHECK(accepted == 3 && stream.release);
+        free_rig(&on);
+        SAME(seen.lines, "{\"a\":1}\n{\"a\":2}\n{\"a\":3}\n");
+        CHECK(state.batches[0].releases == 1 && state.batches[1].releases == 1);
+    }
+}
+
 TEST(a_failed_commit_in_a_composite_undoes_those_before_it_and_aborts_the_rest) {
     witness seen[3] = {[1] = {.commit_fails = true}};
     millpond_ack *members[] = {witnessed(&seen[0]), witnessed(&seen[1]), witnessed(&seen[2])}, *all;

@@ -51,6 +51,35 @@ TEST(a_simulation_stamps_each_kind_of_value) {
     millpond_simulation_free(simulation);
 }
 
+TEST(events_have_the_task_that_is_set_and_a_label_reaches_no_ordinary_egress) {
+    recorder seen = {0};
+    rig on;
+    millpond_simulation *simulation = start(&on, &seen, "0");
+    millpond_layout *layout;
+    OK(millpond_simulation_layout(simulation, MILLPOND_EVENT, &number_field, 1, sizeof(number), &layout,
+                                  ERR));
+    FAILS(millpond_simulation_set_task(simulation, "weld", 4, &(int64_t){7}, "x", 1, ERR), MILLPOND_INVALID,
+          "both");
+    OK(millpond_simulation_set_task(simulation, "weld", 4, &(int64_t){7}, NULL, 0, ERR));
+    OK(millpond_simulation_publish(simulation, layout, "a", 1, &(number){1}, ERR));
+    FAILS(millpond_simulation_publish(simulation, on.layout, "h", 1, &(number){1}, ERR), MILLPOND_INVALID,
+          "another");
+    OK(millpond_simulation_publish_integer(simulation, MILLPOND_TELEMETRY, "b", 1, 2, ERR));
+    OK(millpond_simulation_set_task(simulation, NULL, 0, NULL, NULL, 0, ERR));
+    OK(millpond_simulation_publish(simulation, layout, "c", 1, &(number){3}, ERR));
+    OK(millpond_simulation_publish_label(simulation, "{}", NULL, NULL, NULL, ERR));
+    FAILS(millpond_simulation_publish_label(simulation, "{", NULL, NULL, NULL, ERR), MILLPOND_INVALID,
+          "not JSON");
+    OK(millpond_simulation_flush(simulation, ERR));
+    CONTAINS(seen.lines, "\"key\":\"a\",\"task\":\"weld\",\"instance\":7,\"value\":{\"n\":1}}");
+    CONTAINS(seen.lines, "\"path_id\":\"b\",\"value\":2}");
+    CONTAINS(seen.lines, "\"key\":\"c\",\"value\":{\"n\":3}}");
+    CHECK(!strstr(seen.lines, "label"));
+    free_rig(&on);
+    millpond_layout_free(layout);
+    millpond_simulation_free(simulation);
+}
+
 TEST(many_records_each_move_the_clock_and_stop_at_the_first_that_is_wrong) {
     recorder seen = {0};
     rig on;

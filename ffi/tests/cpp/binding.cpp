@@ -315,6 +315,31 @@ TEST(a_simulation_takes_values_of_each_type) {
     }
 }
 
+TEST(a_simulation_has_tasks_and_labels) {
+    std::string lines;
+    Config config = recording(lines);
+    config.set("simulation.factor", "0").set("simulation.lag_monitor_interval", "0");
+    Rig rig(config.set("egress.1.type", "jsonl").set("egress.1.path", "labels.txt").set("egress.1.when", "labels"));
+    auto simulation = MUST(rig.pipeline.simulation());
+    MUST(simulation.set_task("weld", 0));
+    MUST(simulation.publish_event("a", 1));
+    MUST(simulation.set_task("cut", "x"));
+    MUST(simulation.publish_event("b", 2));
+    MUST(simulation.set_task("paint"));
+    MUST(simulation.publish_event("c", 3));
+    MUST(simulation.clear_task());
+    MUST(simulation.publish_event("d", 4));
+    MUST(simulation.publish_label(Json{R"({"fault":"slow"})"}, "weld.rate", Json{"2"}));
+    MUST(simulation.flush());
+    for (const char *part : {R"("a","task":"weld","instance":0,"value":1)", R"("b","task":"cut")",
+                             R"("instance":"x")", R"("c","task":"paint","value":3)", R"("d","value":4)"}) {
+        CONTAINS(lines.c_str(), part);
+    }
+    CONTAINS(read_file("labels.txt"), R"("path":"weld.rate","old":2,"new":null,"label":{"fault":"slow"}})");
+    ArrowArrayStream released{};
+    REFUSED(rig.publisher.push_stream("numbers", released), MILLPOND_INVALID, "released");
+}
+
 TEST(a_stream_runs_from_its_settings) {
     const auto streams = MUST(Streams::open(MUST(Config::from_yaml(
         "streams: [{input: {type: memory, messages: [a, b]}, output: {type: jsonl, path: out.txt}}]"))));

@@ -182,8 +182,12 @@ impl Form<EgressConfig> for Role {
         let mut egress = EgressConfig::new(sink, context.batching.clone());
         fields.read(egress.keys(*self), context)?;
         egress.is_named = !egress.name.is_empty();
-        if *self == Self::Stream && matches!(egress.when, Condition::Builtin(When::History | When::Live)) {
-            return Err(node.fault("a stream has no simulation, so its `when` cannot be `history` or `live`"));
+        if *self == Self::Stream
+            && matches!(egress.when, Condition::Builtin(When::History | When::Live | When::Labels))
+        {
+            return Err(node.fault(
+                "a stream has no simulation, so its `when` cannot be `history` or `live`, nor `labels`",
+            ));
         }
         egress.batching.pass_through = *self == Self::Stream && !CADENCE.iter().any(|key| fields.has(key));
         (egress.batching.finish())
@@ -240,6 +244,7 @@ impl Form<Condition> for Predicate {
             }
             "history" => When::History,
             "live" => When::Live,
+            "labels" if context.simulates => When::Labels,
             text => When::Expression(Expression::parse(text).map_err(|error| node.fault(error.message()))?),
         };
         Ok(Condition::Builtin(when))
@@ -250,6 +255,7 @@ impl Form<Condition> for Predicate {
             Condition::Host(predicate) => Some(predicate.show()),
             Condition::Builtin(When::History) => Some(Node::text("history")),
             Condition::Builtin(When::Live) => Some(Node::text("live")),
+            Condition::Builtin(When::Labels) => Some(Node::text("labels")),
             Condition::Builtin(When::Expression(expression)) => Some(Node::text(expression)),
             Condition::Builtin(_) => None,
         }

@@ -19,13 +19,21 @@ pub(crate) struct Context<'a> {
     pub batching: Batching,
     /// Whether `history` and `live` mean anything.
     pub goes_live: bool,
+    /// Whether `labels` means a simulation's labels. Otherwise it is the name of a field.
+    pub simulates: bool,
     /// What the egresses read so far use, and no other may: names, and files that are appended to.
     pub claimed: RefCell<HashSet<String>>,
 }
 
 impl<'a> Context<'a> {
     pub fn new(registry: &'a Registry) -> Self {
-        Self { registry, batching: Batching::default(), goes_live: false, claimed: RefCell::default() }
+        Self {
+            registry,
+            batching: Batching::default(),
+            goes_live: false,
+            simulates: false,
+            claimed: RefCell::default(),
+        }
     }
 }
 

@@ -85,6 +85,12 @@ impl Config {
         self.open_pipeline(egress, error_output.as_ref(), simulation.as_ref(), durability.as_ref())
     }
 
+    /// Whether each publish waits for the write-ahead log to be synced.
+    #[doc(hidden)]
+    pub fn syncs_each_record(&self) -> bool {
+        self.settings.durability.as_ref().is_some_and(|log| log.options().sync != wal::SyncMode::Periodic)
+    }
+
     /// Opens the sinks of everything under `streams`. [`Streams::run`] then reads the sources.
     pub fn open_streams(&self) -> Result<Streams> {
         let Settings { streams, limits, .. } = &self.settings;
@@ -258,6 +264,7 @@ impl Settings {
         }
         let go_live_at = root.get("simulation").and_then(|section| section.get("go_live_at"));
         context.goes_live = go_live_at.is_some_and(|node| !node.is_null());
+        context.simulates = root.get("simulation").is_some_and(|node| !node.is_null());
         let mut settings = Self::default();
         fields.read(settings.keys(), &context)?;
         settings.finish().map_err(|message| root.fault(message))?;
