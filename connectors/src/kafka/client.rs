@@ -163,6 +163,10 @@ impl Voice {
         self.log.warn(self.say(message));
     }
 
+    pub(super) fn info(&self, message: impl Display) {
+        self.log.info(self.say(message));
+    }
+
     /// The client's latest error since [`Self::recovered`].
     pub(super) fn trouble(&self) -> Option<String> {
         self.heard.lock().trouble.as_ref().map(|(_, reason)| reason.clone())

@@ -107,6 +107,8 @@ pub struct SinkOptions {
     pub timestamp: Option<Template>,
     /// The default is JSON.
     pub format: Format,
+    /// The egress's `max_age`. The client drops a JSON message that it has held for that long.
+    pub max_age: Option<Duration>,
 }
 
 impl SinkOptions {
@@ -119,6 +121,7 @@ impl SinkOptions {
             headers: Vec::new(),
             timestamp: None,
             format: Format::Json,
+            max_age: None,
         }
     }
 

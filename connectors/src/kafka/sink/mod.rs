@@ -16,11 +16,13 @@ mod outbox;
 mod reports;
 mod stamp;
 mod tables;
+mod topic_limits;
 
 use std::time::Duration;
 
 use millpond_core::{Flush, Logger, Result, Sink, TableCheck, Ticket};
 use rdkafka::ClientConfig;
+use rdkafka::producer::Producer;
 use rdkafka::types::RDKafkaType;
 
 use super::options::config;
@@ -33,6 +35,8 @@ use tables::TableTopics;
 const BUSY_POLL: Duration = Duration::from_millis(1);
 /// An idle client still has errors and log lines to be taken off its queue.
 const IDLE_POLL: Duration = Duration::from_secs(1);
+/// With less, messages would expire during the first contact with a broker.
+const LEAST_MESSAGE_TIMEOUT: Duration = Duration::from_secs(1);
 /// Bounds the client's memory, unless one message may be larger.
 const QUEUE_KBYTES: u64 = 65536;
 
@@ -53,9 +57,11 @@ fn settings(options: &SinkOptions) -> Result<ClientConfig> {
     client::set_default(&mut settings, "enable.idempotence", is_idempotent);
     let message_kbytes = (client::number(&settings, "message.max.bytes") as u64).div_ceil(1024);
     client::set_default(&mut settings, "queue.buffering.max.kbytes", QUEUE_KBYTES.max(message_kbytes));
-    // The engine decides how long an outage may last.
+    // The engine decides how long an outage may last, so only `max_age` has the client give a message up.
     if ["message.timeout.ms", "delivery.timeout.ms"].iter().all(|name| settings.get(name).is_none()) {
-        settings.set("message.timeout.ms", "0");
+        let least = client::duration(&settings, "linger.ms") + LEAST_MESSAGE_TIMEOUT;
+        let timeout = outbox::message_max_age(options).map_or(0, |age| age.max(least).as_millis());
+        settings.set("message.timeout.ms", timeout.min(i32::MAX as u128).to_string());
     }
     Ok(settings)
 }
@@ -78,7 +84,19 @@ fn allows_idempotence(settings: &ClientConfig) -> bool {
 /// cannot work fails here.
 pub fn sink(options: &SinkOptions, log: &Logger) -> Result<Box<dyn Sink>> {
     options.check()?;
-    let outbox = Outbox::open(options, &settings(options)?, log)?;
+    let mut settings = settings(options)?;
+    let mut outbox = Outbox::open(options, &settings, log)?;
+    let batch_bytes = client::number(&settings, "batch.size") as u64;
+    if let Some(limit) = topic_limits::lowest(&outbox.producer, options).filter(|&limit| limit < batch_bytes)
+    {
+        outbox
+            .producer
+            .context()
+            .voice
+            .info(format_args!("a topic's max.message.bytes limits batches to {limit} bytes"));
+        // A client's properties cannot change, so another one takes its place.
+        outbox = Outbox::open(options, settings.set("batch.size", limit.max(1).to_string()), log)?;
+    }
     Ok(Box::new(Kafka {
         messages: Messages::new(options, outbox.max_message_bytes),
         outbox,

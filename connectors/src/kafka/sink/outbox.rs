@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use millpond_core::{Error, Logger, Result, Ticket};
+use millpond_core::{Error, Logger, Result, SinkContext, Ticket};
 use millpond_platform::os;
 use rdkafka::ClientConfig;
 use rdkafka::error::RDKafkaErrorCode as Code;
@@ -20,6 +20,8 @@ use crate::kafka::{Format, SinkOptions};
 /// How long the brokers may be silent before that is an error: with a known cause, and without.
 const SILENCE_IN_TROUBLE: Duration = Duration::from_millis(100);
 const SILENCE: Duration = Duration::from_secs(2);
+/// How long a question for a sign of life waits for its answer.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// What a broker says of every message in a batch, though only one may be at fault, or none.
 const MAY_BLAME_OTHERS: [Code; 5] = [
@@ -61,6 +63,11 @@ impl Message {
     }
 }
 
+/// The age at which the client is to drop a message. Only a JSON message is one row, and so can be counted.
+pub(super) fn message_max_age(options: &SinkOptions) -> Option<Duration> {
+    options.max_age.filter(|_| options.format == Format::Json)
+}
+
 /// A flush that is not confirmed yet.
 struct Open {
     ticket: Ticket,
@@ -89,6 +96,10 @@ pub(super) struct Outbox {
     pub keyless: Keyless,
     /// When a report last came, or an empty client got a message.
     last_progress: Instant,
+    drops_expired: bool,
+    /// The topic of a message that has expired. An empty client would look healthy, so the brokers
+    /// count as silent until they answer a question about it.
+    expired_in: Option<String>,
     warned_of_outage: bool,
     warned_of_halving: bool,
 }
@@ -123,6 +134,8 @@ impl Outbox {
             holds_half: false,
             keyless: Keyless::new(options.key.is_some()),
             last_progress: Instant::now(),
+            drops_expired: message_max_age(options).is_some(),
+            expired_in: None,
             warned_of_outage: false,
             warned_of_halving: false,
         })
@@ -223,6 +236,16 @@ impl Outbox {
     /// Rejects a message's row if the fault is the row's own, and otherwise fails.
     fn give_up(&mut self, code: Code, message: Message) -> Result<()> {
         self.check_client()?;
+        if code == Code::MessageTimedOut && self.drops_expired {
+            // What waits outside the client came while the brokers were already silent, and is as old.
+            let waiting = self.halves.drain(..).flatten().chain(self.backlog.drain(..));
+            for flush in Vec::from_iter(waiting.map(|message| message.flush).chain([message.flush])) {
+                self.entry(flush).ticket.discard(1);
+                self.settle(flush, 1);
+            }
+            self.expired_in = Some(message.topic);
+            return Ok(());
+        }
         let (topic, bytes) = (&message.topic, message.bytes());
         let (problem, is_the_rows) = match code {
             Code::MessageSizeTooLarge | Code::MessageBatchTooLarge | Code::QueueFull => {
@@ -279,6 +302,10 @@ impl Outbox {
             if !event.acknowledged.is_empty() || !event.failed.is_empty() {
                 self.keyless.hear(event.failed.is_empty());
             }
+            if event.acknowledged_bytes > 0 {
+                SinkContext::current()
+                    .inspect(|context| context.count_written(event.acknowledged_bytes as u64, 0));
+            }
             for (flush, messages) in event.acknowledged {
                 self.voice.recovered();
                 self.in_client -= messages;
@@ -306,7 +333,7 @@ impl Outbox {
             self.voice.warn(format_args!(
                 "the topic {topic:?} refused a batch: {code}; such a batch is sent again in parts, which is \
                  slow and may put it after later ones. Set `key` if the topic is compacted, and \
-                 the property message.max.bytes if the topic's limit is lower"
+                 the property batch.size to the topic's max.message.bytes if that is lower"
             ));
         }
         let mut first: Vec<_> = batch.into_iter().map(|(_, message)| message).collect();
@@ -387,11 +414,16 @@ impl Outbox {
 
     /// A transient error while the brokers are silent, from which the engine learns the cause.
     pub(super) fn check_progress(&mut self) -> Result<()> {
-        if !self.is_silent() {
+        self.expired_in
+            .take_if(|topic| self.producer.client().fetch_metadata(Some(topic), PROBE_TIMEOUT).is_ok());
+        if !self.is_silent() && self.expired_in.is_none() {
             return Ok(());
         }
         let cause = self.voice.trouble().unwrap_or_else(|| "no broker has acknowledged a message".into());
-        if self.last_progress.elapsed() > self.linger + SILENCE && !self.warned_of_outage {
+        if self.last_progress.elapsed() > self.linger + SILENCE
+            && self.in_client > 0
+            && !self.warned_of_outage
+        {
             self.warned_of_outage = true;
             self.voice.warn(format_args!("{cause}; {} messages wait, and are tried again", self.in_client));
         }

@@ -17,6 +17,8 @@ use crate::kafka::client::Voice;
 pub(super) struct Event {
     /// The numbers of flushes, each with how many of its messages were acknowledged.
     pub acknowledged: Vec<(usize, usize)>,
+    /// The size of their keys and values.
+    pub acknowledged_bytes: usize,
     pub failed: Vec<(Code, Message)>,
     pub is_error: bool,
 }
@@ -50,6 +52,8 @@ impl ProducerContext for Reports {
     fn delivery(&self, report: &DeliveryResult<'_>, flush: usize) {
         let mut event = self.event.lock();
         let event = event.get_or_insert_default();
+        event.acknowledged_bytes +=
+            report.as_ref().map_or(0, |message| message.key_len() + message.payload_len());
         match (report, event.acknowledged.last_mut()) {
             (Ok(_), Some((last, count))) if *last == flush => *count += 1,
             (Ok(_), _) => event.acknowledged.push((flush, 1)),
