@@ -8,11 +8,32 @@
 use std::pin::Pin;
 use std::sync::Arc;
 
+use millpond_core::SinkContext;
 use object_store::ClientOptions;
 use object_store::client::{
-    HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService, ReqwestConnector,
+    HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpResponseBody, HttpService,
+    ReqwestConnector,
 };
 use reqwest::StatusCode;
+
+tokio::task_local! {
+    /// Within the request that completes an upload, the egress that hears of each part of the reply.
+    /// Joining a large object takes minutes, and the spaces show that the store is at work on it.
+    pub(super) static KEPT_WAITING: Option<SinkContext>;
+}
+
+async fn read_whole(body: HttpResponseBody) -> Result<Vec<u8>, HttpError> {
+    let (mut parts, mut whole) = (body.bytes_stream(), Vec::new());
+    while let Some(part) = std::future::poll_fn(|task| parts.as_mut().poll_next(task)).await {
+        let part = part?;
+        // An error that came whole is no progress, however often it is repeated.
+        if part.trim_ascii().is_empty() {
+            let _ = KEPT_WAITING.try_with(|egress| egress.as_ref().map(SinkContext::note_progress));
+        }
+        whole.extend_from_slice(&part);
+    }
+    Ok(whole)
+}
 
 /// The text of the first element of this name, if it is whole.
 pub(super) fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
@@ -97,7 +118,7 @@ impl HttpService for Checked {
             let reply = self.client.execute(request).await?;
             let Some(action) = action.filter(|_| reply.status().is_success()) else { return Ok(reply) };
             let (mut head, body) = reply.into_parts();
-            let mut body = body.bytes().await?;
+            let mut body = read_whole(body).await?;
             if let Some((status, text)) = self.correct(action, &String::from_utf8_lossy(&body)) {
                 (head.status, body) = (status, text.into());
             }

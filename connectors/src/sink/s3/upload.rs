@@ -8,13 +8,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
-use millpond_core::{Error, ErrorKind, Result};
+use millpond_core::{Error, ErrorKind, Result, SinkContext};
 use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path;
 use object_store::{MultipartId, ObjectStoreExt, PutPayload};
 
 use super::bucket::{Bucket, parse_key};
 use super::failure::{self, Failure};
+use super::replies::KEPT_WAITING;
 use crate::sink::name;
 use crate::sink::store::{Draft, Store};
 
@@ -49,6 +50,7 @@ impl Uploads {
             bucket: self.bucket.clone(),
             slots: self.slots.clone(),
             key: parse_key(&self.prefix, path)?,
+            egress: SinkContext::current(),
             id: None,
             may_be_complete: false,
             tail: Vec::new(),
@@ -99,6 +101,8 @@ struct Upload {
     bucket: Arc<Bucket>,
     slots: (Sender<()>, Receiver<()>),
     key: Path,
+    /// Kept, since another thread may finish the upload.
+    egress: Option<SinkContext>,
     /// Set while the store has an unfinished upload.
     id: Option<MultipartId>,
     /// Whether a request that makes the object has ended with no clear reply.
@@ -191,7 +195,10 @@ impl Upload {
             self.send_all()?;
             self.collect(true)?;
             let (id, parts) = (self.begin()?, self.stored.clone());
-            self.bucket.call(PATIENT, |s3| async move { s3.complete_multipart(&key, &id, parts).await })
+            self.bucket.call(PATIENT, |s3| {
+                KEPT_WAITING
+                    .scope(self.egress.clone(), async move { s3.complete_multipart(&key, &id, parts).await })
+            })
         };
         outcome.map(drop).or_else(|failure| self.look_for_object(failure))?;
         self.id = None;
