@@ -30,7 +30,7 @@
 //! | read JSON lines | [`Streams`] |
 //! | write a sink | [`Sink`], [`sink_fn`], [`Flush`], [`Ticket`], [`SinkContext`], [`json_lines`] |
 //! | batch and merge with no threads | [`Batcher`], [`merge()`] |
-//! | see what arrived | [`Report`] |
+//! | see what arrived | [`Report`], [`prometheus_text`] |
 //!
 //! What these pages show keeps working in later releases. Items that they hide serve Millpond's
 //! own crates, and may change.
@@ -40,6 +40,7 @@ mod builder;
 #[doc(hidden)]
 pub mod command;
 mod config;
+mod metrics;
 #[doc(hidden)]
 pub mod stream;
 mod streams;
@@ -59,6 +60,7 @@ pub use {arrow_array, arrow_schema};
 
 pub use crate::builder::{Batching, Builder, Durability, Egress, EgressSetup, Predicate, SimulationSettings};
 pub use crate::config::Config;
+pub use crate::metrics::prometheus_text;
 pub use crate::streams::Streams;
 
 #[cfg(all(doctest, feature = "parquet"))]

@@ -1,10 +1,13 @@
 //! Runs a configuration's streams side by side.
 
+use std::sync::Arc;
 use std::{fmt, thread};
 
 use millpond_core::{Error, ErrorKind, Pipeline, Report, Result};
+use millpond_platform::lock::Mutex;
 use millpond_platform::{catch_panic, os};
 
+use crate::metrics::MetricsServer;
 use crate::stream::{self, Control, Ending, StreamSettings};
 
 /// The streams of a [`Config`](crate::Config), with their sinks open. Any thread may use it.
@@ -21,15 +24,22 @@ use crate::stream::{self, Control, Ending, StreamSettings};
 /// # Ok::<(), millpond::Error>(())
 /// ```
 pub struct Streams {
+    /// It shares `streams`, so it is dropped first, and the pipelines close on the thread that drops this.
+    server: Mutex<Option<MetricsServer>>,
     /// Never empty.
-    streams: Vec<(StreamSettings, Pipeline)>,
+    streams: Arc<[(StreamSettings, Pipeline)]>,
     pub(crate) control: Control,
 }
 
 impl Streams {
-    pub(crate) fn new(mut streams: Vec<(StreamSettings, Pipeline)>) -> Self {
+    pub(crate) fn new(mut streams: Vec<(StreamSettings, Pipeline)>, server: Option<MetricsServer>) -> Self {
         streams.iter_mut().enumerate().for_each(|(index, (settings, _))| settings.index = index);
-        Self { streams, control: Control::new() }
+        let (streams, control) = (Arc::<[_]>::from(streams), Control::new());
+        if let Some(server) = &server {
+            let (streams, control) = (streams.clone(), control.clone());
+            server.serve(move || sum_stats(&streams, &control));
+        }
+        Self { server: Mutex::new(server), streams, control }
     }
 
     /// Reads each source to its end, closes the pipelines, and returns the final report. Call it
@@ -55,6 +65,7 @@ impl Streams {
             let panicked = |_| Err(Error::new(ErrorKind::Panic, "a stream panicked"));
             let results: Vec<_> =
                 threads.into_iter().map(|thread| thread?.join().unwrap_or_else(panicked)).collect();
+            drop(self.server.lock().take());
             results.into_iter().collect::<Result<()>>().and_then(|()| Error::unless_complete(self.stats()))
         })
     }
@@ -87,28 +98,33 @@ impl Streams {
 
     /// The figures of all the streams together.
     pub fn stats(&self) -> Report {
-        let (mut sum, mut outcomes) = (Report::default(), self.control.outcomes());
-        for (settings, pipeline) in &self.streams {
-            let report = pipeline.stats();
-            if let Some(Ending::Unread(mut unread)) =
-                outcomes.remove(&settings.index).map(|outcome| outcome.ending)
-            {
-                let mut required = report.egress.iter().filter(|egress| !egress.best_effort);
-                let has_gap = required.any(|egress| egress.in_doubt + egress.lost + egress.pending > 0);
-                unread.from.take_if(|_| has_gap);
-                sum.unread.push(unread);
-            }
-            sum.published += report.published;
-            sum.unrouted += report.unrouted;
-            sum.rejected += report.rejected;
-            sum.rescued += report.rescued;
-            sum.repaired += report.repaired;
-            sum.logs.extend(report.logs);
-            sum.egress.extend(report.egress);
-        }
-        sum.expired = self.control.expired();
-        sum
+        sum_stats(&self.streams, &self.control)
     }
+}
+
+fn sum_stats(streams: &[(StreamSettings, Pipeline)], control: &Control) -> Report {
+    let (mut sum, mut outcomes) = (Report::default(), control.outcomes());
+    for (settings, pipeline) in streams {
+        let report = pipeline.stats();
+        if let Some(Ending::Unread(mut unread)) =
+            outcomes.remove(&settings.index).map(|outcome| outcome.ending)
+        {
+            let mut required = report.egress.iter().filter(|egress| !egress.best_effort);
+            let has_gap = required.any(|egress| egress.in_doubt + egress.lost + egress.pending > 0);
+            unread.from.take_if(|_| has_gap);
+            sum.unread.push(unread);
+        }
+        sum.published += report.published;
+        sum.unrouted += report.unrouted;
+        sum.rejected += report.rejected;
+        sum.rescued += report.rescued;
+        sum.repaired += report.repaired;
+        sum.logs.extend(report.logs);
+        sum.egress.extend(report.egress);
+    }
+    sum.expired = control.expired();
+    sum.partitions = control.partitions();
+    sum
 }
 
 impl fmt::Debug for Streams {

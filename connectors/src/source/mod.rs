@@ -25,7 +25,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use chunk::{Chunk, Content, Message};
-use millpond_core::{Error, ErrorKind, Logger, Result};
+use millpond_core::{Error, ErrorKind, Logger, PartitionLag, Result};
 pub(crate) use outputs::is_claimed;
 pub use outputs::{Claim, Output};
 pub use payload::push_records;
@@ -114,6 +114,12 @@ pub trait Source: Send {
     /// How many messages have passed their retention unread since the last call. Called after each `next`.
     fn take_expired(&mut self) -> u64 {
         0
+    }
+
+    /// The partitions that it reads and their lag, if that has been measured anew. Called after each
+    /// `next` and `pause`.
+    fn lag(&mut self) -> Option<Vec<PartitionLag>> {
+        None
     }
 
     /// What is left to read, if anything is and the source keeps no position of its own.

@@ -242,3 +242,25 @@ fn a_delivery_that_races_a_sinks_failure_is_aborted_once_and_counted_if_accepted
         assert_eq!(hooks.all(), ["abort a"]);
     });
 }
+
+#[test]
+fn a_delivery_that_races_a_best_effort_sinks_failure_commits_and_is_counted() {
+    model(2, || {
+        let (hooks, ids, mut has_failed) = (Seen::default(), Seen::default(), false);
+        let seen = ids.share();
+        let sink = sink_fn(move |_| match std::mem::replace(&mut has_failed, true) {
+            false => Err(Error::fatal("no")),
+            true => {
+                seen.add(7);
+                Ok(())
+            }
+        });
+        let (pipeline, layout) = open(sink, |batching| (batching.batch_size, batching.required) = (1, false));
+        let mut publisher = pipeline.publisher().unwrap();
+        assert!(publish(&mut publisher, &layout, 0));
+        publisher.push(delivery(hooks.ack("a"))).unwrap();
+        assert_eq!(hooks.all(), ["commit a"]);
+        let line = &pipeline.close().unwrap().egress[0];
+        assert_eq!((line.accepted, line.in_doubt, line.delivered, ids.all()), (2, 1, 1, vec![7]));
+    });
+}

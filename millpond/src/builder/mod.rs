@@ -70,6 +70,12 @@ impl Builder {
         self.merge("durability", durability.0)
     }
 
+    /// Serves `/metrics` and `/healthz` at `address` until the pipeline is closed, as the `metrics`
+    /// section does. A bare port is on the loopback address.
+    pub fn with_metrics(&mut self, address: impl fmt::Display) -> &mut Self {
+        self.set("metrics.listen", address)
+    }
+
     /// Adds an egress after those that are there.
     pub fn add_egress(&mut self, egress: Egress) -> &mut Self {
         self.edit("egress", |node| match &mut node.value {

@@ -119,6 +119,17 @@ impl Egress {
         Self(self.0.with("when", predicate.into().0))
     }
 
+    /// With `false` the egress is best-effort: it drops records while its sink is down, keeps trying,
+    /// and holds up or fails nothing else.
+    pub fn required(self, required: bool) -> Self {
+        self.set("required", required)
+    }
+
+    /// Drops the records that have waited longer than `age`.
+    pub fn max_age(self, age: Duration) -> Self {
+        self.set("max_age", seconds(Some(age)))
+    }
+
     /// Has `router` choose each record's folder under the path, or give `None` to drop the record.
     /// It runs on the egress's thread.
     pub fn path_router(self, router: impl Fn(&Record<'_>) -> Option<String> + Send + Sync + 'static) -> Self {

@@ -122,6 +122,9 @@ pub(super) struct Account {
     /// Write a JSON line per flush to FILE
     #[arg(long, value_name = "FILE")]
     pub flush_log: Option<PathBuf>,
+    /// Serve /metrics and /healthz at HOST:PORT; a bare port is on the loopback address
+    #[arg(long, value_name = "ADDRESS")]
+    pub metrics: Option<String>,
     /// Print warnings and errors only: no progress line and no summary
     #[arg(short, long)]
     pub quiet: bool,

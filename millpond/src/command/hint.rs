@@ -113,7 +113,7 @@ fn starts(
     outcomes: &BTreeMap<usize, Outcome>,
     report: &Report,
 ) -> Option<String> {
-    if report.egress.iter().any(|egress| egress.in_doubt + egress.lost > 0) {
+    if report.egress.iter().any(|egress| !egress.best_effort && egress.in_doubt + egress.lost > 0) {
         return None;
     }
     let mut flags = String::new();

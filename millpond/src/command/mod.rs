@@ -4,20 +4,21 @@ mod account;
 mod args;
 mod check;
 mod hint;
+mod lines;
 mod pipe;
 mod replay;
 mod supervise;
 
-use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use millpond_connectors::source::Output;
-use millpond_core::{Error, ErrorKind, Result, one_line};
+use millpond_core::{Error, ErrorKind, Result};
 
 use self::args::{Account, Arguments, Command, ConfigFile, Overrides, Wal};
 use self::hint::Call;
+use self::lines::say;
 use self::supervise::Supervisor;
 use crate::stream::StreamSettings;
 use crate::{Builder, Config};
@@ -40,8 +41,16 @@ fn execute(command: Command) -> Result<ExitCode> {
             accounted(&pipe.account, pipe::config(&pipe), |config| run(config, &pipe.account, Call::Pipe))
         }
         Command::Run { file, account } => {
+            if !io::stderr().is_terminal() {
+                lines::add_times();
+            }
             let config = file.builder().and_then(|builder| builder.build());
-            accounted(&account, config, |config| run(config, &account, Call::Run))
+            accounted(&account, config, |config| {
+                if lines::has_times() && !account.quiet {
+                    say(describe_start(&file, &config));
+                }
+                run(config, &account, Call::Run)
+            })
         }
         Command::Replay(replay) => {
             accounted(&replay.account, replay::config(&replay), |config| replay::run(config, &replay))
@@ -82,11 +91,23 @@ fn accounted(
 ) -> Result<ExitCode> {
     let egresses = config.iter().flat_map(|config| config.settings.egresses());
     let names = Vec::from_iter(egresses.map(|egress| egress.name.clone()));
-    config.and_then(work).inspect_err(|error| {
+    let with_metrics = |config: Config| config.with_metrics_flag(account.metrics.as_deref());
+    config.and_then(with_metrics).and_then(work).inspect_err(|error| {
         if let Some(path) = &account.report {
             account::report_failed_start(path, names, error);
         }
     })
+}
+
+/// The first line of a service's log.
+fn describe_start(file: &ConfigFile, config: &Config) -> String {
+    let egresses = config.settings.streams.iter().flat_map(|stream| &stream.egress);
+    let names = Vec::from_iter(egresses.map(|egress| format!("{:?}", egress.name))).join(", ");
+    let (version, process) = (env!("CARGO_PKG_VERSION"), std::process::id());
+    format!(
+        "version {version} is starting {} as process {process}, with the egresses {names}",
+        file.file.display()
+    )
 }
 
 fn run(mut config: Config, account: &Account, call: Call) -> Result<ExitCode> {
@@ -154,9 +175,4 @@ fn print(bytes: &[u8]) -> ExitCode {
             ExitCode::from(INCOMPLETE)
         }
     }
-}
-
-/// One line to standard error. Unlike `eprintln!`, it does not panic if that is closed.
-fn say(message: impl Display) {
-    let _ = io::stderr().write_all(format!("millpond: {}\n", one_line(&message.to_string())).as_bytes());
 }

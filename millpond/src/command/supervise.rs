@@ -13,7 +13,8 @@ use signal_hook::iterator::Signals;
 
 use super::account::{FinalReport, FlushLine, JsonFile};
 use super::args::Account;
-use super::{INCOMPLETE, say, wrong_call};
+use super::lines::{self, say};
+use super::{INCOMPLETE, wrong_call};
 use crate::{Config, Streams};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
@@ -83,10 +84,12 @@ impl Supervisor {
         progress.set_style(
             ProgressStyle::with_template("{elapsed_precise} {wide_msg}").expect("a valid template"),
         );
-        let line = progress.clone();
+        let (line, logs_all) = (progress.clone(), lines::has_times() && !account.quiet);
         config.log = Logger::new(move |level, message| {
             if level == Level::Warning {
                 line.suspend(|| say(format_args!("warning: {message}")));
+            } else if logs_all {
+                say(message);
             }
         });
         if config.settings.egresses().any(|egress| egress.sink.is_stdout()) {
@@ -132,7 +135,7 @@ impl Supervisor {
         );
 
         errors.iter().for_each(|error| say(format_args!("error: {error}")));
-        hints.iter().for_each(|hint| say(format_args!("hint: {hint}")));
+        hints.iter().for_each(|hint| lines::hint(hint));
         let failed = !complete || !errors.is_empty();
         if failed || !self.quiet {
             say(format_args!("{report} ({:.2} s)", started.elapsed().as_secs_f64()));
@@ -168,7 +171,7 @@ impl Supervisor {
 }
 
 fn progress_line(report: &Report, bytes_read: u64) -> String {
-    let pending: u64 = report.egress.iter().map(|egress| egress.pending).sum();
+    let pending: u64 = report.egress.iter().map(|egress| egress.pending + egress.in_doubt).sum();
     let [published, rejected, pending] = [report.published, report.rejected, pending].map(HumanCount);
     format!(
         "{} read, {published} published, {rejected} rejected, {pending} not yet confirmed",

@@ -1,12 +1,13 @@
 //! The keys of an egress, and of the `batching` section that gives their defaults.
 
 use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
 
 use millpond_connectors::wal::Identity;
 use millpond_core::{Batching, Egress, Expression, HostPredicate, Logger, OnFull, Result, When};
 use serde_json::{Value as Json, json};
 
-use super::forms::{Bytes, Choice, Count, Interval, Span, Text};
+use super::forms::{Bytes, Choice, Count, Flag, Interval, Span, Text};
 use super::host::Hosted;
 use super::keys::{self, Context, Fields, Form, Key, Section, Typed, key};
 use super::node::{Fault, Node, Value};
@@ -20,14 +21,17 @@ pub(crate) struct EgressConfig {
     is_named: bool,
     pub sink: SinkConfig,
     when: Condition,
+    pub required: bool,
+    max_age: Option<Duration>,
     pub batching: Batching,
 }
 
 /// Printed settings show every name, and are equal to the settings that they were printed from.
 impl PartialEq for EgressConfig {
     fn eq(&self, other: &Self) -> bool {
-        let Self { name, is_named: _, sink, when, batching } = self;
-        (name, sink, when, batching) == (&other.name, &other.sink, &other.when, &other.batching)
+        let Self { name, is_named: _, sink, when, required, max_age, batching } = self;
+        (required, max_age) == (&other.required, &other.max_age)
+            && (name, sink, when, batching) == (&other.name, &other.sink, &other.when, &other.batching)
     }
 }
 
@@ -65,7 +69,15 @@ impl Section for Batching {
 
 impl EgressConfig {
     fn new(sink: SinkConfig, batching: Batching) -> Self {
-        Self { name: String::new(), is_named: false, sink, when: Condition::Builtin(When::Always), batching }
+        Self {
+            name: String::new(),
+            is_named: false,
+            sink,
+            when: Condition::Builtin(When::Always),
+            required: true,
+            max_age: None,
+            batching,
+        }
     }
 
     fn keys(&mut self, role: Role) -> Vec<Key<'_>> {
@@ -73,6 +85,11 @@ impl EgressConfig {
         if role != Role::Errors {
             let help = "Which records it takes: history, live, an expression or `!host NAME`.";
             keys.push(key("when", Predicate, &mut self.when, help));
+            let help =
+                "If false, the egress drops records while it is down, and holds up or fails nothing else.";
+            keys.push(key("required", Flag, &mut self.required, help));
+            let help = "Records that have waited longer than this many seconds are dropped, or off.";
+            keys.push(key("max_age", Interval { zero_is_off: false }, &mut self.max_age, help));
         }
         keys.extend(self.sink.keys());
         keys.extend(self.batching.keys());
@@ -88,9 +105,19 @@ impl EgressConfig {
     }
 
     pub fn open(&self, log: &Logger) -> Result<Egress> {
-        let sink = self.sink.open(log).map_err(|error| error.at_egress(&self.name))?;
-        let mut egress = Egress::new(self.name.clone(), sink);
+        let (mut sink, name) = (self.sink.clone(), self.name.clone());
+        if let SinkConfig::Kafka(options) = &mut sink {
+            options.max_age = self.max_age;
+        }
+        // A host's sink exists already, and cannot be made again.
+        let mut egress = if self.required || matches!(sink, SinkConfig::Host(_)) {
+            Egress::new(name, sink.open(log).map_err(|error| error.at_egress(&self.name))?)
+        } else {
+            let log = log.clone();
+            Egress::best_effort(name, Box::new(move || sink.open(&log)))
+        };
         egress.batching = self.batching.clone();
+        (egress.batching.required, egress.batching.max_age) = (self.required, self.max_age);
         egress.templates = self.sink.templates();
         egress.when = match &self.when {
             Condition::Builtin(when) => when.clone(),

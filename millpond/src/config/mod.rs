@@ -12,6 +12,7 @@ pub(crate) mod forms;
 pub(crate) mod host;
 mod kafka;
 mod keys;
+mod metrics;
 pub(crate) mod node;
 #[cfg(feature = "parquet")]
 mod parquet;
@@ -38,9 +39,11 @@ use self::egress::{EgressConfig, Role};
 use self::forms::{Bytes, Count};
 use self::host::Registry;
 use self::keys::{Context, Fields, Form, Key, List, Maybe, Nested, Section, key};
+use self::metrics::MetricsConfig;
 use self::node::{Fault, Node};
 use self::simulation::SimulationConfig;
 use self::stream::StreamConfig;
+use crate::metrics::MetricsServer;
 use crate::stream::StreamSettings;
 use crate::{Builder, Streams};
 
@@ -82,7 +85,19 @@ impl Config {
         if egress.is_empty() {
             return Err(Error::new(ErrorKind::Config, "a pipeline needs at least one entry under `egress`"));
         }
-        self.open_pipeline(egress, error_output.as_ref(), simulation.as_ref(), durability.as_ref())
+        let server = self.bind_metrics()?;
+        let pipeline =
+            self.open_pipeline(egress, error_output.as_ref(), simulation.as_ref(), durability.as_ref())?;
+        if let Some(server) = server {
+            server.serve(pipeline.stats_reader());
+            pipeline.keep_until_closed(server);
+        }
+        Ok(pipeline)
+    }
+
+    /// It comes before the sinks, so that an address which is taken leaves nothing behind.
+    fn bind_metrics(&self) -> Result<Option<MetricsServer>> {
+        self.settings.metrics.as_ref().map(|metrics| metrics.bind(&self.log)).transpose()
     }
 
     /// Whether each publish waits for the write-ahead log to be synced.
@@ -110,7 +125,8 @@ impl Config {
                 )?,
             ))
         };
-        streams.iter().map(open).collect::<Result<_>>().map(Streams::new)
+        let server = self.bind_metrics()?;
+        Ok(Streams::new(streams.iter().map(open).collect::<Result<_>>()?, server))
     }
 
     /// Opens each pipeline that has a log, as a stream whose source is empty. Also says whether
@@ -120,7 +136,7 @@ impl Config {
         let Settings { egress, error_output, simulation, durability, streams, .. } = &self.settings;
         let streams =
             streams.iter().map(|stream| (&stream.egress, &stream.error_output, None, &stream.durability));
-        let (mut opened, mut damaged) = (Vec::new(), 0);
+        let (mut opened, mut damaged, server) = (Vec::new(), 0, self.bind_metrics()?);
         for (egress, errors, simulation, log) in
             [(egress, error_output, simulation.as_ref(), durability)].into_iter().chain(streams)
         {
@@ -140,7 +156,16 @@ impl Config {
         if opened.is_empty() {
             return Err(Error::new(ErrorKind::Config, "the configuration has no `durability` section"));
         }
-        Ok((Streams::new(opened), damaged > 0))
+        Ok((Streams::new(opened, server), damaged > 0))
+    }
+
+    /// Puts the `address` of `--metrics`, if there is one, in place of the `metrics` section.
+    #[cfg(feature = "command")]
+    pub(crate) fn with_metrics_flag(mut self, address: Option<&str>) -> Result<Self> {
+        if let Some(address) = address {
+            self.settings.metrics = Some(MetricsConfig::of_flag(address)?);
+        }
+        Ok(self)
     }
 
     /// Opens each pipeline with sinks that discard, to meet whatever only the engine refuses.
@@ -220,6 +245,7 @@ pub(crate) struct Settings {
     error_output: Option<EgressConfig>,
     pub durability: Option<DurabilityConfig>,
     pub streams: Vec<StreamConfig>,
+    metrics: Option<MetricsConfig>,
 }
 
 impl Section for Settings {
@@ -235,6 +261,7 @@ impl Section for Settings {
                 "Where that pipeline's rejected records go."),
             key("durability", Maybe(Nested), &mut self.durability, "That pipeline's write-ahead log."),
             key("streams", List(Nested), &mut self.streams, "What `millpond run` runs."),
+            key("metrics", Maybe(Nested), &mut self.metrics, "An HTTP endpoint for Prometheus and for health checks."),
         ]
     }
 
@@ -353,6 +380,10 @@ impl Section for LimitsConfig {
 
 /// The columns that the folders of `egresses` already have. Where two folders disagree, the first wins.
 fn known_columns(egresses: &[EgressConfig], table: &str) -> Option<SchemaRef> {
-    let schemas = egresses.iter().filter_map(|egress| egress.sink.known_columns(table));
+    // Looking into the folder of a best-effort egress could hold up the open.
+    let schemas = egresses
+        .iter()
+        .filter(|egress| egress.required)
+        .filter_map(|egress| egress.sink.known_columns(table));
     schemas.reduce(|first, next| union_schema(&first, &next).map_or(first, Into::into))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use millpond_core::Interrupter;
+use millpond_core::{Interrupter, PartitionLag};
 use millpond_platform::lock::Mutex;
 
 use super::Outcome;
@@ -22,6 +22,8 @@ struct Shared {
     expired: AtomicU64,
     publishers: Mutex<Vec<Interrupter>>,
     outcomes: Mutex<BTreeMap<usize, Outcome>>,
+    /// By the index of the stream that reads them.
+    partitions: Mutex<BTreeMap<usize, Vec<PartitionLag>>>,
 }
 
 impl Control {
@@ -54,6 +56,16 @@ impl Control {
 
     pub(super) fn count_expired(&self, messages: u64) {
         self.0.expired.fetch_add(messages, Ordering::Relaxed);
+    }
+
+    /// The partitions that the streams are reading, each with its lag.
+    pub(crate) fn partitions(&self) -> Vec<PartitionLag> {
+        self.0.partitions.lock().values().flatten().cloned().collect()
+    }
+
+    pub(super) fn note_partitions(&self, stream: usize, mut partitions: Vec<PartitionLag>) {
+        partitions.iter_mut().for_each(|partition| partition.stream = stream);
+        self.0.partitions.lock().insert(stream, partitions);
     }
 
     /// How each stream that has ended did so, by its index.

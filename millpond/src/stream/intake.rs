@@ -29,6 +29,8 @@ pub(super) struct Intake {
     options: Option<DecodeOptions>,
     keeps_text: bool,
     workers: usize,
+    /// The stream's index.
+    stream: usize,
     control: Control,
     log: Logger,
     /// The types after the last chunk in order. None if that chunk changed them: the next then
@@ -47,6 +49,7 @@ impl Intake {
             keeps_text: settings.keeps_text,
             // The thread that keeps the order can be the one that decodes.
             workers: if settings.thread_num == 1 { 0 } else { settings.thread_num },
+            stream: settings.index,
             control: control.clone(),
             log: pipeline.log().clone(),
             settled: Mutex::new(None),
@@ -109,6 +112,7 @@ impl Intake {
             }
             os::thread("millpond-read").spawn_scoped(scope, move || {
                 let read = catch_panic("the source", || self.read(source.as_mut(), &order, &jobs));
+                self.control.note_partitions(self.stream, Vec::new());
                 *self.reading.lock() =
                     Reading { rest: source.rest(), has_ended: read == Ok(true), has_failed: read.is_err() };
                 if let Err(error) = read {
@@ -134,6 +138,7 @@ impl Intake {
             }
             let next = source.next();
             self.control.count_expired(source.take_expired());
+            self.note_lag(source);
             let chunk = match next? {
                 Next::Chunk(chunk) => chunk,
                 Next::Idle => continue,
@@ -144,6 +149,7 @@ impl Intake {
             while let Err(SendTimeoutError::Timeout(again)) = order.send_timeout(arrival, PATIENCE) {
                 arrival = again;
                 source.pause()?;
+                self.note_lag(source);
             }
             // Either fails only once the stream has ended.
             if self.workers == 0 {
@@ -153,6 +159,12 @@ impl Intake {
             }
         }
         Ok(false)
+    }
+
+    fn note_lag(&self, source: &mut dyn Source) {
+        if let Some(partitions) = source.lag() {
+            self.control.note_partitions(self.stream, partitions);
+        }
     }
 
     fn attempt(&self, chunk: &Chunk, decoder: Option<&mut Decoder>) -> Result<Option<Attempt>> {

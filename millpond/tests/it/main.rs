@@ -3,6 +3,8 @@
 mod ending;
 mod error_places;
 mod forms;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod recorder;
 mod remote;
 mod stream;

@@ -38,6 +38,12 @@ pub(super) struct Partition {
     is_paused: Option<bool>,
 }
 
+impl Partition {
+    pub(super) fn is_paused(&self) -> bool {
+        self.is_paused == Some(true)
+    }
+}
+
 pub(super) struct Member {
     pub consumer: Arc<Client>,
     pub topics: Vec<Arc<str>>,
@@ -147,6 +153,21 @@ impl Member {
         }
     }
 
+    /// Logs a line for each topic in `list`, with the offset of each partition that has one.
+    fn log_partitions(&self, verb: &str, list: &TopicPartitionList) {
+        for topic in &self.topics {
+            let partitions = list.elements_for_topic(topic).into_iter().map(|each| match each.offset() {
+                Offset::Offset(offset) => format!("{} at offset {offset}", each.partition()),
+                _ => each.partition().to_string(),
+            });
+            let partitions = Vec::from_iter(partitions).join(", ");
+            if !partitions.is_empty() {
+                self.voice()
+                    .info(format_args!("this member {verb} the topic {topic:?}, partitions {partitions}"));
+            }
+        }
+    }
+
     fn take_on(&mut self, starts: &TopicPartitionList) -> KafkaResult<()> {
         for each in starts.elements() {
             let Some(key) = self.key(each.topic(), each.partition()) else { continue };
@@ -154,6 +175,7 @@ impl Member {
             let progress = Progress::new(start, self.bounds.stop(each.topic(), each.partition()));
             self.owned.insert(key, Partition { progress, position: None, is_done: false, is_paused: None });
         }
+        self.log_partitions("reads", starts);
         (self.is_assigned, self.has_warned_of_starts) = (true, false);
         self.commits.forget();
         if self.bounds.starts_at_end {
@@ -183,7 +205,7 @@ impl Member {
             self.commit_now("the partitions' next owner may read some messages again");
         }
         keys.iter().for_each(|key| drop(self.owned.remove(key)));
-        match self.leaving.take() {
+        match self.leaving.take().inspect(|(list, _)| self.log_partitions("gives up", list)) {
             Some((list, _)) if self.is_cooperative() => self.consumer.incremental_unassign(&list),
             _ => self.consumer.unassign(),
         }

@@ -9,6 +9,7 @@ mod commits;
 mod errand;
 mod events;
 mod gather;
+mod lag;
 mod member;
 mod outage;
 mod progress;
@@ -17,7 +18,7 @@ mod watermarks;
 
 use std::sync::{Arc, OnceLock};
 
-use millpond_core::{Ack, Logger, Result};
+use millpond_core::{Ack, Logger, PartitionLag, Result};
 use millpond_platform::lock::Mutex;
 use millpond_platform::os;
 use rdkafka::ClientConfig;
@@ -30,6 +31,7 @@ use super::{SourceOptions, Start};
 use crate::source::{Framing, Next, Source};
 use bounds::Bounds;
 use events::{Client, Events};
+use lag::LagWatch;
 use member::Member;
 use reader::Reader;
 
@@ -89,7 +91,7 @@ pub fn source(options: &SourceOptions, framing: Framing, log: &Logger) -> Result
     consumer.subscribe(&topics).map_err(|error| consumer.context().voice.unusable(&error))?;
     let member = Member::new(Arc::new(consumer), options, &settings, bounds);
     let reader = Reader::new(member, options, framing);
-    Ok(Box::new(Kafka { reader: Some(reader), farewell: Arc::default() }))
+    Ok(Box::new(Kafka { lag: LagWatch::default(), reader: Some(reader), farewell: Arc::default() }))
 }
 
 /// Holds the member from when the source is dropped until the last ack is settled.
@@ -105,6 +107,7 @@ impl Drop for Farewell {
 }
 
 struct Kafka {
+    lag: LagWatch,
     /// None only while it is dropped.
     reader: Option<Reader>,
     farewell: Arc<Farewell>,
@@ -128,6 +131,10 @@ impl Source for Kafka {
 
     fn pause(&mut self) -> Result<()> {
         self.reader.as_mut().map_or(Ok(()), Reader::pause)
+    }
+
+    fn lag(&mut self) -> Option<Vec<PartitionLag>> {
+        self.lag.measure(&mut self.reader.as_mut()?.member)
     }
 
     fn take_expired(&mut self) -> u64 {
