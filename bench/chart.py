@@ -47,7 +47,8 @@ def main() -> None:
     for name, each in runs.items():
         ours, peer = (f"{median(name, side) / 1e6:.3g}" for side in ("ours", "peer"))
         spread = f"{min(run['ratio'] for run in each):.2f}–{max(run['ratio'] for run in each):.2f}"
-        print(f"| `{name}` | {ours} | {peer} | {median(name, 'ratio'):.2f} | {spread} |")
+        cpu = ", ".join(f"{median(name, side):.0f}" for side in ("our_cpu_ns", "peer_cpu_ns"))
+        print(f"| `{name}` | {ours} | {peer} | {median(name, 'ratio'):.2f} | {spread} | {cpu} |")
     draw({name: median(name, "ratio") for name in LABELS if name in runs})
 
 

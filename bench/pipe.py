@@ -10,6 +10,7 @@ Millpond's time is that of the whole command, with its file synced.
 import argparse
 import json
 import random
+import resource
 import statistics
 import string
 import subprocess
@@ -19,7 +20,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
 import polars
@@ -136,11 +137,22 @@ ROWS = {
 }
 
 
-def seconds(convert: Convert, source: Path, target: Path) -> float:
+class Times(NamedTuple):
+    wall: float
+    cpu: float
+
+
+def cpu_seconds() -> float:
+    """The processor time of this process, and of its children that have ended."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
+def seconds(convert: Convert, source: Path, target: Path) -> Times:
     target.unlink(missing_ok=True)
-    start = time.perf_counter()
+    cpu, start = cpu_seconds(), time.perf_counter()
     convert(source, target)
-    return time.perf_counter() - start
+    return Times(time.perf_counter() - start, cpu_seconds() - cpu)
 
 
 def measure(name: str, command: Path, folder: Path, as_json: bool) -> str:
@@ -179,22 +191,25 @@ def measure(name: str, command: Path, folder: Path, as_json: bool) -> str:
     if row.largest_size_ratio and size > row.largest_size_ratio:
         sys.exit(f"{name}: Millpond's file has {size:.2f} times the size of that from {fastest}")
 
-    our_rate, peer_rate = (statistics.median(rows / pair[side] for pair in pairs) for side in (ours, theirs))
-    low, ratio, high = statistics.quantiles((pair[theirs] / pair[ours] for pair in pairs), method="inclusive")
+    our_rate, peer_rate = (statistics.median(rows / pair[side].wall for pair in pairs) for side in (ours, theirs))
+    our_cpu, peer_cpu = (round(statistics.median(pair[side].cpu * 1e9 / rows for pair in pairs)) for side in (ours, theirs))
+    ratios = (pair[theirs].wall / pair[ours].wall for pair in pairs)
+    low, ratio, high = statistics.quantiles(ratios, method="inclusive")
     if as_json:
-        rates = {"ours": round(our_rate), "peer": round(peer_rate)}
-        return json.dumps({"name": name, **rates, "unit": "rows/s", "ratio": round(ratio, 3)})
+        rates = {"ours": round(our_rate), "peer": round(peer_rate), "unit": "rows/s"}
+        cpu = {"our_cpu_ns": our_cpu, "peer_cpu_ns": peer_cpu}
+        return json.dumps({"name": name, **rates, "ratio": round(ratio, 3), **cpu, "against": fastest})
     figures = (
         f"{our_rate / 1e6:.3f}",
         f"{peer_rate / 1e6:.3f}",
         f"{ratio:.2f}",
         f"{low:.2f}-{high:.2f}",
     )
-    return table_line(name, *figures, str(PAIRS), f"{fastest}; our file is {size:.2f} of its size")
+    return table_line(name, *figures, str(PAIRS), f"{our_cpu}, {peer_cpu}", f"{fastest}; our file is {size:.2f} of its size")
 
 
 def table_line(*cells: str) -> str:
-    return "{:<20} {:>14}  {:>14}  {:>6}  {:>11}  {:>5}  {}".format(*cells)
+    return "{:<20} {:>14}  {:>14}  {:>6}  {:>11}  {:>5}  {:>14}  {}".format(*cells)
 
 
 def main() -> None:
@@ -217,6 +232,7 @@ def main() -> None:
                 "ratio",
                 "quartiles",
                 "pairs",
+                "CPU ns a row",
                 "peer",
             )
         )

@@ -17,7 +17,7 @@ fn main() {
         let mut group = criterion.benchmark_group(row.name);
         group.throughput(Throughput::Elements(pair.rows() as u64));
         group.bench_function("millpond", |bencher| {
-            bencher.iter_custom(|runs| (0..runs).map(|_| pair.time(Side::Ours)).sum());
+            bencher.iter_custom(|runs| (0..runs).map(|_| pair.time(Side::Ours).wall).sum());
         });
         group.finish();
     }

@@ -1,5 +1,6 @@
 // Runs millpond.hpp beside the C interface, on the same rows, and prints a line of JSON in the form of the
 // ratios command. The sides take turns, and the figure is the median of the pairs' ratios.
+#include <ctime>
 #include <millpond.hpp>
 #include <random>
 #include <stdexcept>
@@ -104,7 +105,7 @@ void digest(const millpond::Batch &batch, uint64_t &sum) {
 }
 
 struct Run {
-    double seconds;
+    double seconds, cpu_seconds;
     uint64_t sum;
 };
 
@@ -117,12 +118,14 @@ Run run(Publish publish) {
         .add_egress("!host read", {{"batch_size", std::to_string(batch_rows)},
                                    {"max_queued_batches", "4"},
                                    {"flush_interval", "off"}});
+    const std::clock_t cpu = std::clock();
     const auto start = Clock::now();
     const auto pipeline = millpond::Pipeline::open(config);
     auto publisher = pipeline.publisher();
     publish(pipeline, publisher);
     if (pipeline.close()[0].delivered != rounds * distinct_rows) throw std::runtime_error("rows are missing");
-    return {std::chrono::duration<double>(Clock::now() - start).count(), sum};
+    const std::chrono::duration<double> wall = Clock::now() - start;
+    return {wall.count(), double(std::clock() - cpu) / CLOCKS_PER_SEC, sum};
 }
 
 void from_cpp(const Rows &rows, const millpond::Pipeline &pipeline, millpond::Publisher &publisher) {
@@ -158,10 +161,10 @@ double median(std::vector<double> figures) {
 
 int main() {
     const Rows rows;
-    std::vector<double> ours, peer, ratios;
+    std::vector<double> ours, peer, ratios, our_cpu, peer_cpu;
     for (const auto span : {std::chrono::milliseconds(400), std::chrono::milliseconds(2500)}) {
         // The first span only warms up.
-        ours = peer = ratios = {};
+        ours = peer = ratios = our_cpu = peer_cpu = {};
         for (const auto start = Clock::now(); ratios.size() < 5 || Clock::now() - start < span;) {
             const Run cpp =
                 run([&](auto &pipeline, auto &publisher) { from_cpp(rows, pipeline, publisher); });
@@ -169,9 +172,12 @@ int main() {
             if (cpp.sum != c.sum) throw std::runtime_error("the two sides' outputs differ");
             ours.push_back(rounds * distinct_rows / cpp.seconds);
             peer.push_back(rounds * distinct_rows / c.seconds);
+            our_cpu.push_back(cpp.cpu_seconds * 1e9 / (rounds * distinct_rows));
+            peer_cpu.push_back(c.cpu_seconds * 1e9 / (rounds * distinct_rows));
             ratios.push_back(c.seconds / cpp.seconds);
         }
     }
-    std::printf("{\"name\":\"publish_cpp\",\"ours\":%.0f,\"peer\":%.0f,\"unit\":\"rows/s\",\"ratio\":%.3f}\n",
-                median(ours), median(peer), median(ratios));
+    std::printf("{\"name\":\"publish_cpp\",\"ours\":%.0f,\"peer\":%.0f,\"unit\":\"rows/s\",\"ratio\":%.3f,"
+                "\"our_cpu_ns\":%.1f,\"peer_cpu_ns\":%.1f}\n",
+                median(ours), median(peer), median(ratios), median(our_cpu), median(peer_cpu));
 }

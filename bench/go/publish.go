@@ -95,7 +95,7 @@ func check(err error) {
 	}
 }
 
-func publish(rows []event8, perCall int) (time.Duration, digest) {
+func publish(rows []event8, perCall int) (times, digest) {
 	var d digest
 	sink := millarrow.SinkFunc(func(_ context.Context, _ string, batch arrow.RecordBatch) error { d.add(batch); return nil })
 	pipeline, err := millpond.Open(millpond.Config{Egress: []millpond.Egress{{
@@ -107,7 +107,7 @@ func publish(rows []event8, perCall int) (time.Duration, digest) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 
-	start := time.Now()
+	start := now()
 	for range rounds {
 		for part := range slices.Chunk(rows, perCall) {
 			if perCall == 1 {
@@ -119,7 +119,7 @@ func publish(rows []event8, perCall int) (time.Duration, digest) {
 		}
 	}
 	check(publisher.Flush(ctx))
-	took := time.Since(start)
+	took := since(start)
 	check(publisher.Close())
 	check(pipeline.Close())
 	return took, d
@@ -127,7 +127,7 @@ func publish(rows []event8, perCall int) (time.Duration, digest) {
 
 // build is the peer: presized builders on the caller, with no checks of room where arrow-go allows that, and
 // whole batches over a channel.
-func build(rows []event8) (time.Duration, digest) {
+func build(rows []event8) (times, digest) {
 	builder := array.NewRecordBuilder(memory.DefaultAllocator, arrow.NewSchema([]arrow.Field{
 		{Name: "TS", Type: arrow.FixedWidthTypes.Timestamp_ns},
 		{Name: "ID", Type: arrow.PrimitiveTypes.Int64},
@@ -154,7 +154,7 @@ func build(rows []event8) (time.Duration, digest) {
 		result <- d
 	}()
 
-	start := time.Now()
+	start := now()
 	for range rounds {
 		for part := range slices.Chunk(rows, batchRows) {
 			builder.Reserve(batchRows)
@@ -183,5 +183,5 @@ func build(rows []event8) (time.Duration, digest) {
 	}
 	close(batches)
 	d := <-result
-	return time.Since(start), d
+	return since(start), d
 }

@@ -10,28 +10,28 @@ const WARM_UP: Duration = Duration::from_millis(400);
 const MEASURE: Duration = Duration::from_millis(2500);
 const MIN_PAIRS: usize = 5;
 
-/// Times one run. It runs from the call to its return, unless the run says otherwise.
-pub struct Clock {
-    start: Instant,
-    stop: Option<Instant>,
+/// The wall time, and the processor time of all the process's threads.
+#[derive(Clone, Copy, Debug)]
+pub struct Times {
+    /// By the clock on the wall.
+    pub wall: Duration,
+    /// On all cores together.
+    pub cpu: Duration,
 }
 
-impl Clock {
-    /// Leaves out what the run has done so far, such as opening a pipeline.
-    pub fn restart(&mut self) {
-        self.start = Instant::now();
-    }
-
-    /// Leaves out the rest of the run, such as reading a file back.
-    pub fn stop(&mut self) {
-        self.stop = Some(Instant::now());
-    }
+/// The processor time of all the process's threads so far.
+pub fn cpu_time() -> Duration {
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call writes one `timespec`, to a pointer that leads to one.
+    assert_eq!(unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut now) }, 0);
+    Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
 }
 
-fn timed<T>(run: &mut impl FnMut(&mut Clock) -> T) -> (Duration, T) {
-    let mut clock = Clock { start: Instant::now(), stop: None };
-    let output = black_box(run(&mut clock));
-    (clock.stop.unwrap_or_else(Instant::now) - clock.start, output)
+/// Times one run, from its call to its return.
+fn timed<T>(run: &mut impl FnMut() -> T) -> (Times, T) {
+    let (cpu, start) = (cpu_time(), Instant::now());
+    let output = black_box(run());
+    (Times { wall: start.elapsed(), cpu: cpu_time() - cpu }, output)
 }
 
 /// One of the two that are compared.
@@ -44,17 +44,17 @@ pub enum Side {
 }
 
 trait Sides {
-    fn time(&mut self, side: Side) -> Duration;
+    fn time(&mut self, side: Side) -> Times;
     fn agree(&mut self) -> bool;
 }
 
 impl<A, B, Ours, Peer, Equal> Sides for (Ours, Peer, Equal)
 where
-    Ours: FnMut(&mut Clock) -> A,
-    Peer: FnMut(&mut Clock) -> B,
+    Ours: FnMut() -> A,
+    Peer: FnMut() -> B,
     Equal: FnMut(&A, &B) -> bool,
 {
-    fn time(&mut self, side: Side) -> Duration {
+    fn time(&mut self, side: Side) -> Times {
         match side {
             Side::Ours => timed(&mut self.0).0,
             Side::Peer => timed(&mut self.1).0,
@@ -79,6 +79,8 @@ pub struct Measured {
     pub ours: f64,
     /// The peer's median rows per second.
     pub peer: f64,
+    /// The median nanoseconds of processor time for a row: Millpond's, and the peer's.
+    pub cpu_nanos: (f64, f64),
     /// The median, over the pairs of runs, of how many times faster Millpond was.
     pub ratio: f64,
     /// The lower and the upper quartile of those ratios.
@@ -92,8 +94,8 @@ impl Pair {
     /// their outputs agree. Neither it nor dropping an output is timed.
     pub fn new<A, B>(
         rows: usize,
-        ours: impl FnMut(&mut Clock) -> A + 'static,
-        peer: impl FnMut(&mut Clock) -> B + 'static,
+        ours: impl FnMut() -> A + 'static,
+        peer: impl FnMut() -> B + 'static,
         equal: impl FnMut(&A, &B) -> bool + 'static,
     ) -> Self {
         Self { rows, sides: Box::new((ours, peer, equal)) }
@@ -105,7 +107,7 @@ impl Pair {
     }
 
     /// Runs one side once.
-    pub fn time(&mut self, side: Side) -> Duration {
+    pub fn time(&mut self, side: Side) -> Times {
         self.sides.time(side)
     }
 
@@ -119,27 +121,30 @@ impl Pair {
         self.sides.agree().then(|| summarise(self.rows, &times))
     }
 
-    /// The seconds of our run and of the peer's. The sides strictly alternate, so each finds
+    /// The times of our run and of the peer's. The sides strictly alternate, so each finds
     /// the caches as the other left them.
-    fn take_turns(&mut self, span: Duration, min_pairs: usize) -> Vec<(f64, f64)> {
+    fn take_turns(&mut self, span: Duration, min_pairs: usize) -> Vec<(Times, Times)> {
         let (start, mut times) = (Instant::now(), Vec::new());
         while times.len() < min_pairs || start.elapsed() < span {
-            times.push((self.time(Side::Ours).as_secs_f64(), self.time(Side::Peer).as_secs_f64()));
+            times.push((self.time(Side::Ours), self.time(Side::Peer)));
         }
         times
     }
 }
 
-fn summarise(rows: usize, times: &[(f64, f64)]) -> Measured {
-    let quartiles = |figure: &dyn Fn(f64, f64) -> f64| {
+fn summarise(rows: usize, times: &[(Times, Times)]) -> Measured {
+    let quartiles = |figure: &dyn Fn(Times, Times) -> f64| {
         let mut figures: Vec<f64> = times.iter().map(|&(ours, peer)| figure(ours, peer)).collect();
         figures.sort_by(f64::total_cmp);
         [1, 2, 3].map(|quarter| figures[(figures.len() - 1) * quarter / 4])
     };
-    let [low, ratio, high] = quartiles(&|ours, peer| peer / ours);
+    let rate = |times: Times| rows as f64 / times.wall.as_secs_f64();
+    let cpu_nanos = |times: Times| times.cpu.as_nanos() as f64 / rows as f64;
+    let [low, ratio, high] = quartiles(&|ours, peer| rate(ours) / rate(peer));
     Measured {
-        ours: quartiles(&|ours, _| rows as f64 / ours)[1],
-        peer: quartiles(&|_, peer| rows as f64 / peer)[1],
+        ours: quartiles(&|ours, _| rate(ours))[1],
+        peer: quartiles(&|_, peer| rate(peer))[1],
+        cpu_nanos: (quartiles(&|ours, _| cpu_nanos(ours))[1], quartiles(&|_, peer| cpu_nanos(peer))[1]),
         ratio,
         quartiles: (low, high),
         pairs: times.len(),
@@ -152,12 +157,16 @@ mod tests {
 
     #[test]
     fn the_ratio_is_the_median_of_the_pairs_and_above_one_when_ours_is_faster() {
-        let measured = summarise(8, &[(1.0, 3.0), (4.0, 8.0), (2.0, 100.0)]);
-        assert_eq!((measured.ratio, measured.ours, measured.peer), (3.0, 4.0, 1.0));
+        let times =
+            |seconds| Times { wall: Duration::from_secs(seconds), cpu: Duration::from_nanos(8 * seconds) };
+        let measured =
+            summarise(8, &[(1, 4), (4, 8), (2, 16)].map(|(ours, peer)| (times(ours), times(peer))));
+        assert_eq!(measured.cpu_nanos, (2.0, 8.0));
+        assert_eq!((measured.ratio, measured.ours, measured.peer), (4.0, 4.0, 1.0));
     }
 
     #[test]
     fn sides_whose_outputs_differ_are_not_measured() {
-        assert!(Pair::new(1, |_| 1, |_| 2, |ours, peer| ours == peer).measure().is_none());
+        assert!(Pair::new(1, || 1, || 2, |ours, peer| ours == peer).measure().is_none());
     }
 }

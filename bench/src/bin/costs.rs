@@ -6,16 +6,20 @@ use std::time::{Duration, Instant};
 
 use millpond_bench::event8::Event8;
 use millpond_bench::host::{Host, reading};
+use millpond_bench::pair::cpu_time;
 use millpond_bench::rows::publish::events;
 use millpond_bench::rows::wal::{Scratch, logged};
+use millpond_connectors::sink::{ParquetOptions, parquet};
 use millpond_connectors::wal::SyncMode;
-use millpond_core::{Egress, Options, sink_fn};
+use millpond_core::{Egress, Options, Template, sink_fn};
 
 fn print(name: &str, mut times: Vec<Duration>) {
     times.sort_unstable();
-    let [p50, p99, p999] =
-        [500, 990, 999].map(|thousandths| times[(times.len() - 1) * thousandths / 1000].as_nanos());
-    println!("{name:<44} p50 {p50:>8} ns   p99 {p99:>8} ns   p99.9 {p999:>8} ns");
+    let ranks = [("p50", 5000), ("p99", 9900), ("p99.9", 9990), ("p99.99", 9999), ("max", 10_000)];
+    let figure = |(rank, of_10_000): (&str, usize)| {
+        format!("{rank} {:>8} ns", times[(times.len() - 1) * of_10_000 / 10_000].as_nanos())
+    };
+    println!("{name:<44} {}", ranks.map(figure).join("   "));
 }
 
 /// Each time includes one reading of the clock.
@@ -34,28 +38,30 @@ fn open(egress: Egress) -> Host<Event8> {
     Host::open(options, &Event8::members())
 }
 
-/// The processor time of all the threads, where the system has it to the nanosecond.
-fn processor_time() -> Option<Duration> {
-    let of = |task: std::fs::DirEntry| {
-        std::fs::read_to_string(task.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
+/// Default settings with a Parquet sink, and a call at most every `pause`.
+fn behind_parquet(name: &str, rows: &[Event8], count: usize, pause: Duration) {
+    let (scratch, log) = (Scratch::create(), Options::default().log);
+    let path = Template::parse(&format!("{}/", scratch.0.display())).expect("it is a path");
+    let mut host =
+        open(Egress::new("out", parquet(&ParquetOptions::new(path), &log).expect("the sink opens")));
+    let timed = |row| {
+        let start = Instant::now();
+        host.publish(row);
+        let took = start.elapsed();
+        while took < pause && start.elapsed() < pause {}
+        took
     };
-    std::fs::read_dir("/proc/self/task")
-        .ok()?
-        .map(|task| of(task.ok()?))
-        .sum::<Option<u64>>()
-        .map(Duration::from_nanos)
+    print(name, rows.chunks(1).cycle().take(count).map(timed).collect());
 }
 
 fn idle(name: &str) {
     std::thread::sleep(Duration::from_millis(500));
-    let (before, span) = (processor_time(), Duration::from_secs(3));
+    let (before, span) = (cpu_time(), Duration::from_secs(3));
     std::thread::sleep(span);
-    if let Some((before, after)) = before.zip(processor_time()) {
-        println!(
-            "{name:<44} {:.4}% of one core",
-            100.0 * (after - before).as_secs_f64() / span.as_secs_f64()
-        );
-    }
+    println!(
+        "{name:<44} {:.4}% of one core",
+        100.0 * (cpu_time() - before).as_secs_f64() / span.as_secs_f64()
+    );
 }
 
 /// The most memory that the process has had, where the system says.
@@ -73,7 +79,9 @@ fn main() {
         let name = format!("peak memory after {millions} million rows");
         println!("{name:<44} {}", peak_memory().unwrap_or("unknown".into()));
     }
-    print("reading the clock alone", time_each(rows, 1_000_000, |_| ()));
+    print("reading the clock alone", time_each(rows, 10_000_000, |_| ()));
+    behind_parquet("to Parquet, a million rows a second", rows, 5_000_000, Duration::from_micros(1));
+    behind_parquet("to Parquet, flat out", rows, 10_000_000, Duration::ZERO);
     let mut host = open(reading("out", &Arc::default()));
     print("publish", time_each(rows, 2_000_000, |row| host.publish(row)));
     drop(host);

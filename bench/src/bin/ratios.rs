@@ -48,27 +48,51 @@ fn main() -> ExitCode {
 fn run(rows: &[&Row], json: bool) -> io::Result<()> {
     let mut out = io::stdout();
     if !json {
-        let heads = ["name", "ours, M rows/s", "peer, M rows/s", "ratio", "quartiles", "pairs", "peer"];
+        let heads = [
+            "name",
+            "ours, M rows/s",
+            "peer, M rows/s",
+            "ratio",
+            "quartiles",
+            "pairs",
+            "CPU ns a row",
+            "peer",
+        ];
         writeln!(out, "{}", table_line(heads))?;
     }
     for row in rows {
-        let Some(Measured { ours, peer, ratio, quartiles: (low, high), pairs }) = (row.pair)().measure()
+        let Some(Measured {
+            ours,
+            peer,
+            cpu_nanos: (our_cpu, peer_cpu),
+            ratio,
+            quartiles: (low, high),
+            pairs,
+        }) = (row.pair)().measure()
         else {
             return Err(io::Error::other(format!("{}: Millpond's output is not the peer's", row.name)));
         };
         if json {
             let name = row.name;
             let figures = format!(r#""ours":{ours:.0},"peer":{peer:.0},"unit":"rows/s","ratio":{ratio:.3}"#);
-            writeln!(out, r#"{{"name":"{name}",{figures}}}"#)?;
+            let cpu = format!(r#""our_cpu_ns":{our_cpu:.1},"peer_cpu_ns":{peer_cpu:.1}"#);
+            writeln!(out, r#"{{"name":"{name}",{figures},{cpu}}}"#)?;
         } else {
             let [ours, peer, ratio] = [ours / 1e6, peer / 1e6, ratio].map(|figure| format!("{figure:.2}"));
             let (spread, pairs) = (format!("{low:.2}-{high:.2}"), pairs.to_string());
-            writeln!(out, "{}", table_line([row.name, &ours, &peer, &ratio, &spread, &pairs, row.peer]))?;
+            let cpu = format!("{our_cpu:.1}, {peer_cpu:.1}");
+            writeln!(
+                out,
+                "{}",
+                table_line([row.name, &ours, &peer, &ratio, &spread, &pairs, &cpu, row.peer])
+            )?;
         }
     }
     Ok(())
 }
 
-fn table_line([name, ours, peer, ratio, quartiles, pairs, against]: [&str; 7]) -> String {
-    format!("{name:<20} {ours:>14}  {peer:>14}  {ratio:>6}  {quartiles:>11}  {pairs:>5}  {against}")
+fn table_line([name, ours, peer, ratio, quartiles, pairs, cpu, against]: [&str; 8]) -> String {
+    format!(
+        "{name:<20} {ours:>14}  {peer:>14}  {ratio:>6}  {quartiles:>11}  {pairs:>5}  {cpu:>14}  {against}"
+    )
 }

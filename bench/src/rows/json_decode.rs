@@ -30,12 +30,12 @@ fn pair(lines: Vec<u8>, schema: &Schema) -> Pair {
     }));
     let schema = Arc::new(Schema::new(fields));
     let peers_lines = lines.clone();
-    let peer = move |_: &mut _| {
+    let peer = move || {
         let reader = arrow_json::ReaderBuilder::new(schema.clone()).with_batch_size(BATCH_ROWS);
         let batches = reader.build(&peers_lines[..]).expect("the schema is supported");
         batches.collect::<Result<Vec<_>, _>>().expect("the lines are sound")
     };
-    Pair::new(rows, move |_| decode(&lines), peer, |ours, peer| ours == peer)
+    Pair::new(rows, move || decode(&lines), peer, |ours, peer| ours == peer)
 }
 
 /// Finds the ends of the lines as well, as a source does.

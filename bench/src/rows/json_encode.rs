@@ -8,7 +8,7 @@ use arrow_json::{LineDelimitedWriter, ReaderBuilder};
 use millpond_connectors::json::Encoder;
 
 use crate::event8::{BATCH_ROWS, Events};
-use crate::pair::{Clock, Pair};
+use crate::pair::Pair;
 
 type Lines = Rc<RefCell<Vec<u8>>>;
 
@@ -33,12 +33,9 @@ pub(super) fn batches(batches: Vec<RecordBatch>) -> Pair {
 }
 
 /// Each side writes into a buffer that it keeps, so neither pays for page faults.
-fn side(
-    batches: Vec<RecordBatch>,
-    encode: fn(&[RecordBatch], &mut Vec<u8>),
-) -> impl FnMut(&mut Clock) -> Lines {
+fn side(batches: Vec<RecordBatch>, encode: fn(&[RecordBatch], &mut Vec<u8>)) -> impl FnMut() -> Lines {
     let lines = Lines::default();
-    move |_| {
+    move || {
         lines.borrow_mut().clear();
         encode(&batches, &mut lines.borrow_mut());
         lines.clone()

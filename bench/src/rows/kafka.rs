@@ -16,7 +16,7 @@ use millpond_connectors::kafka::rdkafka::producer::{
 use millpond_connectors::kafka::rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 
 use crate::event8::{BATCH_ROWS, Events};
-use crate::pair::{Clock, Pair};
+use crate::pair::Pair;
 
 /// Names the broker, which must have both topics. `bench/kafka` sees to that.
 const BROKER: &str = "MILLPOND_BENCH_BROKER";
@@ -57,7 +57,7 @@ pub(super) fn event8() -> Pair {
     let egress = Egress::kafka(&broker, TOPICS[0]).batch_size(BATCH_ROWS);
     let pipeline = Builder::new().add_egress(egress).open().expect("the broker has the topic");
     let mut publisher = pipeline.publisher().expect("the pipeline is open");
-    let ours = move |_: &mut Clock| {
+    let ours = move || {
         let _open = &pipeline;
         for batch in &batches {
             publisher.push(Delivery::new("events", batch.clone(), Ack::none())).expect("the sink goes on");
@@ -70,7 +70,7 @@ pub(super) fn event8() -> Pair {
     let producer: BaseProducer<Acknowledged> = (settings.clone().set("enable.idempotence", "true"))
         .create_with_context(Acknowledged::default())
         .expect("the settings are sound");
-    let peer = move |_: &mut Clock| send(&producer, &messages);
+    let peer = move || send(&producer, &messages);
 
     let consumer: BaseConsumer =
         settings.set("group.id", "bench").set("enable.auto.commit", "false").create().expect("as above");

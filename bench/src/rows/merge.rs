@@ -15,7 +15,7 @@ use arrow_select::concat::{concat, concat_batches};
 use fastrand::Rng;
 use millpond_core::Merger;
 
-use crate::pair::{Clock, Pair};
+use crate::pair::Pair;
 
 const ROWS: usize = 65_536;
 const SMALL: usize = 16;
@@ -23,13 +23,13 @@ const LARGE: usize = 4096;
 
 pub(super) fn small() -> Pair {
     let inputs = inputs(SMALL);
-    Pair::new(ROWS, ours(inputs.clone()), move |_| plain(&inputs), PartialEq::eq)
+    Pair::new(ROWS, ours(inputs.clone()), move || plain(&inputs), PartialEq::eq)
 }
 
 pub(super) fn tuned() -> Pair {
     let inputs = inputs(SMALL);
     let peer = Tuned::new(&inputs);
-    Pair::new(ROWS, ours(inputs.clone()), move |_| peer.merge(&inputs), PartialEq::eq)
+    Pair::new(ROWS, ours(inputs.clone()), move || peer.merge(&inputs), PartialEq::eq)
 }
 
 pub(super) fn large() -> Pair {
@@ -38,7 +38,7 @@ pub(super) fn large() -> Pair {
     let source = bytes_of(&expected);
     // The peer writes to the same memory each time, so it takes no page faults.
     let target = Rc::new(RefCell::new(vec![0; source.len()]));
-    let memcpy = move |_: &mut Clock| {
+    let memcpy = move || {
         target.borrow_mut().copy_from_slice(&source);
         target.clone()
     };
@@ -47,9 +47,9 @@ pub(super) fn large() -> Pair {
     })
 }
 
-fn ours(inputs: Rc<[RecordBatch]>) -> impl FnMut(&mut Clock) -> RecordBatch {
+fn ours(inputs: Rc<[RecordBatch]>) -> impl FnMut() -> RecordBatch {
     let mut merger = Merger::default();
-    move |_| {
+    move || {
         inputs.iter().for_each(|input| merger.add(input).unwrap());
         merger.finish().unwrap()
     }

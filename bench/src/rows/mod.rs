@@ -40,7 +40,7 @@ pub const ROWS: &[Row] = &[
     row("publish_many", SLICES, publish::many),
     row("publish_many_rust", SLICES, publish::many_from_rust),
     row("sim", "Millpond's own publish", publish::simulation),
-    row("wal", "a BufWriter of the same frames, synced as often", wal::periodic),
+    row("wal", "a BufWriter of the same frames, with the same bytes synced", wal::periodic),
     row("merge_small", "arrow-rs: union schema, null arrays, concat_batches", merge::small),
     row("merge_tuned", "arrow-rs: cached plans, shared null arrays, concat", merge::tuned),
     row("merge_large", "memcpy of the output", merge::large),

@@ -13,7 +13,7 @@ use super::publish_peers::{self as peers, EventBuilders, MixedBuilders};
 use crate::digest::Digest;
 use crate::event8::{BATCH_ROWS, Event8, Events, Text};
 use crate::host::{Host, Member, reading};
-use crate::pair::{Clock, Pair};
+use crate::pair::Pair;
 use crate::shapes::Mixed;
 
 /// A run goes this many times over the rows of two batches.
@@ -38,9 +38,9 @@ pub fn run<T>(members: &[Member], rounds: usize, mut publish: impl FnMut(&mut Ho
 
 type Publish = fn(&mut Host<Event8>, &[Event8]);
 
-fn ours(events: &Rc<Events>, publish: Publish) -> impl FnMut(&mut Clock) -> Digest + use<> {
+fn ours(events: &Rc<Events>, publish: Publish) -> impl FnMut() -> Digest + use<> {
     let (events, members) = (events.clone(), Event8::members());
-    move |_| run(&members, ROUNDS, |host| publish(host, events.rows()))
+    move || run(&members, ROUNDS, |host| publish(host, events.rows()))
 }
 
 fn builders(events: &Events, rounds: usize) -> Digest {
@@ -56,7 +56,7 @@ fn against(publish: Publish, peer: fn(&Events, usize) -> Digest) -> Pair {
     Pair::new(
         RUN_ROWS,
         ours(&events, publish),
-        move |_| peer(&events, ROUNDS),
+        move || peer(&events, ROUNDS),
         |ours, peer| ours == peer && ours.rows == RUN_ROWS,
     )
 }
@@ -89,7 +89,7 @@ pub(super) fn c_strings() -> Pair {
     let (rows, members) = with_c_strings(&events);
     Pair::new(
         RUN_ROWS,
-        move |_| run(&members, ROUNDS, |host| host.publish(&rows)),
+        move || run(&members, ROUNDS, |host| host.publish(&rows)),
         ours(&events, Host::publish),
         |ours, peer| ours == peer && ours.rows == RUN_ROWS,
     )
@@ -101,7 +101,7 @@ pub(super) fn routed() -> Pair {
     let events = events();
     let side = |whens: Vec<When>| {
         let (rows, members) = with_c_strings(&events);
-        move |_: &mut Clock| {
+        move || {
             let (counts, mut options) = (Arc::<[AtomicUsize; 2]>::default(), Options::default());
             for (index, when) in whens.iter().enumerate() {
                 let counts = counts.clone();
@@ -127,7 +127,7 @@ pub(super) fn routed() -> Pair {
 pub(super) fn memcpy() -> Pair {
     let events = events();
     let (ours, mut rows, mut text) = (ours(&events, Host::publish), Vec::new(), String::new());
-    let peer = move |_: &mut Clock| {
+    let peer = move || {
         let copy = |_| {
             events.rows().clone_into(&mut rows);
             events.all_text().clone_into(&mut text);
@@ -147,8 +147,8 @@ pub(super) fn mixed<const I: usize, const F: usize, const T: usize>(
     let same_rows = rows.clone();
     Pair::new(
         count,
-        move |_| run(&members, rounds, |host| host.publish(&rows)),
-        move |_| peers::builders::<MixedBuilders<I, F, T>>(&same_rows, schema.clone(), rounds),
+        move || run(&members, rounds, |host| host.publish(&rows)),
+        move || peers::builders::<MixedBuilders<I, F, T>>(&same_rows, schema.clone(), rounds),
         move |ours, peer| ours == peer && ours.rows == count,
     )
 }
@@ -184,7 +184,7 @@ fn orders(events: &Rc<Events>) -> Vec<Order<'static>> {
 pub(super) fn many_from_rust() -> Pair {
     let events = events();
     let orders = orders(&events);
-    let ours = move |_: &mut Clock| {
+    let ours = move || {
         let (digest, mut options) = (Arc::default(), Options::default());
         options.egress.push(reading("out", &digest));
         let pipeline = Pipeline::open(options).expect("the options are right");
@@ -196,7 +196,7 @@ pub(super) fn many_from_rust() -> Pair {
         drop((publisher, pipeline));
         *digest.lock().expect("no panic")
     };
-    let peer = move |_: &mut Clock| builders_by_slice(&events, ROUNDS);
+    let peer = move || builders_by_slice(&events, ROUNDS);
     Pair::new(RUN_ROWS, ours, peer, |ours, peer| ours == peer && ours.rows == RUN_ROWS)
 }
 
@@ -233,7 +233,7 @@ pub(super) fn simulation() -> Pair {
     // The envelope makes the bytes differ, so the rows are counted.
     Pair::new(
         RUN_ROWS,
-        move |_| simulate(&orders),
+        move || simulate(&orders),
         peer,
         |ours, peer| *ours == [RUN_ROWS / 2; 2] && peer.rows == RUN_ROWS,
     )

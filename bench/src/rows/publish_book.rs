@@ -143,7 +143,7 @@ pub(super) fn pair() -> Pair {
         publisher.publish(layout, book).is_ok()
     }
     let (books, same_books) = (books(), books());
-    let ours = move |_: &mut _| {
+    let ours = move || {
         let (digest, mut options) = (Arc::default(), Options::default());
         options.egress.push(reading("out", &digest));
         let pipeline = Pipeline::open(options).expect("the options are right");
@@ -155,6 +155,6 @@ pub(super) fn pair() -> Pair {
         drop((publisher, pipeline));
         *digest.lock().expect("no panic")
     };
-    let peer = move |_: &mut _| peers::builders::<BookBuilders>(&same_books, schema(), ROUNDS);
+    let peer = move || peers::builders::<BookBuilders>(&same_books, schema(), ROUNDS);
     Pair::new(ROUNDS * BATCH_ROWS, ours, peer, |ours, peer| ours == peer && ours.rows == ROUNDS * BATCH_ROWS)
 }

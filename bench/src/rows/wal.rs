@@ -3,21 +3,21 @@
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use millpond_connectors::wal::{self, SyncMode, WalOptions};
-use millpond_core::Options;
+use millpond_core::{Egress, Error, Flush, Logger, Options, Sink, Ticket};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::publish::events;
 use crate::digest::Digest;
-use crate::event8::{Event8, Events};
-use crate::host::{Host, reading};
+use crate::event8::{BATCH_ROWS, Event8, Events};
+use crate::host::{Host, QUEUED_BATCHES, reading};
 use crate::pair::Pair;
 
-/// Enough for a run to outlast the log's `sync_interval` on either side.
-const ROUNDS: usize = 768;
+/// Few enough that the whole run fits the log, which keeps every row.
+const ROUNDS: usize = 256;
 
 /// A folder in the system's temporary one, which is removed with it.
 pub struct Scratch(pub PathBuf);
@@ -28,6 +28,12 @@ impl Scratch {
         let path = std::env::temp_dir().join(format!("millpond-bench-{:016x}", fastrand::u64(..)));
         fs::create_dir(&path).expect("the temporary folder can be written");
         Self(path)
+    }
+
+    /// The size of the files in it.
+    fn bytes(&self) -> u64 {
+        let files = fs::read_dir(&self.0).expect("the folder is there");
+        files.map(|file| file.and_then(|file| file.metadata()).expect("the file is there").len()).sum()
     }
 }
 
@@ -84,26 +90,49 @@ fn buffered(events: &Events, folder: &Path) -> usize {
     rows
 }
 
-/// Millpond's run ends when its sink has read the last row back out of the log.
+/// Reads every row and confirms none. It fails after the last, so the log must keep them all, and sync them.
+struct NeverConfirms {
+    rows: usize,
+    read: Arc<Mutex<Digest>>,
+    tickets: Vec<Ticket>,
+}
+
+impl Sink for NeverConfirms {
+    fn write(&mut self, flush: &Flush, ticket: Ticket) -> millpond::Result<()> {
+        let mut read = self.read.lock().expect("no panic");
+        flush.tables().iter().for_each(|table| read.add(&table.batch));
+        self.tickets.push(ticket);
+        if read.rows < self.rows { Ok(()) } else { Err(Error::fatal("the last row has been read")) }
+    }
+}
+
+/// Returns how many rows the sink has read back out of the log.
+fn kept_in_log(events: &Events, folder: &Path) -> usize {
+    let (read, mut options) = (Arc::<Mutex<Digest>>::default(), Options::default());
+    let sink = NeverConfirms { rows: ROUNDS * events.rows().len(), read: read.clone(), tickets: Vec::new() };
+    let mut egress = Egress::new("out", sink);
+    (egress.batching.batch_size, egress.batching.max_queued_batches) = (BATCH_ROWS, QUEUED_BATCHES);
+    options.egress.push(egress);
+    options.log = Logger::new(|_, _| {});
+    let log = wal::open(&WalOptions::new(folder), vec!["out".into()], &options.log);
+    options.wal = Some(log.expect("the log opens"));
+    let mut host = Host::open(options, &Event8::members());
+    (0..ROUNDS).for_each(|_| host.publish(events.rows()));
+    drop(host);
+    read.lock().expect("no panic").rows
+}
+
+/// Both sides end with every frame in a synced file.
 pub(super) fn periodic() -> Pair {
-    let (ours, peer) = (events(), events());
-    let rows = ROUNDS * ours.rows().len();
-    Pair::new(
-        rows,
-        move |_| {
+    let side = |write: fn(&Events, &Path) -> usize| {
+        let events = events();
+        move || {
             let scratch = Scratch::create();
-            (
-                logged(&scratch.0, SyncMode::Periodic, |host| {
-                    (0..ROUNDS).for_each(|_| host.publish(ours.rows()))
-                })
-                .rows,
-                scratch,
-            )
-        },
-        move |_| {
-            let scratch = Scratch::create();
-            (buffered(&peer, &scratch.0), scratch)
-        },
-        move |ours, peer| ours.0 == rows && peer.0 == rows,
-    )
+            (write(&events, &scratch.0), scratch)
+        }
+    };
+    let rows = ROUNDS * events().rows().len();
+    Pair::new(rows, side(kept_in_log), side(buffered), move |ours, peer| {
+        (ours.0, peer.0) == (rows, rows) && ours.1.bytes() >= peer.1.bytes()
+    })
 }
