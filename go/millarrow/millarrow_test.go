@@ -145,6 +145,34 @@ func TestDeliveriesGoThroughABatcherAndAPipelineAndCommitTheirAcks(t *testing.T)
 	same(t, <-got, `[0,1,2,3]`)
 }
 
+func TestANestedStructReachesASinkWithItsArrowTypes(t *testing.T) {
+	type level struct {
+		Price int64 `millpond:"price,decimal(9,2)"`
+	}
+	type book struct {
+		Levels [2]level
+		Best   *level
+		Gauges map[string]int8
+		ID     [16]byte      `millpond:",uuid"`
+		Day    int32         `millpond:",date"`
+		Age    time.Duration `millpond:",duration(ms)"`
+	}
+	got := make(chan arrow.RecordBatch, 1)
+	sink := millarrow.SinkFunc(func(_ context.Context, _ string, batch arrow.RecordBatch) error {
+		batch.Retain()
+		got <- batch
+		return nil
+	})
+	pipeline := must(millpond.Open(millpond.Config{Egress: []millpond.Egress{{Sink: sink, FlushInterval: -1}}}))
+	books := must(millpond.NewPublisher[book](pipeline, "books"))
+	row := book{[2]level{{1999}, {-5}}, nil, map[string]int8{"a": 1}, [16]byte{15: 1}, 1, 2 * time.Second}
+	if err := errors.Join(books.TryPublish(row), pipeline.Close()); err != nil {
+		t.Fatal(err)
+	}
+	same(t, <-got, `[[{"price":"19.99"},{"price":"-0.05"}]]`, `[null]`, `[[{"key":"a","value":1}]]`,
+		`["00000000-0000-0000-0000-000000000001"]`, `["1970-01-02"]`, `["2000ms"]`)
+}
+
 func TestABatcherThatSplitsEndsItsBatchAtAConflictAndAtADrain(t *testing.T) {
 	pipeline := must(millpond.Open(millpond.Config{Egress: []millpond.Egress{{Type: "drop"}}}))
 	publisher := must(millarrow.NewPublisher(pipeline))
