@@ -150,24 +150,33 @@ impl ShortCopy for Words {
     }
 }
 
-/// Asks for two cache lines some way ahead of `frame`, which are in the other core's cache.
+/// Asks for two cache lines some way ahead of `frame`, which are in the other core's cache. A thread that
+/// `WRITES` them asks to own them, or each store would still wait for that core.
 #[inline(always)]
-pub(crate) fn prefetch(_frame: *const u8) {
+pub(crate) fn prefetch<const WRITES: bool>(_frame: *const u8) {
     #[cfg(all(target_arch = "x86_64", not(miri)))]
-    // SAFETY: a prefetch does not access memory, so any address will do.
-    unsafe {
+    for line in [_frame.wrapping_add(AHEAD), _frame.wrapping_add(AHEAD + 64)] {
+        use std::arch::asm;
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch(_frame.wrapping_add(AHEAD).cast(), _MM_HINT_T0);
-        _mm_prefetch(_frame.wrapping_add(AHEAD + 64).cast(), _MM_HINT_T0);
+        // SAFETY: a prefetch does not access memory, so any address will do. A processor that lacks
+        // PREFETCHW skips it.
+        unsafe {
+            if WRITES {
+                // The intrinsic gives a plain prefetch, unless the whole build is for a processor that has this.
+                asm!("prefetchw [{}]", in(reg) line, options(readonly, nostack, preserves_flags));
+            } else {
+                _mm_prefetch(line.cast(), _MM_HINT_T0);
+            }
+        }
     }
 }
 
 /// After [`prefetch`], asks for as many more lines as a long frame has.
 #[inline(always)]
-pub(crate) fn prefetch_rest(frame: *const u8, len: usize) {
+pub(crate) fn prefetch_rest<const WRITES: bool>(frame: *const u8, len: usize) {
     let mut done = 128;
     while done < len && done < AHEAD {
-        prefetch(frame.wrapping_add(done));
+        prefetch::<WRITES>(frame.wrapping_add(done));
         done += 128;
     }
 }

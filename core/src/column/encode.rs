@@ -70,6 +70,23 @@ impl Output {
         Ok(())
     }
 
+    /// Appends text that a NUL follows. A short copy takes the NUL along, so that three letters are a
+    /// whole word, and go the same way as longer text.
+    ///
+    /// # Safety
+    /// As for [`Self::append`], and the byte after the run is readable and zero.
+    #[inline(always)]
+    unsafe fn append_c_string<C: ShortCopy>(&mut self, (from, len): Run) -> Result<(), Cause> {
+        if len >= SHORT {
+            // SAFETY: the conditions are the same.
+            return unsafe { self.append::<C>((from, len)) };
+        }
+        let to = self.claim(len)?;
+        // SAFETY: the text and its NUL are readable, and a short copy's overshoot fits the slack.
+        self.is_ascii &= unsafe { C::copy(from, to, len + 1) };
+        Ok(())
+    }
+
     /// Appends bytes without looking at them, so some may be unset.
     ///
     /// # Safety
@@ -118,7 +135,7 @@ pub(super) unsafe fn encode<C: ShortCopy, const TEXTS: u8>(
                 out.append::<C>(row.slice(part.offset, part.length_at).map_err(fault)?).map_err(fault)?;
                 true
             } else if TEXTS == C_STRINGS {
-                out.append::<C>(row.c_string(part.offset).map_err(fault)?).map_err(fault)?;
+                out.append_c_string::<C>(row.c_string(part.offset).map_err(fault)?).map_err(fault)?;
                 true
             } else if let Source::Packed(len) = part.source {
                 out.append_unseen((row.start.add(part.offset), len)).map_err(fault)?;
