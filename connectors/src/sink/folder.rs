@@ -6,9 +6,11 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Once};
+use std::thread::JoinHandle;
 
-use millpond_core::{ErrorKind, Logger, Result};
+use millpond_core::{Error, ErrorKind, Logger, Result};
 use millpond_platform::lock::Mutex;
+use millpond_platform::os;
 
 use super::disk::{self, cannot};
 use super::store::{Contents, Draft, Store};
@@ -16,6 +18,8 @@ use super::{leftovers, name, parallel};
 
 /// The disk gets to work after each step of this size, so that little is left for the sync.
 const WRITE_BACK_BYTES: u64 = 4 << 20;
+/// After each step of this size a thread has the disk empty its own cache too, for the same reason.
+const EARLY_SYNC_BYTES: u64 = 16 << 20;
 const SYNCS_AT_ONCE: usize = 16;
 
 pub(super) struct Folder {
@@ -85,7 +89,7 @@ impl Store for Folder {
                 (file, Some(hidden))
             }
         };
-        Ok(Box::new(Unfinished { file, length: 0, hidden, path, shared }))
+        Ok(Box::new(Unfinished { file, length: 0, early_sync: None, hidden, path, shared }))
     }
 
     fn sync(&mut self) -> Result<()> {
@@ -109,12 +113,32 @@ impl Store for Folder {
 struct Unfinished {
     file: File,
     length: u64,
+    early_sync: Option<JoinHandle<Result<()>>>,
     hidden: Option<PathBuf>,
     path: PathBuf,
     shared: Arc<Shared>,
 }
 
 impl Unfinished {
+    /// Syncs what has been written so far, without waiting. It does nothing while the last such sync goes on,
+    /// or if the system has no thread or descriptor to spare.
+    fn start_early_sync(&mut self) -> Result<()> {
+        if self.early_sync.as_ref().is_some_and(|thread| !thread.is_finished()) {
+            return Ok(());
+        }
+        self.end_early_sync()?;
+        let path = self.path.clone();
+        let spawn = |file: File| os::thread("millpond-files").spawn(move || disk::sync_bytes(&file, &path));
+        self.early_sync = os::without_signals(|| self.file.try_clone().and_then(spawn)).ok();
+        Ok(())
+    }
+
+    /// The system reports a lost write to only one sync, so this one's error must not be missed.
+    fn end_early_sync(&mut self) -> Result<()> {
+        let panicked = |_| Err(Error::fatal(format!("the sync of {} panicked", self.path.display())));
+        self.early_sync.take().map_or(Ok(()), |thread| thread.join().unwrap_or_else(panicked))
+    }
+
     fn name_as(&self, path: &Path) -> io::Result<()> {
         self.hidden
             .as_ref()
@@ -170,10 +194,14 @@ impl Draft for Unfinished {
         if before / WRITE_BACK_BYTES < self.length / WRITE_BACK_BYTES {
             disk::start_write_back(&self.file);
         }
+        if before / EARLY_SYNC_BYTES < self.length / EARLY_SYNC_BYTES {
+            self.start_early_sync()?;
+        }
         Ok(())
     }
 
     fn finish(&mut self) -> Result<()> {
+        self.end_early_sync()?;
         let (path, shared) = (self.path.clone(), self.shared.clone());
         if self.hidden.is_some() {
             disk::sync(&self.file, &path)
@@ -195,6 +223,7 @@ impl Draft for Unfinished {
 
 impl Drop for Unfinished {
     fn drop(&mut self) {
+        _ = self.end_early_sync();
         // After a rename there is nothing under this name, which no other file ever gets.
         _ = self.hidden.as_ref().map(fs::remove_file);
     }

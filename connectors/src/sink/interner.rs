@@ -6,6 +6,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 const HEAD_BYTES: usize = 16;
 const SPARSE_SLOTS: usize = 16 << 10;
+const CHUNK_TEXTS: usize = 32;
 
 #[derive(Clone, Copy)]
 struct Entry {
@@ -20,6 +21,19 @@ impl Entry {
     fn starts_alike(&self, head: [u64; 2], length: usize) -> bool {
         (self.head[0] ^ head[0]) | (self.head[1] ^ head[1]) | (u64::from(self.length) ^ length as u64) == 0
     }
+}
+
+/// What it takes to look a short text up.
+#[derive(Clone, Copy)]
+struct Key {
+    head: [u64; 2],
+    length: u32,
+    hash: u32,
+}
+
+impl Key {
+    /// No entry has this length.
+    const OF_NO_TEXT: Self = Self { head: [0; 2], length: u32::MAX, hash: 0 };
 }
 
 /// It holds less than 4 GiB of text.
@@ -73,18 +87,64 @@ impl Interner {
     /// The id of the text that is the first `length` bytes of `window`. It is quickest if more bytes follow.
     #[inline(always)]
     pub(super) fn id(&mut self, window: &[u8], length: usize) -> u32 {
-        // In a small table, a short text that is known is nearly always in the first slot that it may have.
-        if let Some(bytes) =
-            window.first_chunk().filter(|_| length <= HEAD_BYTES && self.slots.len() <= SPARSE_SLOTS)
-        {
-            let head = head(bytes, length);
-            let id = (self.slots[self.short_hash(head, length) as usize & (self.slots.len() - 1)] as u32)
-                .wrapping_sub(1);
-            if self.entries.get(id as usize).is_some_and(|entry| entry.starts_alike(head, length)) {
-                return id;
+        let is_sparse = self.slots.len() <= SPARSE_SLOTS;
+        is_sparse
+            .then(|| self.first_look(&self.key(window, length)))
+            .flatten()
+            .unwrap_or_else(|| self.search(window, length))
+    }
+
+    /// Appends to `ids` the id of each text of `bytes` that lies between two neighbouring `offsets`.
+    pub(super) fn add_ids(&mut self, offsets: &[i32], bytes: &[u8], ids: &mut Vec<u32>) {
+        const UNKNOWN: u32 = u32::MAX;
+        let text = |ends: &[i32]| (&bytes[ends[0] as usize..], (ends[1] - ends[0]) as usize);
+        // A chunk's first looks change nothing, so the table stays in registers and they overlap.
+        for first in (0..offsets.len() - 1).step_by(CHUNK_TEXTS) {
+            let (texts, start) =
+                (offsets[first..offsets.len().min(first + CHUNK_TEXTS + 1)].windows(2), ids.len());
+            ids.resize(start + texts.len(), UNKNOWN);
+            if self.slots.len() <= SPARSE_SLOTS
+                && self.look_at_each(texts.clone().map(text), &mut ids[start..])
+            {
+                continue;
+            }
+            for (id, ends) in ids[start..].iter_mut().zip(texts).filter(|(id, _)| **id == UNKNOWN) {
+                let (window, length) = text(ends);
+                *id = self.search(window, length);
             }
         }
-        self.search(window, length)
+    }
+
+    /// Sets the id of each text that a first look finds, and says whether that is all of them. The hashes
+    /// have a loop of their own, since the processor overlaps short steps better than long ones.
+    #[inline(never)]
+    fn look_at_each<'a>(&self, texts: impl Iterator<Item = (&'a [u8], usize)>, ids: &mut [u32]) -> bool {
+        let mut keys = [Key::OF_NO_TEXT; CHUNK_TEXTS];
+        keys.iter_mut().zip(texts).for_each(|(key, (window, length))| *key = self.key(window, length));
+        let mut has_all = true;
+        for (id, key) in ids.iter_mut().zip(&keys) {
+            match self.first_look(key) {
+                Some(known) => *id = known,
+                None => has_all = false,
+            }
+        }
+        has_all
+    }
+
+    #[inline(always)]
+    fn key(&self, window: &[u8], length: usize) -> Key {
+        let Some(bytes) = window.first_chunk().filter(|_| length <= HEAD_BYTES) else {
+            return Key::OF_NO_TEXT;
+        };
+        let head = head(bytes, length);
+        Key { head, length: length as u32, hash: self.short_hash(head, length) as u32 }
+    }
+
+    /// In a small table, a short text that is known is nearly always in the first slot that it may have.
+    #[inline(always)]
+    fn first_look(&self, key: &Key) -> Option<u32> {
+        let id = (self.slots[key.hash as usize & (self.slots.len() - 1)] as u32).wrapping_sub(1);
+        self.entries.get(id as usize)?.starts_alike(key.head, key.length as usize).then_some(id)
     }
 
     #[inline(always)]

@@ -113,6 +113,21 @@ impl PathKeys {
             *self = Self { types: types.cloned().collect(), ..Self::default() };
         }
         let (rows, mut key) = (batch.num_rows(), Vec::new());
+        let mut places = Vec::with_capacity(rows);
+        if let [Part::Text(texts)] = &parts[..]
+            && texts.null_count() == 0
+        {
+            let texts = texts.as_string::<i32>();
+            self.keys.add_ids(texts.value_offsets(), texts.value_data(), &mut places);
+            // Each id gives way to its place. New ids come in the order of their rows.
+            for (row, id) in places.iter_mut().enumerate() {
+                if *id as usize == self.places.len() {
+                    self.places.push(spell(row)?);
+                }
+                *id = self.places[*id as usize];
+            }
+            return Ok(Some(places));
+        }
         let mut place = |row, window: &[u8], length| -> Result<Place> {
             let id = self.keys.id(window, length) as usize;
             if id == self.places.len() {
@@ -120,7 +135,6 @@ impl PathKeys {
             }
             Ok(self.places[id])
         };
-        let mut places = Vec::with_capacity(rows);
         if let [Part::Text(texts)] = &parts[..] {
             // The text itself is the key. No text is the byte 0xFF, which stands for null.
             let texts = texts.as_string::<i32>();

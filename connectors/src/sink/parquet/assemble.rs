@@ -11,18 +11,17 @@ use std::sync::Arc;
 
 use arrow_schema::DataType;
 use bytes::Bytes;
-use millpond_core::{Error, Result};
+use millpond_core::{Error, Result, batch_bytes};
 use parquet::arrow::ProjectionMask;
 use parquet::column::writer::ColumnCloseResult;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 
-use super::compressors::Compressors;
 use super::group::{Encoder, Group, MAGIC_BYTES};
 use super::layout::Layout;
+use super::workers::Workers;
 use super::{Encodings, failure, types};
 use crate::sink::commit::{Commit, Outlet};
-use crate::sink::shelf::Shelf;
 
 /// The store gets a file in pieces of this size, and one shorter at the end.
 const PIECE_BYTES: usize = 1 << 20;
@@ -40,8 +39,7 @@ impl fmt::Display for Footer {
 /// What it takes to encode a column again.
 pub(super) struct Tools<'a> {
     pub encodings: Encodings,
-    pub compressors: &'a mut Compressors,
-    pub shelf: &'a Shelf,
+    pub workers: &'a mut Workers,
 }
 
 /// Writes to `outlet` what it lacks of the start of a file with these groups. That holds if the file ends
@@ -229,8 +227,9 @@ fn encode_again(
     for batch in
         group.decode(source.bytes.clone(), ProjectionMask::leaves(&old.columns, nearest.chain(in_maps)))?
     {
-        encoder.add(&batch?.into(), tools.compressors)?;
+        let batch = batch?;
+        encoder.add(&batch, batch_bytes(&batch), tools.workers)?;
     }
-    let file = encoder.finish(tools.shelf, tools.compressors)?.file.read()?;
+    let file = encoder.finish(tools.workers)?.file.into();
     Ok(Some((patch, Source::open(file)?)))
 }

@@ -7,11 +7,10 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::FieldRef;
-use arrow_select::take::take;
 use bytes::Bytes;
-use millpond_core::{Result, batch_bytes};
+use millpond_core::Result;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::arrow::arrow_writer::{
@@ -21,9 +20,9 @@ use parquet::basic::LogicalType;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 
-use super::compressors::Compressors;
 use super::layout::Layout;
-use super::pages::{EndedLeaf, Pages, Picked};
+use super::pages::{EndedLeaf, Pages};
+use super::workers::Workers;
 use super::{BATCH_BYTES, Encodings, failure, types};
 use crate::sink::shelf::{Blob, Shelf};
 
@@ -91,27 +90,8 @@ fn write_general(
     writers: &mut [ArrowColumnWriter],
     field: &FieldRef,
     array: &ArrayRef,
-    picked: &Picked,
 ) -> parquet::errors::Result<()> {
-    let array = match picked {
-        Picked::Range(range) => array.slice(range.start, range.len()),
-        Picked::List(list) => take(array, &UInt32Array::from(list.clone()), None)?,
-    };
-    writers.iter_mut().zip(&compute_leaves(field, &array)?).try_for_each(|(writer, leaf)| writer.write(leaf))
-}
-
-/// Some of a batch's rows.
-pub(super) struct Rows {
-    pub batch: RecordBatch,
-    pub picked: Picked,
-    /// What they take as Arrow.
-    pub bytes: usize,
-}
-
-impl From<RecordBatch> for Rows {
-    fn from(batch: RecordBatch) -> Self {
-        Self { picked: Picked::Range(0..batch.num_rows()), bytes: batch_bytes(&batch), batch }
-    }
+    writers.iter_mut().zip(&compute_leaves(field, array)?).try_for_each(|(writer, leaf)| writer.write(leaf))
 }
 
 /// A row group that still takes rows.
@@ -154,22 +134,23 @@ impl Encoder {
         Ok(encoder)
     }
 
-    /// Adds rows whose columns the layout covers.
+    /// Adds rows whose columns the layout covers, and which take `arrow_bytes` in memory.
     pub(super) fn add(
         &mut self,
-        Rows { batch, picked, bytes }: &Rows,
-        compressors: &mut Compressors,
+        batch: &RecordBatch,
+        arrow_bytes: usize,
+        workers: &mut Workers,
     ) -> Result<()> {
         let arrays = types::columns_for_pages(batch, &self.layout.schema)?;
         for ((field, array), column) in self.layout.schema.fields().iter().zip(&arrays).zip(&mut self.columns)
         {
             let added = match column {
-                Column::Pages(pages) => pages.add(field, array, picked, compressors),
-                Column::General(writers) => write_general(writers, field, array, picked).map_err(failure),
+                Column::Pages(pages) => pages.add(field, array, workers),
+                Column::General(writers) => write_general(writers, field, array).map_err(failure),
             };
             added.map_err(|error| error.at(format_args!("column {:?}", field.name())))?;
         }
-        (self.rows, self.arrow_bytes) = (self.rows + picked.len(), self.arrow_bytes + bytes);
+        (self.rows, self.arrow_bytes) = (self.rows + batch.num_rows(), self.arrow_bytes + arrow_bytes);
         self.measure();
         Ok(())
     }
@@ -189,12 +170,12 @@ impl Encoder {
         (self.bytes, self.memory) = (bytes, memory.saturating_sub(self.empty_memory));
     }
 
-    pub(super) fn finish(self, shelf: &Shelf, compressors: &mut Compressors) -> Result<Group> {
-        // Every last page goes to the compressors before any is waited for.
+    pub(super) fn finish(self, workers: &mut Workers) -> Result<Encoded> {
+        // Every last page goes to the pool before any is waited for.
         let mut leaves = Vec::new();
         for column in self.columns {
             match column {
-                Column::Pages(pages) => leaves.extend(pages.end(compressors)?.into_iter().map(Ended::Pages)),
+                Column::Pages(pages) => leaves.extend(pages.end(workers)?.into_iter().map(Ended::Pages)),
                 Column::General(writers) => {
                     writers
                         .into_iter()
@@ -210,7 +191,7 @@ impl Encoder {
         for leaf in leaves {
             let appended = match leaf {
                 Ended::Pages(leaf) => {
-                    let (bytes, closed) = leaf.finish(self.layout.codec, compressors)?;
+                    let (bytes, closed) = leaf.finish(self.layout.codec, workers)?;
                     group.append_column(&bytes, closed)
                 }
                 Ended::General(chunk) => chunk.append_to_row_group(&mut group),
@@ -219,7 +200,22 @@ impl Encoder {
         }
         group.close().map_err(failure)?;
         let (chunks, file) = (MAGIC_BYTES..file.bytes_written(), file.into_inner().map_err(failure)?);
-        let (bytes, rows, arrow_bytes) = (file.len(), self.rows, self.arrow_bytes);
-        Ok(Group { file: shelf.keep(file), bytes, chunks, layout: self.layout, rows, arrow_bytes })
+        Ok(Encoded { file, chunks, layout: self.layout, rows: self.rows, arrow_bytes: self.arrow_bytes })
+    }
+}
+
+/// A finished row group that is not on the shelf yet. Its fields are those of a [`Group`].
+pub(super) struct Encoded {
+    pub file: Vec<u8>,
+    chunks: Range<usize>,
+    layout: Arc<Layout>,
+    rows: usize,
+    arrow_bytes: usize,
+}
+
+impl Encoded {
+    pub(super) fn put_on(self, shelf: &Shelf) -> Group {
+        let Self { file, chunks, layout, rows, arrow_bytes } = self;
+        Group { bytes: file.len(), file: shelf.keep(file), chunks, layout, rows, arrow_bytes }
     }
 }

@@ -3,7 +3,7 @@
 //! A partition opens a row group when enough of its rows wait and memory allows, and otherwise when its
 //! file ends. The rows of an open group are encoded as they come.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,11 +13,13 @@ use parquet::arrow::ProjectionMask;
 
 use super::assemble::{self, Footer, Tools};
 use super::catalog::{Admitted, Catalog};
-use super::compressors::Compressors;
 use super::gather::Gather;
 use super::group::{Encoder, Group};
 use super::layout::Layout;
+use super::open_groups::{OpenGroup, OpenGroups, Task};
 use super::pages::PAGE_ROWS;
+use super::pieces::Taken;
+use super::workers::Workers;
 use super::{BATCH_BYTES, Encodings, ParquetOptions};
 use crate::sink::Rolling;
 use crate::sink::commit::{Commit, Outlet, Receipt, Written};
@@ -29,10 +31,12 @@ use crate::sink::shelf::Shelf;
 /// With either of these waiting, a partition opens a row group if there is room for one.
 const WORTH_A_GROUP: usize = BATCH_BYTES / 2;
 const WORTH_A_GROUP_ROWS: usize = PAGE_ROWS / 2;
-/// With this many bytes it opens one anyway.
+/// The rows of the only busy partition go to the pool once they take this much.
+const WORTH_A_JOB: usize = 256 << 10;
+/// With this many bytes waiting, a partition opens a row group even with no room.
 const MAX_WAITING_BYTES: usize = 256 << 20;
-/// When the open row groups take this much together, the largest ends.
-pub(super) const MAX_GROUP_MEMORY: usize = 64 << 20;
+/// At a roll, the pool encodes this many partitions ahead of the one that is being stored.
+const ENCODED_AHEAD: usize = 16;
 /// A rolled file ends at this many column chunks. Its footer takes about a kilobyte for each, in memory.
 pub(super) const MAX_CHUNKS: usize = 65_536;
 
@@ -69,13 +73,12 @@ pub(in crate::sink) struct Lake<C> {
     rolling: Rolling,
     row_group_rows: usize,
     encodings: Encodings,
-    compressors: Compressors,
+    workers: Workers,
     shelf: Shelf,
     gather: Gather,
     /// By place.
     files: Vec<File>,
-    /// The open row groups, each with the memory that a page of its rows is expected to take.
-    open: BTreeMap<Place, (Encoder, usize)>,
+    open: OpenGroups,
     storing: Option<Storing>,
     /// Whether the rows that have come are to be sorted now, however few they are.
     sorts_now: bool,
@@ -89,24 +92,24 @@ impl<C: Catalog> Lake<C> {
             catalog,
             row_group_rows: options.row_group_rows,
             encodings: options.encodings,
-            compressors: Compressors::new(options.compression, options.further_threads()),
+            workers: Workers::new(options.compression, options.further_threads()),
             shelf,
             gather: Gather::default(),
             files: Vec::new(),
-            open: BTreeMap::new(),
+            open: OpenGroups::default(),
             storing: None,
             sorts_now: false,
         }
     }
 
-    fn open_group(&self, place: Place) -> Option<&Encoder> {
-        self.open.get(&place).map(|(encoder, _)| encoder)
+    fn open_group(&self, place: Place) -> Option<&OpenGroup> {
+        self.open.by_place.get(&place)
     }
 
     /// What a partition's file can take beyond its encoded rows.
     fn room(&self, place: Place) -> Room {
         let (file, open) = (&self.files[place as usize], self.open_group(place));
-        let (rows, bytes) = open.map_or((0, 0), |open| (open.rows as u64, open.bytes as u64));
+        let (rows, bytes) = open.map_or((0, 0), |open| (open.rows as u64, open.bytes() as u64));
         self.rolling.room(file.rows + rows, file.bytes + bytes)
     }
 
@@ -123,15 +126,17 @@ impl<C: Catalog> Lake<C> {
         (waiting.bytes / waiting.rows.max(1)).saturating_mul(PAGE_ROWS)
     }
 
-    /// Whether a partition that has no row group open should open one.
+    /// Whether a partition's waiting rows should be encoded now.
     fn is_ripe(&self, place: Place) -> bool {
-        let waiting = self.gather.waiting(place);
-        let has_room = || {
-            let expected: usize = self.open.values().map(|(_, page_memory)| page_memory).sum();
-            self.open.is_empty() || expected + self.page_memory(place) <= MAX_GROUP_MEMORY
-        };
+        let (waiting, room) = (self.gather.waiting(place), self.room(place));
+        if let Some(open) = self.open_group(place) {
+            return self.gather.news.len() > 1
+                || waiting.bytes >= WORTH_A_JOB.min(room.bytes)
+                || waiting.rows >= (self.row_group_rows - open.rows).min(room.rows);
+        }
+        let has_room = || self.open.has_room(self.page_memory(place));
         (waiting.bytes >= WORTH_A_GROUP || waiting.rows >= WORTH_A_GROUP_ROWS) && has_room()
-            || waiting.rows >= self.row_group_rows.min(self.room(place).rows)
+            || waiting.rows >= self.row_group_rows.min(room.rows)
             || waiting.bytes as u64 >= self.rolling.max_file_bytes.min(MAX_WAITING_BYTES as u64)
     }
 
@@ -149,18 +154,30 @@ impl<C: Catalog> Lake<C> {
     fn busy_place(&self, places: &[Place]) -> Option<Place> {
         let place = *places.first().filter(|&&first| first != NOWHERE)?;
         let waiting = self.gather.waiting(place);
-        let reopens =
-            self.open.is_empty() && !self.files[place as usize].groups.is_empty() && places.len() >= 64;
+        let reopens = self.open.by_place.is_empty()
+            && !self.files[place as usize].groups.is_empty()
+            && places.len() >= 64;
         let is_same = || places.iter().fold(true, |same, &other| same & (other == place));
-        (waiting.inflowing == 0 && (self.open.contains_key(&place) || reopens) && is_same()).then_some(place)
+        (waiting.inflowing == 0 && (self.open_group(place).is_some() || reopens) && is_same())
+            .then_some(place)
     }
 
     /// Encodes a partition's waiting rows, either `all` or as far as that is worth it, and stores each file
     /// that fills.
     fn encode(&mut self, place: Place, all: bool, commit: &mut Commit<Footer>) -> Result<()> {
         while let Some(layouts) = self.catalog.layouts(place)? {
-            if self.open_group(place).is_some_and(|open| !Arc::ptr_eq(&open.layout, &layouts.groups)) {
+            let has_more = self.gather.waiting(place).rows > 0;
+            let must_end = |open: &OpenGroup| {
+                open.is_complete && has_more || !Arc::ptr_eq(&open.layout, &layouts.groups)
+            };
+            if self.open_group(place).is_some_and(must_end) {
                 self.end_group(place)?;
+            }
+            // The size of a group is only a guess while the pool has it, and no file may end on a guess.
+            if (has_more || self.room(place).is_used_up())
+                && let Some(open) = self.open.by_place.get_mut(&place)
+            {
+                open.catch_up(&mut self.workers)?;
             }
             let groups = &self.files[place as usize].groups;
             let chunks = groups.last().map_or(0, |last| groups.len() * last.layout.columns.num_columns());
@@ -169,9 +186,7 @@ impl<C: Catalog> Lake<C> {
                 continue;
             }
             self.write_ahead(place, &layouts.file, commit)?;
-            if self.gather.waiting(place).rows == 0
-                || !(all || self.open.contains_key(&place) || self.is_ripe(place))
-            {
+            if !has_more || !(all || self.is_ripe(place)) {
                 break;
             }
             if self.shelf.is_full(0) && (self.catalog.rewrites_files() || self.shelf.can_spill()) {
@@ -190,34 +205,80 @@ impl<C: Catalog> Lake<C> {
         let rows = room.rows.min(group_rows - self.open_group(place).map_or(0, |open| open.rows));
         let expected_rows = if is_last_group { self.gather.waiting(place).rows.min(rows) } else { rows };
         let page_memory = self.page_memory(place);
-        let Some((taken, flush)) = self.gather.take(place, rows, room.bytes, &self.shelf)? else {
-            return Ok(());
-        };
+        let taken = self.gather.take(place, rows, room.bytes, &self.shelf)?;
+        let Some(flush) = taken.first_flush() else { return Ok(()) };
         self.files[place as usize].first_flush.get_or_insert(flush);
-        let (open, _) = match self.open.entry(place) {
+        let workers = &mut self.workers;
+        self.open.limit_pool(taken.bytes, workers)?;
+        let open = match self.open.by_place.entry(place) {
             Entry::Occupied(open) => open.into_mut(),
             Entry::Vacant(none) => {
-                none.insert((Encoder::new(layout, self.encodings, expected_rows)?, page_memory))
+                none.insert(OpenGroup::new(Encoder::new(layout, self.encodings, expected_rows)?, page_memory))
             }
         };
-        open.add(&taken, &mut self.compressors)?;
+        let task = if is_last_group && self.files.len() > 1 {
+            if self.gather.waiting(place).rows == 0 { Task::Finish } else { Task::EncodeAndCompress }
+        } else if self.gather.news.len() > 1 {
+            Task::EncodeAndCompress
+        } else {
+            Task::Encode
+        };
+        open.add(taken, task, workers)?;
         if open.rows >= group_rows {
             self.end_group(place)?;
         }
-        while self.open.values().map(|(open, _)| open.memory).sum::<usize>() >= MAX_GROUP_MEMORY
-            && let Some((&largest, _)) = self.open.iter().max_by_key(|(_, (open, _))| open.memory)
-        {
+        while let Some(largest) = self.open.too_large() {
             self.end_group(largest)?;
         }
         Ok(())
     }
 
     fn end_group(&mut self, place: Place) -> Result<()> {
-        let Some((encoder, _)) = self.open.remove(&place) else { return Ok(()) };
-        let (group, file) =
-            (encoder.finish(&self.shelf, &mut self.compressors)?, &mut self.files[place as usize]);
+        let Some(open) = self.open.by_place.remove(&place) else { return Ok(()) };
+        let group = open.finish(&mut self.workers)?.put_on(&self.shelf);
+        let file = &mut self.files[place as usize];
         (file.rows, file.bytes) = (file.rows + group.rows as u64, file.bytes + group.bytes as u64);
         file.groups.push(group);
+        Ok(())
+    }
+
+    /// Has the pool encode all of a partition's rows for a roll. Returns the layout that its file will
+    /// have, unless it needs no file.
+    fn encode_for_roll(&mut self, place: Place, commit: &mut Commit<Footer>) -> Result<Option<Arc<Layout>>> {
+        let file = &self.files[place as usize];
+        if file.groups.is_empty() && file.first_flush.is_none() && self.gather.waiting(place).rows == 0 {
+            return Ok(None);
+        } else if self.catalog.layouts(place)?.is_none() {
+            while self.gather.take(place, usize::MAX, usize::MAX, &self.shelf)?.rows > 0 {}
+            self.catalog.drop_blank_rows(place, commit);
+            return Ok(None);
+        }
+        let layout = self.catalog.settle(place, commit)?;
+        if self.catalog.rewrites_files() {
+            self.reopen_last_group(place)?;
+        }
+        self.encode(place, true, commit)?;
+        if let Some(open) =
+            self.open.by_place.get_mut(&place).filter(|open| !open.is_complete && self.files.len() > 1)
+        {
+            open.add(Taken::default(), Task::Finish, &mut self.workers)?;
+        }
+        Ok(Some(layout))
+    }
+
+    /// Ends a partition's file if it has new rows, or was last written with another layout.
+    fn store_for_roll(
+        &mut self,
+        place: Place,
+        layout: &Arc<Layout>,
+        commit: &mut Commit<Footer>,
+    ) -> Result<()> {
+        let file = &self.files[place as usize];
+        if file.first_flush.is_some()
+            || file.written_as.as_ref().is_some_and(|last| !Arc::ptr_eq(last, layout))
+        {
+            self.end_file(place, commit)?;
+        }
         Ok(())
     }
 
@@ -253,7 +314,7 @@ impl<C: Catalog> Lake<C> {
     }
 
     fn spill(&mut self) -> Result<()> {
-        self.gather.spill(&mut self.shelf)?;
+        self.gather.spill(&mut self.shelf, &mut self.workers)?;
         let mut groups = self.files.iter_mut().flat_map(|file| &mut file.groups);
         groups.try_for_each(|group| self.shelf.put_away(&mut group.file))
     }
@@ -271,8 +332,7 @@ impl<C: Catalog> Lake<C> {
     fn store(&mut self, commit: &mut Commit<Footer>) -> Result<()> {
         let Some(Storing { place, layout, mut outlet }) = self.storing.take() else { return Ok(()) };
         let file = &mut self.files[place as usize];
-        let tools =
-            &mut Tools { encodings: self.encodings, compressors: &mut self.compressors, shelf: &self.shelf };
+        let tools = &mut Tools { encodings: self.encodings, workers: &mut self.workers };
         let statistics = match assemble::write(&file.groups, &layout, &mut outlet, commit, tools) {
             Ok(footer) => footer,
             Err(error) => {
@@ -321,14 +381,19 @@ impl<C: Catalog> Format for Lake<C> {
             let rows = places.iter().filter(|&&place| place != NOWHERE).count();
             if self.may_complete(&places) {
                 // Earlier flushes are kept apart from this one, so that a file which ends confirms them.
-                self.gather.sort(&self.shelf)?;
+                self.gather.sort(&self.shelf, &mut self.workers)?;
                 self.sorts_now = true;
             }
             match self.busy_place(&places) {
                 Some(place) => self.gather.add_whole(place, batch, receipt.flush, &self.shelf),
-                None if rows > 0 => {
-                    self.gather.add(key.as_ref(), &batch, &places, receipt.flush, &self.shelf)?
-                }
+                None if rows > 0 => self.gather.add(
+                    key.as_ref(),
+                    &batch,
+                    &places,
+                    receipt.flush,
+                    &self.shelf,
+                    &mut self.workers,
+                )?,
                 None => {}
             }
             has_rows |= rows > 0;
@@ -341,10 +406,10 @@ impl<C: Catalog> Format for Lake<C> {
         let is_due =
             self.gather.inflow_bytes() as u64 >= self.rolling.max_file_bytes.min(self.sort_bytes() as u64);
         if std::mem::take(&mut self.sorts_now) || is_due {
-            self.gather.sort(&self.shelf)?;
+            self.gather.sort(&self.shelf, &mut self.workers)?;
         }
         while let Some(&place) = self.gather.news.last() {
-            if self.open.contains_key(&place) || self.is_ripe(place) {
+            if self.is_ripe(place) {
                 self.encode(place, false, commit)?;
             }
             self.gather.news.pop();
@@ -362,31 +427,21 @@ impl<C: Catalog> Format for Lake<C> {
 
     fn roll(&mut self, commit: &mut Commit<Footer>) -> Result<()> {
         self.store(commit)?;
-        self.gather.sort(&self.shelf)?;
+        self.gather.sort(&self.shelf, &mut self.workers)?;
         self.gather.news.clear();
         // Open groups go first, which leaves the others their memory.
-        for place in Vec::from_iter(self.open.keys().copied()).into_iter().chain(0..self.files.len() as Place)
-        {
-            let file = &self.files[place as usize];
-            if file.groups.is_empty() && file.first_flush.is_none() && self.gather.waiting(place).rows == 0 {
-                continue;
-            } else if self.catalog.layouts(place)?.is_none() {
-                while self.gather.take(place, usize::MAX, usize::MAX, &self.shelf)?.is_some() {}
-                self.catalog.drop_blank_rows(place, commit);
-                continue;
-            }
-            let layout = self.catalog.settle(place, commit)?;
-            if self.catalog.rewrites_files() {
-                self.reopen_last_group(place)?;
-            }
-            self.encode(place, true, commit)?;
-            let file = &self.files[place as usize];
-            if file.first_flush.is_some()
-                || file.written_as.as_ref().is_some_and(|last| !Arc::ptr_eq(last, &layout))
+        let mut places = Vec::from_iter(0..self.files.len() as Place);
+        places.sort_by_key(|&place| self.open_group(place).is_none());
+        let mut encoding = VecDeque::new();
+        for place in places {
+            encoding.extend(self.encode_for_roll(place, commit)?.map(|layout| (place, layout)));
+            if encoding.len() > ENCODED_AHEAD
+                && let Some((place, layout)) = encoding.pop_front()
             {
-                self.end_file(place, commit)?;
+                self.store_for_roll(place, &layout, commit)?;
             }
         }
+        encoding.into_iter().try_for_each(|(place, layout)| self.store_for_roll(place, &layout, commit))?;
         commit.finish()?;
         self.catalog.end_roll(commit)
     }

@@ -10,8 +10,8 @@
 
 mod assemble;
 mod catalog;
+mod codec;
 mod columns;
-mod compressors;
 mod dataset;
 mod facts;
 mod gather;
@@ -20,12 +20,16 @@ mod intake;
 mod join;
 mod lake;
 mod layout;
+mod open_groups;
 mod options;
 mod pages;
+mod pieces;
 mod plain;
+mod regroup;
 mod survey;
 mod types;
 mod values;
+mod workers;
 
 use std::collections::HashSet;
 use std::fmt;

@@ -5,7 +5,8 @@ use std::fmt;
 use millpond_core::{OnConflict, Result, Router, Template};
 use parquet::basic::{self, GzipLevel, ZstdLevel};
 
-use super::lake::{MAX_CHUNKS, MAX_GROUP_MEMORY};
+use super::lake::MAX_CHUNKS;
+use super::open_groups::{MAX_BYTES_IN_POOL, MAX_GROUP_MEMORY};
 use super::{BATCH_BYTES, columns, config};
 use crate::sink::s3::{self, S3Options};
 use crate::sink::{Rolling, placement, shelf};
@@ -155,9 +156,10 @@ impl ParquetOptions {
     pub fn memory_bound(&self) -> u64 {
         let varies = !self.path.is_literal() || self.path_router.is_some();
         let waiting = shelf::memory_bound(if varies { self.rolling.max_partitions } else { 1 });
-        // A batch is there as merged, in a buffer that has doubled, as sorted, and as converted. A row
+        // A batch is there as merged, in a buffer that has doubled, as sorted, and as converted. Rows
+        // that the pool has are there as they came and as it leaves them. A row
         // group is there in its encoders, finished, and read back with a changed column.
-        let in_stages = 4 * BATCH_BYTES + 3 * MAX_GROUP_MEMORY + (MAX_CHUNKS << 10);
+        let in_stages = 4 * BATCH_BYTES + 2 * MAX_BYTES_IN_POOL + 3 * MAX_GROUP_MEMORY + (MAX_CHUNKS << 10);
         let open_files = if varies { self.rolling.max_open_files } else { 1 } as u64;
         let upload = if s3::is_url(self.path.prefix()) {
             (open_files + 1).saturating_mul(s3::UPLOAD_BYTES)

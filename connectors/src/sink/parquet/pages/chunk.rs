@@ -12,8 +12,8 @@ use parquet::file::statistics::{Statistics, ValueStatistics};
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
-use crate::sink::parquet::compressors::{Compressed, Compressors};
 use crate::sink::parquet::failure;
+use crate::sink::parquet::workers::{Pending, Workers};
 
 /// Packed integers seldom compress. Every so many such pages, one is tried for those that follow it.
 const PAGES_PER_TRIAL: usize = 8;
@@ -45,7 +45,7 @@ pub(super) struct Counts {
 }
 
 struct Page {
-    body: Compressed,
+    body: Pending<Vec<u8>>,
     plain_bytes: usize,
     counts: Counts,
     values: PageValues,
@@ -81,19 +81,21 @@ impl Chunk {
         body: Vec<u8>,
         counts: Counts,
         values: PageValues,
-        compressors: &mut Compressors,
+        workers: &mut Workers,
     ) -> Result<()> {
         let plain_bytes = check_size(&body)?;
         let body = if !matches!(values.encoding, Encoding::RLE_DICTIONARY | Encoding::DELTA_BINARY_PACKED) {
-            compressors.start(body)?
+            workers.compress(body)?
         } else if self.pages.len().is_multiple_of(PAGES_PER_TRIAL) {
-            let trial = compressors.now(body)?;
+            let trial = workers.codec.compress(body)?;
             self.trial_did_not_pay = plain_bytes >= 1024 && trial.len() > plain_bytes - plain_bytes / 50;
-            Compressed::Ready(trial)
-        } else if self.trial_did_not_pay {
-            compressors.skip(body)?
+            Pending::Ready(trial)
+        } else if self.trial_did_not_pay
+            && let Some(stored) = workers.codec.store(&body)
+        {
+            Pending::Ready(stored)
         } else {
-            compressors.start(body)?
+            workers.compress(body)?
         };
         self.pages.push(Page { body, plain_bytes, counts, values });
         self.bytes += plain_bytes + PAGE_OVERHEAD;
@@ -102,7 +104,7 @@ impl Chunk {
 
     pub(super) fn count_compressed(&mut self) -> Result<()> {
         while let Some(page) = self.pages.get_mut(self.compressed)
-            && let Some(bytes) = page.body.poll()?
+            && let Some(bytes) = page.body.poll()?.map(Vec::len)
         {
             (self.bytes, self.compressed) = (self.bytes + bytes - page.plain_bytes, self.compressed + 1);
         }
@@ -115,7 +117,7 @@ impl Chunk {
         leaf: ColumnDescPtr,
         dictionary: Option<Dictionary>,
         codec: Compression,
-        compressors: &mut Compressors,
+        workers: &mut Workers,
     ) -> Result<(Bytes, ColumnCloseResult)> {
         let sum = |count: fn(&Page) -> usize| self.pages.iter().map(count).sum::<usize>();
         let (rows, slots) = (sum(|page| page.counts.rows), sum(|page| page.counts.slots));
@@ -139,14 +141,14 @@ impl Chunk {
         };
         let mut data_start = 0;
         if let Some(Dictionary { body, plain_bytes, size }) = dictionary {
-            let (buf, num_values) = (compressors.wait(body)?.into(), size as u32);
+            let (buf, num_values) = (workers.wait(body)?.into(), size as u32);
             let page =
                 page::Page::DictionaryPage { buf, num_values, encoding: Encoding::PLAIN, is_sorted: false };
             data_start = write(page, plain_bytes)?.bytes_written;
         }
         for Page { body, plain_bytes, counts, values } in self.pages {
             let page = page::Page::DataPage {
-                buf: compressors.wait(body)?.into(),
+                buf: workers.wait(body)?.into(),
                 num_values: counts.slots as u32,
                 encoding: values.encoding,
                 def_level_encoding: Encoding::RLE,
@@ -234,13 +236,13 @@ fn is_float(leaf: &ColumnDescPtr) -> bool {
 
 /// A chunk's dictionary page.
 pub(super) struct Dictionary {
-    body: Compressed,
+    body: Pending<Vec<u8>>,
     plain_bytes: usize,
     size: usize,
 }
 
 impl Dictionary {
-    pub(super) fn new(page: Vec<u8>, size: usize, compressors: &mut Compressors) -> Result<Self> {
-        Ok(Self { plain_bytes: check_size(&page)?, body: compressors.start(page)?, size })
+    pub(super) fn new(page: Vec<u8>, size: usize, workers: &mut Workers) -> Result<Self> {
+        Ok(Self { plain_bytes: check_size(&page)?, body: workers.compress(page)?, size })
     }
 }

@@ -19,13 +19,12 @@ use parquet::basic::{Compression, LogicalType};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::schema::types::ColumnDescPtr;
 
-use super::compressors::Compressors;
+use super::workers::Workers;
 use super::{Encodings, types};
 use chunk::{Chunk, Counts, Dictionary};
 use numbers::Numbers;
 use packing::Levels;
-pub(super) use slots::Picked;
-use slots::Slots;
+use slots::{Picked, Slots};
 use texts::Texts;
 
 /// A page ends at this many rows, or with the rows that bring it to this many bytes.
@@ -97,7 +96,7 @@ impl Leaf {
     }
 
     /// Ends the page. Its chunk is expected to have `expected_rows` rows.
-    fn end_page(&mut self, expected_rows: usize, compressors: &mut Compressors) -> Result<()> {
+    fn end_page(&mut self, expected_rows: usize, workers: &mut Workers) -> Result<()> {
         let mut page = Vec::new();
         self.repetitions.write(&mut page);
         self.definitions.write(&mut page);
@@ -107,7 +106,7 @@ impl Leaf {
             }
             Values::Texts(texts) => texts.write(&mut page),
         };
-        self.chunk.add(page, std::mem::take(&mut self.counts), values, compressors)
+        self.chunk.add(page, std::mem::take(&mut self.counts), values, workers)
     }
 }
 
@@ -131,7 +130,7 @@ pub(super) struct Pages {
     expected_rows: usize,
 }
 
-/// A leaf whose pages are all encoded. Some may still be with the compressors.
+/// A leaf whose pages are all encoded. Some may still be being compressed.
 pub(super) struct EndedLeaf {
     descriptor: ColumnDescPtr,
     chunk: Chunk,
@@ -142,9 +141,9 @@ impl EndedLeaf {
     pub(super) fn finish(
         self,
         codec: Compression,
-        compressors: &mut Compressors,
+        workers: &mut Workers,
     ) -> Result<(Bytes, ColumnCloseResult)> {
-        self.chunk.finish(self.descriptor, self.dictionary, codec, compressors)
+        self.chunk.finish(self.descriptor, self.dictionary, codec, workers)
     }
 }
 
@@ -165,26 +164,16 @@ impl Pages {
         Some(Self { leaves: leaves.collect::<Option<_>>()?, rows: 0, expected_rows })
     }
 
-    /// Adds the `picked` rows of `array`. Text may be of any type of text.
-    pub(super) fn add(
-        &mut self,
-        field: &Field,
-        array: &dyn Array,
-        picked: &Picked,
-        compressors: &mut Compressors,
-    ) -> Result<()> {
+    /// Adds the rows of `array`. Text may be of any type of text.
+    pub(super) fn add(&mut self, field: &Field, array: &dyn Array, workers: &mut Workers) -> Result<()> {
         let mut start = 0;
-        while start < picked.len() {
-            let end = picked.len().min(start + PAGE_ROWS - self.rows % PAGE_ROWS);
-            if end - start == picked.len() {
-                self.add_rows(field, array, picked);
-            } else {
-                self.add_rows(field, array, &picked.part(start..end));
-            }
+        while start < array.len() {
+            let end = array.len().min(start + PAGE_ROWS - self.rows % PAGE_ROWS);
+            self.add_rows(field, array, &Picked::Range(start..end));
             start = end;
             for leaf in &mut self.leaves {
                 if self.rows.is_multiple_of(PAGE_ROWS) || leaf.waiting_bytes() >= PAGE_BYTES {
-                    leaf.end_page(self.expected_rows, compressors)?;
+                    leaf.end_page(self.expected_rows, workers)?;
                 }
                 leaf.chunk.count_compressed()?;
             }
@@ -220,14 +209,14 @@ impl Pages {
         self.leaves.iter().map(memory).sum()
     }
 
-    pub(super) fn end(self, compressors: &mut Compressors) -> Result<Vec<EndedLeaf>> {
+    pub(super) fn end(self, workers: &mut Workers) -> Result<Vec<EndedLeaf>> {
         let end = |mut leaf: Leaf| {
             if leaf.counts.rows > 0 {
-                leaf.end_page(self.rows, compressors)?;
+                leaf.end_page(self.rows, workers)?;
             }
             let dictionary = either!(leaf.values, values => values.into_dictionary());
             let dictionary =
-                dictionary.map(|(page, size)| Dictionary::new(page, size, compressors)).transpose()?;
+                dictionary.map(|(page, size)| Dictionary::new(page, size, workers)).transpose()?;
             Ok(EndedLeaf { descriptor: leaf.descriptor, chunk: leaf.chunk, dictionary })
         };
         self.leaves.into_iter().map(end).collect()

@@ -14,13 +14,13 @@ use arrow_schema::{DataType, Field};
 const LIVE: u8 = u8::MAX;
 
 /// Positions in an array. Those of a nested column rise.
-pub(in crate::sink::parquet) enum Picked {
+pub(super) enum Picked {
     Range(Range<usize>),
     List(Vec<u32>),
 }
 
 impl Picked {
-    pub fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         match self {
             Self::Range(range) => range.len(),
             Self::List(list) => list.len(),
@@ -31,13 +31,6 @@ impl Picked {
         match self {
             Self::Range(range) => range.start + index,
             Self::List(list) => list[index] as usize,
-        }
-    }
-
-    pub(super) fn part(&self, part: Range<usize>) -> Self {
-        match self {
-            Self::Range(range) => Self::Range(range.start + part.start..range.start + part.end),
-            Self::List(list) => Self::List(list[part].to_vec()),
         }
     }
 

@@ -15,11 +15,10 @@ use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderB
 use parquet::file::metadata::PageIndexPolicy;
 
 use super::PAGE_ROWS;
-use crate::sink::parquet::compressors::Compressors;
 use crate::sink::parquet::group::Encoder;
 use crate::sink::parquet::layout::Layout;
+use crate::sink::parquet::workers::Workers;
 use crate::sink::parquet::{Compression, Encodings, Timestamps, types};
-use crate::sink::shelf::Shelf;
 use crate::sink::vectors::PORTABLE;
 
 fn nulls(random: &mut Rng, rows: usize) -> Option<NullBuffer> {
@@ -191,14 +190,14 @@ fn round_trip(seed: u64) {
     let [file, portable] = [false, true].map(|portable| {
         PORTABLE.set(portable);
         let (mut cuts, mut start) = (Rng::with_seed(seed), 0);
-        let mut compressors = Compressors::new(compression, usize::from(portable));
+        let mut workers = Workers::new(compression, usize::from(portable));
         let mut encoder = Encoder::new(&layout, encodings, rows).unwrap();
         while start < rows {
             let count = cuts.usize(1..=rows - start);
-            encoder.add(&batch.slice(start, count).into(), &mut compressors).unwrap();
+            encoder.add(&batch.slice(start, count), 0, &mut workers).unwrap();
             start += count;
         }
-        encoder.finish(&Shelf::new("").unwrap(), &mut compressors).unwrap().file.read().unwrap()
+        bytes::Bytes::from(encoder.finish(&mut workers).unwrap().file)
     });
     assert!(file == portable);
 

@@ -64,6 +64,12 @@ impl Texts {
     }
 
     pub(super) fn add(&mut self, array: &dyn Array, picked: &Picked) {
+        if let (Some(texts), Picked::Range(rows), false) =
+            (array.as_string_opt::<i32>(), picked, self.has_left_dictionary)
+        {
+            let offsets = &texts.value_offsets()[rows.start..=rows.end];
+            return self.values.add_ids(offsets, texts.value_data(), &mut self.ids);
+        }
         match array.data_type() {
             DataType::Utf8 => self.add_bytes(array.as_string::<i32>(), picked, |row| row),
             DataType::LargeUtf8 => self.add_bytes(array.as_string::<i64>(), picked, |row| row),
@@ -172,14 +178,21 @@ impl Texts {
     fn bounds(&mut self) -> Option<[Bound; 2]> {
         let (mut least, mut most) = self.ids.first().map(|&id| (id, id))?;
         self.seen_in.resize(self.values.len(), 0);
-        for &id in &self.ids {
-            if std::mem::replace(&mut self.seen_in[id as usize], self.pages) == self.pages {
-                continue;
-            } else if self.values.compare(id, least).is_lt() {
+        let mut widen = |id: u32| {
+            if self.values.compare(id, least).is_lt() {
                 least = id;
             } else if self.values.compare(id, most).is_gt() {
                 most = id;
             }
+        };
+        // Each distinct value is compared once. The shorter of the two lists says which they are.
+        let (page, seen_in) = (self.pages, &mut self.seen_in[..]);
+        if seen_in.len() < self.ids.len() {
+            self.ids.iter().for_each(|&id| seen_in[id as usize] = page);
+            (0..).zip(seen_in).filter(|(_, seen_in)| **seen_in == page).for_each(|(id, _)| widen(id));
+        } else {
+            let is_new = |&id: &u32| std::mem::replace(&mut seen_in[id as usize], page) != page;
+            self.ids.iter().copied().filter(is_new).for_each(widen);
         }
         Some([bound(self.values.text(least), lower), bound(self.values.text(most), upper)])
     }

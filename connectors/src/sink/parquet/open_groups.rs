@@ -1,0 +1,155 @@
+//! The row groups that still take rows, one for each of some partitions.
+//!
+//! An encoder goes to the pool with its next rows, and comes back when it is next needed. Meanwhile the
+//! sink's thread takes further flushes, or gives other partitions their rows.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use millpond_core::Result;
+
+use super::group::{Encoded, Encoder};
+use super::layout::Layout;
+use super::pieces::Taken;
+use super::workers::{Pending, WORTH_A_THREAD, Workers};
+use super::{BATCH_BYTES, failure};
+use crate::sink::placement::Place;
+
+/// When the open row groups take this much together, the largest ends.
+pub(super) const MAX_GROUP_MEMORY: usize = 64 << 20;
+/// The most bytes of rows that are with the pool, and so not yet counted in that memory.
+pub(super) const MAX_BYTES_IN_POOL: usize = 2 * BATCH_BYTES;
+
+/// What one job does with some rows.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Task {
+    /// It does both. Other partitions keep the other threads busy.
+    EncodeAndCompress,
+    /// Other jobs compress its pages.
+    Encode,
+    /// They are the group's last, and it also finishes the group.
+    Finish,
+}
+
+enum Stage {
+    Encoding(Encoder),
+    Ended(Encoded),
+}
+
+pub(super) struct OpenGroup {
+    pub layout: Arc<Layout>,
+    pub rows: usize,
+    /// Whether it has been given its last rows.
+    pub is_complete: bool,
+    /// Its size in a file and in memory, when its encoder last came back.
+    bytes: usize,
+    memory: usize,
+    /// The Arrow bytes of the rows that have been added since.
+    bytes_in_pool: usize,
+    /// What a page of its rows is expected to take in memory.
+    page_memory: usize,
+    /// None only after a failure.
+    stage: Option<Pending<Stage>>,
+}
+
+impl OpenGroup {
+    pub(super) fn new(encoder: Encoder, page_memory: usize) -> Self {
+        Self {
+            layout: encoder.layout.clone(),
+            rows: 0,
+            is_complete: false,
+            bytes: encoder.bytes,
+            memory: 0,
+            bytes_in_pool: 0,
+            page_memory,
+            stage: Some(Pending::Ready(Stage::Encoding(encoder))),
+        }
+    }
+
+    /// About how large it will be in a file. Rows that are with the pool count as large as they came.
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes + self.bytes_in_pool
+    }
+
+    fn take_stage(&mut self, workers: &mut Workers) -> Result<Stage> {
+        workers.wait(self.stage.take().ok_or_else(|| failure("a row group has failed"))?)
+    }
+
+    /// Waits until the rows that it has been given are encoded.
+    pub(super) fn catch_up(&mut self, workers: &mut Workers) -> Result<()> {
+        let stage = self.take_stage(workers)?;
+        (self.bytes, self.memory) = match &stage {
+            Stage::Encoding(encoder) => (encoder.bytes, encoder.memory),
+            Stage::Ended(encoded) => (encoded.file.len(), encoded.file.len()),
+        };
+        (self.stage, self.bytes_in_pool) = (Some(Pending::Ready(stage)), 0);
+        Ok(())
+    }
+
+    /// Has the pool encode rows. Very few are encoded here and now.
+    pub(super) fn add(&mut self, taken: Taken, task: Task, workers: &mut Workers) -> Result<()> {
+        self.catch_up(workers)?;
+        let Stage::Encoding(mut encoder) = self.take_stage(workers)? else {
+            return Err(failure("a row group got rows after its last"));
+        };
+        (self.rows, self.bytes_in_pool) = (self.rows + taken.rows, taken.bytes);
+        self.is_complete = task == Task::Finish;
+        let job = move |workers: &mut Workers| {
+            taken.for_each(|batch, bytes| encoder.add(batch, bytes, workers))?;
+            match task {
+                Task::Finish => encoder.finish(workers).map(Stage::Ended),
+                Task::EncodeAndCompress | Task::Encode => Ok(Stage::Encoding(encoder)),
+            }
+        };
+        self.stage = Some(match task {
+            Task::EncodeAndCompress | Task::Encode if self.bytes_in_pool < WORTH_A_THREAD => {
+                Pending::Ready(job(workers)?)
+            }
+            Task::Encode => workers.start_with_helpers(job)?,
+            Task::EncodeAndCompress | Task::Finish => workers.start(job)?,
+        });
+        Ok(())
+    }
+
+    pub(super) fn finish(mut self, workers: &mut Workers) -> Result<Encoded> {
+        match self.take_stage(workers)? {
+            Stage::Encoding(encoder) => encoder.finish(workers),
+            Stage::Ended(encoded) => Ok(encoded),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct OpenGroups {
+    pub by_place: BTreeMap<Place, OpenGroup>,
+}
+
+impl OpenGroups {
+    fn sum(&self, figure: fn(&OpenGroup) -> usize) -> usize {
+        self.by_place.values().map(figure).sum()
+    }
+
+    /// Whether there is memory for one more group, a page of whose rows takes `page_memory`.
+    pub(super) fn has_room(&self, page_memory: usize) -> bool {
+        self.by_place.is_empty() || self.sum(|group| group.page_memory) + page_memory <= MAX_GROUP_MEMORY
+    }
+
+    /// Waits until the pool has room for another batch of rows.
+    pub(super) fn limit_pool(&mut self, bytes: usize, workers: &mut Workers) -> Result<()> {
+        let mut in_pool = self.sum(|group| group.bytes_in_pool);
+        for group in self.by_place.values_mut() {
+            if in_pool + bytes <= MAX_BYTES_IN_POOL {
+                break;
+            }
+            in_pool -= group.bytes_in_pool;
+            group.catch_up(workers)?;
+        }
+        Ok(())
+    }
+
+    /// The largest group, if they take too much memory together.
+    pub(super) fn too_large(&self) -> Option<Place> {
+        let largest = || self.by_place.iter().max_by_key(|(_, group)| group.memory).map(|(&place, _)| place);
+        (self.sum(|group| group.memory) >= MAX_GROUP_MEMORY).then(largest)?
+    }
+}
