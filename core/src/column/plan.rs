@@ -118,6 +118,15 @@ pub(super) struct Part {
     pub column: usize,
 }
 
+/// Some 64-bit integers at fixed places in the host's struct, whose magnitude has a limit.
+#[derive(Debug)]
+pub(super) struct Limited {
+    /// The first one's offset, and an offset that is past the last one's by at most `stride`.
+    pub offsets: Range<usize>,
+    pub stride: usize,
+    pub largest: u64,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Plan {
     /// The size of the host's struct.
@@ -136,6 +145,8 @@ pub(crate) struct Plan {
     pub(super) suspects: Vec<usize>,
     /// Whether a value can be wrong even if all the text is ASCII.
     pub(super) is_always_verified: bool,
+    /// All the values that can be wrong though the text is ASCII, if each is such an integer.
+    pub(super) limited: Option<Vec<Limited>>,
     /// The frame that stands for a null struct: all zero and empty.
     pub(super) blank: Vec<u8>,
     /// The staged bytes that belong to no column.
@@ -147,7 +158,39 @@ pub(crate) struct Plan {
 impl Plan {
     /// The plan that stages a struct as a frame. Its fields must have been checked.
     pub(super) fn framed(fields: &[RawField], size: usize) -> Self {
-        Self::flatten(fields, size).lay_out_frame()
+        let plan = Self::flatten(fields, size).lay_out_frame();
+        Self { limited: plan.find_limited(), ..plan }
+    }
+
+    fn find_limited(&self) -> Option<Vec<Limited>> {
+        let mut found = Vec::new();
+        // A column is one value at its offset, or one in each item of the array at `items`.
+        let mut add = |column: &Column, items: Range<usize>, stride| match *column {
+            Column { place: Place::Fixed { width: 8, flag: None, .. }, largest: Some(largest), .. } => {
+                let offsets = items.start + column.field.offset..items.end;
+                found.push(Limited { offsets, stride, largest: largest as u64 });
+                Some(())
+            }
+            _ => None,
+        };
+        for column in self.suspects.iter().map(|&index| &self.columns[index]) {
+            match (&column.inner, source(column)) {
+                (None, _) if matches!(column.field.kind, FieldType::Text(_)) => {}
+                (None, _) => add(column, 0..self.size, self.size)?,
+                (Some(inner), _) if !inner.is_always_verified => {}
+                (Some(inner), Some(Source::Packed(len))) => {
+                    for &index in &inner.suspects {
+                        add(
+                            &inner.columns[index],
+                            column.field.offset..column.field.offset + len,
+                            inner.size,
+                        )?;
+                    }
+                }
+                (Some(_), _) => return None,
+            }
+        }
+        Some(found)
     }
 
     fn flatten(fields: &[RawField], size: usize) -> Self {

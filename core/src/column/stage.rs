@@ -12,7 +12,7 @@ use super::frame::Frame;
 use super::host::{RawRows, Struct};
 use super::plan::{NULL_END, Plan};
 use super::shape::{MIXED, NO_TEXTS, SLICES, Shape, Texts};
-use super::verify::verify;
+use super::verify::{are_within, verify};
 use crate::Result;
 
 /// Writes and verifies the frame of the first of `rows`, and returns its length.
@@ -35,7 +35,7 @@ unsafe fn stage<C: ShortCopy, const TEXTS: u8>(
         encode::<C, TEXTS>(&shape.plan, shape.id, row, &mut out)?;
         if TEXTS != NO_TEXTS
             && (!out.is_ascii || shape.plan.is_always_verified)
-            && let Some(fault) = find_fault(&shape.plan, Frame::new(to), out.is_ascii)
+            && let Some(fault) = find_fault(&shape.plan, row.start, Frame::new(to), out.is_ascii)
         {
             return Err(*fault);
         }
@@ -47,12 +47,20 @@ unsafe fn stage<C: ShortCopy, const TEXTS: u8>(
 /// Out of line, and with a result that fits a register, so that a row that needs none of it pays nothing.
 ///
 /// # Safety
-/// The frame is of `plan`.
+/// The frame is of `plan`, and was staged from the struct at `row`.
 #[cold]
 #[inline(never)]
-unsafe fn find_fault(plan: &Plan, frame: Frame, is_ascii: bool) -> Option<Box<Fault>> {
-    // SAFETY: the frame is of the plan.
-    unsafe { verify(plan, once(frame), is_ascii) }.err().map(|(_, fault)| Box::new(fault))
+unsafe fn find_fault(plan: &Plan, row: *const u8, frame: Frame, is_ascii: bool) -> Option<Box<Fault>> {
+    // SAFETY: the frame is of the plan, and the plan's limited integers are fields of the struct that are
+    // never null.
+    unsafe {
+        // The struct is read and not the frame, whose stores are still on their way.
+        let are_right = |all: &Vec<_>| all.iter().all(|limited| are_within(row, limited));
+        if is_ascii && plan.limited.as_ref().is_some_and(are_right) {
+            return None;
+        }
+        verify(plan, once(frame), is_ascii).err().map(|(_, fault)| Box::new(fault))
+    }
 }
 
 /// Stages the first of `rows` as a frame, and returns its length unless it is bad or does not fit.

@@ -3,8 +3,7 @@
 use super::fault::{Cause, Fault};
 use super::field::FieldType;
 use super::frame::{Cell, Frame, Frames};
-use super::plan::Plan;
-use super::plan::{Column, Place};
+use super::plan::{Column, Limited, Place, Plan};
 
 /// What is wrong with the bytes of a field of this type.
 pub(super) fn check_text(text: &[u8], kind: &FieldType) -> Result<(), Cause> {
@@ -45,7 +44,24 @@ fn out_of_range(column: &Column) -> Cause {
     })
 }
 
-/// Whether packed items are sure to be right, by a loop with no branch. If not, [`verify`] looks closer.
+/// Whether each of some integers is within its limit, by a loop with no branch on their values.
+///
+/// # Safety
+/// An initialised 64-bit integer lies at each of their offsets from `start`.
+#[inline(always)]
+pub(super) unsafe fn are_within(start: *const u8, Limited { offsets, stride, largest }: &Limited) -> bool {
+    let (mut at, mut beyond) = (offsets.start, 0_usize);
+    while at < offsets.end {
+        // SAFETY: that is one of the offsets.
+        let value = unsafe { start.add(at).cast::<u64>().read_unaligned() };
+        // The sum is at most twice `largest` exactly if the value is in range.
+        beyond += usize::from(value.wrapping_add(*largest) > 2 * largest);
+        at += stride;
+    }
+    beyond == 0
+}
+
+/// Whether packed items are sure to be right. If not, [`verify`] looks closer.
 ///
 /// # Safety
 /// The items are of `plan`.
@@ -55,14 +71,9 @@ unsafe fn are_in_range(plan: &Plan, items: &Frames) -> bool {
     plan.is_packed
         && plan.suspects.iter().all(|&index| match plan.columns[index] {
             Column { place: Place::Fixed { at, width: 8, flag: None }, largest: Some(largest), .. } => {
-                // The sum is at most twice `largest` exactly if the value is in range.
-                let (largest, mut greatest, mut at) = (largest as u64, 0, at);
-                while at < len {
-                    // SAFETY: that is the column's value in one of the items, and it is never null.
-                    let value = unsafe { start.add(at).cast::<u64>().read_unaligned() };
-                    (greatest, at) = (value.wrapping_add(largest).max(greatest), at + plan.size);
-                }
-                greatest <= 2 * largest
+                let limited = Limited { offsets: at..len, stride: plan.size, largest: largest as u64 };
+                // SAFETY: those are the column's values in the items, and it is never null.
+                unsafe { are_within(start, &limited) }
             }
             _ => false,
         })
