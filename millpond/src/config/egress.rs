@@ -4,9 +4,10 @@ use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use millpond_connectors::wal::Identity;
-use millpond_core::{Batching, Egress, Expression, HostPredicate, Logger, OnFull, Result, When};
+use millpond_core::{Batching, Egress, Expression, HostPredicate, Logger, OnFull, Projection, Result, When};
 use serde_json::{Value as Json, json};
 
+use super::columns::KeptFields;
 use super::forms::{Bytes, Choice, Count, Flag, Interval, Span, Text};
 use super::host::Hosted;
 use super::keys::{self, Context, Fields, Form, Key, Section, Typed, key};
@@ -21,6 +22,7 @@ pub(crate) struct EgressConfig {
     is_named: bool,
     pub sink: SinkConfig,
     when: Condition,
+    pub columns: Projection,
     pub required: bool,
     max_age: Option<Duration>,
     pub batching: Batching,
@@ -29,8 +31,8 @@ pub(crate) struct EgressConfig {
 /// Printed settings show every name, and are equal to the settings that they were printed from.
 impl PartialEq for EgressConfig {
     fn eq(&self, other: &Self) -> bool {
-        let Self { name, is_named: _, sink, when, required, max_age, batching } = self;
-        (required, max_age) == (&other.required, &other.max_age)
+        let Self { name, is_named: _, sink, when, columns, required, max_age, batching } = self;
+        (columns, required, max_age) == (&other.columns, &other.required, &other.max_age)
             && (name, sink, when, batching) == (&other.name, &other.sink, &other.when, &other.batching)
     }
 }
@@ -74,6 +76,7 @@ impl EgressConfig {
             is_named: false,
             sink,
             when: Condition::Builtin(When::Always),
+            columns: Projection::default(),
             required: true,
             max_age: None,
             batching,
@@ -91,6 +94,9 @@ impl EgressConfig {
             let help = "Records that have waited longer than this many seconds are dropped, or off.";
             keys.push(key("max_age", Interval { zero_is_off: false }, &mut self.max_age, help));
         }
+        let help =
+            "The fields that the sink gets: those to keep, drop or rename, or just a list of those to keep.";
+        keys.push(key("columns", KeptFields, &mut self.columns, help));
         keys.extend(self.sink.keys());
         keys.extend(self.batching.keys());
         keys
@@ -118,6 +124,7 @@ impl EgressConfig {
         };
         egress.batching = self.batching.clone();
         (egress.batching.required, egress.batching.max_age) = (self.required, self.max_age);
+        egress.columns = self.columns.clone();
         egress.templates = self.sink.templates();
         egress.when = match &self.when {
             Condition::Builtin(when) => when.clone(),

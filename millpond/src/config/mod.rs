@@ -6,6 +6,7 @@
 //! Builder's calls ─┘                        └─► printed settings, JSON Schema
 //! ```
 
+mod columns;
 mod durability;
 mod egress;
 pub(crate) mod forms;
@@ -276,7 +277,10 @@ impl Section for Settings {
             return Err("a stream's `durability` belongs inside the stream, beside its `input`".into());
         }
         self.name_egresses();
-        Ok(())
+        let opaque = self.streams.iter().filter(|stream| stream.settings(&self.limits).decode.is_none());
+        opaque
+            .flat_map(|stream| &stream.egress)
+            .try_for_each(|egress| columns::check_for_opaque_messages(&egress.name, &egress.columns))
     }
 }
 
@@ -384,6 +388,6 @@ fn known_columns(egresses: &[EgressConfig], table: &str) -> Option<SchemaRef> {
     let schemas = egresses
         .iter()
         .filter(|egress| egress.required)
-        .filter_map(|egress| egress.sink.known_columns(table));
-    schemas.reduce(|first, next| union_schema(&first, &next).map_or(first, Into::into))
+        .filter_map(|egress| Some(egress.columns.with_old_names(&*egress.sink.known_columns(table)?).into()));
+    schemas.reduce(|first: SchemaRef, next| union_schema(&first, &next).map_or(first, Into::into))
 }

@@ -1,5 +1,6 @@
 //! Tests of the crate as its users see it.
 
+mod columns;
 mod ending;
 mod error_places;
 mod forms;

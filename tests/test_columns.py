@@ -1,0 +1,169 @@
+"""`columns` on an egress: what it drops reaches nothing that the egress writes."""
+
+import json
+
+import pyarrow.parquet as pq
+import pytest
+
+SECRET = "zoe@example.org"
+RECORDS = [
+    {"id": 1, "user": {"name": "Zoë", "email": SECRET}, "items": [{"sku": "a", "note": SECRET}], "n": None},
+    {"id": 2, "user": None, "items": [], "region": "eu"},
+]
+DROP = {"drop": ["user.email", "items[].note"]}
+LAKE, LINES = {"type": "parquet", "path": "lake/"}, {"type": "jsonl", "path": "out"}
+
+
+def run(millpond, records, egress, status=0, decoder=None, **more):
+    messages = [record if isinstance(record, str) else json.dumps(record) for record in records]
+    pipeline = {"processors": [{"type": "json_to_arrow"} | (decoder or {})]}
+    stream = {
+        "input": {"type": "memory", "messages": messages},
+        "pipeline": pipeline,
+        "egress": egress,
+    } | more
+    return millpond("run", millpond.write("pond.yaml", json.dumps({"streams": [stream]})), status=status)
+
+
+def both(columns):
+    return [LAKE | {"columns": columns}, LINES | {"columns": columns}]
+
+
+def lake(millpond):
+    return pq.read_table(millpond.folder / "lake").to_pylist()
+
+
+def test_dropped_fields_reach_neither_parquet_nor_json_and_other_egresses_keep_them(millpond):
+    done = run(millpond, RECORDS, [*both(DROP), {"type": "jsonl", "path": "whole"}])
+    first = {"id": 1, "user": {"name": "Zoë"}, "items": [{"sku": "a"}]}
+    assert millpond.lines("out") == [first | {"n": None}, RECORDS[1]]
+    assert lake(millpond) == [first | {"region": None}, RECORDS[1]]
+    assert millpond.lines("whole") == RECORDS and "warning" not in done.stderr
+
+
+def test_kept_fields_may_be_nested_and_renamed(millpond):
+    run(millpond, RECORDS, both({"keep": ["id", "items.sku"], "rename": {"user.name": "login", "id": "key"}}))
+    expected = [
+        {"key": 1, "user": {"login": "Zoë"}, "items": [{"sku": "a"}]},
+        {"key": 2, "user": None, "items": []},
+    ]
+    assert millpond.lines("out") == lake(millpond) == expected
+
+
+def test_json_text_keeps_its_digits_and_its_order(millpond):
+    run(millpond, ['{"z": 1.10, "email": 1, "a": {"b": 1e2}}'], LINES | {"columns": {"drop": "email"}})
+    assert (millpond.folder / "out").read_text() == '{"z":1.10,"a":{"b": 1e2}}\n'
+
+
+DISGUISES = [
+    {"user": {"name": "a", "email": SECRET}},
+    {"user": {"name": "b", "email": [SECRET]}},
+    {"user": [{"name": "c", "email": SECRET}]},
+    {"user.email": SECRET},
+    {"_rescued": {"user[0].email": SECRET, "_rescued": {"user": {"email": SECRET}}}},
+    '{"user":{"em\\u0061il":"SECRET","email":"SECRET"},"user":{"email":"SECRET"}}'.replace("SECRET", SECRET),
+]
+
+
+@pytest.mark.parametrize("columns", [{"drop": "user.email"}, ["user.name"]])
+@pytest.mark.parametrize("pins", [{}, {"user": "json"}])
+def test_a_field_is_dropped_in_every_form_and_from_rescued_values(millpond, columns, pins):
+    run(millpond, DISGUISES, both(columns), decoder={"on_conflict": "rescue", "schema": pins})
+    for written in [lake(millpond), millpond.lines("out")]:
+        assert len(written) == len(DISGUISES) and SECRET not in str(written)
+        assert '"c"' in str(written[2]).replace("'", '"')
+
+
+def test_a_rescued_value_gets_the_new_name_of_its_field(millpond):
+    records = [{"a": [{"b": 1}], "c": 1}, {"a": [{"b": 2}, {"b": "x"}]}, {"c": "x"}]
+    run(millpond, records, both({"rename": {"a.b": "z"}, "drop": "c"}), decoder={"on_conflict": "rescue"})
+    assert [row["_rescued"] for row in lake(millpond)] == [None, '{"a[1].z":"x"}', None]
+
+
+def test_a_dead_letter_lacks_the_dropped_fields(millpond):
+    run(millpond, [{"id": "text"}], LAKE)
+    errors = {"type": "jsonl", "path": "bad"}
+    done = run(millpond, RECORDS, both(DROP), decoder={"schema": {"id": "int64"}}, error_output=errors)
+    assert [json.loads(record["raw"])["id"] for record in millpond.lines("bad")] == [1, 2]
+    assert SECRET not in (millpond.folder / "bad").read_text() + done.stderr
+
+
+def test_when_and_templates_see_dropped_fields_and_both_names_of_a_renamed_one(millpond):
+    records = [{"id": n, "time": "2026-01-02T03:04:05Z", "region": "eu", "email": SECRET} for n in range(2)]
+    columns = {"drop": ["email", "time"], "rename": {"region": "area"}}
+    path, when = "lake/day={time:%F}/area={area}/{region}/", "email is not null and id == 1"
+    assert (
+        "warning"
+        not in run(millpond, records, LAKE | {"path": path, "when": when, "columns": columns}).stderr
+    )
+    (file,) = (millpond.folder / "lake/day=2026-01-02/area=eu/eu").iterdir()
+    assert pq.ParquetFile(file).read().to_pylist() == [{"id": 1, "area": "eu"}]
+
+
+def test_a_later_run_continues_the_type_of_a_renamed_column(millpond):
+    egress = LAKE | {"columns": {"rename": {"ts": "time"}}}
+    run(millpond, [{"ts": "2026-01-02T00:00:00Z"}], egress, decoder={"schema": {"ts": "timestamp"}})
+    run(millpond, [{"ts": "2026-01-03T00:00:00Z"}], egress)
+    assert [row["time"].day for row in lake(millpond)] == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("columns", "near"),
+    [
+        ({"drop": "user.emial"}, "user.email"),
+        (["id", "items[].skus"], "items.sku"),
+        ({"rename": {"ID": "x"}}, "id"),
+    ],
+)
+def test_a_misspelt_name_fails_the_run(millpond, columns, near):
+    errors = run(millpond, RECORDS, LINES | {"columns": columns}, status=1).stderr
+    assert 'the `columns` of egress "jsonl"' in errors and f"did you mean `{near}`?" in errors
+
+
+@pytest.mark.parametrize("name", ["phone", "`user`.`emial`"])
+def test_a_name_that_is_rare_or_quoted_only_gets_a_warning(millpond, name):
+    assert "which no record has had" in run(millpond, RECORDS, LINES | {"columns": {"drop": name}}).stderr
+
+
+def test_two_fields_cannot_get_one_name(millpond):
+    errors = run(millpond, RECORDS, LINES | {"columns": {"rename": {"id": "user"}}}, status=1).stderr
+    assert "gives two fields the name `user`" in errors and not millpond.lines("out")
+
+
+@pytest.mark.parametrize(
+    ("columns", "cause"),
+    [
+        ([], "is empty"),
+        ({"drop": "items[0].note"}, "is not a path"),
+        ({"keep": "user.name", "drop": "user"}, "is dropped"),
+        ({"rename": {"user.name": "person.name"}}, "stays in its object"),
+        ({"dorp": "a"}, "did you mean `drop`"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(millpond, columns, cause):
+    assert cause in run(millpond, RECORDS, LINES | {"columns": columns}, status=2).stderr
+
+
+def test_messages_that_are_not_decoded_cannot_have_fields_dropped(millpond):
+    assert "needs json_to_arrow" in run(millpond, RECORDS, both(DROP), status=2, pipeline={}).stderr
+
+
+def test_the_value_of_a_simulation_has_fields_dropped_and_can_be_renamed(millpond):
+    egress = both({"drop": "value.email", "rename": {"value": "payload"}})
+    simulation = {"factor": 0, "lag_monitor_interval": 0}
+    millpond.write("pond.yaml", json.dumps({"simulation": simulation, "egress": egress}))
+    millpond.write(
+        "trace", json.dumps({"at": 1, "kind": "event", "key": "k", "value": {"n": 1, "email": SECRET}})
+    )
+    millpond("replay", "pond.yaml", "trace")
+    assert millpond.lines("out")[0]["payload"] == {"n": 1} and SECRET not in str(lake(millpond))
+
+
+def test_the_flags_of_pipe_reach_it_and_check_prints_it(millpond):
+    key = "streams.0.egress.0.columns"
+    flags = ["--set", f"{key}.drop=user.email", "--set", f"{key}.rename.user.name=login"]
+    done = millpond("pipe", "--to", "stdout", *flags, stdin=json.dumps({"user": RECORDS[0]["user"]}))
+    assert json.loads(done.stdout) == {"user": {"login": "Zoë"}}
+    run(millpond, RECORDS, LINES | {"columns": DROP | {"rename": {"user.name": "login"}}})
+    millpond("run", millpond.write("printed.yaml", millpond("check", "pond.yaml").stdout))
+    assert millpond.lines("out")[2:] == millpond.lines("out")[:2]
