@@ -55,8 +55,9 @@ pub(super) struct Framer {
     form: Form,
     /// Set if the records stand inside wrappers.
     wrapper: Option<Wrapper>,
-    /// In a wrapper's array: whether no comma has come since the last item, and the line of that item.
+    /// In a wrapper's array: whether no comma has come since the last item.
     lacks_comma: bool,
+    /// The line on which the last record of a wrapper began, or the wrapper itself if it has had none.
     item_line: u64,
 }
 
@@ -119,7 +120,7 @@ impl Framer {
         if ended && self.form == Form::Array {
             self.messages.push(Message::new(0..0, self.line, Content::OpenArray));
         } else if ended && self.form == Form::Wrapped && self.is_in_wrapper() {
-            self.messages.push(Message::new(0..0, self.line, Content::BrokenWrapper));
+            self.messages.push(Message::new(0..0, self.item_line, Content::BrokenWrapper));
         }
     }
 
@@ -177,8 +178,7 @@ impl Framer {
     fn begin_wrapped(&mut self, first: u8, ended: bool) -> bool {
         if self.form == Form::Array && self.lacks_comma && first == b'{' && self.indent == 0 {
             // The line before was cut off inside its records, and this one is the next document.
-            let line = if self.line > self.item_line { self.line - 1 } else { self.line };
-            self.messages.push(Message::new(0..0, line, Content::OpenArray));
+            self.messages.push(Message::new(0..0, self.item_line, Content::OpenArray));
             self.wrapper.iter_mut().for_each(Wrapper::reset);
             self.form = Form::Wrapped;
         } else if self.form == Form::Array {
@@ -188,6 +188,7 @@ impl Framer {
             self.state = State::Wrapper(None);
         } else if matches!(first, b'{' | b'[') {
             (self.state, self.form) = (State::Wrapper(Some(Place::default())), Form::Wrapped);
+            self.item_line = self.line;
         } else {
             return self.end_line(0, ended);
         }
@@ -210,8 +211,8 @@ impl Framer {
             self.state = State::Wrapper(Some(passed));
             return false;
         }
-        let (start, first_line) = (self.at, self.line);
-        (self.at, self.line) = (start + passed.bytes, first_line + passed.lines);
+        let start = self.at;
+        (self.at, self.line) = (start + passed.bytes, self.line + passed.lines);
         self.state = if waits { State::Wrapper(None) } else { State::Between };
         let fault = match found {
             Found::Nothing if waits => return false,
@@ -221,6 +222,7 @@ impl Framer {
                 return true;
             }
             Found::Records => {
+                self.item_line = self.line;
                 self.state = State::Span(Span::new(self.indent, self.framing.max_depth), None);
                 return true;
             }
@@ -228,8 +230,8 @@ impl Framer {
             Found::Nothing | Found::Break => Some(Content::BrokenWrapper),
         };
         let length = self.buffer[start..self.at].trim_ascii_end().len();
-        let (range, line) = if is_kept { (start..start + length, first_line) } else { (0..0, self.line) };
-        self.messages.extend(fault.map(|fault| Message::new(range, line, fault)));
+        let range = if is_kept { start..start + length } else { 0..0 };
+        self.messages.extend(fault.map(|fault| Message::new(range, self.item_line, fault)));
         wrapper.reset();
         self.indent = 0;
         true

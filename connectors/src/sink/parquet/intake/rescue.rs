@@ -3,6 +3,7 @@
 //! A stream's decoder has already done so for the types that it knows. What is left for the sink are the
 //! rows of hosts, pins and types that differ from the folder's, and what other streams have taught it.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
@@ -10,9 +11,9 @@ use std::sync::{Arc, Weak};
 use arrow_array::builder::StringBuilder;
 use arrow_array::cast::AsArray;
 use arrow_array::{
-    Array, ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, StructArray, new_null_array,
+    Array, ArrayRef, BooleanArray, ListArray, RecordBatch, RecordBatchOptions, StructArray, new_null_array,
 };
-use arrow_buffer::{BooleanBuffer, NullBuffer};
+use arrow_buffer::BooleanBuffer;
 use arrow_cast::cast;
 use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
 use arrow_select::nullif::nullif;
@@ -24,7 +25,7 @@ use crate::json::Encoder;
 use crate::sink::parquet::columns::Columns;
 use crate::sink::parquet::dataset::Context;
 use crate::sink::parquet::failure;
-use crate::sink::parquet::types::member_path;
+use crate::sink::parquet::types::{item_path, member_path};
 
 /// The columns that the sinks of this process have given one folder, by the table of each dataset. Their
 /// files show them only once they end, and by then another sink may have written another type.
@@ -38,12 +39,16 @@ pub(super) struct Rescuer {
     folder: Option<Arc<FolderColumns>>,
 }
 
-/// The values of one field that go to `_rescued`. The other rows are null in `values`.
-struct Misfits {
-    path: String,
-    field: FieldRef,
-    values: ArrayRef,
+/// A value that goes to `_rescued`.
+struct Misfit {
+    row: usize,
+    /// Its path and its JSON, as a member of an object.
+    member: String,
 }
+
+/// For an index into some array: the row that the value is in, and its path there. None if the value is
+/// under a null, or belongs to no row of the batch.
+type Locate<'a> = &'a dyn Fn(usize) -> Option<(usize, String)>;
 
 impl Rescuer {
     pub(super) fn new(context: &Context) -> Self {
@@ -66,12 +71,12 @@ impl Rescuer {
             if metadata::is_json(field) {
                 earlier = Some(cast(&values, &DataType::Utf8).map_err(failure)?);
             } else {
-                misfits.push(Misfits { path: RESCUED_COLUMN.into(), field: field.clone().into(), values });
+                take_out(field, &values, &|row| Some((row, RESCUED_COLUMN.into())), &mut misfits)?;
             }
         }
         batch = fit(&batch, columns, &mut misfits)?;
         if let Some(folder) = &self.folder {
-            let (mut datasets, found) = (folder.lock(), misfits.len());
+            let (mut datasets, own) = (folder.lock(), batch.schema());
             let dataset = context.options.keeps_tables_apart().then(|| table.clone());
             let shared = datasets.entry(dataset).or_insert_with(|| Columns::new(&context.rules));
             batch = fit(&batch, shared, &mut misfits)?;
@@ -79,14 +84,14 @@ impl Rescuer {
                 *shared = changed;
             }
             // Another process may have given the folder a type that the other sinks have not seen.
-            if misfits.len() > found {
+            if batch.schema() != own {
                 batch = fit(&batch, columns, &mut misfits)?;
             }
         }
 
         let rows = batch.num_rows();
         let earlier = earlier.unwrap_or_else(|| new_null_array(&DataType::Utf8, rows));
-        let rescued = if misfits.is_empty() { earlier.clone() } else { add_misfits(&earlier, &misfits)? };
+        let rescued = if misfits.is_empty() { earlier.clone() } else { add_misfits(&earlier, misfits)? };
         let newly_rescued = earlier.null_count() - rescued.null_count();
         let fields = batch.schema_ref().fields().iter().cloned().chain([metadata::rescued_field().into()]);
         Ok((with_columns(&batch, fields.collect(), [batch.columns(), &[rescued]].concat())?, newly_rescued))
@@ -112,62 +117,126 @@ fn with_columns(batch: &RecordBatch, fields: Fields, arrays: Vec<ArrayRef>) -> R
 }
 
 /// `batch`, with each value that cannot join `columns` moved to `misfits`.
-fn fit(batch: &RecordBatch, columns: &Columns, misfits: &mut Vec<Misfits>) -> Result<RecordBatch> {
+fn fit(batch: &RecordBatch, columns: &Columns, misfits: &mut Vec<Misfit>) -> Result<RecordBatch> {
     if columns.propose(batch)?.conflicts.is_empty() {
         return Ok(batch.clone());
     }
-    let row = Parent { path: "", spelt: "", nulls: None };
-    let (fields, arrays, _) =
-        fit_members(&batch.clone().into(), columns.fields(), &row, columns, misfits)?.into_parts();
+    let locate = |row| Some((row, String::new()));
+    let fitted =
+        Fitting { columns, misfits }.members(columns.fields(), &batch.clone().into(), "", &locate)?;
+    let (fields, arrays, _) = fitted.into_parts();
     with_columns(batch, fields, arrays)
 }
 
-/// The struct that some fields are in, or the row.
-struct Parent<'a> {
-    /// Its path as the sink's columns have it, and as `_rescued` spells it.
-    path: &'a str,
-    spelt: &'a str,
-    /// The rows in which it, or a struct above it, is null.
-    nulls: Option<NullBuffer>,
+/// Walks down to the fields that conflict. Each `path` is spelt as the sink's columns have it.
+struct Fitting<'a> {
+    columns: &'a Columns,
+    misfits: &'a mut Vec<Misfit>,
 }
 
-/// A conflict inside a list or a map rescues all of that list or map.
-fn fit_members(
-    members: &StructArray,
-    known: &Fields,
-    parent: &Parent<'_>,
-    columns: &Columns,
-    misfits: &mut Vec<Misfits>,
-) -> Result<StructArray> {
-    let known: HashMap<_, _> = known.iter().map(|field| (field.name(), field)).collect();
-    let (mut fields, mut arrays) = (members.fields().to_vec(), members.columns().to_vec());
-    for (field, array) in fields.iter_mut().zip(&mut arrays) {
-        let (Some(known), path) = (known.get(field.name()), member_path(parent.path, field.name())) else {
-            continue;
-        };
-        if columns.can_join(known, field, array, &path)? {
-            continue;
+impl Fitting<'_> {
+    fn members(
+        &mut self,
+        known: &Fields,
+        parent: &StructArray,
+        path: &str,
+        locate: Locate<'_>,
+    ) -> Result<StructArray> {
+        let known: HashMap<_, _> = known.iter().map(|field| (field.name(), field)).collect();
+        let (mut fields, mut arrays) = (parent.fields().to_vec(), parent.columns().to_vec());
+        for (field, array) in fields.iter_mut().zip(&mut arrays) {
+            let Some(known) = known.get(field.name()) else { continue };
+            let key = metadata::spell_key(field.name());
+            let locate = |index| {
+                let (row, above) = locate(index).filter(|_| parent.is_valid(index))?;
+                Some((row, member_path(&above, &key)))
+            };
+            (*field, *array) = self.field(known, field, array, &member_path(path, field.name()), &locate)?;
         }
-        let spelt = member_path(parent.spelt, &metadata::spell_key(field.name()));
-        if let (DataType::Struct(known), Some(inner)) = (known.data_type(), array.as_struct_opt()) {
-            let nulls = NullBuffer::union(parent.nulls.as_ref(), inner.nulls());
-            let parent = Parent { path: &path, spelt: &spelt, nulls };
-            *array = Arc::new(fit_members(inner, known, &parent, columns, misfits)?);
-            *field = Arc::new(Field::clone(field).with_data_type(array.data_type().clone()));
-            continue;
-        }
-        let fitting = exact_numbers(array, known.data_type())?;
-        let mut stays =
-            fitting.logical_nulls().map_or(BooleanBuffer::new_set(array.len()), NullBuffer::into_inner);
-        if let Some(nulls) = &parent.nulls {
-            stays = &stays | &!nulls.inner();
-        }
-        let values = nullif(array, &BooleanArray::new(stays, None)).map_err(failure)?;
-        misfits.push(Misfits { path: spelt, field: field.clone(), values });
-        (*field, *array) = (FieldRef::clone(known), fitting);
+        StructArray::try_new_with_length(fields.into(), arrays, parent.nulls().cloned(), parent.len())
+            .map_err(failure)
     }
-    StructArray::try_new_with_length(fields.into(), arrays, members.nulls().cloned(), members.len())
-        .map_err(failure)
+
+    fn items(
+        &mut self,
+        known: &FieldRef,
+        item: &FieldRef,
+        list: &ListArray,
+        path: &str,
+        locate: Locate<'_>,
+    ) -> Result<ListArray> {
+        let starts = list.value_offsets();
+        let locate = |index: usize| {
+            let holder = starts.partition_point(|&start| start as usize <= index).checked_sub(1)?;
+            let (row, above) = locate(Some(holder).filter(|&it| it < list.len() && list.is_valid(it))?)?;
+            Some((row, format!("{above}[{}]", index - starts[holder] as usize)))
+        };
+        let (item, items) = self.field(known, item, list.values(), &item_path(path), &locate)?;
+        ListArray::try_new(item, list.offsets().clone(), items, list.nulls().cloned()).map_err(failure)
+    }
+
+    /// What is left of one field, in a type that can join `known`.
+    fn field(
+        &mut self,
+        known: &FieldRef,
+        field: &FieldRef,
+        array: &ArrayRef,
+        path: &str,
+        locate: Locate<'_>,
+    ) -> Result<(FieldRef, ArrayRef)> {
+        if self.columns.can_join(known, field, array, path)? {
+            return Ok((field.clone(), array.clone()));
+        }
+        let left: ArrayRef = match (known.data_type(), array.data_type()) {
+            (DataType::Struct(known), DataType::Struct(_)) => {
+                Arc::new(self.members(known, array.as_struct(), path, locate)?)
+            }
+            (DataType::List(known), DataType::List(item)) => {
+                Arc::new(self.items(known, item, array.as_list(), path, locate)?)
+            }
+            _ => {
+                let left = exact_numbers(array, known.data_type())?;
+                let nulls = left.logical_nulls();
+                let is_lost = |index: usize| nulls.as_ref().is_some_and(|nulls| nulls.is_null(index));
+                take_out(field, array, &|index| is_lost(index).then(|| locate(index))?, self.misfits)?;
+                return Ok((Arc::new(Field::clone(known).with_name(field.name())), left));
+            }
+        };
+        Ok((Arc::new(Field::clone(field).with_data_type(left.data_type().clone())), left))
+    }
+}
+
+/// Adds each value of `array` that is not null, and that `locate` finds, to `misfits`.
+fn take_out(field: &Field, array: &ArrayRef, locate: Locate<'_>, misfits: &mut Vec<Misfit>) -> Result<()> {
+    let mut unnamed = Field::new("", array.data_type().clone(), true);
+    if metadata::is_json(field) {
+        unnamed = metadata::json_field(unnamed);
+    } else if metadata::is_uuid(field) {
+        unnamed = metadata::uuid_field(unnamed);
+    }
+    let batch =
+        RecordBatch::try_new(Arc::new(Schema::new(vec![unnamed])), vec![array.clone()]).map_err(failure)?;
+    let (mut encoder, mut encoded) = (Encoder::new(&batch)?, Vec::new());
+    let mut bytes: usize = misfits.iter().map(|misfit| misfit.member.len()).sum();
+    for index in 0..array.len() {
+        encoded.clear();
+        // The encoder writes `{"":VALUE}`, or `{}` for a null.
+        encoder.row(index, &mut encoded);
+        if let Some([value @ .., b'}']) = encoded.strip_prefix(br#"{"":"#)
+            && let Some((row, path)) = locate(index)
+        {
+            let member = format!("{}:{}", serde_json::Value::from(path), String::from_utf8_lossy(value));
+            bytes += member.len();
+            check_size(bytes)?;
+            misfits.push(Misfit { row, member });
+        }
+    }
+    Ok(())
+}
+
+/// Arrow counts a column's text in 31 bits.
+fn check_size(bytes: usize) -> Result<()> {
+    i32::try_from(bytes).map(drop).map_err(|_| failure("the rescued values of one flush pass 2 GiB"))
 }
 
 /// The numbers in `array` that the type `to` holds exactly, and a null for every other value.
@@ -183,34 +252,19 @@ fn exact_numbers(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     nullif(&converted, &BooleanArray::new(has_changed, None)).map_err(failure)
 }
 
-/// Each row's object in `earlier`, with a further member for each of the row's `misfits`.
-fn add_misfits(earlier: &ArrayRef, misfits: &[Misfits]) -> Result<ArrayRef> {
-    // The encoder writes a row as `{"":VALUE}`, or as `{}` if the value is null.
-    const BEFORE_VALUE: &[u8] = br#"{"":"#;
-    let batches = misfits.iter().map(|Misfits { field, values, .. }| {
-        let unnamed = Field::new("", values.data_type().clone(), true);
-        let unnamed = if metadata::is_json(field) { metadata::json_field(unnamed) } else { unnamed };
-        let unnamed = if metadata::is_uuid(field) { metadata::uuid_field(unnamed) } else { unnamed };
-        RecordBatch::try_new(Arc::new(Schema::new(vec![unnamed])), vec![values.clone()]).map_err(failure)
-    });
-    let batches = batches.collect::<Result<Vec<_>>>()?;
-    let mut encoders = batches.iter().map(Encoder::new).collect::<Result<Vec<_>>>()?;
-    let keys = Vec::from_iter(misfits.iter().map(|it| serde_json::Value::from(&*it.path).to_string()));
-
-    let (mut column, mut encoded) = (StringBuilder::new(), Vec::new());
+/// Each row's object in `earlier`, with the row's `misfits` in front of its members.
+///
+/// A value that is rescued later may be the one that an earlier value was taken out of. With the latest
+/// first, a record is rebuilt by putting the values back in their order.
+fn add_misfits(earlier: &ArrayRef, mut misfits: Vec<Misfit>) -> Result<ArrayRef> {
+    misfits.sort_by_key(|misfit| Reverse(misfit.row));
+    let mut column = StringBuilder::new();
     for (row, earlier) in earlier.as_string::<i32>().iter().enumerate() {
-        let mut members = Vec::from_iter(earlier.map(members_of).filter(|members| !members.is_empty()));
-        for (key, encoder) in keys.iter().zip(&mut encoders) {
-            encoded.clear();
-            encoder.row(row, &mut encoded);
-            if let Some([value @ .., b'}']) = encoded.strip_prefix(BEFORE_VALUE) {
-                members.push(format!("{key}:{}", String::from_utf8_lossy(value)));
-            }
-        }
+        let own = std::iter::from_fn(|| misfits.pop_if(|misfit| misfit.row == row));
+        let mut members = Vec::from_iter(own.map(|misfit| misfit.member));
+        members.extend(earlier.map(members_of).filter(|members| !members.is_empty()));
         let object = (earlier.is_some() || !members.is_empty()).then(|| format!("{{{}}}", members.join(",")));
-        if column.values_slice().len() + object.as_ref().map_or(0, String::len) > i32::MAX as usize {
-            return Err(failure("the rescued values of one flush pass 2 GiB"));
-        }
+        check_size(column.values_slice().len() + object.as_ref().map_or(0, String::len))?;
         column.append_option(object);
     }
     Ok(Arc::new(column.finish()))
