@@ -68,12 +68,27 @@ def test_invalid_utf8_in_a_file_rejects_only_its_line(millpond):
     assert record["line"] == 2 and "not UTF-8" in record["error"]
 
 
-@pytest.mark.parametrize(("name", "write"), [("CSV", pyarrow.csv.write_csv), ("Parquet", pq.write_table)])
-def test_a_table_given_by_mistake_is_named_once(millpond, name, write):
-    write(pa.table({"id": range(100), "name": ["a, b\n"] * 100}), millpond.folder / "in.ndjson")
+def test_a_parquet_file_given_by_mistake_is_named_once(millpond):
+    pq.write_table(pa.table({"id": range(100), "name": ["a, b\n"] * 100}), millpond.folder / "in.ndjson")
     done = millpond("pipe", "in.ndjson", "--to", "stdout", "--rejects", "bad", status=1)
-    assert done.stderr.count(f"a {name} file") == 1
+    assert done.stderr.count("a Parquet file") == 1
     assert (done.stdout, millpond.lines("bad")) == ("", [])
+
+
+def test_csv_given_by_mistake_stops_the_run_with_its_cause(millpond):
+    pyarrow.csv.write_csv(pa.table({"id": [1], "name": ["a"]}), millpond.folder / "in.ndjson")
+    errors = millpond("pipe", "in.ndjson", "--to", "stdout", status=1).stderr
+    assert "in.ndjson, line 1: invalid JSON" in errors and "a JSON object, not CSV" in errors
+
+
+@pytest.mark.parametrize(("half", "encoding"), [("\\ud83d", "utf-8"), ("\ud83d", "utf-16")])
+def test_half_an_emoji_is_replaced_and_counted(millpond, half, encoding):
+    text = f'{{"text":"fine"}}\n{{"text":"see you soon {half}"}}\n{{"text":"fine"}}\n'
+    (millpond.folder / "in").write_bytes(text.encode(encoding, "surrogatepass"))
+    millpond("pipe", "in", "--to", "parquet:lake/", "--to", "jsonl:out", "--report", "report.json")
+    expected = [{"text": text} for text in ["fine", "see you soon \ufffd", "fine"]]
+    assert pq.read_table(millpond.folder / "lake").to_pylist() == millpond.lines("out") == expected
+    assert millpond.report()["repaired"] == 1
 
 
 def test_every_public_text_comes_out_as_python_reads_it(millpond, public_data):

@@ -77,7 +77,7 @@ def test_the_hint_after_a_conflict_neither_doubles_nor_garbles_a_row_of_parquet(
     lines = [{"n": 1, "MESSAGE": "Started"}, {"n": 2, "MESSAGE": [27, 91]}, {"n": 3, "MESSAGE": "Done"}]
     file = millpond.write("in", "\n".join(map(json.dumps, lines)))
     command = ["pipe", file, "--to", f"parquet:{sink}"]
-    (flags,) = hints(millpond(*command, status=1).stderr)
+    _, flags = hints(millpond(*command, status=1).stderr)
     millpond(*command, *flags)
     found = duckdb.sql(f"select n, MESSAGE from '{millpond.folder}/**/*.parquet' order by n").fetchall()
     assert found == [(1, "Started"), (3, "Done")]
@@ -90,7 +90,7 @@ DEEP = '{"n":2,"a":' + '{"a":' * 70 + "1" + "}" * 71
 @pytest.mark.parametrize(
     ("bad", "results"),
     [
-        ('{"n":"2"}', [[0, 1, 3], [0, 1, "2", 3]]),
+        ('{"n":"2"}', [[0, 1, "2", 3], [0, 1, 3], [0, 1, "2", 3]]),
         (DEEP, [[0, 1, 3], [0, 1, 2, 3]]),
         ('{"n":2,}', [[0, 1, 3]]),
     ],
@@ -109,7 +109,7 @@ def test_hints_can_be_followed_one_after_another_through_a_file_that_is_listed_t
     millpond.write("in", rows([0]) + '{"n":"x"}\n' + rows([1]) + "oops\n")
     command = ["pipe", "in", "in", "--to", "jsonl:out"]
     done = millpond(*command, status=1)
-    command += hints(done.stderr)[1]
+    command += hints(done.stderr)[2]
     assert hints(millpond(*command, status=1).stderr) == [["--from", "in:4", "--rejects", "rejects.ndjson"]]
     done = millpond(*command, "--from", "in:5", status=1)
     assert hints(done.stderr)[0][:2] == ["--from", "in (2):4"]

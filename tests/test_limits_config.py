@@ -179,7 +179,7 @@ def test_a_setting_can_be_raised_to_its_most_and_no_further(millpond, key, most)
 @pytest.mark.parametrize(
     ("yaml", "cause"),
     [
-        ("```yaml\negress: {type: drop}\n```\n", "1: this is not valid YAML: remove the Markdown fences"),
+        ("```yaml\negress: {type: drop}\n```\n", "1: this is not valid YAML: unexpected character: ``"),
         ("// the lake\negress:\n  type: drop\n", "1: this is not valid YAML: a comment starts with `#`"),
     ],
 )

@@ -32,6 +32,37 @@ def test_a_misspelt_field_in_a_predicate_fails_the_run(millpond, when, name, nea
     assert f"`{name}`, which no record had; did you mean `{near}`?" in said
 
 
+@pytest.mark.parametrize(
+    ("when", "value", "kinds"),
+    [
+        ('status == "200"', 200, "with text, which is never true, since the records have it as a number"),
+        (
+            "status in (200, 404)",
+            "200",
+            "with a number, which is never true, since the records have it as text",
+        ),
+        ("status", 1, "with a boolean"),
+    ],
+)
+def test_a_predicate_that_compares_two_kinds_fails_the_run(millpond, when, value, kinds):
+    said = run_stream(millpond, when, [{"status": None}, {"status": value}], status=1).stderr
+    assert f"compares the field `status` {kinds}" in said
+
+
+def test_a_predicate_may_allow_for_two_kinds_or_for_a_field_that_is_always_null(millpond):
+    done = run_stream(
+        millpond, 'status in ("200", 200) or note == "x"', [{"status": 200, "note": None}], status=0
+    )
+    assert "warning" not in done.stderr and done.stdout
+
+
+def test_a_timestamp_pin_takes_the_microseconds_that_journald_writes_as_text(millpond):
+    flags = ["--schema", "__REALTIME_TIMESTAMP=timestamp[us]", "--to", "parquet:lake/"]
+    millpond("pipe", *flags, stdin=lines([{"__REALTIME_TIMESTAMP": "1772360100123456"}]))
+    (time,) = pq.read_table(millpond.folder / "lake")["__REALTIME_TIMESTAMP"].to_pylist()
+    assert time.isoformat() == "2026-03-01T10:15:00.123456+00:00"
+
+
 def test_a_field_that_is_only_rare_gets_one_warning(millpond):
     done = run_stream(millpond, "alarm is null", [{"n": n} for n in range(3000)], status=0)
     assert done.stderr.count("`alarm`") == 1 and len(done.stdout.splitlines()) == 3000

@@ -4,10 +4,13 @@
 #[path = "../../connectors/tests/it/decoded.rs"]
 #[allow(dead_code, reason = "the tests use the rest")]
 mod decoded;
+#[path = "../../connectors/tests/it/input_checks.rs"]
+mod input_checks;
 
 use decoded::{decode, decode_with, pinned, same};
+use input_checks::{check_forms, check_rescue, framing, records_of};
 use millpond_connectors::json::decode::DecodeOptions;
-use millpond_connectors::source::{self, Content, Framing, Next, SourceOptions};
+use millpond_connectors::source::{self, Content, Next, SourceOptions};
 use millpond_core::ErrorKind;
 use serde_json::Value;
 
@@ -15,13 +18,12 @@ use serde_json::Value;
 const MOST_MESSAGES: usize = 2000;
 
 /// The messages that the file source finds, up to its first failure.
-fn messages(bytes: &[u8]) -> Vec<Vec<u8>> {
+fn messages(bytes: &[u8], records: Option<&str>) -> Vec<Vec<u8>> {
     let folder = millpond_fuzz::folder();
     let path = folder.path().join("input");
     std::fs::write(&path, bytes).unwrap();
     let options = SourceOptions::File { paths: vec![path.to_str().unwrap().into()] };
-    let framing = Framing { json: true, max_line_bytes: 1 << 16, max_depth: 64, records: None };
-    let mut source = source::open(&options, framing, &millpond_fuzz::silent()).unwrap();
+    let mut source = source::open(&options, framing(records), &millpond_fuzz::silent()).unwrap();
     let mut messages = Vec::new();
     while messages.len() < MOST_MESSAGES {
         match source.next() {
@@ -36,11 +38,12 @@ fn messages(bytes: &[u8]) -> Vec<Vec<u8>> {
     messages
 }
 
-/// Whether serde_json refuses only what Millpond takes on purpose: Python's words for floats, or a
-/// number that a later key overrides.
+/// Whether serde_json refuses only what Millpond takes on purpose: Python's words for floats, half a
+/// surrogate pair, or a number that a later key overrides.
 fn is_known_difference(message: &[u8], error: &serde_json::Error) -> bool {
     let text = String::from_utf8_lossy(message);
-    text.contains("NaN") || text.contains("Infinity") || error.to_string().contains("out of range")
+    ["NaN", "Infinity", "\\ud", "\\uD"].iter().any(|word| text.contains(word))
+        || error.to_string().contains("out of range")
 }
 
 fn compare(messages: &[Vec<u8>]) {
@@ -63,7 +66,7 @@ fn compare(messages: &[Vec<u8>]) {
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let found = messages(bytes);
+    let found = messages(bytes, None);
     let lines = Vec::from_iter(bytes.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii));
     let is_clean = |line: &&[u8]| {
         !line.contains(&b'\r') && serde_json::from_slice::<Value>(line).is_ok_and(|value| value.is_object())
@@ -72,6 +75,15 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         assert_eq!(Vec::from_iter(found.iter().map(|message| message.trim_ascii())), lines);
     }
     compare(&found);
+    check_rescue(&found);
+    check_forms(&found);
+    // The same bytes as wrappers in a file, and as one Kafka message with and without a wrapper.
+    compare(&messages(bytes, Some("a.r")));
+    for records in [None, Some("a.r")] {
+        compare(&Vec::from_iter(
+            records_of(bytes, records).into_iter().map(|(_, raw)| raw).take(MOST_MESSAGES),
+        ));
+    }
 
     // Each of these checks its batches, and that every message is a row or is rejected.
     let mut splitting = DecodeOptions::default();

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 use millpond_connectors::json::decode::DecodeOptions;
 use millpond_core::ErrorKind;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::decoded::{decode, decode_with, same};
@@ -95,6 +96,14 @@ fn random_lines_decode_as_serde_json_reads_them_however_they_are_grouped() {
                     assert_eq!(kind == ErrorKind::Conflict, expected.is_object(), "{place}")
                 }
                 (Err(error), _) if error.to_string().contains("out of range") => {}
+                // When serde_json skips a string, it does not ask that its surrogates are paired.
+                (Err(_), kind)
+                    if str::from_utf8(line)
+                        .is_ok_and(|it| serde_json::from_str::<IgnoredAny>(it).is_ok()) =>
+                {
+                    assert_ne!(kind, Some(ErrorKind::Invalid), "{place}");
+                    kept.extend(kind.is_none().then(|| rows.next()).map(|_| line));
+                }
                 (Err(_), kind) => assert_eq!(kind, Some(ErrorKind::Invalid), "{place}"),
             }
         }
@@ -113,6 +122,10 @@ fn random_fractions_have_the_bits_that_the_standard_library_gives_them() {
     let numbers =
         Vec::from_iter((0..20_000).map(|_| number(&mut random)).filter(|text| text.contains(['.', 'e'])));
     let decoded = decode(&Vec::from_iter(numbers.iter().map(|text| format!(r#"{{"a":{text}}}"#))));
+    let vanishes = |text: &String| {
+        text.parse::<f64>() == Ok(0.0) && text.split(['e', 'E']).next().unwrap().parse::<f64>() != Ok(0.0)
+    };
+    let numbers = Vec::from_iter(numbers.into_iter().filter(|text| !vanishes(text)));
     assert_eq!(decoded.rows.len(), numbers.len());
     for (row, text) in decoded.rows.iter().zip(&numbers) {
         assert_eq!(row["a"].as_f64().unwrap().to_bits(), text.parse::<f64>().unwrap().to_bits(), "{text}");

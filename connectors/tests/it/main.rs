@@ -7,6 +7,8 @@ mod decode;
 mod decode_guided;
 mod decode_property;
 mod decoded;
+mod input_checks;
+mod input_forms;
 mod json_encode;
 #[cfg(feature = "kafka")]
 mod kafka;
