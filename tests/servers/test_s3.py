@@ -206,10 +206,12 @@ def test_after_an_unclear_reply_an_object_that_exists_is_not_sent_again(lake, st
     assert sorted(sent) == ["complete", "put"]
 
 
-def test_a_completion_that_is_kept_alive_may_outlast_the_timeout(lake, streams, millpond, relay):
+def test_a_completion_that_is_kept_alive_may_outlast_the_timeout_and_the_stall_limit(
+    lake, streams, millpond, relay
+):
     slow = Reply(takes_effect=True, spaces=4)
     relay.fault = lambda request, _: {"complete": slow, "head": 403}.get(step(request))
-    write_large_and_small(lake, streams, millpond, relay, env={"AWS_TIMEOUT": "3s"})
+    write_large_and_small(lake, streams, millpond, relay, env={"AWS_TIMEOUT": "3s"}, drain_stall_seconds=2)
 
 
 def test_virtual_hosted_style_does_not_lose_the_buckets_name(servers, lake, streams):
