@@ -112,7 +112,7 @@ def test_a_copy_leaves_out_what_columns_drops_and_takes_what_the_sink_sets(serve
 
 
 def test_the_sink_takes_headers_and_a_timestamp_from_templates(servers, streams, millpond):
-    topic = servers.topic()
+    topic = servers.topic(message_timestamp_after_max_ms=3_600_000)
     text = time.strftime("%Y-%m-%dT%H:%M:%S.25+02:00", time.gmtime(AN_HOUR_AGO // 1000 + 7200))
     times = [text, AN_HOUR_AGO, "soon", AN_HOUR_AGO * 2, None]
     records = [{"id": n, "at": at} | ({"email": "a@b"} if n == 0 else {}) for n, at in enumerate(times)]
