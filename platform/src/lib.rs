@@ -1,8 +1,9 @@
 //! What any library needs to live inside a host's process: locks that survive a fork, threads that
-//! leave signals alone, and a boundary for panics.
+//! leave signals alone, a boundary for panics, and hints to the processor's cache.
 //!
 //! It serves the other crates of Millpond, and may change in any release.
 
+pub mod cache;
 pub mod lock;
 pub mod os;
 mod panic;

@@ -2,6 +2,7 @@
 //!
 //! Most texts that repeat are short, so up to 16 bytes are hashed and compared as two words.
 
+use millpond_platform::cache::prefetch_for_writing;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 const HEAD_BYTES: usize = 16;
@@ -103,15 +104,34 @@ impl Interner {
             let (texts, start) =
                 (offsets[first..offsets.len().min(first + CHUNK_TEXTS + 1)].windows(2), ids.len());
             ids.resize(start + texts.len(), UNKNOWN);
-            if self.slots.len() <= SPARSE_SLOTS
-                && self.look_at_each(texts.clone().map(text), &mut ids[start..])
-            {
-                continue;
+            let ids = &mut ids[start..];
+            if self.slots.len() > SPARSE_SLOTS {
+                self.search_for_each(texts.map(text), ids);
+            } else if !self.look_at_each(texts.clone().map(text), ids) {
+                for (id, (window, length)) in
+                    ids.iter_mut().zip(texts.map(text)).filter(|(id, _)| **id == UNKNOWN)
+                {
+                    *id = self.search(window, length);
+                }
             }
-            for (id, ends) in ids[start..].iter_mut().zip(texts).filter(|(id, _)| **id == UNKNOWN) {
-                let (window, length) = text(ends);
-                *id = self.search(window, length);
-            }
+        }
+    }
+
+    /// For a table that is too large for the cache. All the slots are asked for before the first is needed.
+    #[inline(never)]
+    fn search_for_each<'a>(
+        &mut self,
+        texts: impl Iterator<Item = (&'a [u8], usize)> + Clone,
+        ids: &mut [u32],
+    ) {
+        for (hash, (window, length)) in ids.iter_mut().zip(texts.clone()) {
+            *hash = self.hash(window, length) as u32;
+            prefetch_for_writing(
+                std::ptr::from_ref(&self.slots[*hash as usize & (self.slots.len() - 1)]).cast(),
+            );
+        }
+        for (hash_then_id, (window, length)) in ids.iter_mut().zip(texts) {
+            *hash_then_id = self.search_from(u64::from(*hash_then_id), window, length);
         }
     }
 
@@ -154,13 +174,23 @@ impl Interner {
         (product as u64 ^ (product >> 64) as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32
     }
 
+    /// It has 32 bits.
+    #[inline(always)]
+    fn hash(&self, window: &[u8], length: usize) -> u64 {
+        match length {
+            ..=HEAD_BYTES => self.short_hash(head_in(window, length), length),
+            _ => xxh3_64_with_seed(&window[..length], self.seeds[0]) >> 32,
+        }
+    }
+
     #[inline(never)]
     fn search(&mut self, window: &[u8], length: usize) -> u32 {
+        self.search_from(self.hash(window, length), window, length)
+    }
+
+    #[inline(always)]
+    fn search_from(&mut self, hash: u64, window: &[u8], length: usize) -> u32 {
         let head = head_in(window, length);
-        let hash = match length {
-            ..=HEAD_BYTES => self.short_hash(head, length),
-            _ => xxh3_64_with_seed(&window[..length], self.seeds[0]) >> 32,
-        };
         let mut at = hash as usize;
         loop {
             at &= self.slots.len() - 1;

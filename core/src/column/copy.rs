@@ -3,6 +3,8 @@
 //! `memcpy` and a validator are two calls, each with a branch on the length that real data makes
 //! unpredictable. These are inline, and never read outside the source.
 
+use millpond_platform::cache::{prefetch_for_reading, prefetch_for_writing};
+
 /// The longest text that [`ShortCopy::copy`] takes.
 pub(super) const SHORT: usize = 32;
 
@@ -150,24 +152,11 @@ impl ShortCopy for Words {
     }
 }
 
-/// Asks for two cache lines some way ahead of `frame`, which are in the other core's cache. A thread that
-/// `WRITES` them asks to own them, or each store would still wait for that core.
+/// Asks for two cache lines some way ahead of `frame`, which are in the other core's cache.
 #[inline(always)]
-pub(crate) fn prefetch<const WRITES: bool>(_frame: *const u8) {
-    #[cfg(all(target_arch = "x86_64", not(miri)))]
-    for line in [_frame.wrapping_add(AHEAD), _frame.wrapping_add(AHEAD + 64)] {
-        use std::arch::asm;
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: a prefetch does not access memory, so any address will do. A processor that lacks
-        // PREFETCHW skips it.
-        unsafe {
-            if WRITES {
-                // The intrinsic gives a plain prefetch, unless the whole build is for a processor that has this.
-                asm!("prefetchw [{}]", in(reg) line, options(readonly, nostack, preserves_flags));
-            } else {
-                _mm_prefetch(line.cast(), _MM_HINT_T0);
-            }
-        }
+pub(crate) fn prefetch<const WRITES: bool>(frame: *const u8) {
+    for line in [frame.wrapping_add(AHEAD), frame.wrapping_add(AHEAD + 64)] {
+        if WRITES { prefetch_for_writing(line) } else { prefetch_for_reading(line) }
     }
 }
 

@@ -10,7 +10,7 @@ use super::encode::{Output, SLACK, encode};
 use super::fault::{Cause, Fault};
 use super::frame::Frame;
 use super::host::{RawRows, Struct};
-use super::plan::{NULL_END, Plan};
+use super::plan::{NULL_END, Part, Plan};
 use super::shape::{MIXED, NO_TEXTS, SLICES, Shape, Texts};
 use super::verify::{are_within, verify};
 use crate::Result;
@@ -35,7 +35,7 @@ unsafe fn stage<C: ShortCopy, const TEXTS: u8>(
         encode::<C, TEXTS>(&shape.plan, shape.id, row, &mut out)?;
         if TEXTS != NO_TEXTS
             && (!out.is_ascii || shape.plan.is_always_verified)
-            && let Some(fault) = find_fault(&shape.plan, row.start, Frame::new(to), out.is_ascii)
+            && let Some(fault) = find_fault::<TEXTS>(&shape.plan, row.start, Frame::new(to), out.is_ascii)
         {
             return Err(*fault);
         }
@@ -47,16 +47,27 @@ unsafe fn stage<C: ShortCopy, const TEXTS: u8>(
 /// Out of line, and with a result that fits a register, so that a row that needs none of it pays nothing.
 ///
 /// # Safety
-/// The frame is of `plan`, and was staged from the struct at `row`.
+/// The frame is of `plan`, and was staged from the struct at `row`. `TEXTS` is as for [`stage_row`].
 #[cold]
 #[inline(never)]
-unsafe fn find_fault(plan: &Plan, row: *const u8, frame: Frame, is_ascii: bool) -> Option<Box<Fault>> {
+unsafe fn find_fault<const TEXTS: u8>(
+    plan: &Plan,
+    row: *const u8,
+    frame: Frame,
+    is_ascii: bool,
+) -> Option<Box<Fault>> {
     // SAFETY: the frame is of the plan, and the plan's limited integers are fields of the struct that are
-    // never null.
+    // never null. With `SLICES`, each part is a slice that is never null, and that has just been read.
     unsafe {
         // The struct is read and not the frame, whose stores are still on their way.
         let are_right = |all: &Vec<_>| all.iter().all(|limited| are_within(row, limited));
-        if is_ascii && plan.limited.as_ref().is_some_and(are_right) {
+        let is_utf8 = |part: &Part| {
+            let text = Struct { start: row, arena: &[] }.slice(part.offset, part.length_at);
+            text.is_ok_and(|(text, len)| simdutf8::basic::from_utf8(slice::from_raw_parts(text, len)).is_ok())
+        };
+        if plan.limited.as_ref().is_some_and(are_right)
+            && (is_ascii || TEXTS == SLICES && plan.parts.iter().all(is_utf8))
+        {
             return None;
         }
         verify(plan, once(frame), is_ascii).err().map(|(_, fault)| Box::new(fault))
