@@ -3,6 +3,7 @@
 mod compact;
 pub mod json;
 pub mod kafka;
+pub mod recorded;
 pub mod sink;
 pub mod source;
 pub mod wal;

@@ -4,9 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{BinaryArray, RecordBatch, StructArray};
+use arrow_array::{BinaryArray, FixedSizeBinaryArray, RecordBatch, StructArray};
 
 use crate::metadata;
+use crate::position::{self, Ordinal, Position, TrackRecords};
 
 /// Why a batch ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +50,7 @@ pub struct TableBatch {
     pub batch: RecordBatch,
     pub(crate) json_text: Option<BinaryArray>,
     pub(crate) kafka_messages: Option<StructArray>,
+    positions: Option<FixedSizeBinaryArray>,
     /// Set once the egress's `columns` has changed `batch`.
     pub(crate) unprojected: Option<RecordBatch>,
 }
@@ -60,7 +62,8 @@ impl TableBatch {
         let json_text = index.map(|index| batch.remove_column(index).as_binary().clone());
         let index = metadata::kafka_message_index(batch.schema_ref());
         let kafka_messages = index.map(|index| batch.remove_column(index).as_struct().clone());
-        Self { table, batch, json_text, kafka_messages, unprojected: None }
+        let positions = position::take_column(&mut batch);
+        Self { table, batch, json_text, kafka_messages, positions, unprojected: None }
     }
 
     /// The rows as templates and routers see them: with the fields that the egress's `columns` drops, and
@@ -104,6 +107,8 @@ pub struct Flush {
     pub(crate) runs: Vec<Run>,
     pub(crate) reason: FlushReason,
     pub(crate) at: f64,
+    /// If a log has fed the rows: their records in it, the earliest last.
+    pub(crate) logged: Vec<TrackRecords>,
 }
 
 impl Flush {
@@ -115,6 +120,33 @@ impl Flush {
     /// Every row once, in publish order.
     pub fn runs(&self) -> &[Run] {
         &self.runs
+    }
+
+    /// Shows `visit` the rows that have a position, in publish order. It gets the position of a run's
+    /// first row, and the number rises by one with each further row. The position that a stream gave a
+    /// row comes before the one that the row has in a log.
+    #[doc(hidden)]
+    pub fn for_each_position(&self, mut visit: impl FnMut(Run, Position)) {
+        let mut logged = self.logged.clone();
+        for &Run { table, mut start, rows } in &self.runs {
+            let (column, end) = (&self.tables[table].positions, start + rows);
+            while start < end {
+                let most = if column.is_some() { 1 } else { end - start };
+                let records = TrackRecords::take(&mut logged, most);
+                let in_log = records.map(|TrackRecords { source, first, .. }| Position {
+                    source,
+                    ordinal: Ordinal::default().plus(first),
+                    checksum: 0,
+                });
+                let rows = records.map_or(most, |records| records.rows);
+                if let Some(first) =
+                    column.as_ref().and_then(|column| Position::read(column, start)).or(in_log)
+                {
+                    visit(Run { table, start, rows }, first);
+                }
+                start += rows;
+            }
+        }
     }
 
     /// The rows of all tables together.

@@ -24,6 +24,7 @@ pub mod metadata;
 mod options;
 mod pipeline;
 pub mod pool;
+pub mod position;
 mod projection;
 mod publisher;
 mod report;

@@ -243,6 +243,8 @@ pub struct SourceOptions {
     pub max_outage: Option<Duration>,
     /// Whether a Kafka sink gets the rows, and so wants the key, the headers and the time of each.
     pub is_copied: bool,
+    /// Whether a Delta table gets the rows, and so wants the position of each.
+    pub has_positions: bool,
 }
 
 impl Default for SourceOptions {
@@ -257,6 +259,7 @@ impl Default for SourceOptions {
             handover_timeout: Some(Duration::from_secs(10)),
             max_outage: Some(Duration::from_secs(300)),
             is_copied: false,
+            has_positions: false,
         }
     }
 }

@@ -9,6 +9,7 @@ use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow_schema::{DataType, Field, Schema};
 use millpond_core::metadata::{JSON_TEXT_COLUMN, OPAQUE_COLUMN};
 use millpond_core::pool::Bytes;
+use millpond_core::position::{Position, with_positions};
 use millpond_core::{Ack, Error, ErrorKind, Result};
 
 use crate::json::decode::{Decoder, Part, too_long};
@@ -111,6 +112,8 @@ pub struct Chunk {
     pub origin: Arc<str>,
     /// Further columns, with a row for each message.
     pub columns: Option<RecordBatch>,
+    /// The position of each message, or none at all.
+    pub positions: Vec<Position>,
     /// Committed when every message is confirmed, as a row or as a rejected one.
     pub ack: Ack,
     /// If a bad message stops the stream, this gets that message's `line`, and `ack` then covers only
@@ -137,6 +140,7 @@ impl Chunk {
         Self {
             origin: origin.into(),
             columns: None,
+            positions: Vec::new(),
             ack: Ack::none(),
             stopped_at: None,
             earlier: 0,
@@ -220,6 +224,18 @@ impl Chunk {
         let columns = [part.batch.columns(), &[Arc::new(text)]].concat();
         part.batch = RecordBatch::try_new(Schema::new(fields).into(), columns)
             .map_err(|error| Error::new(ErrorKind::Source, error.to_string()))?;
+        Ok(())
+    }
+
+    /// Gives the `part` that starts at message `first` a column with each row's position, if the messages have any.
+    pub fn add_positions(&self, first: usize, part: &mut Part) -> Result<()> {
+        if !self.positions.is_empty() {
+            let mut rejected = part.rejected.iter().map(|(index, _)| *index).peekable();
+            let each = self.positions[first..][..part.taken].iter().enumerate();
+            let rows =
+                each.filter(|(index, _)| rejected.next_if_eq(index).is_none()).take(part.batch.num_rows());
+            part.batch = with_positions(&part.batch, rows.map(|(_, position)| position))?;
+        }
         Ok(())
     }
 

@@ -7,6 +7,7 @@
 //! ```
 
 mod chunk;
+mod editions;
 mod files;
 mod foreign;
 mod frame;
@@ -31,6 +32,8 @@ pub use outputs::{Claim, Output};
 pub use payload::push_records;
 pub use position::{Position, Start};
 pub use unwrapped::WrapperCheck;
+
+use crate::recorded::Recorded;
 
 /// The longest that [`Source::next`] waits for input.
 pub const PATIENCE: Duration = Duration::from_millis(50);
@@ -61,6 +64,8 @@ pub struct Selection {
     pub from: Option<Start>,
     /// What the run writes, and so must not read.
     pub outputs: Vec<Output>,
+    /// How far each Delta table that gets the rows has come. If there is any, the records of files get positions.
+    pub recorded: Vec<Recorded>,
 }
 
 /// The input that a source has not yet given to its stream.
@@ -158,6 +163,9 @@ impl Selection {
         Ok(match options {
             SourceOptions::Memory { messages } => Box::new(memory::Memory::new(messages, framing, from)),
             SourceOptions::Kafka(options) => crate::kafka::source(options, framing, log)?,
+            SourceOptions::File { .. } if !self.recorded.is_empty() => {
+                Box::new(editions::Editions::new(entries, framing, from, self.recorded.clone()))
+            }
             SourceOptions::Stdin | SourceOptions::File { .. } => {
                 Box::new(files::Files::new(entries, framing, from))
             }

@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use millpond_core::position::{SourceId, SourceKind, TrackRecords};
 use millpond_core::wal::{FedLayout, Feed, Feeder, Receipts};
 use millpond_core::{Ack, Cursor, FlushReason, Result};
 
@@ -32,15 +33,18 @@ const BARRIER_TURNS: u32 = 8;
 fn receipts(shared: &Arc<Shared>, track: &Arc<Track>, egress: usize) -> Receipts {
     let (shared, track, cursor) = (shared.clone(), track.clone(), Cursor::new());
     let mut fed = track.confirmed(egress);
+    let source = SourceId::new(SourceKind::Track, &[track.name.as_bytes()], egress as u32);
     Box::new(move |rows| {
+        let records = TrackRecords { source, first: fed + 1, rows };
         fed += rows as u64;
         let (shared, track, cursor, ack) = (shared.clone(), track.clone(), cursor.clone(), cursor.track(fed));
-        Ack::on_settled(move |outcome| {
+        let receipt = Ack::on_settled(move |outcome| {
             if outcome.is_ok() && ack.commit().is_ok() {
                 let position = cursor.position().unwrap_or(0);
                 track.handover.confirm(egress, position, || shared.confirmed(&track));
             }
-        })
+        });
+        (receipt, records)
     })
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -142,7 +143,9 @@ impl Folder {
 
 /// A name such as `0000000007-3f9a0c1d5e7b2a64`. The number orders tracks, whatever the clock does.
 pub(super) fn track_name(number: u64) -> String {
-    format!("{number:010}-{:016x}", fastrand::u64(..))
+    // A Delta table knows a track by its name, so no other track may have it. The hasher's keys come from
+    // the system. A forked child has the same keys, but another id.
+    format!("{number:010}-{:016x}", RandomState::new().hash_one(std::process::id()))
 }
 
 pub(super) fn track_number(name: &str) -> Option<u64> {

@@ -10,6 +10,7 @@ use super::buffer::Part;
 use super::ring::Staging;
 use crate::column::Columns;
 use crate::context::Context;
+use crate::position::TrackRecords;
 use crate::{Error, Flush, FlushReason, Merger, Result, Run, TableBatch, union_schema};
 
 /// A flush, and how many of the cut's deliveries or slices of them are in it.
@@ -61,6 +62,8 @@ impl Assembler {
         reason: FlushReason,
         at: f64,
     ) -> Result<Vec<Assembled>> {
+        let in_log = |part: &Part| if let Part::Logged(records) = part { Some(*records) } else { None };
+        let mut records = Vec::from_iter(parts.iter().rev().filter_map(in_log));
         let (inputs, stretches) = self.read(context, parts);
         let mut flushes = Vec::with_capacity(1);
         let mut rest = &stretches[..];
@@ -76,7 +79,11 @@ impl Assembler {
             let shares = rest[..count].iter().filter(|stretch| inputs[stretch.input].is_delivery).count();
             rest = &rest[count..];
             let reason = if rest.is_empty() { reason } else { FlushReason::Conflict };
-            flushes.push(Assembled { flush: Flush { tables, runs, reason, at }, shares });
+            let mut rows: usize = runs.iter().map(|run| run.rows).sum();
+            let next = || TrackRecords::take(&mut records, rows).inspect(|taken| rows -= taken.rows);
+            let mut logged = Vec::from_iter(std::iter::from_fn(next));
+            logged.reverse();
+            flushes.push(Assembled { flush: Flush { tables, runs, reason, at, logged }, shares });
         }
         Ok(flushes)
     }
@@ -91,6 +98,7 @@ impl Assembler {
                     stretches.push(Stretch { input: inputs.len(), start: 0, rows: batch.num_rows() });
                     inputs.push(Ok(Input { table, batch, is_delivery: true }));
                 }
+                Part::Logged(_) => {}
                 Part::Rows(ring, rows) => ring.read(rows, |staged| {
                     self.chunks += 1;
                     let number = self.chunks;

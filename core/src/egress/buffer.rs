@@ -11,6 +11,7 @@ use super::account::Account;
 use super::age::{PublishTime, earliest};
 use super::ring::{Ring, Totals};
 use crate::ack::{Ack, Share};
+use crate::position::TrackRecords;
 use crate::{FlushReason, sync};
 
 /// A delivery's rows for one egress.
@@ -28,6 +29,8 @@ pub(super) enum Part {
     Rows(Arc<Ring>, usize),
     /// A delivery, or a slice of one.
     Batch(Arc<str>, RecordBatch),
+    /// Which records of a log the parts are that lie between the last such part and this one.
+    Logged(TrackRecords),
 }
 
 /// Records in order, with the acks that wait for them.
@@ -55,8 +58,9 @@ impl Parts {
     }
 }
 
-/// Makes the ack of each cut of a lane that a log feeds, given its rows. It runs under the queue's lock.
-pub type Receipts = Box<dyn FnMut(usize) -> Ack + Send>;
+/// Makes the ack of each cut of a lane that a log feeds, given its rows, and says which of the log's
+/// records those are. It runs under the queue's lock.
+pub type Receipts = Box<dyn FnMut(usize) -> (Ack, TrackRecords) + Send>;
 
 /// A lane's number among those of its egress.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -181,7 +185,9 @@ impl Buffer {
         self.open.published = Some(published);
         self.join_cut(cuts);
         if let Some(receipts) = &mut self.receipts {
-            self.open.receipts.push(Share::new(receipts(self.open.rows)));
+            let (ack, records) = receipts(self.open.rows);
+            self.open.receipts.push(Share::new(ack));
+            self.open.parts.push(Part::Logged(records));
         }
         Some(take(&mut self.open))
     }

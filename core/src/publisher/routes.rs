@@ -9,7 +9,7 @@ use arrow_select::filter::filter_record_batch;
 
 use crate::context::Context;
 use crate::route::Test;
-use crate::{Delivery, Error, Result, metadata, union_schema};
+use crate::{Delivery, Error, Result, metadata, position, union_schema};
 
 /// The rows of a delivery that each egress takes, and how many none does.
 pub(super) struct Routed {
@@ -32,7 +32,11 @@ struct Compiled {
 
 impl Compiled {
     fn new(context: &Context, schema: &SchemaRef) -> Result<Self> {
-        let hidden = [metadata::json_text_index(schema), metadata::kafka_message_index(schema)];
+        let hidden = [
+            metadata::json_text_index(schema),
+            metadata::kafka_message_index(schema),
+            position::column_index(schema),
+        ];
         let columns = schema.fields().len() - hidden.iter().flatten().count();
         let most = context.limits.max_columns;
         if columns > most {

@@ -33,8 +33,10 @@ pub(super) fn config(replay: &args::Replay) -> Result<Config> {
 
 pub(super) fn run(mut config: Config, replay: &args::Replay) -> Result<ExitCode> {
     let input = SourceOptions::File { paths: vec![replay.trace.clone()] };
-    let mut selection =
-        Selection { from: None, outputs: config.settings.outputs(&["events", "telemetry", "rejected"]) };
+    let mut selection = Selection {
+        outputs: config.settings.outputs(&["events", "telemetry", "rejected"]),
+        ..Selection::default()
+    };
     selection.outputs.extend(replay.account.outputs());
     selection.check(&input)?;
     let _claim = selection.claim(&input)?;

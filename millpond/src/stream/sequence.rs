@@ -86,6 +86,7 @@ impl<'a> Sequence<'a> {
                     place(chunk, first + index)
                 })
             });
+            chunk.add_positions(first, &mut part)?;
             self.hand_on(chunk, first, &part, shares, feed)?;
             first += part.taken;
             if let Some(error) = stop {

@@ -5,6 +5,7 @@ use millpond_connectors::json::PinnedSchema;
 use millpond_connectors::json::decode::DecodeOptions;
 use millpond_connectors::source::{Framing, Selection, SourceOptions};
 use millpond_core::metadata::{JSON_TEXT_COLUMN, KAFKA_MESSAGE_COLUMN, RESCUED_COLUMN};
+use millpond_core::position::POSITION_COLUMN;
 use millpond_core::{BatcherSettings, Error, ErrorKind, OnConflict, Result};
 
 /// A source and its processors.
@@ -151,8 +152,11 @@ impl StreamSettings {
         options.max_depth = self.max_depth;
         let added = self.added_columns();
         options.max_columns = self.max_columns.saturating_sub(added.len() + usize::from(options.rescue));
-        options.reserved =
-            added.into_iter().chain([JSON_TEXT_COLUMN, KAFKA_MESSAGE_COLUMN]).map(String::from).collect();
+        options.reserved = added
+            .into_iter()
+            .chain([JSON_TEXT_COLUMN, KAFKA_MESSAGE_COLUMN, POSITION_COLUMN])
+            .map(String::from)
+            .collect();
         Some(options)
     }
 }

@@ -9,6 +9,7 @@ use millpond_core::metadata::{self, KAFKA_MESSAGE_COLUMN};
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 
+use super::positions;
 use crate::kafka::copied::CopiedBuilder;
 use crate::kafka::headers::{self, Header};
 use crate::kafka::{Column, SourceOptions};
@@ -20,6 +21,7 @@ pub(super) struct Gather {
     times: Option<TimestampMillisecondBuilder>,
     headers: Option<StringBuilder>,
     copied: Option<CopiedBuilder>,
+    has_positions: bool,
     /// Whether a key was not UTF-8, and so lost bytes in the text column.
     pub mangled_key: bool,
 }
@@ -33,6 +35,7 @@ impl Gather {
             times: has(Column::Timestamp).then(|| TimestampMillisecondBuilder::with_capacity(0)),
             headers: has(Column::Headers).then(|| StringBuilder::with_capacity(0, 0)),
             copied: options.is_copied.then(CopiedBuilder::new),
+            has_positions: options.has_positions,
             mangled_key: false,
         }
     }
@@ -49,6 +52,9 @@ impl Gather {
 
         let offset = message.offset() as u64;
         let rows = source::push_records(&mut self.chunk, message.payload(), offset, framing, repeated);
+        if self.has_positions {
+            self.chunk.positions.extend(positions::of_rows(message, rows));
+        }
         for _ in 0..rows {
             if let Some(keys) = &mut self.keys {
                 keys.append_option(message.key());

@@ -12,6 +12,7 @@ mod gather;
 mod lag;
 mod member;
 mod outage;
+mod positions;
 mod progress;
 mod reader;
 mod watermarks;

@@ -1,6 +1,6 @@
 //! Polls the client, and turns what comes into chunks.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use millpond_core::Result;
@@ -11,6 +11,7 @@ use rdkafka::{Message, Offset};
 
 use super::gather::Gather;
 use super::member::{Key, Member};
+use super::positions::TopicId;
 use super::progress::Jump;
 use super::watermarks;
 use crate::kafka::SourceOptions;
@@ -33,6 +34,11 @@ pub(super) struct Reader {
     framing: Framing,
     /// Chunks that have their acks, in order.
     ready: VecDeque<Chunk>,
+    /// The id of each topic, by its index. They are forgotten whenever a topic may have been made again.
+    topic_ids: HashMap<usize, TopicId>,
+    /// Chunks that have their acks and wait for their topics' ids. They come after those that are ready.
+    unnamed: VecDeque<(Key, Chunk)>,
+    warned_of_id: bool,
     last_followed: Instant,
     blocked_since: Option<Instant>,
     /// Whether a partition has gone back to a lower offset, which is not committed yet.
@@ -48,6 +54,9 @@ impl Reader {
             options: options.clone(),
             framing,
             ready: VecDeque::new(),
+            topic_ids: HashMap::new(),
+            unnamed: VecDeque::new(),
+            warned_of_id: false,
             last_followed: Instant::now(),
             blocked_since: None,
             has_gone_back: false,
@@ -56,6 +65,9 @@ impl Reader {
     }
 
     pub(super) fn next(&mut self) -> Result<Next> {
+        if self.ready.is_empty() && !self.find_topic_ids() {
+            return self.pause().map(|()| Next::Idle);
+        }
         self.blocked_since = None;
         if self.ready.is_empty() {
             if self.is_done() {
@@ -65,6 +77,39 @@ impl Reader {
             self.gather(PATIENCE)?;
         }
         Ok(self.ready.pop_front().map_or(Next::Idle, Next::Chunk))
+    }
+
+    /// Asks for the ids that chunks wait for, and says whether it got them all.
+    fn find_topic_ids(&mut self) -> bool {
+        while let Some(&((_, index), _)) = self.unnamed.front() {
+            let topic = &self.member.topics[index];
+            match TopicId::fetch(&self.member.consumer, topic) {
+                Ok(id) => _ = self.topic_ids.insert(index, id),
+                Err(cause) => {
+                    if !std::mem::replace(&mut self.warned_of_id, true) {
+                        let problem = format_args!(
+                            "cannot find the id of the topic {topic:?}, so its messages wait: {cause}"
+                        );
+                        self.member.voice().warn(problem);
+                    }
+                    std::thread::sleep(PATIENCE);
+                    return false;
+                }
+            }
+            self.name_sources();
+        }
+        true
+    }
+
+    /// Makes the chunks ready whose topics' ids are known, as far as that keeps their order.
+    fn name_sources(&mut self) {
+        while let Some(&id) = self.unnamed.front().and_then(|((_, topic), _)| self.topic_ids.get(topic))
+            && let Some(((partition, topic), mut chunk)) = self.unnamed.pop_front()
+        {
+            let source = id.source(&self.options.group, &self.member.topics[topic], partition);
+            chunk.positions.iter_mut().for_each(|position| position.source = source);
+            self.ready.push_back(chunk);
+        }
     }
 
     fn is_done(&self) -> bool {
@@ -83,7 +128,10 @@ impl Reader {
 
     /// Does all that is due between two polls.
     fn attend(&mut self, is_blocked: bool) -> Result<()> {
-        let Self { member, options, ready, .. } = self;
+        let Self { member, options, ready, topic_ids, .. } = self;
+        if member.has_changes() {
+            topic_ids.clear();
+        }
         let mut follow_the_group = || {
             if member.rebalance()? && options.handover_timeout.is_some() && !member.owned.is_empty() {
                 let mut barrier = Chunk::new("kafka");
@@ -173,6 +221,7 @@ impl Reader {
             }
             Some(Jump::BackFrom(expected)) => {
                 self.has_gone_back = true;
+                self.topic_ids.remove(&key.1);
                 voice.warn(format_args!(
                     "topic {topic}, partition {number}: the group's offset {expected} is past the end; \
                      reading goes on from the offset {offset}"
@@ -238,7 +287,12 @@ impl Reader {
         }
         if let Some(owned) = self.member.owned.get_mut(&key) {
             owned.progress.track(&mut chunk);
-            self.ready.push_back(chunk);
+            if self.options.has_positions {
+                self.unnamed.push_back((key, chunk));
+                self.name_sources();
+            } else {
+                self.ready.push_back(chunk);
+            }
         }
     }
 

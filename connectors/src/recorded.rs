@@ -1,0 +1,83 @@
+//! How far a Delta table has come in each source, as the `txn` actions of its log say.
+//!
+//! A transaction holds one number, so a position takes up to three of them, which change in one commit:
+//!
+//! | `appId` | `version` |
+//! |---|---|
+//! | `millpond:APP:SOURCE` | The offset or the number of the last record |
+//! | the same, and `:within` | For Kafka, the leader's epoch times 2³², plus the row's index in its message |
+//! | the same, and `:checksum` | For a file, the hash of its records so far |
+
+use std::collections::HashMap;
+use std::fmt;
+
+use millpond_core::position::{Ordinal, Position, SourceId, SourceKind};
+use xxhash_rust::xxh3::xxh3_128;
+
+/// The positions that one table has for one application.
+#[derive(Clone, Default, PartialEq)]
+pub struct Recorded {
+    app_id: String,
+    /// By the hash of the transaction's id, which takes less memory than the id.
+    versions: HashMap<u128, i64>,
+}
+
+#[cfg_attr(not(feature = "delta"), allow(dead_code))]
+impl Recorded {
+    pub(crate) fn new(app_id: &str) -> Self {
+        Self { app_id: app_id.into(), versions: HashMap::new() }
+    }
+
+    fn id(&self, source: SourceId) -> String {
+        match source.kind() {
+            // The log has given the egress its records already, so the track alone says whose they are.
+            SourceKind::Track => format!("millpond:{source}"),
+            _ => format!("millpond:{}:{source}", self.app_id),
+        }
+    }
+
+    /// The last row of `source` that the table has taken.
+    pub(crate) fn position(&self, source: SourceId) -> Option<Position> {
+        let id = self.id(source);
+        let version =
+            |ending| Some(*self.versions.get(&xxh3_128(format!("{id}{ending}").as_bytes()))? as u64);
+        let (number, within) = (version("")?, version(":within").unwrap_or(0));
+        let ordinal = Ordinal { epoch: (within >> 32) as u32, number, part: within as u32 };
+        Some(Position { source, ordinal, checksum: version(":checksum").unwrap_or(0) })
+    }
+
+    /// The ids and versions of the transactions that record `position`.
+    pub(crate) fn transactions(
+        &self,
+        Position { source, ordinal, checksum }: Position,
+    ) -> Vec<(String, i64)> {
+        let id = self.id(source);
+        let second = match source.kind() {
+            SourceKind::Kafka => Some((":within", u64::from(ordinal.epoch) << 32 | u64::from(ordinal.part))),
+            SourceKind::File => Some((":checksum", checksum)),
+            SourceKind::Track => None,
+        };
+        let all = [("", ordinal.number)].into_iter().chain(second);
+        all.map(|(ending, version)| (format!("{id}{ending}"), version as i64)).collect()
+    }
+
+    /// Takes in a transaction that is later than those so far.
+    pub(crate) fn note_later(&mut self, id: &str, version: i64) {
+        if id.starts_with("millpond:") {
+            self.versions.insert(xxh3_128(id.as_bytes()), version);
+        }
+    }
+
+    /// Takes in a transaction that is earlier than those so far.
+    pub(crate) fn note_earlier(&mut self, id: &str, version: i64) {
+        if id.starts_with("millpond:") {
+            self.versions.entry(xxh3_128(id.as_bytes())).or_insert(version);
+        }
+    }
+}
+
+impl fmt::Debug for Recorded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} transactions", self.versions.len())
+    }
+}
