@@ -60,7 +60,9 @@ class Millpond:
         (report,) = self.lines("report.json")
         for egress in report["egress"]:
             outcomes = ["delivered", "dead_lettered", "dropped", "in_doubt", "lost", "retained"]
-            assert egress["accepted"] == sum(egress[outcome] for outcome in outcomes)
+            assert egress["accepted"] == sum(egress[outcome] for outcome in outcomes) + egress.get(
+                "skipped", 0
+            )
         return report
 
     @staticmethod

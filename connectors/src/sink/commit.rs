@@ -54,6 +54,12 @@ impl Receipt {
         self.ticket.discard(rows);
     }
 
+    /// Counts rows as ones that the table has already.
+    #[cfg(feature = "delta")]
+    pub(super) fn skip(&mut self, rows: usize) {
+        self.ticket.skip(rows);
+    }
+
     pub(super) fn note_progress(&self) {
         self.ticket.note_progress();
     }
@@ -146,6 +152,14 @@ impl<S: Display + Send> Commit<S> {
     pub(super) fn discard(&mut self, flush: u64, rows: usize) {
         if let Ok(index) = self.receipts.binary_search_by_key(&flush, |receipt| receipt.flush) {
             self.receipts[index].discard(rows);
+        }
+    }
+
+    /// Counts rows of a held flush as ones that the table has already.
+    #[cfg(feature = "delta")]
+    pub(super) fn skip(&mut self, flush: u64, rows: usize) {
+        if let Ok(index) = self.receipts.binary_search_by_key(&flush, |receipt| receipt.flush) {
+            self.receipts[index].skip(rows);
         }
     }
 

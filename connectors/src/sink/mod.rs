@@ -9,6 +9,8 @@
 
 mod append;
 mod commit;
+#[cfg(feature = "delta")]
+mod delta;
 mod disk;
 mod files;
 mod folder;
@@ -33,6 +35,8 @@ mod vectors;
 
 use millpond_core::{Flush, Sink, sink_fn};
 
+#[cfg(feature = "delta")]
+pub use self::delta::{DeltaOptions, delta, delta_positions, delta_schema};
 #[cfg(feature = "parquet")]
 pub use self::parquet::{Compression, Encodings, ParquetOptions, Timestamps, folder_schema, parquet};
 pub use jsonl::{JsonlOptions, jsonl};

@@ -91,6 +91,12 @@ impl Egress {
         Self::new("jsonl").set("path", path)
     }
 
+    /// The Delta Lake table at `path`.
+    #[cfg(feature = "delta")]
+    pub fn delta(path: impl fmt::Display) -> Self {
+        Self::new("delta").set("path", path)
+    }
+
     /// Parquet files, in the folders that the template `path` names.
     #[cfg(feature = "parquet")]
     pub fn parquet(path: impl fmt::Display) -> Self {

@@ -167,7 +167,10 @@ pub(super) struct Pipe {
     /// How many threads decode [default: one per core, up to 8]
     #[arg(long, value_name = "N", alias = "thread-num")]
     pub threads: Option<NonZeroUsize>,
-    /// For Parquet: zstd, zstd-1 to zstd-22, snappy, lz4, gzip or none [default: zstd]
+    /// For a Delta table: a partition column, such as region or day={time:%F}. Repeat it for more
+    #[arg(long, value_name = "COLUMN")]
+    pub partition_by: Vec<String>,
+    /// For Parquet and Delta: zstd, zstd-1 to zstd-22, snappy, lz4, gzip or none [default: zstd]
     #[arg(long, value_name = "CODEC")]
     pub compression: Option<String>,
     #[command(flatten)]

@@ -62,8 +62,23 @@ pub(super) fn config(pipe: &Pipe) -> Result<Config> {
         } else if let Some(path) = path {
             set(&format!("egress.{position}.path"), path);
         }
-        if let Some(codec) = pipe.compression.as_ref().filter(|_| kind.eq_ignore_ascii_case("parquet")) {
+        if let Some(codec) = pipe
+            .compression
+            .as_ref()
+            .filter(|_| ["parquet", "delta"].iter().any(|known| known.eq_ignore_ascii_case(kind)))
+        {
             set(&format!("egress.{position}.compression"), codec);
+        }
+    }
+    let is_delta = |target: &String| target.to_ascii_lowercase().starts_with("delta:");
+    if !pipe.partition_by.is_empty() && !pipe.to.iter().any(is_delta) {
+        return Err(wrong_call(
+            "--partition-by needs --to delta:PATH; other sinks take their partitions from their paths",
+        ));
+    }
+    for position in (0..pipe.to.len()).filter(|&position| is_delta(&pipe.to[position])) {
+        for (index, column) in pipe.partition_by.iter().enumerate() {
+            set(&format!("egress.{position}.partition_by.{index}"), column);
         }
     }
     if let Some(path) = &pipe.rejects {

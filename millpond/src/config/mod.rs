@@ -7,6 +7,8 @@
 //! ```
 
 mod columns;
+#[cfg(feature = "delta")]
+mod delta;
 mod durability;
 mod egress;
 pub(crate) mod forms;
@@ -116,6 +118,7 @@ impl Config {
         let open = |stream: &StreamConfig| {
             let mut settings = stream.settings(limits);
             settings.known = known_columns(&stream.egress, &settings.table);
+            settings.selection.recorded = stream.recorded_positions()?;
             Ok((
                 settings,
                 self.open_pipeline(

@@ -79,7 +79,7 @@ const ENCODINGS: Choice<Encodings> =
 const TIMESTAMPS: Choice<Timestamps> =
     Choice(&[("keep", Timestamps::Keep), ("us", Timestamps::Microseconds)]);
 
-struct Codec;
+pub(super) struct Codec;
 
 const CODECS: Choice<Compression> = Choice(&[
     ("zstd", Compression::Zstd(1)),

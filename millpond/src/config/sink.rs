@@ -2,9 +2,12 @@
 
 use arrow_schema::SchemaRef;
 use millpond_connectors::kafka;
+use millpond_connectors::recorded::Recorded;
 use millpond_connectors::sink::{self, JsonlOptions, Rolling};
 use millpond_core::{Logger, OnConflict, Result, Router, Sink, Template};
 
+#[cfg(feature = "delta")]
+use super::delta::Delta;
 use super::forms::{Bytes, Choice, Count, Span, Text};
 use super::host::{HostRouter, Hosted, SinkSlot};
 use super::keys::{Key, Make, Maybe, Section, Typed, key};
@@ -22,6 +25,8 @@ pub(crate) enum SinkConfig {
     Jsonl(Files),
     #[cfg(feature = "parquet")]
     Parquet(Files, parquet::Options),
+    #[cfg(feature = "delta")]
+    Delta(Delta),
     Kafka(kafka::SinkOptions),
     Host(Hosted<SinkSlot>),
 }
@@ -35,6 +40,8 @@ impl Typed for SinkConfig {
         ("jsonl", || Self::Jsonl(Files::default())),
         #[cfg(feature = "parquet")]
         ("parquet", || Self::Parquet(Files::default(), parquet::Options::default())),
+        #[cfg(feature = "delta")]
+        ("delta", || Self::Delta(Delta::default())),
         ("kafka", || Self::Kafka(super::kafka::sink())),
     ];
 }
@@ -44,6 +51,8 @@ impl Section for SinkConfig {
         match self {
             Self::Stdout | Self::Drop | Self::Host(_) => Vec::new(),
             Self::Jsonl(files) => files.keys(),
+            #[cfg(feature = "delta")]
+            Self::Delta(delta) => delta.keys(),
             Self::Kafka(options) => options.keys(),
             #[cfg(feature = "parquet")]
             Self::Parquet(files, options) => files.keys().into_iter().chain(options.keys()).collect(),
@@ -54,6 +63,8 @@ impl Section for SinkConfig {
         let checked = match self {
             Self::Stdout | Self::Drop | Self::Host(_) => Ok(()),
             Self::Jsonl(files) => files.jsonl().check(),
+            #[cfg(feature = "delta")]
+            Self::Delta(delta) => delta.options().check(),
             Self::Kafka(options) => options.check(),
             #[cfg(feature = "parquet")]
             Self::Parquet(files, options) => options.with(files).check(),
@@ -70,6 +81,8 @@ impl SinkConfig {
             Self::Jsonl(files) => sink::jsonl(&files.jsonl(), log),
             #[cfg(feature = "parquet")]
             Self::Parquet(files, options) => sink::parquet(&options.with(files), log),
+            #[cfg(feature = "delta")]
+            Self::Delta(delta) => sink::delta(&delta.options(), log),
             Self::Kafka(options) => kafka::sink(options, log),
             Self::Host(sink) => sink.take(),
         }
@@ -89,6 +102,8 @@ impl SinkConfig {
         match self {
             Self::Drop | Self::Host(_) => None,
             Self::Stdout => Some(flush),
+            #[cfg(feature = "delta")]
+            Self::Delta(delta) => Some(delta.options().memory_bound().saturating_add(flush)),
             Self::Kafka(options) => Some(flush + kafka_queue_bytes(options)),
             Self::Jsonl(files) => Some(files.jsonl().memory_bound().saturating_add(flush)),
             #[cfg(feature = "parquet")]
@@ -102,7 +117,40 @@ impl SinkConfig {
         match self {
             #[cfg(feature = "parquet")]
             Self::Parquet(files, options) => sink::folder_schema(&options.with(files), table),
+            #[cfg(feature = "delta")]
+            Self::Delta(delta) => sink::delta_schema(&delta.options(), table),
             _ => None,
+        }
+    }
+
+    /// How far the sink's Delta table has come in each source, if it is one.
+    #[cfg_attr(not(feature = "delta"), allow(unused_variables))]
+    pub fn recorded_positions(&self, table: &str) -> Option<Result<Recorded>> {
+        match self {
+            #[cfg(feature = "delta")]
+            Self::Delta(delta) => Some(sink::delta_positions(&delta.options(), table)),
+            _ => None,
+        }
+    }
+
+    /// The path of the sink's Delta table and the name that its positions have there, if it is one.
+    pub fn delta_writer(&self) -> Option<(&str, Option<&String>)> {
+        match self {
+            #[cfg(feature = "delta")]
+            Self::Delta(delta) => {
+                Some((delta.base.files.path.prefix().trim_end_matches('/'), delta.app_id.as_ref()))
+            }
+            _ => None,
+        }
+    }
+
+    /// Has a Delta sink keep its positions under the egress's predicate, unless it has a name of its own for
+    /// them. Egresses that take different rows of a source must not share a position in it.
+    #[cfg_attr(not(feature = "delta"), allow(unused_variables))]
+    pub fn inherit_app_id(&mut self, when: Option<String>) {
+        #[cfg(feature = "delta")]
+        if let Self::Delta(delta) = self {
+            delta.app_id = delta.app_id.take().or(when);
         }
     }
 
@@ -117,12 +165,14 @@ impl SinkConfig {
         }
     }
 
-    /// The path of a file sink, and whether a router adds folders to it.
+    /// The path of a file sink, and whether a router or a table's partitions add folders to it.
     pub fn path(&self) -> Option<(&Template, bool)> {
         let files = match self {
             Self::Jsonl(files) => files,
             #[cfg(feature = "parquet")]
             Self::Parquet(files, _) => files,
+            #[cfg(feature = "delta")]
+            Self::Delta(delta) => return Some((&delta.base.files.path, true)),
             _ => return None,
         };
         Some((&files.path, files.path_router.is_some()))
@@ -131,6 +181,8 @@ impl SinkConfig {
     /// The paths, topics and keys that the sink fills in for each record.
     pub fn templates(&self) -> Vec<Template> {
         match self {
+            #[cfg(feature = "delta")]
+            Self::Delta(delta) => Vec::from_iter(delta.base.partition_template()),
             Self::Kafka(options) => options.templates().cloned().collect(),
             _ => Vec::from_iter(self.path().map(|(path, _)| path.clone())),
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use millpond_connectors::json::PinnedSchema;
 use millpond_connectors::kafka::Format;
+use millpond_connectors::recorded::Recorded;
 use millpond_connectors::source::{Output, SourceOptions, Start};
 use millpond_core::{BatcherSettings, OnConflict};
 use serde_json::{Value as Json, json};
@@ -250,6 +251,14 @@ impl Section for StreamConfig {
                 "the topic {topic:?} is both an input and an output, so the stream would never end"
             ));
         }
+        for egress in &mut self.egress {
+            let when = Role::Stream.show(egress).and_then(|shown| match &shown.get("when")?.value {
+                Value::Text(text) | Value::Registered(text) => Some(text.clone()),
+                _ => None,
+            });
+            egress.sink.inherit_app_id(when);
+        }
+        self.check_delta_tables()?;
         if let Some(on_conflict) = self.pipeline.processors.iter_mut().find_map(|each| *each.on_conflict()) {
             self.egress.iter_mut().for_each(|egress| egress.sink.inherit_on_conflict(on_conflict));
         }
@@ -267,13 +276,40 @@ pub(crate) fn output(egress: &EgressConfig, table: &str) -> Option<Output> {
         return matches!(egress.sink, SinkConfig::Stdout).then(|| Output::file(Path::new("-")));
     };
     Some(match egress.kind() {
-        "parquet" => Output::rolled(path, table, has_router, "parquet"),
+        "parquet" | "delta" => Output::rolled(path, table, has_router, "parquet"),
         _ if path.to_string().ends_with('/') => Output::rolled(path, table, has_router, "jsonl"),
         _ => Output::appended(path, table),
     })
 }
 
 impl StreamConfig {
+    /// Refuses what would have a Delta table take new rows for repeats.
+    fn check_delta_tables(&self) -> Result<(), String> {
+        let writers = Vec::from_iter(self.egress.iter().filter_map(|egress| egress.sink.delta_writer()));
+        if (1..writers.len()).any(|index| writers[..index].contains(&writers[index])) {
+            return Err("two egresses write to one Delta table under one app_id; give each its own".into());
+        }
+        if !writers.is_empty()
+            && self.durability.is_some()
+            && matches!(self.base.input, SourceOptions::Kafka(_))
+        {
+            return Err("a kafka source and a delta sink take no `durability`: the topic keeps the messages until the \
+                        table has them, and with a log another member could pass those that wait in it"
+                .into());
+        }
+        Ok(())
+    }
+
+    /// How far the stream's Delta tables have come in each file, if it reads files.
+    pub fn recorded_positions(&self) -> millpond_core::Result<Vec<Recorded>> {
+        let egresses = self.egress.iter().filter(|_| matches!(self.base.input, SourceOptions::File { .. }));
+        let read = |egress: &EgressConfig| match egress.sink.recorded_positions(&self.base.table)? {
+            Err(_) if !egress.required => Some(Ok(Recorded::default())),
+            recorded => Some(recorded.map_err(|error| error.at_egress(&egress.name))),
+        };
+        egresses.filter_map(read).collect()
+    }
+
     fn topic_read_and_written(&self) -> Option<&String> {
         let SourceOptions::Kafka(source) = &self.base.input else { return None };
         let rejected = self.error_output.iter().map(|egress| (egress, REJECTED_TABLE));
@@ -300,8 +336,10 @@ impl StreamConfig {
         stream.rolls_files =
             outputs.iter().any(|output| matches!(output, Output::Folders(..))) && self.durability.is_none();
         outputs.extend(self.durability.iter().flat_map(|log| Output::log(&log.options().path)));
-        stream.keeps_text = self.egress.iter().any(|egress| !matches!(egress.kind(), "parquet" | "drop"));
+        stream.keeps_text =
+            self.egress.iter().any(|egress| !matches!(egress.kind(), "parquet" | "delta" | "drop"));
         if let SourceOptions::Kafka(source) = &mut stream.input {
+            source.has_positions = self.egress.iter().any(|egress| egress.sink.delta_writer().is_some());
             source.is_copied = self.egress.iter().any(|egress| match &egress.sink {
                 SinkConfig::Kafka(sink) => sink.format == Format::Json,
                 _ => false,

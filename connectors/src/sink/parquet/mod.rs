@@ -27,8 +27,8 @@ mod pieces;
 mod plain;
 mod regroup;
 mod survey;
-mod types;
-mod values;
+pub(super) mod types;
+pub(super) mod values;
 mod workers;
 
 use std::collections::HashSet;
@@ -47,9 +47,11 @@ use super::store::{Contents, Store};
 use super::{disk, s3};
 use columns::Rules;
 use dataset::{Context, Dataset};
-use lake::Lake;
+pub(super) use lake::Lake;
 pub use options::{Compression, Encodings, ParquetOptions, Timestamps};
 use plain::PlainFolder;
+#[cfg(feature = "delta")]
+pub(super) use {assemble::Footer, catalog::Admitted, catalog::Catalog, layout::Layout, layout::Layouts};
 
 /// Rows are sorted, spilled and encoded in batches of up to about this many bytes.
 const BATCH_BYTES: usize = 8 << 20;

@@ -36,7 +36,7 @@ impl Default for Compression {
 }
 
 impl Compression {
-    pub(super) fn codec(self) -> Result<basic::Compression> {
+    pub(in crate::sink) fn codec(self) -> Result<basic::Compression> {
         Ok(match self {
             Self::Zstd(level) => match ZstdLevel::try_new(level) {
                 Ok(checked) if level >= 1 => basic::Compression::ZSTD(checked),

@@ -17,7 +17,7 @@ use super::{Timestamps, failure};
 const UNTYPED: &str = "millpond:untyped";
 
 /// The field of a list's items, or of a map's entries.
-pub(super) fn item(data_type: &DataType) -> Option<&FieldRef> {
+pub(in crate::sink) fn item(data_type: &DataType) -> Option<&FieldRef> {
     use DataType::*;
     match data_type {
         List(item) | LargeList(item) | ListView(item) | LargeListView(item) => Some(item),
@@ -27,7 +27,7 @@ pub(super) fn item(data_type: &DataType) -> Option<&FieldRef> {
 }
 
 /// The same kind of list or map, with another [`item`].
-pub(super) fn with_item(data_type: &DataType, item: Field) -> DataType {
+pub(in crate::sink) fn with_item(data_type: &DataType, item: Field) -> DataType {
     use DataType::*;
     let item = Arc::new(item);
     match data_type {
@@ -47,7 +47,7 @@ pub(super) fn is_text(data_type: &DataType) -> bool {
 }
 
 /// Whether `test` holds for the type or for any inside it.
-pub(super) fn contains(data_type: &DataType, test: &impl Fn(&DataType) -> bool) -> bool {
+pub(in crate::sink) fn contains(data_type: &DataType, test: &impl Fn(&DataType) -> bool) -> bool {
     test(data_type)
         || match data_type {
             DataType::Struct(fields) => fields.iter().any(|field| contains(field.data_type(), test)),
@@ -58,7 +58,7 @@ pub(super) fn contains(data_type: &DataType, test: &impl Fn(&DataType) -> bool) 
 }
 
 /// How many column chunks a row group has for this type.
-pub(super) fn leaves(data_type: &DataType) -> usize {
+pub(in crate::sink) fn leaves(data_type: &DataType) -> usize {
     match data_type {
         DataType::Struct(fields) => fields.iter().map(|field| leaves(field.data_type())).sum(),
         other => item(other).map_or(1, |item| leaves(item.data_type())),
@@ -66,11 +66,11 @@ pub(super) fn leaves(data_type: &DataType) -> usize {
 }
 
 /// The path of a struct's member, or with no `parent` of a column.
-pub(super) fn member_path(parent: &str, name: &str) -> String {
+pub(in crate::sink) fn member_path(parent: &str, name: &str) -> String {
     if parent.is_empty() { name.into() } else { format!("{parent}.{name}") }
 }
 
-pub(super) fn item_path(parent: &str) -> String {
+pub(in crate::sink) fn item_path(parent: &str) -> String {
     format!("{parent}[]")
 }
 
@@ -142,7 +142,7 @@ fn stored_type(data_type: &DataType, path: &str, timestamps: Timestamps) -> Resu
 
 /// The rows of `batch` under `schema`. Columns go by name at every depth: those that the batch lacks
 /// are null, and those that the schema lacks are left out.
-pub(super) fn convert(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+pub(in crate::sink) fn convert(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let rows = batch.num_rows();
     let columns =
         by_name(batch.schema_ref().fields(), batch.columns(), schema.fields(), rows, &convert_array);

@@ -35,21 +35,21 @@ const KINDS: [(&str, DataType); 5] = [
 ];
 
 /// Whether these rows have a simulation's `value`, by the mark on its columns.
-pub(super) fn are_in(schema: &Schema) -> bool {
+pub(in crate::sink) fn are_in(schema: &Schema) -> bool {
     let field = |name| schema.field_with_name(name).ok();
     schema.fields().iter().any(|field| field.metadata().get(VARIANT).is_some_and(|name| name == STRUCT))
         && KINDS.iter().all(|(name, kind)| field(name).is_none_or(|field| field.data_type() == kind))
 }
 
 /// What one table has learned of its objects.
-pub(super) struct Values {
+pub(in crate::sink) struct Values {
     /// None once the table has had typed values: `value` is theirs, and JSON might conflict with it.
     decoder: Option<Decoder>,
 }
 
 impl Values {
     /// Starts with the types that `value` has among the `known` columns.
-    pub(super) fn new(known: &Fields) -> Self {
+    pub(in crate::sink) fn new(known: &Fields) -> Self {
         let known = known.find(STRUCT).and_then(|(_, value)| match value.data_type() {
             DataType::Struct(members) => Some(Arc::new(Schema::new(members.clone()))),
             _ => None,
@@ -64,7 +64,7 @@ impl Values {
     }
 
     /// `batch` with a column for every kind of value, and its JSON text spread over them.
-    pub(super) fn spread(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
+    pub(in crate::sink) fn spread(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
         let column = |name, kind| {
             batch.column_by_name(name).cloned().unwrap_or_else(|| new_null_array(kind, batch.num_rows()))
         };

@@ -25,7 +25,7 @@ const SILENCE_TIMEOUT: Duration = Duration::from_secs(20);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3600);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
-pub(super) struct Bucket {
+pub(in crate::sink) struct Bucket {
     client: AmazonS3,
     /// None only while it is dropped.
     runtime: Option<Runtime>,
@@ -197,6 +197,20 @@ impl Bucket {
         let cause: String = cause.chars().take(MAX_CAUSE_CHARS).collect();
         let message = format!("cannot {action} s3://{}/{key} {}: {cause}", self.name, self.place);
         if failure.is_transient { Error::transient(message) } else { Error::fatal(message) }
+    }
+
+    /// The client, for a caller that runs its requests itself.
+    #[cfg(feature = "delta")]
+    pub(in crate::sink) fn client(&self) -> AmazonS3 {
+        self.client.clone()
+    }
+
+    /// The error of such a request.
+    #[cfg(feature = "delta")]
+    pub(in crate::sink) fn failure(&self, action: &str, key: &str, error: &object_store::Error) -> Error {
+        let error = self.error(action, key, &failure::of(error));
+        self.notice(&error);
+        error
     }
 
     /// Warns when transient errors begin.

@@ -20,6 +20,8 @@ use std::time::Duration;
 
 use millpond_core::{Error, ErrorKind, Logger, Result, Template};
 
+#[cfg(feature = "delta")]
+pub(super) use self::bucket::Bucket;
 use super::Rolling;
 use super::store::{Contents, Store};
 
@@ -149,7 +151,7 @@ impl S3Options {
 
     /// The client of the bucket of `root`, and the folder in it, which is empty or ends in `/`.
     #[cfg(feature = "s3")]
-    fn locate(&self, root: &str, log: &Logger) -> Result<(bucket::Bucket, String)> {
+    pub(super) fn locate(&self, root: &str, log: &Logger) -> Result<(bucket::Bucket, String)> {
         let (name, folder) = split(root);
         let prefix = folder.split_terminator('/').map(|name| format!("{name}/")).collect();
         Ok((bucket::Bucket::new(self, name, log)?, prefix))

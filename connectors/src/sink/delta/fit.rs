@@ -1,0 +1,302 @@
+//! Gives rows the types of a table's columns, and finds the rows that would not survive that.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{TimestampMicrosecondType, TimestampNanosecondType};
+use arrow_array::{
+    Array, ArrayRef, ListArray, MapArray, RecordBatch, RecordBatchOptions, StringArray, StructArray,
+    make_array, new_null_array,
+};
+use arrow_buffer::{BooleanBuffer, OffsetBuffer};
+use arrow_cast::cast;
+use arrow_schema::{ArrowError, DataType, Field, FieldRef, Fields, Schema, TimeUnit};
+use delta_kernel::arrow::compute::kernels::cmp::eq;
+use millpond_core::{Error, Result, metadata};
+
+use super::schema::{self, in_file, pair};
+use crate::sink::parquet::types::{item, item_path, member_path, with_item};
+
+/// The table's type for the values of a flat field, if Delta has one that holds them all.
+pub(super) fn flat_type(field: &Field) -> Option<DataType> {
+    use DataType::*;
+    Some(match field.data_type() {
+        same @ (Null | Boolean | Int8 | Int16 | Int32 | Int64 | Float32 | Float64 | Date32) => same.clone(),
+        UInt8 => Int16,
+        UInt16 => Int32,
+        UInt32 => Int64,
+        UInt64 => Decimal128(20, 0),
+        Float16 => Float32,
+        _ if metadata::is_uuid(field) => Utf8,
+        Utf8 | LargeUtf8 | Utf8View => Utf8,
+        Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Binary,
+        Date64 => Date32,
+        Timestamp(_, zone) => schema::timestamp(zone.is_some()),
+        &(Decimal32(digits @ ..=38, scale @ 0..)
+        | Decimal64(digits @ ..=38, scale @ 0..)
+        | Decimal128(digits @ ..=38, scale @ 0..)
+        | Decimal256(digits @ ..=38, scale @ 0..)) => Decimal128(digits, scale),
+        _ => return None,
+    })
+}
+
+/// `array` with no dictionary and no runs, and as a plain list if it is any kind of list.
+pub(super) fn plain(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    match array.data_type() {
+        DataType::Dictionary(..) => {
+            let dictionary = array.as_any_dictionary();
+            plain(&arrow_select::take::take(dictionary.values(), dictionary.keys(), None)?)
+        }
+        DataType::RunEndEncoded(_, values) => plain(&cast(array, values.data_type())?),
+        DataType::List(_) | DataType::Map(..) => Ok(array.clone()),
+        other => match item(other) {
+            Some(item) => cast(array, &with_item(&DataType::Null, Field::clone(item))),
+            None => Ok(array.clone()),
+        },
+    }
+}
+
+fn valid(array: &dyn Array) -> BooleanBuffer {
+    array.logical_nulls().map_or_else(|| BooleanBuffer::new_set(array.len()), |nulls| nulls.into_inner())
+}
+
+/// Why some rows cannot join the table.
+pub(super) struct Misfit {
+    pub rows: BooleanBuffer,
+    /// The column, or the member or item inside one.
+    pub path: String,
+    pub reason: String,
+}
+
+#[derive(Default)]
+pub(super) struct Fit {
+    pub misfits: Vec<Misfit>,
+    /// A column in which a time has lost digits.
+    pub lost_digits: Option<String>,
+    /// Whether another batch of the same schema could have come out in another way than it went in.
+    pub has_looked_at_values: bool,
+}
+
+impl Fit {
+    /// `batch` with the types that files of a table with these `columns` have. It keeps only the columns
+    /// that both have. The values of rows that are misfits mean nothing.
+    pub(super) fn batch(&mut self, batch: &RecordBatch, columns: &Fields) -> Result<RecordBatch> {
+        let rows = batch.num_rows();
+        let fitted = self.members(batch.schema_ref().fields(), batch.columns(), rows, columns, "").and_then(
+            |(fields, arrays)| {
+                let options = RecordBatchOptions::new().with_row_count(Some(rows));
+                RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &options)
+            },
+        );
+        fitted
+            .map_err(|error| Error::fatal(format!("cannot give rows the types of the Delta table: {error}")))
+    }
+
+    fn refuse(&mut self, rows: BooleanBuffer, path: &str, reason: impl FnOnce() -> String) {
+        self.has_looked_at_values = true;
+        if rows.count_set_bits() > 0 {
+            self.misfits.push(Misfit {
+                rows,
+                path: path.into(),
+                reason: format!("column {path:?} {}", reason()),
+            });
+        }
+    }
+
+    fn members(
+        &mut self,
+        from: &Fields,
+        arrays: &[ArrayRef],
+        rows: usize,
+        to: &Fields,
+        parent: &str,
+    ) -> Result<(Fields, Vec<ArrayRef>), ArrowError> {
+        let known: std::collections::HashMap<_, _> = to.iter().map(|field| (field.name(), field)).collect();
+        let mut fitted = Vec::with_capacity(from.len());
+        for (field, array) in from.iter().zip(arrays) {
+            let path = member_path(parent, field.name());
+            if let Some(column) = known.get(field.name()) {
+                let array = self.array(field, array, column, &path)?;
+                fitted.push((Field::new(field.name(), array.data_type().clone(), true), array));
+                continue;
+            }
+            // A field that has no type yet is in no table, and loses nothing by that.
+            self.has_looked_at_values = true;
+            if let Some(twin) =
+                to.iter().find(|known| known.name().to_lowercase() == field.name().to_lowercase())
+            {
+                let reason = || {
+                    format!("differs only in case from {:?}, and Delta takes the two for one", twin.name())
+                };
+                self.refuse(valid(array), &path, reason);
+            }
+        }
+        for missing in to.iter().filter(|column| !column.is_nullable() && from.find(column.name()).is_none())
+        {
+            self.refuse(BooleanBuffer::new_set(rows), &member_path(parent, missing.name()), not_null);
+        }
+        let (fields, arrays): (Vec<_>, _) = fitted.into_iter().unzip();
+        Ok((fields.into(), arrays))
+    }
+
+    fn array(
+        &mut self,
+        from: &Field,
+        array: &ArrayRef,
+        to: &Field,
+        path: &str,
+    ) -> Result<ArrayRef, ArrowError> {
+        if !to.is_nullable() {
+            self.refuse(!&valid(array), path, not_null);
+        }
+        if array.data_type() == to.data_type() && !to.data_type().is_nested() && !to.data_type().is_null() {
+            return Ok(array.clone());
+        }
+        self.has_looked_at_values = true;
+        let (array, earlier) = (plain(array)?, self.misfits.len());
+        let fitted: Option<ArrayRef> = match (array.data_type(), to.data_type()) {
+            (DataType::Struct(members), DataType::Struct(columns)) => {
+                let (fields, arrays) =
+                    self.members(members, array.as_struct().columns(), array.len(), columns, path)?;
+                let is_valid = valid(&array);
+                self.lift(earlier, |rows| rows & &is_valid);
+                Some(Arc::new(StructArray::try_new_with_length(
+                    fields,
+                    arrays,
+                    array.nulls().cloned(),
+                    array.len(),
+                )?))
+            }
+            (DataType::List(item), DataType::List(column)) => {
+                let list = array.as_list::<i32>();
+                let (offsets, items) = used(list.offsets(), list.values());
+                let items = self.array(item, &items, column, &item_path(path))?;
+                self.lift(earlier, |items| rows_with(items, &offsets, &array));
+                let field = Arc::new(Field::new("element", items.data_type().clone(), true));
+                Some(Arc::new(ListArray::try_new(field, offsets, items, array.nulls().cloned())?))
+            }
+            (DataType::Map(..), DataType::Map(..)) => self.map(&array, to, path)?,
+            // An object that has never had a value inside says nothing of a type.
+            (from, DataType::Null) if !has_type(from) => {
+                return Ok(new_null_array(&DataType::Utf8, array.len()));
+            }
+            _ => self.flat(
+                &from.clone().with_data_type(array.data_type().clone()),
+                &array,
+                to.data_type(),
+                path,
+            ),
+        };
+        Ok(fitted.unwrap_or_else(|| {
+            let names = || (schema::name(to.data_type()), schema::name(array.data_type()));
+            self.refuse(valid(&array), path, || {
+                format!("is {} in the table, and here {}", names().0, names().1)
+            });
+            new_null_array(&in_file(to.data_type()), array.len())
+        }))
+    }
+
+    fn map(&mut self, array: &ArrayRef, to: &Field, path: &str) -> Result<Option<ArrayRef>, ArrowError> {
+        let (Some(from), Some(to)) = (pair(array.data_type()), pair(to.data_type())) else { return Ok(None) };
+        let (map, earlier) = (array.as_map(), self.misfits.len());
+        let mut part = |from: &FieldRef, all: &ArrayRef, to: &FieldRef| {
+            self.array(from, &used(map.offsets(), all).1, to, &member_path(&item_path(path), to.name()))
+        };
+        let (keys, values) = (part(from.0, map.keys(), to.0)?, part(from.1, map.values(), to.1)?);
+        let offsets = used(map.offsets(), map.keys()).0;
+        self.lift(earlier, |entries| rows_with(entries, &offsets, array));
+        let fitted = schema::map_of(keys.data_type().clone(), values.data_type().clone(), true);
+        // No map can hold a key that has become null.
+        let (Some(entry), Some((key, value)), 0) = (item(&fitted), pair(&fitted), keys.null_count()) else {
+            return Ok(None);
+        };
+        let entries =
+            StructArray::try_new(vec![key.clone(), value.clone()].into(), vec![keys, values], None)?;
+        Ok(Some(Arc::new(MapArray::try_new(entry.clone(), offsets, entries, array.nulls().cloned(), false)?)))
+    }
+
+    /// Turns the misfits from number `first` on from those of a child array into those of its parent.
+    fn lift(&mut self, first: usize, rows_of: impl Fn(&BooleanBuffer) -> BooleanBuffer) {
+        let lifted = self
+            .misfits
+            .split_off(first)
+            .into_iter()
+            .map(|misfit| Misfit { rows: rows_of(&misfit.rows), ..misfit });
+        self.misfits.extend(lifted.filter(|misfit| misfit.rows.count_set_bits() > 0));
+    }
+
+    /// None if no value of this type can have the other.
+    fn flat(&mut self, from: &Field, array: &ArrayRef, to: &DataType, path: &str) -> Option<ArrayRef> {
+        let is_own_type = flat_type(from).as_ref() == Some(to) && !to.is_null();
+        let (fitted, exact) = match (from.data_type(), to) {
+            (DataType::FixedSizeBinary(_), DataType::Utf8) if is_own_type => {
+                let spell = |uuid| String::from_iter(metadata::spell_uuid(uuid).map(char::from));
+                return Some(Arc::new(StringArray::from_iter(
+                    array.as_fixed_size_binary().iter().map(|uuid| uuid.map(spell)),
+                )));
+            }
+            (DataType::Timestamp(TimeUnit::Nanosecond, _), _) if is_own_type => {
+                let nanos = array.as_primitive::<TimestampNanosecondType>();
+                if self.lost_digits.is_none() && nanos.iter().flatten().any(|time| time % 1000 != 0) {
+                    self.lost_digits = Some(path.into());
+                }
+                let micros = nanos.unary::<_, TimestampMicrosecondType>(|time| time.div_euclid(1000));
+                return Some(Arc::new(micros.with_data_type(to.clone())));
+            }
+            // The zone only says how a time is shown, so any that Arrow does not know is no obstacle.
+            (DataType::Timestamp(unit, Some(_)), _) if is_own_type => {
+                let in_utc =
+                    array.to_data().into_builder().data_type(DataType::Timestamp(*unit, Some("UTC".into())));
+                let fitted = cast(&make_array(in_utc.build().ok()?), to).ok()?;
+                (fitted.clone(), valid(&fitted))
+            }
+            _ if is_own_type => cast(array, to).ok().map(|fitted| (fitted.clone(), valid(&fitted)))?,
+            (DataType::Utf8, DataType::Date32) => exactly(array, to)?,
+            (from, _) if from.is_numeric() && to.is_numeric() => exactly(array, to)?,
+            _ => return None,
+        };
+        let reason = || format!("is {} in the table, which cannot hold this value exactly", schema::name(to));
+        self.refuse(&valid(array) & &!&exact, path, reason);
+        Some(fitted)
+    }
+}
+
+fn not_null() -> String {
+    "may not be null in the table".into()
+}
+
+/// Whether there is a column or an item in it that a table would have a type for.
+pub(super) fn has_type(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Struct(members) => members.iter().any(|member| has_type(member.data_type())),
+        other => !other.is_null(),
+    }
+}
+
+/// `array` as the type `to`, and the rows whose values come back the same from there.
+fn exactly(array: &ArrayRef, to: &DataType) -> Option<(ArrayRef, BooleanBuffer)> {
+    let fitted = cast(array, to).ok()?;
+    let comes_back = |fitted: &ArrayRef| {
+        let same = eq(&cast(fitted, array.data_type()).ok()?, array).ok()?;
+        Some(same.values() & &valid(&same))
+    };
+    let mut exact = comes_back(&fitted)?;
+    if *to == DataType::Float32 && *array.data_type() == DataType::Float64 {
+        // JSON's 0.1 is no more a double than it is a float, so it is enough that the float is spelled the same.
+        exact = &exact | &comes_back(&cast(&fitted, &DataType::Utf8).ok()?)?;
+    }
+    Some((fitted, exact))
+}
+
+/// The items that a list or a map has, which may be only some of `items`, and its offsets into those.
+pub(super) fn used(offsets: &OffsetBuffer<i32>, items: &ArrayRef) -> (OffsetBuffer<i32>, ArrayRef) {
+    let (first, last) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
+    let offsets = if first == 0 { offsets.clone() } else { OffsetBuffer::from_lengths(offsets.lengths()) };
+    (offsets, items.slice(first, last - first))
+}
+
+/// The rows of a list or a map that have any of the marked `items`.
+fn rows_with(items: &BooleanBuffer, offsets: &OffsetBuffer<i32>, parent: &ArrayRef) -> BooleanBuffer {
+    let has_any = |row: usize| (offsets[row]..offsets[row + 1]).any(|item| items.value(item as usize));
+    BooleanBuffer::collect_bool(parent.len(), |row| parent.is_valid(row) && has_any(row))
+}

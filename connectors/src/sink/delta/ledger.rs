@@ -1,0 +1,153 @@
+//! Which rows of which sources wait for the next commit, and where in the files they are.
+//!
+//! A row is left out as it comes if the table or an earlier row has reached its position. That is not
+//! enough, since another writer may commit some of the same rows first: a member of a Kafka group that has
+//! lost its partition and does not know it yet, or the member that has taken the partition over. So the
+//! ledger also keeps the position of every row that waits, and can say which of them are stale by now.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use millpond_core::position::{Ordinal, Position, SourceId};
+use millpond_core::{Error, Result};
+
+use crate::recorded::Recorded;
+
+/// When a sink's ledgers may take this much memory, a commit comes early.
+pub(super) const MAX_LEDGER_BYTES: usize = 128 << 20;
+
+/// A source's number in one ledger.
+pub(super) type SourceIndex = u32;
+
+/// Rows of one flush that follow each other in their source and in their partition.
+pub(super) struct Entry {
+    /// The first row's number among those that wait in the partition.
+    pub at: u64,
+    pub flush: u64,
+    pub first: Ordinal,
+    pub source: SourceIndex,
+    pub rows: u32,
+}
+
+/// The rows that wait in one partition, in the order that its files have them.
+#[derive(Default)]
+pub(super) struct Entries {
+    list: Vec<Entry>,
+}
+
+impl Entries {
+    /// Returns how many more bytes the list may take.
+    pub(super) fn push(&mut self, entry: Entry) -> usize {
+        if let Some(last) = self.list.last_mut()
+            && (last.flush, last.source, last.at + u64::from(last.rows))
+                == (entry.flush, entry.source, entry.at)
+            && last.first.plus(last.rows.into()) == entry.first
+            && let Some(rows) = last.rows.checked_add(entry.rows)
+        {
+            last.rows = rows;
+            return 0;
+        }
+        self.list.push(entry);
+        2 * size_of::<Entry>()
+    }
+
+    /// The rows that a table has which has `reached` these positions, each stretch with its flush.
+    pub(super) fn stale(&self, reached: &[Option<Ordinal>]) -> Vec<(Range<u64>, u64)> {
+        let stale = |entry: &Entry| {
+            let rows = rows_up_to(reached[entry.source as usize]?, entry.first, entry.rows.into());
+            (rows > 0).then_some((entry.at..entry.at + rows, entry.flush))
+        };
+        self.list.iter().filter_map(stale).collect()
+    }
+}
+
+struct Source {
+    /// The table's position when the source's first row came.
+    recorded: Option<Position>,
+    /// The latest row that waits.
+    taken: Option<Position>,
+    id: SourceId,
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    sources: Vec<Source>,
+    indices: HashMap<SourceId, SourceIndex>,
+    /// Rows mostly have the source of the row before them.
+    last: SourceIndex,
+}
+
+/// How many of `rows` rows, of which the first is at `first`, are at or before `reached`.
+fn rows_up_to(reached: Ordinal, first: Ordinal, rows: u64) -> u64 {
+    if first > reached {
+        0
+    } else if first.epoch < reached.epoch {
+        rows
+    } else {
+        rows.min(reached.number - first.number + u64::from(first.part <= reached.part))
+    }
+}
+
+impl Ledger {
+    /// Takes `rows` rows from `first` on. Returns their source, and how many of the first are repeats.
+    pub(super) fn take(
+        &mut self,
+        first: Position,
+        rows: usize,
+        table: &Recorded,
+    ) -> Result<(SourceIndex, usize)> {
+        if self.sources.get(self.last as usize).is_none_or(|last| last.id != first.source) {
+            self.last = *self.indices.entry(first.source).or_insert_with(|| {
+                self.sources.push(Source {
+                    recorded: table.position(first.source),
+                    taken: None,
+                    id: first.source,
+                });
+                self.sources.len() as SourceIndex - 1
+            });
+        }
+        let source = &mut self.sources[self.last as usize];
+        let reached = source.taken.or(source.recorded);
+        if reached
+            .is_some_and(|reached| reached.ordinal == first.ordinal && reached.checksum != first.checksum)
+        {
+            return Err(Error::fatal(format!(
+                "an input file has changed while it was being read, and the rows up to its record {} were taken for \
+                 ones that the table has; run again to load it as a new file",
+                first.ordinal.number
+            )));
+        }
+        let repeats =
+            reached.map_or(0, |reached| rows_up_to(reached.ordinal, first.ordinal, rows as u64) as usize);
+        if repeats < rows {
+            source.taken = Some(Position { ordinal: first.ordinal.plus(rows as u64 - 1), ..first });
+        }
+        Ok((self.last, repeats))
+    }
+
+    /// The table's position in each source, by the source's index.
+    pub(super) fn reached(&self, table: &Recorded) -> Vec<Option<Ordinal>> {
+        self.sources.iter().map(|source| Some(table.position(source.id)?.ordinal)).collect()
+    }
+
+    /// The positions that a commit of the waiting rows moves the table to.
+    pub(super) fn advances<'a>(&'a self, table: &'a Recorded) -> impl Iterator<Item = Position> + 'a {
+        let is_ahead =
+            |taken: &Position| table.position(taken.source).is_none_or(|known| known.ordinal < taken.ordinal);
+        self.sources.iter().filter_map(|source| source.taken).filter(is_ahead)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rows_up_to_a_position_are_those_that_compare_so_one_by_one() {
+        let all = || (0..12).map(|n| Ordinal { epoch: n / 6, number: u64::from(n / 2 % 3), part: n % 2 });
+        for (reached, first) in all().flat_map(|reached| all().map(move |first| (reached, first))) {
+            let one_by_one = (0..4).filter(|&row| first.plus(row) <= reached).count() as u64;
+            assert_eq!(rows_up_to(reached, first, 4), one_by_one, "{first:?} up to {reached:?}");
+        }
+    }
+}

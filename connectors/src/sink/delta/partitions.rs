@@ -1,0 +1,131 @@
+//! A table's partition columns, and the values that a row has in them.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::TimestampMicrosecondType;
+use arrow_array::{Array, ArrayRef, RecordBatch, StringArray};
+use arrow_cast::display::array_value_to_string;
+use arrow_schema::{DataType, Fields};
+use chrono::DateTime;
+use millpond_core::{Error, ErrorKind, Escape, Result, Template};
+
+use super::actions::PartitionValues;
+
+/// A folder's name has no more of a key or of a value. Readers take both from the log.
+const MAX_SHOWN_CHARS: usize = 64;
+
+pub(super) struct Partitioning {
+    /// Each column's name, and for one that the rows do not have, what it is made of.
+    pub columns: Vec<(String, Option<Template>)>,
+    /// Gives different text for rows that have different values.
+    pub template: Template,
+}
+
+impl Partitioning {
+    /// Reads entries such as `region` and `day={time:%F}`.
+    pub(super) fn parse(entries: &[String]) -> Result<Self> {
+        let mut columns: Vec<(String, _)> = Vec::new();
+        for entry in entries {
+            let (name, made_of) = match entry.split_once('=').filter(|(_, made_of)| made_of.contains('{')) {
+                Some((name, made_of)) => (name.trim(), Some(Template::parse(made_of.trim())?)),
+                None => (entry.as_str(), None),
+            };
+            let problem = if name.is_empty() || name.contains(['{', '`']) {
+                "is neither a column's name nor a new column such as day={time:%F}"
+            } else if columns.iter().any(|(other, _)| other.to_lowercase() == name.to_lowercase()) {
+                "is there twice"
+            } else {
+                columns.push((name.into(), made_of));
+                continue;
+            };
+            return Err(Error::new(ErrorKind::Config, format!("{entry:?} under partition_by {problem}")));
+        }
+        let part = |(name, made_of): &(String, Option<Template>)| match made_of {
+            Some(template) => format!("{template}/"),
+            None if name != "table"
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') =>
+            {
+                format!("{{{name}}}/")
+            }
+            None => format!("{{`{name}`}}/"),
+        };
+        Ok(Self { template: Template::parse(&String::from_iter(columns.iter().map(part)))?, columns })
+    }
+
+    pub(super) fn names(&self) -> Vec<String> {
+        self.columns.iter().map(|(name, _)| name.clone()).collect()
+    }
+
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.columns.iter().any(|(column, _)| column == name)
+    }
+
+    /// The values of one row. `fitted` has the table's types, and `given` has the fields that templates see.
+    pub(super) fn values(
+        &self,
+        (table, given, fitted): (&str, &RecordBatch, &RecordBatch),
+        row: usize,
+        fields: &Fields,
+    ) -> Result<PartitionValues> {
+        let value = |(name, made_of): &(String, Option<Template>)| {
+            let text = match (made_of, fitted.column_by_name(name)) {
+                (Some(template), _) => {
+                    let text = template.bind(table, given).render(row, Escape::None).map(String::from);
+                    text.map(|text| check_made(name, text, fields)).transpose()?
+                }
+                (None, Some(column)) if column.is_valid(row) => Some(spell(name, column, row)?),
+                (None, _) => None,
+            };
+            Ok((name.clone(), text))
+        };
+        self.columns.iter().map(value).collect()
+    }
+
+    /// The folder for the files of a partition. It is empty or ends in `/`.
+    pub(super) fn folder(&self, values: &PartitionValues) -> String {
+        let harmless = |text: &str| -> String {
+            let each = text.chars().take(MAX_SHOWN_CHARS);
+            each.map(|c| if c.is_ascii_alphanumeric() || matches!(c, '-' | '.') { c } else { '_' }).collect()
+        };
+        let part = |(name, _): &(String, _)| {
+            let value = values.get(name).and_then(Option::as_deref).unwrap_or("__HIVE_DEFAULT_PARTITION__");
+            format!("{}={}/", harmless(name), harmless(value))
+        };
+        self.columns.iter().map(part).collect()
+    }
+}
+
+/// Another tool may have given a column that is made from a template a type other than string.
+fn check_made(name: &str, text: String, fields: &Fields) -> Result<String> {
+    let Some((_, field)) = fields.find(name).filter(|(_, field)| *field.data_type() != DataType::Utf8) else {
+        return Ok(text);
+    };
+    let texts: ArrayRef = Arc::new(StringArray::from(vec![text.as_str()]));
+    match arrow_cast::cast(&texts, field.data_type()) {
+        Ok(value) if value.logical_null_count() == 0 => spell(name, &value, 0),
+        _ => Err(Error::fatal(format!(
+            "the partition column {name:?} is {}, and cannot hold {text:?}",
+            field.data_type()
+        ))),
+    }
+}
+
+/// A value as the log has it.
+fn spell(name: &str, column: &ArrayRef, row: usize) -> Result<String> {
+    let text = match column.data_type() {
+        DataType::Utf8 => Some(column.as_string::<i32>().value(row).into()),
+        DataType::Timestamp(_, zone) => {
+            let time =
+                DateTime::from_timestamp_micros(column.as_primitive::<TimestampMicrosecondType>().value(row));
+            time.map(|time| time.format(if zone.is_some() { "%FT%T%.6fZ" } else { "%F %T%.6f" }).to_string())
+        }
+        other if other.is_nested() || *other == DataType::Binary => None,
+        // Java reads only this spelling of an infinite number.
+        _ => array_value_to_string(column, row).ok().map(|text| text.replace("inf", "Infinity")),
+    };
+    text.ok_or_else(|| {
+        let kind = super::schema::name(column.data_type());
+        Error::fatal(format!("the column {name:?} is {kind}, and a partition cannot have this value of it"))
+    })
+}

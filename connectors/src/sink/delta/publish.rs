@@ -1,0 +1,275 @@
+//! Commits: the one that adds the waiting files, and the one that widens columns.
+//!
+//! Each reads the log to its end, works out its actions from what it finds there, and puts the next
+//! version only if nobody else has. So whatever a commit was checked against is the version before it.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow_schema::{Fields, Schema};
+use delta_kernel::scan::state::ScanFile;
+use millpond_core::{Error, Result};
+
+use super::actions::{Actions, DataFile, PartitionValues};
+use super::definition::uuid;
+use super::log::note_progress;
+use super::rewrite::{Rewriter, Rewritten};
+use super::table::{NewFile, Table};
+use super::{evolve, schema};
+use crate::sink::commit::Commit;
+use crate::sink::parquet::Footer;
+
+/// After so many lost races the egress pauses, as it does after any transient error.
+const TRIES: u32 = 20;
+
+/// Why a table's columns cannot be widened.
+pub(super) struct Refusal {
+    /// The one column that it holds for, if it does not hold for all.
+    pub path: Option<String>,
+    pub reason: String,
+}
+
+/// Lets writers that race fall out of step.
+fn pause_before(attempt: u32) {
+    std::thread::sleep(Duration::from_micros(fastrand::u64(..=5000 * u64::from(attempt))));
+}
+
+impl Table {
+    fn lost_races(&self) -> Error {
+        Error::transient(format!(
+            "other writers have come first {TRIES} times at the Delta table {}",
+            self.log.storage.shown
+        ))
+    }
+
+    /// Commits the waiting files, all of which are final. Returns the new version, if there is one.
+    pub(super) fn publish(&mut self, commit: &mut Commit<Footer>) -> Result<Option<u64>> {
+        if self
+            .partitions
+            .iter()
+            .any(|partition| partition.rows != partition.files.iter().map(|file| file.rows).sum::<u64>())
+        {
+            // The positions would pass rows that an error has kept out of the files.
+            return Err(Error::fatal("the files of a commit do not have all of its rows"));
+        } else if self.partitions.iter().all(|partition| partition.rows == 0) {
+            return Ok(None);
+        }
+        let id = self.commit_id.clone();
+        for attempt in 0..TRIES {
+            pause_before(attempt);
+            self.log.catch_up()?;
+            if !self.log.has_commit(&id) {
+                let fields = self.agree_on_columns(commit)?;
+                let Some(actions) = self.actions(&fields, commit)? else {
+                    self.count_repeats(commit);
+                    return Ok(None);
+                };
+                self.log.try_commit(&id, actions.into_bytes())?;
+            }
+            if self.log.has_commit(&id) {
+                self.count_repeats(commit);
+                return Ok(self.log.version());
+            }
+        }
+        Err(self.lost_races())
+    }
+
+    fn count_repeats(&mut self, commit: &mut Commit<Footer>) {
+        self.repeats.drain(..).for_each(|(flush, rows)| commit.skip(flush, rows as usize));
+        // Another table's commit may fail, and this one is then asked for again.
+        for partition in &mut self.partitions {
+            (partition.rows, partition.files) = (0, Vec::new());
+        }
+    }
+
+    /// The columns for both the table as it is now and the waiting files. Another writer may have added the
+    /// same column with another type.
+    fn agree_on_columns(&mut self, commit: &mut Commit<Footer>) -> Result<Fields> {
+        loop {
+            let table = self.definition()?.fields;
+            let fields = self.with_partition_columns(&evolve::for_columns(&table, self.fields())?);
+            if schema::covers(&fields, &table) {
+                return Ok(fields);
+            } else if let Some(refusal) = self.widen(&fields, commit)? {
+                return Err(self.disagreement(&refusal.reason));
+            }
+        }
+    }
+
+    fn disagreement(&self, reason: &str) -> Error {
+        Error::fatal(format!(
+            "another writer has changed the columns of the Delta table {}, and rows that were on their way no longer fit: {reason}",
+            self.log.storage.shown
+        ))
+    }
+
+    /// The commit of the waiting files, without the rows that the table has got from others meanwhile.
+    /// There is none if that leaves no row.
+    fn actions(&mut self, fields: &Fields, commit: &mut Commit<Footer>) -> Result<Option<Actions>> {
+        let (storage, reached) = (self.log.storage.clone(), self.ledger.reached(self.log.recorded()));
+        let schema = Arc::new(Schema::new(self.file_fields(fields)));
+        let rewriter = Rewriter {
+            storage: &storage,
+            schema,
+            codec: self.codec,
+            indexed_columns: self.indexed_columns(),
+        };
+        let missing = |path: &str| {
+            Error::fatal(format!(
+                "{path:?} was removed from the Delta table {} before its commit, as a VACUUM that keeps nothing does",
+                storage.shown
+            ))
+        };
+        let mut files = Vec::new();
+        self.repeats.clear();
+        for index in 0..self.partitions.len() {
+            let partition = &mut self.partitions[index];
+            let (stale, mut first) = (partition.entries.stale(&reached), 0);
+            self.repeats.extend(stale.iter().map(|(rows, flush)| (*flush, rows.end - rows.start)));
+            for NewFile { file, rows, schema, mended } in &mut partition.files {
+                let within = |(range, _): &(Range<u64>, u64)| {
+                    range.start.saturating_sub(first)..range.end.saturating_sub(first).min(*rows)
+                };
+                let left_out = Vec::from_iter(stale.iter().map(within).filter(|range| !range.is_empty()));
+                let count: u64 = left_out.iter().map(|range| range.end - range.start).sum();
+                first += *rows;
+                let fits = |schema: &Schema| schema::covers(rewriter.schema.fields(), schema.fields());
+                match mended {
+                    _ if count == *rows => {}
+                    _ if count == 0 && fits(schema) => files.push(file.clone()),
+                    Some((file, lacks, schema)) if *lacks == count && fits(schema) => {
+                        files.push(file.clone())
+                    }
+                    _ => match rewriter.rewrite(
+                        &file.path,
+                        &left_out,
+                        (&partition.folder, &partition.values),
+                        commit,
+                    )? {
+                        Rewritten::File(file) => {
+                            files.push(mended.insert((file, count, rewriter.schema.clone())).0.clone())
+                        }
+                        Rewritten::Missing => return Err(missing(&file.path)),
+                        Rewritten::Inexact(misfit) => return Err(self.disagreement(&misfit.reason)),
+                    },
+                }
+            }
+        }
+        commit.finish()?;
+        if self.log.may_be_vacuumed {
+            for DataFile { path, .. } in &files {
+                storage.tag(path)?.ok_or_else(|| missing(path))?;
+                note_progress();
+            }
+            self.log.may_be_vacuumed = false;
+        }
+
+        let mut actions = Actions::append(&self.commit_id);
+        actions.define(self.log.definition(), &self.definition()?.with_fields(fields));
+        let recorded = self.log.recorded();
+        for (id, version) in
+            self.ledger.advances(recorded).flat_map(|position| recorded.transactions(position))
+        {
+            actions.transaction(&id, version);
+        }
+        files.iter().for_each(|file| actions.add(file));
+        Ok((!files.is_empty()).then_some(actions))
+    }
+
+    /// Gives the table's columns the wider types that they have in `wanted`, and writes all its files again
+    /// with those, in one commit.
+    pub(super) fn widen(&mut self, wanted: &Fields, commit: &mut Commit<Footer>) -> Result<Option<Refusal>> {
+        let (storage, mut rewritten, mut rewritten_as) =
+            (self.log.storage.clone(), HashMap::new(), Fields::empty());
+        for attempt in 0..TRIES {
+            pause_before(attempt);
+            self.log.catch_up()?;
+            let before = self.definition()?;
+            let fields = evolve::for_columns(&before.fields, wanted)?;
+            // The last try has worked in spite of its reply, or another writer has done the same.
+            if schema::covers(&fields, &before.fields) {
+                return Ok(None);
+            }
+            let file_fields = self.file_fields(&fields);
+            if std::mem::replace(&mut rewritten_as, file_fields.clone()) != file_fields {
+                rewritten.clear();
+            }
+            let mut actions = Actions::widening(&uuid());
+            actions.define(Some(&before), &before.with_fields(&fields));
+            let is_only_partitions = schema::covers(&file_fields, &self.file_fields(&before.fields));
+            let old_files = match if is_only_partitions { Ok(Vec::new()) } else { self.files_to_rewrite()? } {
+                Ok(files) => files,
+                Err(reason) => return Ok(Some(Refusal { path: None, reason })),
+            };
+            let schema = Arc::new(Schema::new(file_fields));
+            let rewriter = Rewriter {
+                storage: &storage,
+                schema,
+                codec: self.codec,
+                indexed_columns: self.indexed_columns(),
+            };
+            for old in old_files {
+                let value = |name: &String| (name.clone(), old.partition_values.get(name).cloned());
+                let partition: PartitionValues = before.partition_columns.iter().map(value).collect();
+                if !rewritten.contains_key(&old.path) {
+                    let path = object_store::path::Path::from_url_path(&old.path)
+                        .map_or(old.path.clone(), String::from);
+                    match rewriter.rewrite(
+                        &path,
+                        &[],
+                        (&self.partitioning.folder(&partition), &partition),
+                        commit,
+                    )? {
+                        Rewritten::File(file) => rewritten.insert(old.path.clone(), file),
+                        // Another tool has compacted the file and removed it, and the log will show that.
+                        Rewritten::Missing => {
+                            return Err(Error::transient(format!(
+                                "the Delta table {} lacks its file {path:?}",
+                                storage.shown
+                            )));
+                        }
+                        Rewritten::Inexact(misfit) => {
+                            let reason = "the table has values that a wider type would change".into();
+                            return Ok(Some(Refusal { path: Some(misfit.path), reason }));
+                        }
+                    };
+                }
+                actions.remove(&old.path, old.size, &partition);
+                actions.add(&rewritten[&old.path]);
+            }
+            commit.finish()?;
+            // The next turn sees in the log whether this has worked.
+            self.log.try_other_commit(actions.into_bytes())?;
+        }
+        Err(self.lost_races())
+    }
+
+    /// The files that the table has. The inner error says why they cannot be rewritten.
+    fn files_to_rewrite(&self) -> Result<Result<Vec<ScanFile>, String>> {
+        let (storage, mut files) = (&self.log.storage, Vec::new());
+        let Some(snapshot) = storage.snapshot(self.log.version())? else { return Ok(Ok(files)) };
+        let failed = |error| storage.kernel_failure(&error);
+        let (scan, mut bytes) = (snapshot.scan_builder().build().map_err(failed)?, 0);
+        for listed in scan.scan_metadata(&storage.engine).map_err(failed)? {
+            let known = files.len();
+            files = listed.and_then(|listed| listed.visit_scan_files(files, Vec::push)).map_err(failed)?;
+            for file in &files[known..] {
+                bytes += file.size as u64;
+                if bytes > self.max_rewrite_bytes {
+                    return Ok(Err(format!(
+                        "the table is larger than max_rewrite_bytes ({})",
+                        self.max_rewrite_bytes
+                    )));
+                } else if file.dv_info.has_vector() {
+                    return Ok(Err("the table has files with deletion vectors".into()));
+                } else if file.path.contains(":/") || file.path.starts_with('/') {
+                    return Ok(Err("the table has files outside its folder".into()));
+                }
+            }
+            note_progress();
+        }
+        Ok(Ok(files))
+    }
+}
