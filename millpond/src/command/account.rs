@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use millpond_core::{EgressReport, Error, Flush, Report, Result};
+use millpond_core::{EgressReport, EgressState, Error, Flush, Report, Result};
 use millpond_platform::lock::Mutex;
 use serde::Serialize;
 
@@ -72,6 +72,7 @@ pub(super) fn report_failed_start(path: &Path, egresses: Vec<String>, error: &Er
     for name in egresses {
         let mut egress = EgressReport::default();
         egress.error = (error.egress() == Some(&name)).then(|| error.clone());
+        egress.state = if egress.error.is_some() { EgressState::Failed } else { EgressState::Healthy };
         egress.name = name;
         report.egress.push(egress);
     }

@@ -10,7 +10,7 @@ use serde_json::{Value as Json, json};
 use super::columns::KeptFields;
 use super::forms::{Bytes, Choice, Count, Flag, Interval, Span, Text};
 use super::host::Hosted;
-use super::keys::{self, Context, Fields, Form, Key, Section, Typed, key};
+use super::keys::{self, Context, Fields, Form, Key, Maybe, Section, Typed, key};
 use super::node::{Fault, Node, Value};
 use super::sink::SinkConfig;
 
@@ -91,8 +91,8 @@ impl EgressConfig {
             let help =
                 "If false, the egress drops records while it is down, and holds up or fails nothing else.";
             keys.push(key("required", Flag, &mut self.required, help));
-            let help = "Records that have waited longer than this many seconds are dropped, or off.";
-            keys.push(key("max_age", Interval { zero_is_off: false }, &mut self.max_age, help));
+            let help = "Records that have waited longer than this many seconds are dropped.";
+            keys.push(key("max_age", Maybe(Span::Seconds), &mut self.max_age, help));
         }
         let help =
             "The fields that the sink gets: those to keep, drop or rename, or just a list of those to keep.";

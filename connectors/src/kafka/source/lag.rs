@@ -24,6 +24,8 @@ const ASK_TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) struct LagWatch {
     /// The last that was heard of each partition's end.
     ends: Arc<Mutex<BTreeMap<Key, i64>>>,
+    /// What the client said of each when it was last asked.
+    fetched_ends: BTreeMap<Key, i64>,
     question: Option<Errand>,
     last_asked: Option<Instant>,
     last_measured: Option<Instant>,
@@ -49,8 +51,9 @@ impl LagWatch {
         for (&key, owned) in &mut member.owned {
             let (number, topic) = (key.0, &member.topics[key.1]);
             let held = watermarks::last_fetched(&member.consumer, topic, number);
-            if let Some(held) =
-                held.as_ref().filter(|held| !owned.is_paused() || ends.get(&key) < Some(&held.end))
+            // Until a fetch brings another end, the client repeats the one from before a pause.
+            if let Some(held) = &held
+                && self.fetched_ends.insert(key, held.end) != Some(held.end)
             {
                 ends.insert(key, held.end);
             }
