@@ -188,6 +188,13 @@ func NoteProgress(ctx context.Context) {
 	useSinkContext(ctx, func(ptr *C.millpond_sink_context) { C.millpond_sink_context_note_progress(ptr) })
 }
 
+// CountWritten adds to the Bytes and Files of the sink's egress in the stats. ctx is as for [NoteProgress].
+func CountWritten(ctx context.Context, bytes, files uint64) {
+	useSinkContext(ctx, func(ptr *C.millpond_sink_context) {
+		C.millpond_sink_context_count_written(ptr, C.uint64_t(bytes), C.uint64_t(files))
+	})
+}
+
 // Log sends a sink's message to the pipeline's logger, after the egress's name. A level from
 // [slog.LevelWarn] up is a warning, and any other is information. ctx is as for [NoteProgress].
 func Log(ctx context.Context, level slog.Level, message string) {

@@ -734,8 +734,13 @@ typedef struct millpond_field {
 } millpond_field;
 
 /**
+ * One of MILLPOND_EGRESS_*.
+ */
+typedef uint32_t millpond_egress_state;
+
+/**
  * What became of the records that one egress took:
- * accepted = delivered + dead_lettered + dropped + in_doubt + lost + retained + pending.
+ * accepted = delivered + dead_lettered + dropped + skipped + in_doubt + lost + retained + pending.
  */
 typedef struct {
     /**
@@ -759,7 +764,7 @@ typedef struct {
      */
     uint64_t dead_lettered;
     /**
-     * Left out on purpose, by `on_full: drop` or a router.
+     * Left out on purpose, by `on_full: drop`, `required: false`, `max_age` or a router.
      */
     uint64_t dropped;
     /**
@@ -771,7 +776,7 @@ typedef struct {
      */
     uint64_t lost;
     /**
-     * Still to be given to the sink. It is 0 after close.
+     * Still to be given to the sink, or waiting in a healthy sink for the planned end of its file. It is 0 after close.
      */
     uint64_t pending;
     /**
@@ -779,7 +784,7 @@ typedef struct {
      */
     uint64_t batches;
     /**
-     * 1 if the timer warning was given.
+     * 1 if a simulation's timer warning was given.
      */
     uint64_t timer_warnings;
     /**
@@ -810,6 +815,38 @@ typedef struct {
      * `error` with its place and its source, or NULL. It belongs to the report.
      */
     const millpond_error *failure;
+    /**
+     * Left out because the Delta table already had them.
+     */
+    uint64_t skipped;
+    /**
+     * The bytes that the sink has written.
+     */
+    uint64_t bytes;
+    /**
+     * The files that the sink has finished.
+     */
+    uint64_t files;
+    /**
+     * How often a call of the sink was to be made again, or the sink was opened again.
+     */
+    uint64_t retries;
+    /**
+     * How long the oldest record that is not confirmed has waited. It is 0 if there is none.
+     */
+    int64_t oldest_unconfirmed_ns;
+    /**
+     * The latest error that did not end the egress, or NULL. It stays when the sink works again.
+     */
+    const char *last_error;
+    /**
+     * Whether its sink works.
+     */
+    millpond_egress_state state;
+    /**
+     * Whether it has `required: false`.
+     */
+    bool best_effort;
 } millpond_egress_report;
 
 /**
@@ -853,6 +890,34 @@ typedef struct {
      * All of it as JSON, in the form of the command's `--report`.
      */
     const char *json;
+    /**
+     * All of its figures in Prometheus's text format, version 0.0.4.
+     */
+    const char *prometheus;
+    /**
+     * Kafka messages that retention removed before they were read.
+     */
+    uint64_t expired;
+    /**
+     * Rows that have a value in the column `_rescued`.
+     */
+    uint64_t rescued;
+    /**
+     * Rows in which half a surrogate pair became U+FFFD.
+     */
+    uint64_t repaired;
+    /**
+     * The size of the write-ahead log, or of the fullest one if streams have several. It is 0 with no log.
+     */
+    uint64_t log_bytes;
+    /**
+     * The size of that log at which publish waits.
+     */
+    uint64_t log_max_bytes;
+    /**
+     * The lag of all the Kafka partitions that streams are reading. `json` and `prometheus` list each.
+     */
+    uint64_t kafka_lag;
 } millpond_report;
 
 /**
@@ -1354,6 +1419,21 @@ typedef struct {
  * A list, a struct, or another type that has no form here.
  */
 #define MILLPOND_VALUE_OTHER 8
+
+/**
+ * The sink's last call succeeded.
+ */
+#define MILLPOND_EGRESS_HEALTHY 0
+
+/**
+ * Its last call gave a transient error, or it has been in one call for `drain_stall_seconds`.
+ */
+#define MILLPOND_EGRESS_RETRYING 1
+
+/**
+ * It has failed for good. A best-effort egress keeps trying to open it again.
+ */
+#define MILLPOND_EGRESS_FAILED 2
 
 /**
  * A record of the table `events`, whose key is its `key`.
@@ -2161,6 +2241,13 @@ millpond_sink_context *millpond_sink_context_current(void);
  * in each `drain_stall_seconds` does not count as stalled.
  */
 void millpond_sink_context_note_progress(const millpond_sink_context *context);
+
+/**
+ * Adds to the egress's `bytes` and `files` in the stats.
+ */
+void millpond_sink_context_count_written(const millpond_sink_context *context,
+                                         uint64_t bytes,
+                                         uint64_t files);
 
 /**
  * Sends a message to the pipeline's logger, after the egress's name.

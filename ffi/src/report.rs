@@ -3,13 +3,23 @@
 use std::ffi::{CString, c_char};
 use std::ptr;
 
-use millpond_core::{EgressReport, Error, Report, Result};
+use millpond_core::{EgressReport, EgressState, Error, Report, Result};
 
 use crate::boundary::{Failure, Outcome, c_string, guard, invalid, null, quietly};
 use crate::{millpond_error, millpond_error_message, millpond_error_status, millpond_status};
 
+/// One of MILLPOND_EGRESS_*.
+pub type millpond_egress_state = u32;
+
+/// The sink's last call succeeded.
+pub const MILLPOND_EGRESS_HEALTHY: millpond_egress_state = 0;
+/// Its last call gave a transient error, or it has been in one call for `drain_stall_seconds`.
+pub const MILLPOND_EGRESS_RETRYING: millpond_egress_state = 1;
+/// It has failed for good. A best-effort egress keeps trying to open it again.
+pub const MILLPOND_EGRESS_FAILED: millpond_egress_state = 2;
+
 /// What became of the records that one egress took:
-/// accepted = delivered + dead_lettered + dropped + in_doubt + lost + retained + pending.
+/// accepted = delivered + dead_lettered + dropped + skipped + in_doubt + lost + retained + pending.
 #[repr(C)]
 pub struct millpond_egress_report {
     /// How much of this struct the library filled in.
@@ -22,17 +32,17 @@ pub struct millpond_egress_report {
     pub delivered: u64,
     /// Rejected by the sink, and confirmed by `error_output`.
     pub dead_lettered: u64,
-    /// Left out on purpose, by `on_full: drop` or a router.
+    /// Left out on purpose, by `on_full: drop`, `required: false`, `max_age` or a router.
     pub dropped: u64,
     /// Given to the sink, and not confirmed.
     pub in_doubt: u64,
     /// Never given to the sink, and never will be.
     pub lost: u64,
-    /// Still to be given to the sink. It is 0 after close.
+    /// Still to be given to the sink, or waiting in a healthy sink for the planned end of its file. It is 0 after close.
     pub pending: u64,
     /// Flushes given to the sink.
     pub batches: u64,
-    /// 1 if the timer warning was given.
+    /// 1 if a simulation's timer warning was given.
     pub timer_warnings: u64,
     /// The depth of the queue.
     pub queued_batches: u64,
@@ -48,6 +58,22 @@ pub struct millpond_egress_report {
     pub retained: u64,
     /// `error` with its place and its source, or NULL. It belongs to the report.
     pub failure: *const millpond_error,
+    /// Left out because the Delta table already had them.
+    pub skipped: u64,
+    /// The bytes that the sink has written.
+    pub bytes: u64,
+    /// The files that the sink has finished.
+    pub files: u64,
+    /// How often a call of the sink was to be made again, or the sink was opened again.
+    pub retries: u64,
+    /// How long the oldest record that is not confirmed has waited. It is 0 if there is none.
+    pub oldest_unconfirmed_ns: i64,
+    /// The latest error that did not end the egress, or NULL. It stays when the sink works again.
+    pub last_error: *const c_char,
+    /// Whether its sink works.
+    pub state: millpond_egress_state,
+    /// Whether it has `required: false`.
+    pub best_effort: bool,
 }
 
 /// What became of the records of a pipeline. Only the library makes one, and all that it points to
@@ -72,6 +98,20 @@ pub struct millpond_report {
     pub summary: *const c_char,
     /// All of it as JSON, in the form of the command's `--report`.
     pub json: *const c_char,
+    /// All of its figures in Prometheus's text format, version 0.0.4.
+    pub prometheus: *const c_char,
+    /// Kafka messages that retention removed before they were read.
+    pub expired: u64,
+    /// Rows that have a value in the column `_rescued`.
+    pub rescued: u64,
+    /// Rows in which half a surrogate pair became U+FFFD.
+    pub repaired: u64,
+    /// The size of the write-ahead log, or of the fullest one if streams have several. It is 0 with no log.
+    pub log_bytes: u64,
+    /// The size of that log at which publish waits.
+    pub log_max_bytes: u64,
+    /// The lag of all the Kafka partitions that streams are reading. `json` and `prometheus` list each.
+    pub kafka_lag: u64,
 }
 
 /// A report, followed by the memory that it points to.
@@ -118,6 +158,18 @@ fn line(
         error: failure.map_or(ptr::null(), |failure| millpond_error_message(Some(failure))),
         status: millpond_error_status(failure),
         failure: failure.map_or(ptr::null(), ptr::from_ref),
+        skipped: egress.skipped,
+        bytes: egress.bytes,
+        files: egress.files,
+        retries: egress.retries,
+        oldest_unconfirmed_ns: egress.oldest_unconfirmed.as_nanos().try_into().unwrap_or(i64::MAX),
+        last_error: egress.last_error.as_ref().map_or(ptr::null(), |error| texts.keep(error.message())),
+        state: match egress.state {
+            EgressState::Healthy => MILLPOND_EGRESS_HEALTHY,
+            EgressState::Retrying => MILLPOND_EGRESS_RETRYING,
+            _ => MILLPOND_EGRESS_FAILED,
+        },
+        best_effort: egress.best_effort,
     }
 }
 
@@ -129,6 +181,8 @@ fn export(report: &Report) -> Outcome<*mut millpond_report> {
     let both = report.egress.iter().zip(&failures);
     let lines: Vec<_> = both.map(|(egress, failure)| line(egress, failure.as_ref(), &mut texts)).collect();
     let pointers: Vec<_> = lines.iter().map(ptr::from_ref).collect();
+    let fullest_log =
+        report.logs.iter().max_by_key(|log| (u128::from(log.bytes) << 32) / u128::from(log.max_bytes.max(1)));
     let report = millpond_report {
         struct_size: size_of::<millpond_report>(),
         published: report.published,
@@ -139,6 +193,13 @@ fn export(report: &Report) -> Outcome<*mut millpond_report> {
         summary: texts.keep(&report.to_string()),
         json: texts.keep(&json),
         complete: report.is_complete(),
+        prometheus: texts.keep(&millpond::prometheus_text(report)),
+        expired: report.expired,
+        rescued: report.rescued,
+        repaired: report.repaired,
+        log_bytes: fullest_log.map_or(0, |log| log.bytes),
+        log_max_bytes: fullest_log.map_or(0, |log| log.max_bytes),
+        kafka_lag: report.partitions.iter().map(|partition| partition.lag).sum(),
     };
     Ok(Box::into_raw(Box::new(Backed { report, texts, failures, lines, pointers })).cast())
 }

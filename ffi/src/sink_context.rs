@@ -24,6 +24,16 @@ pub extern "C" fn millpond_sink_context_note_progress(context: Option<&millpond_
     quietly(|| context.map(|context| context.0.note_progress()));
 }
 
+/// Adds to the egress's `bytes` and `files` in the stats.
+#[unsafe(no_mangle)]
+pub extern "C" fn millpond_sink_context_count_written(
+    context: Option<&millpond_sink_context>,
+    bytes: u64,
+    files: u64,
+) {
+    quietly(|| context.map(|context| context.0.count_written(bytes, files)));
+}
+
 /// Sends a message to the pipeline's logger, after the egress's name.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn millpond_sink_context_log(

@@ -143,6 +143,10 @@ public:
 
     /// Says that a long call is getting somewhere, so that the sink does not count as stalled.
     void note_progress() const noexcept { millpond_sink_context_note_progress(get()); }
+    /// Adds to the egress's `bytes` and `files` in the stats.
+    void count_written(uint64_t bytes, uint64_t files = 0) const noexcept {
+        millpond_sink_context_count_written(get(), bytes, files);
+    }
     /// Sends a message to the pipeline's logger, after the egress's name.
     void log(millpond_level level, const std::string &message) const noexcept {
         millpond_sink_context_log(get(), level, message.c_str());
