@@ -3,6 +3,7 @@
 use millpond_core::{BoundTemplate, Escape, Record, TableBatch, Value};
 use rdkafka::Message;
 use rdkafka::message::{self, BorrowedMessage, OwnedHeaders};
+use rdkafka::types::RDKafkaRespErr;
 
 use crate::json::decode::parse_time;
 use crate::kafka::SinkOptions;
@@ -19,9 +20,16 @@ pub(super) struct Stamp<'a> {
 }
 
 impl Stamp<'_> {
-    /// That of a message which has come back from the client.
+    /// That of a message in a delivery report, with which it may be sent again.
     pub(super) fn of<'a>(message: &'a BorrowedMessage<'_>) -> Stamp<'a> {
-        Stamp { time: message.timestamp().to_millis(), headers: headers::of(message) }
+        // librdkafka hides the time of a message that has an error, so the error is lifted for a moment.
+        // SAFETY: the message of a delivery report is alive and writable, and only the thread that serves the
+        // report uses it.
+        let swap_error = |error| unsafe { std::ptr::replace(&raw mut (*message.ptr()).err, error) };
+        let error = swap_error(RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR);
+        let time = message.timestamp().to_millis();
+        swap_error(error);
+        Stamp { time, headers: headers::of(message) }
     }
 
     pub(super) fn to_static(&self) -> Stamp<'static> {
