@@ -193,6 +193,18 @@ def test_two_streams_that_share_a_folder_agree_on_one_type(millpond):
     assert sorted(map(rebuilt, lake(millpond)), key=lambda row: (row["from"], row["n"])) == numbers + texts
 
 
+def test_a_running_process_rescues_a_field_that_another_has_since_given_a_type(millpond):
+    flags = ["--on-conflict", "rescue", "--timeout-ms", 1, "--set", "streams.0.egress.0.max_file_rows=1"]
+    running = millpond.start("pipe", "--to", "parquet:lake/", *flags)
+    running.stdin.write(b'{"n":0}\n')
+    running.stdin.flush()
+    millpond.wait_until(lambda: list(millpond.folder.glob("lake/*.parquet")))
+    rescue(millpond, [{"n": 1, "v": 1}])
+    running.communicate(b'{"n":2,"v":"two"}\n')
+    found = [(row["n"], row["v"], row["_rescued"]) for row in lake(millpond)]
+    assert (running.returncode, found) == (0, [(0, None, None), (1, 1, None), (2, None, '{"v":"two"}')])
+
+
 def test_the_column_of_rescued_values_cannot_be_pinned(millpond):
     flags = ["--on-conflict", "rescue", "--schema", "_rescued.a=text"]
     assert "cannot be pinned" in millpond("pipe", "--to", "drop", *flags, status=2).stderr

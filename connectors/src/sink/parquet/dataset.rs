@@ -94,7 +94,7 @@ impl Dataset {
     }
 
     /// Joins the columns that the folder has gained.
-    fn look(&mut self, context: &mut Context) {
+    pub(super) fn look(&mut self, context: &mut Context) {
         let Some(contents) = context.contents.take_if(|_| self.has_one_schema) else { return };
         if let Err(error) = self.survey(&*contents, context) {
             let root = context.root.clone();

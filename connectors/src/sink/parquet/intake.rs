@@ -31,7 +31,7 @@ impl Intake {
         table: &TableBatch,
         places: &mut [Place],
         dataset: &mut Dataset,
-        context: &Context,
+        context: &mut Context,
         receipt: &mut Receipt,
     ) -> Result<RecordBatch> {
         let mut batch = table.batch.clone();
@@ -54,6 +54,11 @@ impl Intake {
             dataset.propose(&batch, context)?
         };
         if context.options.on_conflict == OnConflict::Rescue {
+            // Once the rows are gathered, it is too late to learn that another process has given a new
+            // column another type.
+            if proposal.changed.as_ref().is_some_and(|changed| changed.fields() != dataset.columns.fields()) {
+                dataset.look(context);
+            }
             let rescuer = self.rescuer.get_or_insert_with(|| Rescuer::new(context));
             let rows;
             (batch, rows) = rescuer.rescue(&table.table, &batch, &dataset.columns, context)?;

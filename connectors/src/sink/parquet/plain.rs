@@ -124,7 +124,7 @@ impl Catalog for PlainFolder {
             let key = Some(table.table.clone()).filter(|_| self.per_table);
             let has_rows = places.iter().any(|&place| place != NOWHERE);
             let Some(dataset) = self.datasets.get_mut(&key).filter(|_| has_rows) else { continue };
-            let batch = self.intake.admit(table, &mut places, dataset, &self.context, receipt);
+            let batch = self.intake.admit(table, &mut places, dataset, &mut self.context, receipt);
             let batch = batch.map_err(|error| error.at(format_args!("table {:?}", table.table)))?;
             admitted.push(Admitted { key: by_table.then(|| table.table.clone()), batch, places });
         }
