@@ -120,6 +120,8 @@ impl Bucket {
         let is_alias = name.ends_with("-s3alias");
         let expected_bucket = (is_ambiguous && !is_alias).then(|| name.into());
         let builder = builder.with_http_connector(Connector { expected_bucket });
+        #[cfg(feature = "delta")]
+        let builder = builder.with_crypto_provider(std::sync::Arc::new(super::signing::Ring));
         // The engine tries again, with its own backoff and its own limit.
         let retry = RetryConfig { max_retries: 0, ..RetryConfig::default() };
         let client =

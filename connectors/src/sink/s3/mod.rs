@@ -12,6 +12,8 @@ mod failure;
 mod reader;
 #[cfg(feature = "s3")]
 mod replies;
+#[cfg(feature = "delta")]
+mod signing;
 #[cfg(feature = "s3")]
 mod upload;
 
