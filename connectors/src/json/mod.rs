@@ -6,3 +6,4 @@ mod encode;
 pub use decode::PinnedSchema;
 pub use encode::{Encoder, json_lines};
 pub(crate) use encode::{Original, json_text};
+pub mod widening;

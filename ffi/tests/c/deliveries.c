@@ -28,8 +28,11 @@ typedef struct {
     int given, end;
 } host_stream;
 
+static void stream_schema_release(struct ArrowSchema *schema) { schema->release = NULL; }
+
 static int stream_schema(struct ArrowArrayStream *stream, struct ArrowSchema *out) {
     *out = ((host_stream *)stream->private_data)->batches[0].schema;
+    out->release = stream_schema_release;
     return 0;
 }
 

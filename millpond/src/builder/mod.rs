@@ -96,6 +96,16 @@ impl Builder {
         }
     }
 
+    /// The key and the name of each `!python NAME` in the YAML of the pipeline's egresses.
+    #[doc(hidden)]
+    pub fn python_names(&self) -> Vec<(String, String)> {
+        let mut found = Vec::new();
+        for section in ["egress", "error_output"] {
+            self.root.get(section).inspect(|node| node.find_python_names(section, &mut found));
+        }
+        found
+    }
+
     /// Sets where the records go that a sink rejects.
     pub fn with_error_output(&mut self, egress: Egress) -> &mut Self {
         self.edit("error_output", |node| *node = Node::default()).merge("error_output", egress.0)

@@ -43,7 +43,7 @@ impl Form<Projection> for KeptFields {
         let section = match &node.value {
             Value::Map(_) => node.clone(),
             _ => {
-                Node { value: Value::Map(vec![Entry::new("keep", node.clone())]), place: node.place.clone() }
+                Node { value: Value::Map(vec![Entry::new("keep", node.clone())]), ..node.clone() }
             }
         };
         let projection: Projection = Nested.read(&section, context)?;

@@ -25,6 +25,8 @@ pub(crate) struct Place {
 pub(crate) struct Node {
     pub value: Value,
     pub place: Place,
+    /// Whether YAML tagged it `!python`. The Python package imports what such a node names.
+    pub is_python: bool,
 }
 
 #[derive(Clone, Default)]
@@ -55,7 +57,7 @@ impl Entry {
 
 impl From<Value> for Node {
     fn from(value: Value) -> Self {
-        Self { value, place: Place::default() }
+        Self { value, ..Self::default() }
     }
 }
 
@@ -71,6 +73,18 @@ impl Node {
     pub fn get(&self, key: &str) -> Option<&Node> {
         let Value::Map(entries) = &self.value else { return None };
         entries.iter().find(|entry| entry.key == key).map(|entry| &entry.node)
+    }
+
+    /// Adds the key and the name of each `!python NAME` at or under this node, whose own key is `key`.
+    pub fn find_python_names(&self, key: &str, found: &mut Vec<(String, String)>) {
+        match &self.value {
+            Value::Registered(name) if self.is_python => found.push((key.into(), name.clone())),
+            Value::List(items) => items.iter().for_each(|item| item.find_python_names(key, found)),
+            Value::Map(entries) => {
+                entries.iter().for_each(|entry| entry.node.find_python_names(&entry.key, found));
+            }
+            _ => {}
+        }
     }
 
     pub fn fault(&self, message: impl Into<String>) -> Fault {

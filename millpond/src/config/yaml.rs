@@ -58,7 +58,7 @@ fn decode(bytes: Vec<u8>, place: &Place) -> Result<String, Fault> {
 
 pub(crate) fn parse(text: &str, file: Option<Arc<str>>) -> Result<Node, Fault> {
     let limit = max_bytes()?;
-    let mut root = Node { value: Value::Null, place: Place { file: file.clone(), line: 0 } };
+    let mut root = Node { place: Place { file: file.clone(), line: 0 }, ..Node::default() };
     check_size(text.len(), limit, &root.place)?;
     let text = text.trim_start_matches('\u{feff}');
     let mut reader = Reader {
@@ -158,6 +158,7 @@ impl<'a> Reader<'a> {
     }
 
     fn node(&mut self, event: Event<'a>, place: Place, depth: usize) -> Result<Node, Fault> {
+        let is_python = matches!(&event, Event::Scalar(.., Some(tag)) if tag.suffix == "python");
         let too_deep = || too_deep(&place);
         if depth > MAX_DEPTH {
             return Err(too_deep());
@@ -188,7 +189,7 @@ impl<'a> Reader<'a> {
             Event::MappingStart(anchor, _) => (self.map(depth)?, anchor),
             _ => return Err(Fault::new(&place, "expected a value")),
         };
-        let node = Node { value, place };
+        let node = Node { value, place, is_python };
         if anchor != 0 {
             self.expand(measure(&node).0, &node.place)?;
             self.anchors.insert(anchor, node.clone());

@@ -43,6 +43,7 @@ pub use audit::Audit;
 pub(crate) use convert::parse_time;
 pub(crate) use decoder::too_long;
 pub use decoder::{DecodeOptions, Decoder, Part, Split};
+pub use number::scaled_number;
 pub use pin::PinnedSchema;
 pub use syntax::standardise;
 pub use types::Types;

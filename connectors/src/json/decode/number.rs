@@ -80,3 +80,8 @@ impl<'a> Number<'a> {
         Some(if mantissa.starts_with('-') { -value } else { value })
     }
 }
+
+/// The JSON number `text` times ten to the `scale`, if that is a whole number of 128 bits.
+pub fn scaled_number(text: &str, scale: u8) -> Option<i128> {
+    Number::read(text.as_bytes(), 0).filter(|number| number.text() == text)?.scaled(scale)
+}

@@ -9,38 +9,22 @@ use arrow_cast::cast;
 use arrow_schema::{DataType, TimeUnit};
 
 use super::types::{item, item_path, member_path};
+pub(super) use crate::json::widening::{Facts, of_integers};
+use crate::json::widening::{PAST_FLOAT, PAST_INT64, PAST_NANOSECONDS, bit};
 use crate::sink::vectors;
 
-/// Bits, of which each says that some value was as its name says. Files keep these numbers.
-pub(super) type Facts = u8;
 /// The facts of each column that has any, by its path.
 pub(super) type FactsByPath = BTreeMap<String, Facts>;
 
-/// A float cannot hold the integer exactly.
-pub(super) const PAST_FLOAT: Facts = 1;
-pub(super) const PAST_INT64: Facts = 2;
 /// Of a column that is also in the path: readers would not get the value right from the path alone.
 pub(super) const NEEDS_COLUMN: Facts = 4;
 /// Of a column that is also in the path.
 pub(super) const EMPTY_TEXT: Facts = 8;
-pub(super) const NEGATIVE: Facts = 16;
-/// A time outside the years 1678 to 2262.
-pub(super) const PAST_NANOSECONDS: Facts = 32;
 /// Those that the next run must know, since a reader would be silently wrong if it went against them.
 pub(super) const LASTING: Facts = PAST_FLOAT | PAST_INT64 | NEEDS_COLUMN | EMPTY_TEXT;
 
 /// A path may shorten longer text, with each byte escaped as three.
 const PATH_TEXT_BYTES: usize = 40;
-
-pub(super) fn of_integers(least: i128, most: i128) -> Facts {
-    bit(least < 0, NEGATIVE)
-        | bit(least < -(1 << 53) || most > 1 << 53, PAST_FLOAT)
-        | bit(most > i64::MAX.into(), PAST_INT64)
-}
-
-fn bit(holds: bool, fact: Facts) -> Facts {
-    if holds { fact } else { 0 }
-}
 
 /// The least and the greatest of zero and the values.
 fn range<T: ArrowPrimitiveType<Native: Ord + Into<i128>>>(array: &PrimitiveArray<T>) -> (i128, i128) {

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use arrow_schema::{DataType, Field, FieldRef, Fields, TimeUnit};
+use arrow_schema::{DataType, Field, FieldRef, Fields};
 
-use super::facts::{self, Facts};
 use super::types::{is_text, item, item_path, member_path, with_item};
+use crate::json::widening::{Facts, wider_type};
 
 /// Joins fields as [`stored`](super::types::stored) gives them. `facts` tells of the values on both
 /// sides. The error names the column and its two types.
@@ -74,30 +74,10 @@ fn is_bytes(data_type: &DataType) -> bool {
 }
 
 fn flat(a: &DataType, b: &DataType, facts: Facts) -> Option<DataType> {
-    use DataType::*;
-    let unless = |fact: Facts, data_type: DataType| (facts & fact == 0).then_some(data_type);
-    let wider = if b.primitive_width() > a.primitive_width() { b } else { a };
-    match (a, b) {
-        _ if a == b || is_text(a) && is_text(b) || is_bytes(a) && is_bytes(b) => Some(a.clone()),
-        (Timestamp(unit, zone), Timestamp(other, other_zone)) if zone.is_some() == other_zone.is_some() => {
-            let finer = *unit.max(other);
-            let limit =
-                if unit != other && finer == TimeUnit::Nanosecond { facts::PAST_NANOSECONDS } else { 0 };
-            unless(limit, Timestamp(finer, zone.clone()))
-        }
-        _ if a.is_integer() && b.is_integer() => match (a.is_signed_integer(), b.is_signed_integer()) {
-            (true, true) | (false, false) => Some(wider.clone()),
-            _ if *a == UInt64 || *b == UInt64 => {
-                unless(facts::NEGATIVE, UInt64).or(unless(facts::PAST_INT64, Int64))
-            }
-            _ => Some(Int64),
-        },
-        _ if a.is_floating() && b.is_floating() => Some(wider.clone()),
-        _ if [a, b].iter().all(|side| side.is_integer() || side.is_floating()) => {
-            unless(facts::PAST_FLOAT, Float64)
-        }
-        _ => None,
+    if is_text(a) && is_text(b) || is_bytes(a) && is_bytes(b) {
+        return Some(a.clone());
     }
+    wider_type(a, b, facts)
 }
 
 fn name(field: &Field) -> String {

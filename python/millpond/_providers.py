@@ -1,0 +1,121 @@
+"""Running a provider of desflow's as a sink.
+
+A provider has `async def run(self, queue)`, which takes lists of records from the queue for ever. It has no way
+to confirm one. So a list counts as delivered once the provider has taken it and come back to the queue.
+"""
+
+import contextlib
+import inspect
+import queue
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from ._native import Flush
+
+Records = list[dict[str, Any]]
+
+#: Providers sleep for a tenth of a second when they find the queue empty. So one that comes back for more is
+#: kept for up to this long, while the egress fetches its next flush.
+LINGER_SECONDS = 0.02
+
+
+def is_provider(candidate: object) -> bool:
+    return not hasattr(candidate, "write") and inspect.iscoroutinefunction(getattr(candidate, "run", None))
+
+
+class _Handover(queue.Queue[Records]):
+    """A queue of one list at a time, which notices when its reader comes back."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.changed = threading.Condition()
+        self.waiting: Records | None = None
+        self.is_taken = False
+        self.has_ended = False
+
+    def hand_over(self, records: Records) -> bool:
+        """Waits until the reader has dealt with `records`, and says whether it has before it ended."""
+        with self.changed:
+            self.waiting = records
+            self.changed.notify_all()
+            self.changed.wait_for(lambda: self.has_ended or self.waiting is None and not self.is_taken)
+            return self.waiting is None and not self.is_taken
+
+    def end(self) -> None:
+        with self.changed:
+            self.has_ended = True
+            self.changed.notify_all()
+
+    def _come_back(self, patience: float | None) -> bool:
+        """Waits for a list, and says whether there is one."""
+        if self.is_taken:
+            self.is_taken = False
+            self.changed.notify_all()
+            patience = None if patience is None else max(patience, LINGER_SECONDS)
+        self.changed.wait_for(lambda: self.has_ended or self.waiting is not None, patience)
+        return self.waiting is not None
+
+    def get(self, block: bool = True, timeout: float | None = None) -> Records:
+        with self.changed:
+            self._come_back(timeout if block else 0)
+            if self.waiting is None:
+                raise queue.Empty
+            records, self.waiting, self.is_taken = self.waiting, None, True
+            return records
+
+    def empty(self) -> bool:
+        with self.changed:
+            return not self._come_back(0)
+
+    def qsize(self) -> int:
+        return 0 if self.empty() else 1
+
+    def task_done(self) -> None:
+        self.empty()
+
+
+class ProviderSink:
+    """Runs `provider` on a thread and an event loop of its own, from the first flush until close."""
+
+    def __init__(self, provider: Any, read: Callable[[Flush], Records]) -> None:
+        self._provider, self._read = provider, read
+        self._queue = _Handover()
+        self._thread = threading.Thread(target=self._run, name="millpond-provider", daemon=True)
+        self._stop: Callable[[], object] = lambda: None
+        self._failure: BaseException | None = None
+
+    def _run(self) -> None:
+        # Importing asyncio takes longer than importing all of this package.
+        import asyncio
+
+        async def run() -> None:
+            loop, task = asyncio.get_running_loop(), asyncio.create_task(self._provider.run(self._queue))
+            self._stop = lambda: loop.call_soon_threadsafe(task.cancel)
+            try:
+                await task
+            except asyncio.CancelledError:
+                pass
+            except BaseException as failure:  # noqa: BLE001 (the egress's thread raises it)
+                self._failure = failure
+            finally:
+                # The loop's end waits for its threads, of which one may be waiting for the queue.
+                self._queue.end()
+
+        asyncio.run(run())
+
+    def write(self, flush: Flush) -> None:
+        if self._thread.ident is None:
+            self._thread.start()
+        if not self._queue.hand_over(self._read(flush)):
+            raise self._failure or RuntimeError(f"{type(self._provider).__name__} has stopped")
+
+    def close(self) -> None:
+        if self._thread.ident is None:
+            return
+        # The loop is closed already if the provider has returned by itself.
+        with contextlib.suppress(RuntimeError):
+            self._stop()
+        self._thread.join()
+        if self._failure is not None:
+            raise self._failure

@@ -1,0 +1,190 @@
+//! Python's predicates, routers, sinks and logging, as the engine calls them.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow_array::RecordBatch;
+use millpond::{Error, ErrorKind, Level, Logger, Record, Result, Ticket};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+use pyo3::{ffi, intern};
+
+use crate::errors::caused_by;
+use crate::frames::Flush;
+use crate::objects::timestamp_text;
+use crate::{caller, objects};
+
+unsafe extern "C-unwind" {
+    /// PyO3 declares Python's functions as unable to unwind. This one can: see [`call`].
+    fn PyObject_CallObject(function: *mut ffi::PyObject, arguments: *mut ffi::PyObject)
+    -> *mut ffi::PyObject;
+}
+
+/// Calls the user's code.
+///
+/// Up to Python 3.13, a thread that wants the GIL back after the interpreter has ended is made to unwind.
+/// That happens to a sink that was given up at exit, and through Rust's frames it would abort the process.
+/// So the thread stops here for good instead, as later versions have it do.
+fn call<'py>(function: &Bound<'py, PyAny>, arguments: Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
+    struct StopIfUnwinding;
+
+    impl Drop for StopIfUnwinding {
+        fn drop(&mut self) {
+            loop {
+                std::thread::park();
+            }
+        }
+    }
+
+    let guard = StopIfUnwinding;
+    // SAFETY: the thread holds the GIL, and both objects are alive.
+    let result = unsafe { PyObject_CallObject(function.as_ptr(), arguments.as_ptr()) };
+    std::mem::forget(guard);
+    // SAFETY: the call gives a new reference, or null with an exception set.
+    unsafe { Bound::from_owned_ptr_or_err(function.py(), result) }
+}
+
+fn call_with<'py>(function: &Py<PyAny>, argument: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    call(function.bind(argument.py()), PyTuple::new(argument.py(), [argument])?)
+}
+
+/// Runs `work` with the GIL. An exception becomes an error of this `kind`, which blames `who`.
+fn attached<T>(kind: ErrorKind, who: &str, work: impl FnOnce(Python) -> PyResult<T>) -> Result<T> {
+    let outcome = Python::try_attach(|py| {
+        work(py).map_err(|cause| {
+            let transient = py.import("millpond._errors").and_then(|module| module.getattr("TransientError"));
+            let is_transient = who == SINK && transient.is_ok_and(|class| cause.is_instance(py, &class));
+            caused_by(
+                if is_transient { ErrorKind::Transient } else { kind },
+                format_args!("{who} raised"),
+                cause,
+            )
+        })
+    });
+    outcome.unwrap_or_else(|| Err(Error::fatal(format!("{who} cannot run, since Python is exiting"))))
+}
+
+const SINK: &str = "the sink";
+
+/// A function's answers for all the rows of the last batch that it was asked about.
+///
+/// The engine asks for one row at a time. A busy main thread gives up the GIL only every five milliseconds,
+/// so the rows must share one turn with it.
+struct Answers<T>(Mutex<Option<(RecordBatch, Vec<T>)>>);
+
+impl<T: Clone> Answers<T> {
+    fn get(&self, batch: &RecordBatch, row: usize, ask: impl FnOnce() -> Result<Vec<T>>) -> Result<T> {
+        let last = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_same = |other: &RecordBatch| {
+            Arc::ptr_eq(other.schema_ref(), batch.schema_ref())
+                && other.num_rows() == batch.num_rows()
+                && other.columns().iter().zip(batch.columns()).all(|(a, b)| Arc::ptr_eq(a, b))
+        };
+        if let Some((_, answers)) = last().as_ref().filter(|(other, _)| is_same(other)) {
+            return Ok(answers[row].clone());
+        }
+        let answers = ask()?;
+        Ok(last().insert((batch.clone(), answers)).1[row].clone())
+    }
+}
+
+fn ask_each<T>(
+    py: Python,
+    function: &Py<PyAny>,
+    batch: &RecordBatch,
+    read: impl Fn(Bound<PyAny>) -> PyResult<T>,
+) -> PyResult<Vec<T>> {
+    (0..batch.num_rows()).map(|row| read(call_with(function, &*objects::record(py, batch, row)?)?)).collect()
+}
+
+/// The dict of a simulation's record that is being published. One with no `fields` is the engine's own
+/// lag record.
+fn simulated<'py>(
+    py: Python<'py>,
+    record: &Record,
+    fields: Option<&Py<PyDict>>,
+) -> PyResult<Bound<'py, PyDict>> {
+    let dict = PyDict::new(py);
+    dict.set_item(intern!(py, "stream_type"), record.get("stream_type").as_str())?;
+    dict.set_item(intern!(py, "sim_ts"), record.get("sim_ts").as_f64())?;
+    dict.set_item(intern!(py, "timestamp"), timestamp_text(record))?;
+    if let Some(fields) = fields {
+        dict.update(fields.bind(py).as_mapping())?;
+    } else {
+        dict.set_item(intern!(py, "path_id"), record.get("path_id").as_str())?;
+        dict.set_item(intern!(py, "value"), record.get("value").as_f64())?;
+    }
+    Ok(dict)
+}
+
+/// `number` tells it from the pipeline's other predicates.
+pub fn predicate(number: usize, function: Py<PyAny>) -> impl Fn(&Record) -> bool + Send + Sync {
+    const WHO: &str = "a predicate";
+    let for_batch = Answers(Mutex::default());
+    let accepts = move |record: &Record| {
+        if let Some((batch, row)) = record.in_batch() {
+            let ask = |py: Python| ask_each(py, &function, batch, |answer| answer.is_truthy());
+            return for_batch.get(batch, row, || attached(ErrorKind::Invalid, WHO, ask));
+        }
+        let subject = caller::subject();
+        let answers = || subject.as_ref().and_then(|subject| subject.answers.lock().ok());
+        if let Some(known) = answers().and_then(|all| all.iter().find(|answer| answer.0 == number).copied()) {
+            return Ok(known.1);
+        }
+        let answer = attached(ErrorKind::Invalid, WHO, |py| {
+            let dict = match &subject {
+                Some(subject) if !subject.is_simulated => subject.fields.bind(py).clone(),
+                _ => simulated(py, record, subject.as_ref().map(|subject| &subject.fields))?,
+            };
+            call_with(&function, &dict)?.is_truthy()
+        })?;
+        answers().iter_mut().for_each(|all| all.push((number, answer)));
+        Ok(answer)
+    };
+    move |record| accepts(record).unwrap_or_else(|error| error.unwind())
+}
+
+/// `function` gives a `str` or `None`.
+pub fn router(function: Py<PyAny>) -> impl Fn(&Record) -> Option<String> + Send + Sync {
+    let for_batch = Answers(Mutex::default());
+    move |record| {
+        let (batch, row) = record.in_batch().expect("a sink routes the rows of a batch");
+        let ask = |py: Python| ask_each(py, &function, batch, |answer| answer.extract::<Option<String>>());
+        let route = for_batch.get(batch, row, || attached(ErrorKind::Sink, "the path_router", ask));
+        route.unwrap_or_else(|error| error.unwind())
+    }
+}
+
+/// A flush is delivered when `write` returns.
+pub struct Sink {
+    pub write: Py<PyAny>,
+    pub close: Option<Py<PyAny>>,
+}
+
+impl millpond::Sink for Sink {
+    fn write(&mut self, flush: &millpond::Flush, ticket: Ticket) -> Result<()> {
+        let write =
+            |py: Python| call_with(&self.write, Bound::new(py, Flush(flush.clone()))?.as_any()).map(drop);
+        attached(ErrorKind::Sink, SINK, write).map(|()| ticket.confirm())
+    }
+
+    fn close(&mut self) -> Result<()> {
+        let Some(close) = &self.close else { return Ok(()) };
+        attached(ErrorKind::Sink, SINK, |py| call(close.bind(py), PyTuple::empty(py)).map(drop))
+    }
+}
+
+/// Sends the engine's messages to `log`, which is the method of that name of a `logging.Logger`.
+pub fn logger(log: Py<PyAny>) -> Logger {
+    const WARNING: u8 = 30;
+    const INFO: u8 = 20;
+    Logger::new(move |level, message| {
+        let logged = Python::try_attach(|py| {
+            let arguments = (if level == Level::Warning { WARNING } else { INFO }, "%s", message);
+            let outcome = arguments.into_pyobject(py).and_then(|arguments| call(log.bind(py), arguments));
+            outcome.map(drop).unwrap_or_else(|exception| exception.write_unraisable(py, None));
+        });
+        if logged.is_none() && level == Level::Warning {
+            Logger::default().warn(message);
+        }
+    })
+}

@@ -1,0 +1,69 @@
+//! The engine's errors as exceptions, and exceptions as the engine's errors.
+
+use std::error::Error as _;
+
+use millpond::{Error, ErrorKind};
+use pyo3::exceptions::PyException;
+use pyo3::prelude::*;
+
+/// The engine's report, which `millpond.Report` wraps.
+#[pyclass(frozen, module = "millpond._native")]
+pub struct Report(pub millpond::Report);
+
+#[pymethods]
+impl Report {
+    fn is_complete(&self) -> bool {
+        self.0.is_complete()
+    }
+
+    fn json(&self) -> String {
+        serde_json::to_string(&self.0).expect("a report is plain data")
+    }
+
+    fn prometheus_text(&self) -> String {
+        millpond::prometheus_text(&self.0)
+    }
+
+    fn __str__(&self) -> String {
+        self.0.to_string()
+    }
+}
+
+/// The exception for `error`. One that a callback raised becomes its cause.
+#[cold]
+pub fn exception(py: Python, error: &Error) -> PyErr {
+    let cause = error.source().and_then(|source| source.downcast_ref::<PyErr>());
+    // Ctrl-C in a predicate or in a value's own code is not an error of Millpond's.
+    if let Some(cause) = cause
+        && error.kind() == ErrorKind::Invalid
+        && !cause.is_instance_of::<PyException>(py)
+    {
+        return cause.clone_ref(py);
+    }
+    let (kind, report) = (format!("{:?}", error.kind()), error.report().cloned().map(Report));
+    let parts = (kind, error.message(), error.egress(), error.key(), error.file(), error.line(), report);
+    let built = py.import("millpond._errors").and_then(|module| module.call_method1("from_engine", parts));
+    let exception = built.map_or_else(|failure| failure, PyErr::from_value);
+    if let Some(cause) = cause {
+        exception.set_cause(py, Some(cause.clone_ref(py)));
+    }
+    exception
+}
+
+/// Turns an engine's result into Python's.
+pub trait OrRaise<T> {
+    fn or_raise(self, py: Python) -> PyResult<T>;
+}
+
+impl<T> OrRaise<T> for millpond::Result<T> {
+    #[inline]
+    fn or_raise(self, py: Python) -> PyResult<T> {
+        self.map_err(|error| exception(py, &error))
+    }
+}
+
+/// An error whose message is `what` and then the exception, which it keeps as its source.
+#[cold]
+pub fn caused_by(kind: ErrorKind, what: impl std::fmt::Display, cause: PyErr) -> Error {
+    Error::new(kind, format!("{what} {cause}")).with_source(cause)
+}

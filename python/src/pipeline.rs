@@ -1,0 +1,123 @@
+//! The class that `millpond.Pipeline` extends.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use millpond::{Ack, Delivery, Publisher};
+use pyo3::prelude::*;
+use pyo3::types::PyString;
+
+use crate::builder::Builder;
+use crate::errors::{OrRaise, Report};
+use crate::frames::for_each_batch;
+use crate::turn::Turns;
+use crate::wait::{duration, to_its_end};
+use crate::writer::{Manner, Writer};
+
+/// A loop over a list runs no bytecode, so it must look for signals itself.
+const RECORDS_BETWEEN_SIGNALS: u64 = 4096;
+
+/// A pipeline that may be dropped while the GIL is held. Dropping closes it, and its sinks need the GIL.
+pub struct Engine(Option<Arc<millpond::Pipeline>>);
+
+impl Engine {
+    fn new(pipeline: millpond::Pipeline) -> Self {
+        Self(Some(pipeline.into()))
+    }
+
+    #[inline]
+    pub fn get(&self) -> &Arc<millpond::Pipeline> {
+        self.0.as_ref().expect("only the drop takes it")
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        let pipeline = self.0.take();
+        Python::try_attach(|py| py.detach(|| drop(pipeline)));
+    }
+}
+
+#[pyclass(frozen, subclass, weakref, module = "millpond._native")]
+pub struct Pipeline {
+    pub engine: Engine,
+    pub manner: Manner,
+    /// One publisher serves every thread, so that a table has one set of columns.
+    writer: Turns<Writer<Publisher>>,
+}
+
+#[pymethods]
+impl Pipeline {
+    #[new]
+    fn new(py: Python, builder: PyRef<Builder>) -> PyResult<Self> {
+        let config = builder.builder.build().or_raise(py)?;
+        let manner =
+            Manner { has_predicates: builder.predicates > 0, always_waits: config.syncs_each_record() };
+        let engine = Engine::new(to_its_end(py, move || config.open())?.or_raise(py)?);
+        let writer = Writer::shared(engine.get().publisher().or_raise(py)?, manner);
+        Ok(Self { engine, manner, writer })
+    }
+
+    /// Publishes a dict, a dataclass or a named tuple as a row of `table`.
+    ///
+    /// Every egress that wants the record has it when this returns, and none has it if this raises.
+    /// It waits while a queue is full.
+    fn publish(&self, table: &Bound<PyString>, record: &Bound<PyAny>) -> PyResult<()> {
+        Writer::in_turn(&self.writer, table.py(), self.engine.get(), |writer| writer.publish(table, record))
+    }
+
+    fn _publish_each(&self, table: &Bound<PyString>, records: &Bound<PyAny>) -> PyResult<u64> {
+        let (py, mut accepted) = (table.py(), 0);
+        for record in records.try_iter()? {
+            if let Err(exception) = self.publish(table, &record?) {
+                exception.value(py).setattr("accepted", accepted)?;
+                return Err(exception);
+            }
+            accepted += 1;
+            if accepted % RECORDS_BETWEEN_SIGNALS == 0 {
+                py.detach(|| ());
+                py.check_signals()?;
+            }
+        }
+        Ok(accepted)
+    }
+
+    /// Publishes the rows of a frame to `table`, and returns how many they are.
+    ///
+    /// A frame is anything with Arrow's PyCapsule interface, as those of pyarrow, Polars, pandas and DuckDB
+    /// have. Its rows are copied. If this raises an error of Millpond's, `accepted` says how many got in.
+    fn push(&self, table: &str, frame: &Bound<PyAny>) -> PyResult<usize> {
+        let (py, mut accepted) = (frame.py(), 0);
+        let outcome = for_each_batch(frame, |batch| {
+            let push = |publisher: &mut Publisher| {
+                Ok(publisher.push(Delivery::new(table, batch.clone(), Ack::none()))?)
+            };
+            Writer::in_turn(&self.writer, py, self.engine.get(), |writer| writer.calls.run(py, push))?;
+            accepted += batch.num_rows();
+            Ok(())
+        });
+        if let Err(exception) = &outcome {
+            exception.value(py).setattr("accepted", accepted)?;
+        }
+        outcome.map(|()| accepted)
+    }
+
+    /// Returns when every egress has confirmed all that `publish`, `publish_many` and `push` have accepted.
+    #[pyo3(signature = (timeout = None))]
+    fn flush(&self, py: Python, timeout: Option<f64>) -> PyResult<()> {
+        Writer::flush(&self.writer, py, self.engine.get(), duration(timeout)?)
+    }
+
+    fn _stats(&self, py: Python) -> Report {
+        Report(py.detach(|| self.engine.get().stats()))
+    }
+
+    fn _close(&self, py: Python, timeout: Option<f64>) -> PyResult<Report> {
+        let (pipeline, timeout) = (self.engine.get().clone(), duration(timeout)?.unwrap_or(Duration::MAX));
+        to_its_end(py, move || pipeline.close_within(timeout))?.map(Report).or_raise(py)
+    }
+
+    fn _cancel(&self, py: Python) -> PyResult<Report> {
+        py.detach(|| self.engine.get().cancel()).map(Report).or_raise(py)
+    }
+}

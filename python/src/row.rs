@@ -1,0 +1,189 @@
+//! Writing a record as a row of its table's columns, which the engine stages as it does a C struct.
+
+use arrow_schema::TimeUnit;
+use millpond_connectors::json::widening::{Facts, of_integers};
+use millpond_core::RawRows;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList, PyString};
+
+use crate::columns::{Column, Flat, Kind, Members, decimal_digits, time_facts};
+use crate::value::{Value, for_each_member};
+
+/// No setting lets a row be larger, and an offset into it fits 32 bits.
+const MAX_BYTES: usize = 1 << 30;
+/// A buffer that one large record has grown past this is given back.
+const KEPT_BYTES: usize = 1 << 20;
+
+/// Why a record was not written.
+pub enum Misfit {
+    /// It needs other columns.
+    Columns,
+    TooLarge,
+    Raised(Box<PyErr>),
+}
+
+impl From<PyErr> for Misfit {
+    #[cold]
+    fn from(exception: PyErr) -> Self {
+        Self::Raised(exception.into())
+    }
+}
+
+/// The struct of one record, followed by the items of its lists.
+#[derive(Default)]
+pub struct Row {
+    bytes: Vec<u8>,
+    /// The `str` and `bytes` objects that the row points into.
+    held: Vec<Py<PyAny>>,
+}
+
+impl Row {
+    /// Writes `record` as a struct of `size` bytes, for which `members` have been laid out.
+    #[inline]
+    pub fn write(&mut self, members: &Members, size: usize, record: &Bound<PyDict>) -> Result<(), Misfit> {
+        self.bytes.clear();
+        self.bytes.resize(size, 0);
+        self.members(members, 0, record)
+    }
+
+    /// The row, for the engine.
+    ///
+    /// # Safety
+    /// The last `write` has succeeded with no `release` since, and the row is published with the layout of
+    /// the members that it was written for.
+    #[inline]
+    pub unsafe fn lend(&self) -> RawRows<'_> {
+        // SAFETY: every byte is set. Each pointer is null with a length of 0, or leads into an object that
+        // is held and cannot change. The engine checks the offsets of lists against the arena.
+        unsafe { RawRows::new(self.bytes.as_ptr(), 0, 1, &self.bytes) }
+    }
+
+    /// Lets go of the objects of the last record.
+    #[inline]
+    pub fn release(&mut self, py: Python) {
+        self.held.drain(..).for_each(|object| object.drop_ref(py));
+        if self.bytes.capacity() > KEPT_BYTES {
+            *self = Self::default();
+        }
+    }
+
+    fn members(&mut self, members: &Members, start: usize, dict: &Bound<PyDict>) -> Result<(), Misfit> {
+        let (mut next, mut required) = (0, 0);
+        for_each_member(
+            dict,
+            #[inline(always)]
+            |key, value| {
+                // Records of one table nearly always have the same key objects in the same order.
+                if members.list.get(next).is_none_or(|member| member.key.as_ptr() != key.as_ptr()) {
+                    next = find(members, next, key).ok_or(Misfit::Columns)?;
+                }
+                let column = &members.list[next].column;
+                next += 1;
+                required += usize::from(!column.is_optional);
+                self.column(column, start, value)
+            },
+        )?;
+        if required == members.required { Ok(()) } else { Err(Misfit::Columns) }
+    }
+
+    #[inline(always)]
+    fn put<const N: usize>(&mut self, at: usize, bytes: [u8; N]) {
+        self.bytes[at..at + N].copy_from_slice(&bytes);
+    }
+
+    #[inline(always)]
+    fn put_slice(&mut self, at: usize, bytes: &[u8]) {
+        self.put(at, bytes.as_ptr().expose_provenance().to_ne_bytes());
+        self.put(at + size_of::<usize>(), bytes.len().to_ne_bytes());
+    }
+
+    /// Writes one column of the struct or the item at `start`.
+    #[inline(always)]
+    fn column(&mut self, column: &Column, start: usize, object: Borrowed<PyAny>) -> Result<(), Misfit> {
+        let at = start + column.at;
+        match (Value::of(object)?, &column.kind) {
+            (Value::Text(text), Kind::Flat(Flat::Text)) | (Value::Json(text), Kind::Flat(Flat::Json)) => {
+                self.put_slice(at, text.to_str()?.as_bytes());
+                self.held.push(text.into_any().unbind());
+            }
+            (Value::Integer(number), Kind::Flat(Flat::Int64)) => {
+                check_facts(column, of_integers(number.into(), number.into()))?;
+                self.put(at, number.to_ne_bytes());
+            }
+            (Value::Float(number), Kind::Flat(Flat::Float64)) => self.put(at, number.to_ne_bytes()),
+            (Value::Bool(truth), Kind::Flat(Flat::Bool)) => self.put(at, [truth.into()]),
+            (Value::Null, _) => return if column.is_optional { Ok(()) } else { Err(Misfit::Columns) },
+            (value, _) => self.other(column, at, value)?,
+        }
+        if column.is_optional {
+            self.bytes[start + column.flag_at] = 1;
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn other(&mut self, column: &Column, at: usize, value: Value) -> Result<(), Misfit> {
+        match (value, &column.kind) {
+            (Value::Struct(dict), Kind::Struct(members)) => self.members(members, at, &dict)?,
+            (Value::List(items), Kind::List(item, stride)) => self.list(item, *stride, at, &items)?,
+            (Value::Integer(number), Kind::Flat(flat @ (Flat::Float64 | Flat::UInt64))) => {
+                check_facts(column, of_integers(number.into(), number.into()))?;
+                let is_float = *flat == Flat::Float64;
+                self.put(at, if is_float { (number as f64).to_ne_bytes() } else { number.to_ne_bytes() });
+            }
+            (Value::LargeInteger(number), Kind::Flat(Flat::UInt64)) => {
+                self.put(at, number.extract::<u64>()?.to_ne_bytes());
+            }
+            (Value::Time(time), &Kind::Flat(Flat::Time { unit, has_zone })) if has_zone == time.has_zone => {
+                check_facts(column, time_facts(time))?;
+                let count = match (time.unit, unit) {
+                    (TimeUnit::Microsecond, TimeUnit::Nanosecond) => time.count.checked_mul(1000),
+                    (given, _) => (given == unit).then_some(time.count),
+                };
+                self.put(at, count.ok_or(Misfit::Columns)?.to_ne_bytes());
+            }
+            (Value::Bytes(bytes), Kind::Flat(Flat::Bytes)) => {
+                self.put_slice(at, bytes.as_bytes());
+                self.held.push(bytes.into_any().unbind());
+            }
+            (Value::Date(days), Kind::Flat(Flat::Date)) => self.put(at, days.to_ne_bytes()),
+            (Value::Duration(length), Kind::Flat(Flat::Duration)) => self.put(at, length.to_ne_bytes()),
+            (Value::Decimal(text), Kind::Flat(Flat::Decimal)) => {
+                self.put(at, decimal_digits(text.to_str()?).ok_or(Misfit::Columns)?.to_ne_bytes());
+            }
+            (Value::Uuid(bytes), Kind::Flat(Flat::Uuid)) => self.put(at, bytes),
+            _ => return Err(Misfit::Columns),
+        }
+        Ok(())
+    }
+
+    fn list(&mut self, item: &Column, stride: usize, at: usize, items: &Bound<PyList>) -> Result<(), Misfit> {
+        let (start, count) = (self.bytes.len(), items.len());
+        let end = count.saturating_mul(stride).saturating_add(start);
+        if end > MAX_BYTES {
+            return Err(Misfit::TooLarge);
+        }
+        self.bytes.resize(end, 0);
+        self.put(at, (start as u32).to_ne_bytes());
+        self.put(at + 4, (count as u32).to_ne_bytes());
+        (0..count).try_for_each(|index| {
+            self.column(item, start + index * stride, items.get_item(index)?.as_borrowed())
+        })
+    }
+}
+
+/// A value with a fact that is new to its column must be learned, since it limits how the column may widen.
+#[inline(always)]
+fn check_facts(column: &Column, facts: Facts) -> Result<(), Misfit> {
+    if facts & !column.facts == 0 { Ok(()) } else { Err(Misfit::Columns) }
+}
+
+/// The index of the member that `key` names, which is likely to be `guess`.
+fn find(members: &Members, guess: usize, key: Borrowed<PyAny>) -> Option<usize> {
+    let key = key.cast::<PyString>().ok()?;
+    let name = key.to_str().ok()?;
+    if members.list.get(guess).is_some_and(|member| *member.name == *name) {
+        return Some(guess);
+    }
+    members.by_name.get(name).copied()
+}
