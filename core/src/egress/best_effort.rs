@@ -15,8 +15,9 @@ use std::time::Duration;
 use super::queue::{Locked, Queue};
 use crate::{Error, sync};
 
-/// How long close waits for a best-effort egress, unless its stall limit is shorter.
-const CLOSE_LIMIT: Duration = Duration::from_secs(5);
+/// How long close waits for a best-effort egress, unless its stall limit is shorter. It is just above the
+/// sinks' default `connect_timeout`, so that a short run hears why its sink cannot be opened.
+const CLOSE_LIMIT: Duration = Duration::from_secs(6);
 
 impl Queue {
     /// Leaves what the failed sink held in doubt, and has the worker open it again.

@@ -59,6 +59,8 @@ pub(crate) struct Worker {
     opener: Option<SinkOpener>,
     /// Whether the opener has yet to be called for the first time.
     is_unopened: bool,
+    /// Whether its last call failed. A pipeline that is closing then waits for no further try.
+    has_failed_to_open: bool,
     assembler: Assembler,
     /// None unless the egress has `columns`.
     projector: Option<Projector>,
@@ -107,6 +109,7 @@ impl Worker {
             queue,
             sink,
             is_unopened: opener.is_some(),
+            has_failed_to_open: false,
             opener,
             ready: VecDeque::new(),
             retried: None,
@@ -177,7 +180,9 @@ impl Worker {
         }
         let down_at = state.health().down_at();
         if let Some(down_at) = down_at {
-            self.retry_at = down_at + pause_before_open(state.health().failures());
+            let gives_up = self.has_failed_to_open && state.phase() == Phase::Draining;
+            self.retry_at =
+                if gives_up { NEVER } else { down_at + pause_before_open(state.health().failures()) };
         }
         if self.must_discard(state, now) {
             return self.discard(state);
@@ -381,7 +386,10 @@ impl Worker {
         // The cut of a write that ends the egress must not look written, even for a moment.
         let has_left_queue = outcome.is_ok() || !queue.batching.required;
         match call {
-            Call::Open => state.health_mut().come_up(),
+            Call::Open => {
+                self.has_failed_to_open = outcome.is_err();
+                state.health_mut().come_up();
+            }
             Call::Write { .. } | Call::Discard { .. } if self.ready.is_empty() && has_left_queue => {
                 state.finish_cut()
             }

@@ -113,6 +113,15 @@ fn a_hosts_own_sink_is_called_again_after_an_error_of_any_kind_or_a_panic() {
 }
 
 #[test]
+fn close_reports_why_a_sink_could_not_be_opened_and_succeeds() {
+    let mut rig = Rig::new([Egress::best_effort("live", Box::new(|| Err(Error::transient("no broker"))))]);
+    rig.publish(0..3).unwrap();
+    let line = &rig.pipeline.close().unwrap().egress[0];
+    assert_eq!(line.to_string(), "live: 0 delivered, 3 dropped (failed: no broker)");
+    assert_eq!(rig.warnings.all().len(), 1);
+}
+
+#[test]
 fn a_healthy_one_gets_every_row_by_the_end_of_close() {
     let live = Probe::default();
     let mut rig = Rig::new([live.egress("live", |batching| batching.required = false)]);
