@@ -41,7 +41,7 @@ impl fmt::Display for FlushReason {
 }
 
 /// One table's rows in a flush.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct TableBatch {
     /// The table's name.
@@ -53,6 +53,16 @@ pub struct TableBatch {
     positions: Option<FixedSizeBinaryArray>,
     /// Set once the egress's `columns` has changed `batch`.
     pub(crate) unprojected: Option<RecordBatch>,
+}
+
+/// Shows only what a sink may write, and so no field that the egress's `columns` has dropped.
+impl fmt::Debug for TableBatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TableBatch")
+            .field("table", &self.table)
+            .field("batch", &self.batch)
+            .finish_non_exhaustive()
+    }
 }
 
 impl TableBatch {

@@ -50,6 +50,7 @@ fn written(columns: &[(&str, &str)], has_log: bool) -> Vec<Value> {
     (1..=2).for_each(|id| publisher.publish(&layout, &order(id)).unwrap());
     pipeline.close().unwrap();
     let flushes = recorder.flushes();
+    assert!(!format!("{flushes:?}").contains("secret"));
     let columns = flushes.iter().flat_map(|flush| flush.tables()).flat_map(|table| table.batch.columns());
     columns.for_each(|column| column.to_data().validate_full().unwrap());
     let lines = Vec::from_iter(flushes.iter().flat_map(|flush| json_lines(flush).unwrap()));
