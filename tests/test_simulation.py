@@ -103,3 +103,27 @@ def test_a_signal_drains_a_replay_that_sleeps(millpond):
     assert process.wait() == 1
     assert process.stdout.read() == b""
     assert b"reading stopped at trace, line 2" in process.stderr.read()
+
+
+def test_a_trace_has_tasks_and_labels(millpond):
+    trace = [
+        {"at": 1, "kind": "event", "key": "a", "task": "weld", "instance": 7, "value": 1},
+        {"at": 2, "kind": "label", "path": "weld.rate", "old": 2, "new": 1, "label": {"fault": "slow"}},
+        {"at": 3, "kind": "event", "key": "b", "value": 2},
+        {"at": 4, "kind": "telemetry", "key": "c", "task": "weld"},
+        {"at": 5, "kind": "event", "value": 3},
+    ]
+    config = """
+        simulation: {factor: 0, lag_monitor_interval: off}
+        egress: [{type: jsonl, path: data.ndjson}, {type: jsonl, path: truth.ndjson, when: labels}]
+        error_output: {type: jsonl, path: rejected.ndjson}
+    """
+    lines = "\n".join(map(json.dumps, trace))
+    millpond("replay", millpond.write("pond.yaml", config), millpond.write("trace.ndjson", lines))
+    found = [
+        list(record.items())[3:]
+        for name in ("data.ndjson", "truth.ndjson")
+        for record in millpond.lines(name)
+    ]
+    assert found == [list(trace[n].items())[2:] for n in (0, 2, 1)]
+    assert [record["line"] for record in millpond.lines("rejected.ndjson")] == [4, 5]

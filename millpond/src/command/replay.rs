@@ -9,7 +9,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use millpond_connectors::json::decode::standardise;
 use millpond_connectors::source::{Chunk, Content, Framing, Next, Selection, Source, SourceOptions};
-use millpond_core::{Ack, Error, ErrorKind, Json, Pipeline, Rejected, Report, Result, Simulation, Unread};
+use millpond_core::{
+    Ack, Error, ErrorKind, Json, Pipeline, Rejected, Report, Result, Simulation, Unread, Value,
+};
 use millpond_platform::catch_panic;
 use millpond_platform::lock::Mutex;
 use serde::Deserialize;
@@ -34,7 +36,7 @@ pub(super) fn config(replay: &args::Replay) -> Result<Config> {
 pub(super) fn run(mut config: Config, replay: &args::Replay) -> Result<ExitCode> {
     let input = SourceOptions::File { paths: vec![replay.trace.clone()] };
     let mut selection = Selection {
-        outputs: config.settings.outputs(&["events", "telemetry", "rejected"]),
+        outputs: config.settings.outputs(&["events", "telemetry", "labels", "rejected"]),
         ..Selection::default()
     };
     selection.outputs.extend(replay.account.outputs());
@@ -122,10 +124,28 @@ impl Job for Replay {
 struct Line<'a> {
     at: f64,
     kind: Kind,
-    #[serde(borrow, alias = "path_id")]
-    key: Cow<'a, str>,
-    #[serde(borrow)]
+    #[serde(borrow, alias = "path_id", alias = "path")]
+    key: Option<Text<'a>>,
+    #[serde(borrow, alias = "label")]
     value: Option<&'a RawValue>,
+    #[serde(borrow)]
+    task: Option<Text<'a>>,
+    instance: Option<Instance>,
+    #[serde(borrow)]
+    old: Option<&'a RawValue>,
+    #[serde(borrow)]
+    new: Option<&'a RawValue>,
+}
+
+/// Inside an `Option`, serde borrows a `Cow` only through a type like this.
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "`instance` must be an integer or text")]
+enum Instance {
+    Number(i64),
+    Text(String),
 }
 
 #[derive(Deserialize)]
@@ -133,6 +153,7 @@ struct Line<'a> {
 enum Kind {
     Event,
     Telemetry,
+    Label,
 }
 
 /// The source of a trace's lines, and where to leave off.
@@ -213,11 +234,34 @@ fn parse(text: &[u8], content: Content) -> Result<Line<'_>> {
     line.map_err(|cause| Error::new(ErrorKind::Invalid, cause))
 }
 
-fn publish(line: &Line<'_>, simulation: &mut Simulation) -> Result<()> {
-    simulation.advance_to(line.at)?;
-    let value = Json(line.value.map_or("null", RawValue::get));
-    match line.kind {
-        Kind::Event => simulation.publish_event(&line.key, value),
-        Kind::Telemetry => simulation.publish_telemetry(&line.key, value),
+fn publish<'a>(line: &Line<'a>, simulation: &mut Simulation) -> Result<()> {
+    let wrong = |cause| Err(Error::new(ErrorKind::Invalid, cause));
+    if (line.task.is_some() || line.instance.is_some()) && !matches!(line.kind, Kind::Event) {
+        return wrong("only an event has a `task` or an `instance`");
+    }
+    if (line.old.is_some() || line.new.is_some()) && !matches!(line.kind, Kind::Label) {
+        return wrong("only a label has an `old` or a `new`");
+    }
+    let json = |value: Option<&'a RawValue>| Json(value.map_or("null", RawValue::get));
+    match (&line.kind, line.key.as_ref().map(|key| &*key.0)) {
+        (Kind::Event, Some(key)) => {
+            let instance = match &line.instance {
+                None => Value::Null,
+                Some(Instance::Number(number)) => Value::Integer((*number).into()),
+                Some(Instance::Text(text)) => Value::Text(text.into()),
+            };
+            simulation.advance_to(line.at)?;
+            simulation.set_task(line.task.as_ref().map(|task| &*task.0), instance)?;
+            simulation.publish_event(key, json(line.value))
+        }
+        (Kind::Telemetry, Some(path_id)) => {
+            simulation.advance_to(line.at)?;
+            simulation.publish_telemetry(path_id, json(line.value))
+        }
+        (Kind::Label, path) => {
+            simulation.advance_to(line.at)?;
+            simulation.publish_label(json(line.value), path, json(line.old), json(line.new))
+        }
+        (_, None) => wrong("missing field `key`"),
     }
 }

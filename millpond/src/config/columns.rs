@@ -42,9 +42,7 @@ impl Form<Projection> for KeptFields {
     fn read(&self, node: &Node, context: &Context) -> Result<Projection, Fault> {
         let section = match &node.value {
             Value::Map(_) => node.clone(),
-            _ => {
-                Node { value: Value::Map(vec![Entry::new("keep", node.clone())]), ..node.clone() }
-            }
+            _ => Node { value: Value::Map(vec![Entry::new("keep", node.clone())]), ..node.clone() },
         };
         let projection: Projection = Nested.read(&section, context)?;
         // To read this as no setting would write every field.
