@@ -24,6 +24,11 @@ impl RawLayout {
         self.1
     }
 
+    /// Its columns.
+    pub fn schema(&self) -> &Schema {
+        &self.0.shape.schema
+    }
+
     /// The same layout, for a host that passes a struct of `size` bytes from which the whole row is made.
     pub(crate) fn for_struct_of(self, size: usize) -> Self {
         Self(self.0, size)

@@ -7,6 +7,7 @@
 //! | `errors` | The engine's errors as exceptions, and exceptions as the engine's errors |
 //! | `value`, `time` | What a Python object is as a value, and times as text |
 //! | `columns`, `row` | The columns that a table has learned, and a record written as a row of them |
+//! | `schemas` | Keeping a table's frames, records and files in agreement |
 //! | `json` | A simulation's value as JSON text |
 //! | `objects`, `frames` | Arrow as Python objects, and Arrow through capsules |
 //! | `caller`, `turn`, `wait` | Sharing a publisher between threads, and waiting without the GIL |
@@ -25,6 +26,7 @@ mod json;
 mod objects;
 mod pipeline;
 mod row;
+mod schemas;
 mod simulation;
 mod time;
 mod turn;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use millpond::{Ack, Delivery, Publisher};
+use millpond::{Config, Publisher};
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
@@ -42,6 +42,7 @@ impl Drop for Engine {
 pub struct Pipeline {
     pub engine: Engine,
     pub manner: Manner,
+    pub config: Arc<Config>,
     /// One publisher serves every thread, so that a table has one set of columns.
     writer: Turns<Writer<Publisher>>,
 }
@@ -50,12 +51,13 @@ pub struct Pipeline {
 impl Pipeline {
     #[new]
     fn new(py: Python, builder: PyRef<Builder>) -> PyResult<Self> {
-        let config = builder.builder.build().or_raise(py)?;
+        let config = Arc::new(builder.builder.build().or_raise(py)?);
         let manner =
             Manner { has_predicates: builder.predicates > 0, always_waits: config.syncs_each_record() };
-        let engine = Engine::new(to_its_end(py, move || config.open())?.or_raise(py)?);
-        let writer = Writer::shared(engine.get().publisher().or_raise(py)?, manner);
-        Ok(Self { engine, manner, writer })
+        let opened = config.clone();
+        let engine = Engine::new(to_its_end(py, move || opened.open())?.or_raise(py)?);
+        let writer = Writer::shared(engine.get().publisher().or_raise(py)?, manner, config.clone());
+        Ok(Self { engine, manner, config, writer })
     }
 
     /// Publishes a dict, a dataclass or a named tuple as a row of `table`.
@@ -89,12 +91,9 @@ impl Pipeline {
     fn push(&self, table: &str, frame: &Bound<PyAny>) -> PyResult<usize> {
         let (py, mut accepted) = (frame.py(), 0);
         let outcome = for_each_batch(frame, |batch| {
-            let push = |publisher: &mut Publisher| {
-                Ok(publisher.push(Delivery::new(table, batch.clone(), Ack::none()))?)
-            };
-            Writer::in_turn(&self.writer, py, self.engine.get(), |writer| writer.calls.run(py, push))?;
-            accepted += batch.num_rows();
-            Ok(())
+            Writer::in_turn(&self.writer, py, self.engine.get(), |writer| {
+                writer.push(py, table, &batch, &mut accepted)
+            })
         });
         if let Err(exception) = &outcome {
             exception.value(py).setattr("accepted", accepted)?;

@@ -140,10 +140,10 @@ impl Simulation {
 impl Simulation {
     #[new]
     fn new(py: Python, pipeline: Py<Pipeline>) -> PyResult<Self> {
-        let Pipeline { engine, manner, .. } = pipeline.get();
+        let Pipeline { engine, manner, config, .. } = pipeline.get();
         // It publishes the first lag record.
         let simulation = with_subject(None, || py.detach(|| engine.get().simulation())).or_raise(py)?;
-        let writer = Writer::shared(simulation, *manner);
+        let writer = Writer::shared(simulation, *manner, config.clone());
         Ok(Self { pipeline, writer, now: 0.into() })
     }
 

@@ -2,9 +2,11 @@
 //! engine must wait.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use millpond::{Error, ErrorKind, Publisher, Result, Simulation};
+use arrow_array::RecordBatch;
+use millpond::{Ack, Config, Delivery, Error, ErrorKind, Publisher, Result, Simulation};
 use millpond_core::RawLayout;
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
@@ -14,6 +16,7 @@ use crate::caller::{Subject, with_subject};
 use crate::columns::{Fields, Members};
 use crate::errors::{OrRaise, caused_by};
 use crate::row::{Misfit, Row};
+use crate::schemas::Schemas;
 use crate::turn::{Turn, Turns};
 use crate::value::Value;
 use crate::wait::interruptibly;
@@ -99,11 +102,12 @@ pub struct Writer<H> {
     /// The name object of the last call, and the index of its table.
     last: Option<(Py<PyString>, usize)>,
     learned_fields: usize,
+    schemas: Schemas,
     row: Row,
 }
 
 impl<H: Handle> Writer<H> {
-    pub fn shared(mut handle: H, manner: Manner) -> Turns<Self> {
+    pub fn shared(mut handle: H, manner: Manner, config: Arc<Config>) -> Turns<Self> {
         handle.publisher().set_timeout(Some(Duration::ZERO));
         Turns::new(Self {
             calls: Calls { handle, manner, has_waited: false },
@@ -111,6 +115,7 @@ impl<H: Handle> Writer<H> {
             by_name: HashMap::new(),
             last: None,
             learned_fields: 0,
+            schemas: Schemas::new(config),
             row: Row::default(),
         })
     }
@@ -148,6 +153,26 @@ impl<H: Handle> Writer<H> {
         let mut waiter = pipeline.publisher().or_raise(py)?;
         waiter.set_timeout(timeout);
         interruptibly(py, &waiter.interrupter(), || waiter.finish_flush(&cuts))?.or_raise(py)
+    }
+
+    /// Pushes one batch of a frame, and adds its rows to `accepted` if it gets in.
+    pub fn push(
+        &mut self,
+        py: Python,
+        table: &str,
+        batch: &RecordBatch,
+        accepted: &mut usize,
+    ) -> PyResult<()> {
+        let (joined, before) = (self.schemas.join(py, table, batch.schema_ref()).or_raise(py)?, *accepted);
+        let outcome = self.calls.run(py, |handle| {
+            handle.publisher().push(Delivery::new(table, batch.clone(), Ack::none()))?;
+            *accepted += batch.num_rows();
+            Ok(())
+        });
+        if *accepted > before {
+            self.schemas.keep(table, joined);
+        }
+        outcome
     }
 
     #[inline]
@@ -202,6 +227,7 @@ impl<H: Handle> Writer<H> {
     ) -> PyResult<()> {
         let py = record.py();
         let table = self.learn(name, index, record).or_raise(py)?;
+        let joined = self.schemas.join(py, name, table.layout.schema()).or_raise(py)?;
         if let Err(misfit) = self.row.write(&table.members, table.fields.size, record) {
             let (kind, cause) = match misfit {
                 Misfit::Raised(exception) => return Err(*exception),
@@ -212,8 +238,11 @@ impl<H: Handle> Writer<H> {
         }
         let mut is_accepted = false;
         let outcome = send(py, &mut self.calls, &table, &self.row, &mut is_accepted);
+        if !is_accepted {
+            return outcome;
+        }
+        self.schemas.keep(name, joined);
         match index {
-            _ if !is_accepted => {}
             Some(index) => self.tables[index] = table,
             None => {
                 self.by_name.insert(name.into(), self.tables.len());

@@ -36,6 +36,23 @@ def test_the_frames_of_each_library_share_a_table_with_records(lake, make):
     assert pq.read_table("lake").to_pylist() == [{"symbol": "ASH", "price": 1.0}, *ROWS]
 
 
+def test_frames_records_and_the_folder_of_an_earlier_run_are_checked_against_each_other(lake):
+    lake.publish("t", {"at": {"x": 1}})
+    with pytest.raises(millpond.ConflictError, match='"at.x"'):
+        lake.push("t", pl.DataFrame({"early": [1], "at": [{"x": "text"}]}))
+    lake.push("t", pl.DataFrame({"early": ["text"]}))
+    with pytest.raises(millpond.ConflictError, match='"early"'):
+        lake.publish("t", {"early": 1})
+    lake.close()
+    with millpond.Pipeline.from_yaml("egress: [{type: parquet, path: lake/}]") as later:
+        with pytest.raises(millpond.ConflictError, match='"early"'):
+            later.publish("t", {"early": 1})
+        later.publish("t", {"early": "again"})
+    assert pq.read_table("lake")["early"].to_pylist() == [None, "text", "again"]
+    with millpond.Pipeline.from_yaml("egress: [{type: parquet, path: lake/, on_conflict: split}]") as later:
+        later.publish("t", {"early": 1})
+
+
 def test_a_frame_may_be_changed_once_it_is_pushed(sink):
     numbers = np.arange(3)
     with millpond.Builder().add_egress(sink, flush_interval="off").open() as pipeline:

@@ -38,7 +38,9 @@ use millpond_core::{Flush, Sink, sink_fn};
 #[cfg(feature = "delta")]
 pub use self::delta::{DeltaOptions, delta, delta_positions, delta_schema};
 #[cfg(feature = "parquet")]
-pub use self::parquet::{Compression, Encodings, ParquetOptions, Timestamps, folder_schema, parquet};
+pub use self::parquet::{
+    Compression, Encodings, ParquetOptions, Timestamps, folder_schema, join_columns, parquet,
+};
 pub use jsonl::{JsonlOptions, jsonl};
 pub use last_line::prepare_stdout;
 pub(crate) use name::starts_unique;

@@ -70,6 +70,11 @@ impl Section for Batching {
 }
 
 impl EgressConfig {
+    /// Whether it has no `when`.
+    pub fn takes_every_record(&self) -> bool {
+        self.when == Condition::Builtin(When::Always)
+    }
+
     fn new(sink: SinkConfig, batching: Batching) -> Self {
         Self {
             name: String::new(),

@@ -103,6 +103,13 @@ impl Config {
         self.settings.metrics.as_ref().map(|metrics| metrics.bind(&self.log)).transpose()
     }
 
+    /// The columns that every row of `table` must agree with, since a folder that gets them all has those.
+    #[doc(hidden)]
+    pub fn folder_columns(&self, table: &str) -> Option<SchemaRef> {
+        let binds = |egress: &&EgressConfig| egress.takes_every_record() && !egress.sink.takes_conflicts();
+        known_columns(&Vec::from_iter(self.settings.egress.iter().filter(binds).cloned()), table)
+    }
+
     /// Whether each publish waits for the write-ahead log to be synced.
     #[doc(hidden)]
     pub fn syncs_each_record(&self) -> bool {

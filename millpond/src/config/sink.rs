@@ -154,6 +154,15 @@ impl SinkConfig {
         }
     }
 
+    /// Whether it keeps a row in which a column has a second type.
+    pub fn takes_conflicts(&self) -> bool {
+        match self {
+            #[cfg(feature = "parquet")]
+            Self::Parquet(_, options) => options.on_conflict != OnConflict::Fail,
+            _ => false,
+        }
+    }
+
     /// Has a Parquet sink treat a conflict as its stream does, unless it has a setting of its own.
     #[cfg_attr(not(feature = "parquet"), allow(unused_variables))]
     pub fn inherit_on_conflict(&mut self, on_conflict: OnConflict) {

@@ -2,12 +2,23 @@
 
 use std::collections::HashMap;
 
-use arrow_schema::{DataType, Field, FieldRef, Fields};
+use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
 
-use super::types::{is_text, item, item_path, member_path, with_item};
+use super::Timestamps;
+use super::types::{is_text, item, item_path, member_path, stored, with_item};
 use crate::json::widening::{Facts, wider_type};
 
-/// Joins fields as [`stored`](super::types::stored) gives them. `facts` tells of the values on both
+/// The columns that a folder would have after rows of both schemas, as far as their types tell. The error names
+/// a column that has two types. One that Parquet cannot hold is left out.
+#[doc(hidden)]
+pub fn join_columns(known: &Schema, new: &Schema) -> Result<Schema, String> {
+    let in_file = |field: &FieldRef| stored(field, field.name(), Timestamps::Keep).ok();
+    let [known, new] =
+        [known, new].map(|schema| Fields::from_iter(schema.fields().iter().filter_map(in_file)));
+    members(&known, &new, "", &|_| 0).map(Schema::new)
+}
+
+/// Joins fields as [`stored`] gives them. `facts` tells of the values on both
 /// sides. The error names the column and its two types.
 pub(super) fn fields(
     known: &Field,

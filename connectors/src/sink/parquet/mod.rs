@@ -47,6 +47,7 @@ use super::store::{Contents, Store};
 use super::{disk, s3};
 use columns::Rules;
 use dataset::{Context, Dataset};
+pub use join::join_columns;
 pub(super) use lake::Lake;
 pub use options::{Compression, Encodings, ParquetOptions, Timestamps};
 use plain::PlainFolder;
