@@ -138,6 +138,43 @@ def test_a_best_effort_sink_that_hangs_costs_the_archive_and_the_exit_status_not
     assert (line["dropped"] + line["in_doubt"], line["retained"], line["error"]) == (4000, 0, None)
 
 
+def test_a_best_effort_parquet_file_with_a_given_name_goes_on_beside_its_earlier_rows(millpond):
+    live = {
+        "type": "parquet",
+        "name": "live",
+        "path": "out/x.parquet",
+        "required": False,
+        "max_file_age": 0.1,
+    }
+    service = Service(millpond, stream(live))
+    service.send(1)
+    service.wait_for(lambda m: m("egress_delivered_records_total") == 1)
+    folder = millpond.folder / "out"
+    folder.rename(millpond.folder / "away")
+    folder.touch()
+    service.send(1)
+    service.wait_for(lambda m: m.state("live") == "failed")
+    folder.unlink()
+    (millpond.folder / "away").rename(folder)
+    service.wait_for(lambda m: m.state("live") == "healthy")
+    service.send(1)
+    assert service.finish()["live"]["delivered"] == 2
+    assert sorted(pq.read_table(folder)["n"].to_pylist()) == [0, 2]
+
+
+def test_a_record_that_columns_cannot_take_costs_a_best_effort_egress_only_its_batch(millpond):
+    live = {"type": "jsonl", "name": "live", "path": "out", "required": False}
+    one_stream = stream(live | {"columns": {"rename": {"u.ts": "time"}}})
+    one_stream["pipeline"]["processors"][0]["schema"] = {"u": "json"}
+    service = Service(millpond, one_stream)
+    service.send(1, u={"ts": 1, "time": 2})
+    service.wait_for(lambda m: m("egress_dropped_records_total") == 1)
+    service.send(1, u={"ts": 3})
+    line = service.finish()["live"]
+    assert millpond.lines("out") == [{"n": 1, "u": {"time": 3}}]
+    assert line["state"] == "healthy" and "time" in line["last_error"]
+
+
 def test_max_age_counts_the_time_that_rows_have_spent_in_the_log(millpond):
     os.mkfifo(millpond.folder / "fifo")
     live = {

@@ -65,7 +65,7 @@ impl Streams {
             let panicked = |_| Err(Error::new(ErrorKind::Panic, "a stream panicked"));
             let results: Vec<_> =
                 threads.into_iter().map(|thread| thread?.join().unwrap_or_else(panicked)).collect();
-            drop(self.server.lock().take());
+            *self.server.lock() = None;
             results.into_iter().collect::<Result<()>>().and_then(|()| Error::unless_complete(self.stats()))
         })
     }

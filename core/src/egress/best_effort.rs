@@ -6,6 +6,7 @@
 //! | its sink fails for good | takes the sink down, and opens it again |
 //! | its sink is down, or is past the stall limit | drops its cuts between the tries |
 //! | its sink rejects rows, with no `error_output` | drops those rows |
+//! | a cut cannot be assembled | drops that cut |
 //! | the pipeline closes | gets [`CLOSE_LIMIT`] to finish |
 //!
 //! It never has a share in an ack or a receipt of a log, so nothing waits for its sink.
@@ -36,19 +37,17 @@ impl Queue {
         }
     }
 
-    /// Says why rows that have no `error_output` to go to are being dropped.
-    pub(super) fn note_dropped_rejects(&self, reason: &str) {
-        let mut state = self.lock();
+    /// Keeps the error for which the egress drops `what`, and warns of it.
+    pub(super) fn note_dropped(&self, mut state: Locked<'_>, what: &str, cause: Error) {
         if state.phase().has_ended() {
             return;
         }
-        state.health_mut().note_error(Error::fatal(reason).with_egress(&self.name));
+        state.health_mut().note_error(cause.clone().with_egress(&self.name));
         if state.health_mut().take_warning(sync::now()) {
             drop(state);
-            self.context.log.warn(format_args!(
-                "egress {:?} drops the rows that its sink rejects, since there is no error_output: {reason}",
-                self.name
-            ));
+            self.context
+                .log
+                .warn(format_args!("egress {:?} is not required, and drops {what}: {cause}", self.name));
         }
     }
 

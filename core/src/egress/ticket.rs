@@ -103,7 +103,8 @@ impl std::fmt::Debug for Ticket {
 impl Queue {
     fn confirm(self: &Arc<Self>, number: u64, mut left_out: LeftOut, rejected: &[Rejected]) {
         if let (Some(first), None, false) = (rejected.first(), &self.errors, self.batching.required) {
-            self.note_dropped_rejects(&first.error);
+            let what = "the rows that its sink rejects, since there is no error_output";
+            self.note_dropped(self.lock(), what, Error::fatal(&first.error));
             left_out.discarded = left_out.discarded.saturating_add(rejected.len() as u64);
             return self.confirm(number, left_out, &[]);
         }

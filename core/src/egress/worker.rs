@@ -61,6 +61,8 @@ pub(crate) struct Worker {
     is_unopened: bool,
     /// Whether its last call failed. A pipeline that is closing then waits for no further try.
     has_failed_to_open: bool,
+    /// The number of a cut that a best-effort egress could not assemble, and so drops.
+    unusable_cut: Option<u64>,
     assembler: Assembler,
     /// None unless the egress has `columns`.
     projector: Option<Projector>,
@@ -110,6 +112,7 @@ impl Worker {
             sink,
             is_unopened: opener.is_some(),
             has_failed_to_open: false,
+            unusable_cut: None,
             opener,
             ready: VecDeque::new(),
             retried: None,
@@ -258,7 +261,8 @@ impl Worker {
         // A flush that waited for its next try went with the sink. Other records go only between
         // two tries, since the sink needs one of them to show that it works again.
         let is_down = state.health().down_at().is_some();
-        is_down && self.retried.is_some()
+        self.unusable_cut == Some(state.cuts().written())
+            || is_down && self.retried.is_some()
             || now < self.retry_at && (is_down || state.is_stalled(now))
             || state.is_first_too_old(now)
     }
@@ -418,6 +422,15 @@ impl Worker {
                 }
                 drop(state);
                 queue.context.log.info(format_args!("egress {:?} will try again: {error}", queue.name));
+            }
+            // The cut's records are at fault. A panic may have left a ring half read, so that ends the egress.
+            Err(error)
+                if matches!(call, Call::Assemble(_))
+                    && !queue.batching.required
+                    && error.kind() != ErrorKind::Panic =>
+            {
+                self.unusable_cut = Some(state.cuts().written());
+                queue.note_dropped(state, "a batch that it cannot prepare for its sink", error);
             }
             // These are not the sink's errors, so opening it again would not help.
             Err(error) if matches!(call, Call::Assemble(_) | Call::Discard { .. }) => {

@@ -117,8 +117,11 @@ impl EgressConfig {
 
     pub fn open(&self, log: &Logger) -> Result<Egress> {
         let (mut sink, name) = (self.sink.clone(), self.name.clone());
-        if let SinkConfig::Kafka(options) = &mut sink {
-            options.max_age = self.max_age;
+        match &mut sink {
+            SinkConfig::Kafka(options) => options.max_age = self.max_age,
+            #[cfg(feature = "parquet")]
+            SinkConfig::Parquet(_, options) => options.may_write_beside = !self.required,
+            _ => {}
         }
         // A host's sink exists already, and cannot be made again.
         let mut egress = if self.required || matches!(sink, SinkConfig::Host(_)) {

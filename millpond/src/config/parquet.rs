@@ -18,6 +18,8 @@ pub(crate) struct Options {
     max_empty_cells: usize,
     threads: Option<usize>,
     pub(super) on_conflict: OnConflict,
+    /// It has no key. A best-effort egress sets it, since its sink may meet its own file when it is opened again.
+    pub(super) may_write_beside: bool,
 }
 
 impl Default for Options {
@@ -30,9 +32,19 @@ impl Default for Options {
             max_empty_cells,
             on_conflict,
             threads,
+            may_write_beside,
             ..
         } = ParquetOptions::new(Files::default().path);
-        Self { compression, row_group_rows, encodings, timestamps, max_empty_cells, on_conflict, threads }
+        Self {
+            compression,
+            row_group_rows,
+            encodings,
+            timestamps,
+            max_empty_cells,
+            on_conflict,
+            threads,
+            may_write_beside,
+        }
     }
 }
 
@@ -70,6 +82,7 @@ impl Options {
         options.max_empty_cells = self.max_empty_cells;
         options.on_conflict = self.on_conflict;
         options.threads = self.threads;
+        options.may_write_beside = self.may_write_beside;
         options
     }
 }

@@ -69,7 +69,8 @@ fn failure(error: impl fmt::Display) -> Error {
 pub fn parquet(options: &ParquetOptions, log: &Logger) -> Result<Box<dyn Sink>> {
     options.check()?;
     let placement = placement(options);
-    if let Some(path) = placement.fixed().filter(|_| !placement.names_folders()) {
+    if let Some(path) = placement.fixed().filter(|_| !placement.names_folders() && !options.may_write_beside)
+    {
         match Path::new(path).symlink_metadata() {
             Ok(_) => {
                 let advice = "remove it, choose another name, or give a folder, ending in /";

@@ -100,6 +100,8 @@ pub struct ParquetOptions {
     /// How many threads encode and compress, the egress's own included. The default is one for each core,
     /// and at most 4.
     pub threads: Option<usize>,
+    /// Whether a file with the given name may exist at open. The rows then go into a new file beside it.
+    pub may_write_beside: bool,
 }
 
 impl ParquetOptions {
@@ -119,6 +121,7 @@ impl ParquetOptions {
             max_empty_cells,
             on_conflict: OnConflict::Fail,
             threads: None,
+            may_write_beside: false,
         }
     }
 
