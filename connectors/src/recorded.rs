@@ -7,12 +7,58 @@
 //! | `millpond:APP:SOURCE` | The offset or the number of the last record |
 //! | the same, and `:within` | For Kafka, the leader's epoch times 2³², plus the row's index in its message |
 //! | the same, and `:checksum` | For a file, the hash of its records so far |
+//!
+//! A path that has had several contents also has `:editions` after the id of its first, with the highest number.
 
 use std::collections::HashMap;
 use std::fmt;
+use std::sync::Arc;
 
 use millpond_core::position::{Ordinal, Position, SourceId, SourceKind};
+use millpond_platform::lock::Mutex;
 use xxhash_rust::xxh3::xxh3_128;
+
+/// What a stream has found out about a file by comparing it with one table.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "delta"), allow(dead_code))]
+pub(crate) struct Finding {
+    /// The source that the file is in that table.
+    pub edition: SourceId,
+    /// How many of its records are known to be those that the table has.
+    pub verified: u64,
+}
+
+/// Takes findings from a stream to one sink. The rows of a file all name one *reading* of it as their
+/// source, and each table may know that content as another edition. Clones share the findings.
+#[derive(Clone, Default)]
+pub struct Findings(Arc<Mutex<HashMap<SourceId, Finding>>>);
+
+impl Findings {
+    pub(crate) fn insert(&self, reading: SourceId, finding: Finding) {
+        self.0.lock().insert(reading, finding);
+    }
+
+    #[cfg(feature = "delta")]
+    pub(crate) fn get(&self, reading: SourceId) -> Option<Finding> {
+        self.0.lock().get(&reading).copied()
+    }
+}
+
+/// They are no part of the settings that hold them.
+impl PartialEq for Findings {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl fmt::Debug for Findings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Findings")
+    }
+}
+
+/// What a stream of files needs of a Delta table: how far it has come, and the way to its sink.
+pub type Table = (Recorded, Findings);
 
 /// The positions that one table has for one application.
 #[derive(Clone, Default, PartialEq)]
@@ -46,6 +92,12 @@ impl Recorded {
         Some(Position { source, ordinal, checksum: version(":checksum").unwrap_or(0) })
     }
 
+    /// The highest edition that the table has had of a file. `source` is any of them.
+    pub(crate) fn last_edition(&self, source: SourceId) -> u32 {
+        let id = format!("{}:editions", self.id(source.with_index(0)));
+        self.versions.get(&xxh3_128(id.as_bytes())).map_or(0, |&edition| edition as u32)
+    }
+
     /// The ids and versions of the transactions that record `position`.
     pub(crate) fn transactions(
         &self,
@@ -58,7 +110,13 @@ impl Recorded {
             SourceKind::Track => None,
         };
         let all = [("", ordinal.number)].into_iter().chain(second);
-        all.map(|(ending, version)| (format!("{id}{ending}"), version as i64)).collect()
+        let mut all = Vec::from_iter(all.map(|(ending, version)| (format!("{id}{ending}"), version as i64)));
+        if source.kind() == SourceKind::File && source.index() > 0 {
+            // It is written each time, so that it expires no sooner than any edition does.
+            let last = self.last_edition(source).max(source.index());
+            all.push((format!("{}:editions", self.id(source.with_index(0))), last.into()));
+        }
+        all
     }
 
     /// Takes in a transaction that is later than those so far.

@@ -50,6 +50,17 @@ impl SourceId {
         Self(bytes)
     }
 
+    /// The index that it was made with.
+    pub fn index(self) -> u32 {
+        u32::from_le_bytes([self.0[1], self.0[2], self.0[3], 0])
+    }
+
+    /// The source that has the same names, and another index.
+    pub fn with_index(mut self, index: u32) -> Self {
+        self.0[1..4].copy_from_slice(&index.to_le_bytes()[..3]);
+        self
+    }
+
     /// What kind of source it names.
     pub fn kind(self) -> SourceKind {
         match self.0[0] {
@@ -68,7 +79,7 @@ impl fmt::Display for SourceId {
             SourceKind::Track => "log:",
         })?;
         self.0[4..].iter().try_for_each(|byte| write!(f, "{byte:02x}"))?;
-        write!(f, ":{}", u32::from_le_bytes([self.0[1], self.0[2], self.0[3], 0]))
+        write!(f, ":{}", self.index())
     }
 }
 

@@ -145,8 +145,7 @@ impl<F: Format> Sink for Files<F> {
     }
 
     fn close(&mut self) -> Result<()> {
-        self.format.close();
-        Ok(())
+        self.format.close()
     }
 
     fn confirms_on_schedule(&self) -> bool {

@@ -43,8 +43,10 @@ pub(super) trait Format: Send + 'static {
     /// Called when every row is confirmed, so that the partitions can be forgotten.
     fn rest(&mut self);
 
-    /// Ends the work that it does in the background.
-    fn close(&mut self) {}
+    /// Called last. It ends any work in the background, and reports what only the end can show.
+    fn close(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// How long a row may wait for a roll, given how long the last one took.
     fn max_age(&self, last_roll: Duration) -> Duration;

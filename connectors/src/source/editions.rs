@@ -3,11 +3,12 @@
 //! A file is known by its real path and by its content. When the same path has been given other
 //! content, that is another *edition*, and another source. A position holds a checksum of all the
 //! records up to it. So before any record is handed on, the file is read as far as the tables have
-//! come in each edition. It is the edition whose checksum it has there, however it goes on from
+//! come in each edition. In each table it is the edition whose checksum it has there, however it goes on from
 //! there, and otherwise it is a new one.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use millpond_core::position::{Ordinal, Position, SourceId, SourceKind};
 use millpond_core::{Logger, Result};
@@ -16,7 +17,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::files::Files;
 use super::listing::Entry;
 use super::{Chunk, Framing, Next, Rest, Source};
-use crate::recorded::Recorded;
+use crate::recorded::{Finding, Table};
 
 /// Moves `position` on to the next record, whose bytes are `record`.
 fn advance(position: &mut Position, record: &[u8]) {
@@ -28,7 +29,7 @@ fn advance(position: &mut Position, record: &[u8]) {
 pub(super) struct Editions {
     files: Files,
     framing: Framing,
-    tables: Vec<Recorded>,
+    tables: Vec<Table>,
     /// The real path of each regular file, by its origin. Other inputs cannot be read again.
     paths: HashMap<String, PathBuf>,
     /// The origin of the last chunk, and the position of its last record.
@@ -41,57 +42,58 @@ pub(super) struct Editions {
 struct Comparison {
     file: Files,
     read: Position,
-    /// The positions that it has yet to reach, the earliest last.
-    ahead: Vec<Position>,
-    /// For each edition so far, whether the file has agreed with every table that has it.
-    agrees: HashMap<SourceId, bool>,
-    /// The editions that some table has, and then the first that none has.
-    editions: Vec<SourceId>,
+    /// The positions that it has yet to reach, the earliest last, each with the index of its table.
+    ahead: Vec<(Position, usize)>,
+    /// For each table: the furthest edition that the file has agreed with, or else one that is not in use.
+    findings: Vec<Finding>,
 }
 
 impl Comparison {
-    fn new(chunk: &Chunk, path: PathBuf, framing: Framing, tables: &[Recorded]) -> Self {
+    fn new(chunk: &Chunk, path: PathBuf, framing: Framing, tables: &[Table]) -> Self {
         // With the first record in its name, most files that share a path need no comparison.
-        let first = chunk.messages().first().map_or(&[][..], |message| chunk.raw(message));
-        let (mut editions, mut ahead) = (Vec::new(), Vec::new());
-        for edition in 0.. {
-            let source =
-                SourceId::new(SourceKind::File, &[path.as_os_str().as_encoded_bytes(), first], edition);
-            let known = ahead.len();
-            editions.push(source);
-            ahead.extend(tables.iter().filter_map(|table| table.position(source)));
-            if ahead.len() == known {
-                break;
-            }
+        let record = chunk.messages().first().map_or(&[][..], |message| chunk.raw(message));
+        let first = SourceId::new(SourceKind::File, &[path.as_os_str().as_encoded_bytes(), record], 0);
+        let (mut ahead, mut findings) = (Vec::new(), Vec::new());
+        for (index, (table, _)) in tables.iter().enumerate() {
+            let last = table.last_edition(first);
+            let known =
+                Vec::from_iter((0..=last).filter_map(|edition| table.position(first.with_index(edition))));
+            findings.push(Finding {
+                edition: first.with_index(if known.is_empty() { 0 } else { last + 1 }),
+                verified: 0,
+            });
+            ahead.extend(known.into_iter().map(|position| (position, index)));
         }
-        ahead.sort_by_key(|position| std::cmp::Reverse(position.ordinal));
+        ahead.sort_by_key(|(position, _)| std::cmp::Reverse(position.ordinal));
         let file =
             Files::new(vec![Entry { path: Some(path), origin: chunk.origin.to_string() }], framing, None);
-        Self { file, read: Position::default(), ahead, agrees: HashMap::new(), editions }
+        Self { file, read: Position::default(), ahead, findings }
     }
 
-    /// Reads one more chunk, and returns the file's edition once that is known.
-    fn step(&mut self) -> Option<SourceId> {
-        // An error is left for the stream's own reading to meet, after the records that come before it.
-        match if self.ahead.is_empty() { Ok(Next::End) } else { self.file.next() } {
-            Ok(Next::Idle) => return None,
-            Ok(Next::Chunk(chunk)) => {
-                for message in chunk.messages() {
-                    advance(&mut self.read, chunk.raw(message));
-                    while let Some(recorded) = self.ahead.pop_if(|next| next.ordinal <= self.read.ordinal) {
-                        *self.agrees.entry(recorded.source).or_insert(true) &=
-                            recorded.checksum == self.read.checksum;
-                    }
+    /// Reads one more chunk, and says whether the findings are final.
+    fn step(&mut self) -> Result<bool> {
+        let chunk = match if self.ahead.is_empty() { Next::End } else { self.file.next()? } {
+            Next::Chunk(chunk) => chunk,
+            other => return Ok(matches!(other, Next::End)),
+        };
+        for message in chunk.messages() {
+            advance(&mut self.read, chunk.raw(message));
+            while let Some((known, table)) = self.ahead.pop_if(|(next, _)| next.ordinal <= self.read.ordinal)
+            {
+                if known.checksum == self.read.checksum {
+                    self.findings[table] = Finding { edition: known.source, verified: known.ordinal.number };
                 }
-                return None;
-            }
-            Ok(Next::End) | Err(_) => {
-                self.agrees.extend(self.ahead.drain(..).map(|past| (past.source, false)))
             }
         }
-        let latest = self.editions.iter().rev().find(|edition| self.agrees.get(edition) == Some(&true));
-        latest.or(self.editions.last()).copied()
+        Ok(false)
     }
+}
+
+/// A name for one reading of a file, which no other in this process has.
+fn new_reading() -> SourceId {
+    static READINGS: AtomicU64 = AtomicU64::new(0);
+    // Relaxed: the counter guards no other memory.
+    SourceId::new(SourceKind::File, &[&READINGS.fetch_add(1, Ordering::Relaxed).to_le_bytes()], 0)
 }
 
 impl Editions {
@@ -99,7 +101,7 @@ impl Editions {
         entries: Vec<Entry>,
         framing: Framing,
         from: Option<super::Position>,
-        tables: Vec<Recorded>,
+        tables: Vec<Table>,
     ) -> Self {
         let real_path = |entry: &Entry| {
             let path = entry.path.as_ref()?.canonicalize().ok().filter(|path| path.is_file())?;
@@ -133,11 +135,12 @@ impl Source for Editions {
             let comparison = Comparison::new(&chunk, path, self.framing.clone(), &self.tables);
             self.waiting = Some((chunk, comparison));
         }
-        let edition = self.waiting.as_mut().and_then(|(_, comparison)| comparison.step());
-        let Some((source, (chunk, _))) = edition.and_then(|source| Some((source, self.waiting.take()?)))
-        else {
-            return Ok(Next::Idle);
-        };
+        let is_final = self.waiting.as_mut().map_or(Ok(false), |(_, comparison)| comparison.step())?;
+        let Some((chunk, comparison)) = self.waiting.take_if(|_| is_final) else { return Ok(Next::Idle) };
+        let source = new_reading();
+        for ((_, findings), finding) in self.tables.iter().zip(comparison.findings) {
+            findings.insert(source, finding);
+        }
         self.current =
             Some((chunk.origin.to_string(), Position { source, ordinal: Ordinal::default(), checksum: 0 }));
         Ok(self.hand_on(chunk))

@@ -33,7 +33,7 @@ pub use payload::push_records;
 pub use position::{Position, Start};
 pub use unwrapped::WrapperCheck;
 
-use crate::recorded::Recorded;
+use crate::recorded;
 
 /// The longest that [`Source::next`] waits for input.
 pub const PATIENCE: Duration = Duration::from_millis(50);
@@ -65,7 +65,7 @@ pub struct Selection {
     /// What the run writes, and so must not read.
     pub outputs: Vec<Output>,
     /// How far each Delta table that gets the rows has come. If there is any, the records of files get positions.
-    pub recorded: Vec<Recorded>,
+    pub recorded: Vec<recorded::Table>,
 }
 
 /// The input that a source has not yet given to its stream.

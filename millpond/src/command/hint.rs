@@ -95,8 +95,8 @@ fn ways_to_go_on(
         hints.push(hint("to raise the limit and go on", &flag));
     }
     if error.kind() == ErrorKind::Conflict {
-        // The files of one Parquet folder must agree on a column's type.
-        if stream.egress.iter().any(|egress| egress.kind() == "parquet") {
+        // The files of one Parquet folder or Delta table must agree on a column's type.
+        if stream.egress.iter().any(|egress| matches!(egress.kind(), "parquet" | "delta")) {
             hints.push("a pin changes the type of a column, so use one only with a new destination".into());
         } else if call == Call::Pipe {
             hints.push(hint("to keep such lines and go on", " --on-conflict split"));

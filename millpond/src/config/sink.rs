@@ -2,7 +2,7 @@
 
 use arrow_schema::SchemaRef;
 use millpond_connectors::kafka;
-use millpond_connectors::recorded::Recorded;
+use millpond_connectors::recorded;
 use millpond_connectors::sink::{self, JsonlOptions, Rolling};
 use millpond_core::{Logger, OnConflict, Result, Router, Sink, Template};
 
@@ -123,12 +123,19 @@ impl SinkConfig {
         }
     }
 
-    /// How far the sink's Delta table has come in each source, if it is one.
+    /// How far the sink's Delta table has come in each source, if it is one. Unless `may_wait`, that is not read.
     #[cfg_attr(not(feature = "delta"), allow(unused_variables))]
-    pub fn recorded_positions(&self, table: &str) -> Option<Result<Recorded>> {
+    pub fn recorded_positions(&self, table: &str, may_wait: bool) -> Option<Result<recorded::Table>> {
         match self {
             #[cfg(feature = "delta")]
-            Self::Delta(delta) => Some(sink::delta_positions(&delta.options(), table)),
+            Self::Delta(delta) => {
+                let positions = if may_wait {
+                    sink::delta_positions(&delta.options(), table)
+                } else {
+                    Ok(Default::default())
+                };
+                Some(positions.map(|positions| (positions, delta.base.findings.clone())))
+            }
             _ => None,
         }
     }

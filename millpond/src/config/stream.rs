@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use millpond_connectors::json::PinnedSchema;
 use millpond_connectors::kafka::Format;
-use millpond_connectors::recorded::Recorded;
+use millpond_connectors::recorded;
 use millpond_connectors::source::{Output, SourceOptions, Start};
 use millpond_core::{BatcherSettings, OnConflict};
 use serde_json::{Value as Json, json};
@@ -289,23 +289,22 @@ impl StreamConfig {
         if (1..writers.len()).any(|index| writers[..index].contains(&writers[index])) {
             return Err("two egresses write to one Delta table under one app_id; give each its own".into());
         }
-        if !writers.is_empty()
-            && self.durability.is_some()
-            && matches!(self.base.input, SourceOptions::Kafka(_))
-        {
-            return Err("a kafka source and a delta sink take no `durability`: the topic keeps the messages until the \
-                        table has them, and with a log another member could pass those that wait in it"
+        let has_positions = matches!(self.base.input, SourceOptions::Kafka(_) | SourceOptions::File { .. });
+        if !writers.is_empty() && self.durability.is_some() && has_positions {
+            return Err("a stream from a topic or from files into a Delta table takes no `durability`: the source keeps \
+                        its rows until the table has them, and the table's position could pass rows that wait in a log"
                 .into());
         }
         Ok(())
     }
 
     /// How far the stream's Delta tables have come in each file, if it reads files.
-    pub fn recorded_positions(&self) -> millpond_core::Result<Vec<Recorded>> {
+    pub fn recorded_positions(&self) -> millpond_core::Result<Vec<recorded::Table>> {
         let egresses = self.egress.iter().filter(|_| matches!(self.base.input, SourceOptions::File { .. }));
-        let read = |egress: &EgressConfig| match egress.sink.recorded_positions(&self.base.table)? {
-            Err(_) if !egress.required => Some(Ok(Recorded::default())),
-            recorded => Some(recorded.map_err(|error| error.at_egress(&egress.name))),
+        let read = |egress: &EgressConfig| {
+            // Opening never waits for the store of an egress that is not required.
+            let positions = egress.sink.recorded_positions(&self.base.table, egress.required)?;
+            Some(positions.map_err(|error| error.at_egress(&egress.name)))
         };
         egresses.filter_map(read).collect()
     }

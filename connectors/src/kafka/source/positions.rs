@@ -28,7 +28,7 @@ pub(super) fn of_rows(message: &BorrowedMessage<'_>, rows: usize) -> impl Iterat
 }
 
 /// A topic's id. It is zero if the brokers are older than Kafka 2.8.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct TopicId([i64; 2]);
 
 impl TopicId {

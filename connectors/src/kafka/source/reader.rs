@@ -34,7 +34,9 @@ pub(super) struct Reader {
     framing: Framing,
     /// Chunks that have their acks, in order.
     ready: VecDeque<Chunk>,
-    /// The id of each topic, by its index. They are forgotten whenever a topic may have been made again.
+    /// The id that each topic had before it was read, by its index.
+    first_ids: Vec<TopicId>,
+    /// Those that have been seen again. They are forgotten whenever a topic may have been made again.
     topic_ids: HashMap<usize, TopicId>,
     /// Chunks that have their acks and wait for their topics' ids. They come after those that are ready.
     unnamed: VecDeque<(Key, Chunk)>,
@@ -54,6 +56,7 @@ impl Reader {
             options: options.clone(),
             framing,
             ready: VecDeque::new(),
+            first_ids: Vec::new(),
             topic_ids: HashMap::new(),
             unnamed: VecDeque::new(),
             warned_of_id: false,
@@ -65,7 +68,7 @@ impl Reader {
     }
 
     pub(super) fn next(&mut self) -> Result<Next> {
-        if self.ready.is_empty() && !self.find_topic_ids() {
+        if self.ready.is_empty() && !self.find_topic_ids()? {
             return self.pause().map(|()| Next::Idle);
         }
         self.blocked_since = None;
@@ -79,12 +82,22 @@ impl Reader {
         Ok(self.ready.pop_front().map_or(Next::Idle, Next::Chunk))
     }
 
-    /// Asks for the ids that chunks wait for, and says whether it got them all.
-    fn find_topic_ids(&mut self) -> bool {
-        while let Some(&((_, index), _)) = self.unnamed.front() {
+    /// Asks for each topic's id before anything is read, and again for the chunks that wait. Says whether
+    /// it got them all. Messages that were read between two equal answers are of the topic with that id.
+    fn find_topic_ids(&mut self) -> Result<bool> {
+        let wanted = if self.options.has_positions { self.member.topics.len() } else { 0 };
+        while let Some(index) =
+            (self.first_ids.len()..wanted).next().or(self.unnamed.front().map(|((_, topic), _)| *topic))
+        {
             let topic = &self.member.topics[index];
             match TopicId::fetch(&self.member.consumer, topic) {
-                Ok(id) => _ = self.topic_ids.insert(index, id),
+                Ok(id) if index == self.first_ids.len() => self.first_ids.push(id),
+                Ok(id) if id == self.first_ids[index] => _ = self.topic_ids.insert(index, id),
+                Ok(_) => {
+                    return Err(self.member.failure(format_args!(
+                        "the topic {topic:?} was deleted and made again while it was being read; start again to read the new one"
+                    )));
+                }
                 Err(cause) => {
                     if !std::mem::replace(&mut self.warned_of_id, true) {
                         let problem = format_args!(
@@ -93,12 +106,12 @@ impl Reader {
                         self.member.voice().warn(problem);
                     }
                     std::thread::sleep(PATIENCE);
-                    return false;
+                    return Ok(false);
                 }
             }
             self.name_sources();
         }
-        true
+        Ok(true)
     }
 
     /// Makes the chunks ready whose topics' ids are known, as far as that keeps their order.

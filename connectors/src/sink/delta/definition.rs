@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 use super::schema;
 use crate::sink::parquet::types::contains;
 
+/// The property in which a table keeps `partition_by`, if that makes columns of its own.
+const PARTITION_BY: &str = "millpond.partitionBy";
 const TIMESTAMP_NTZ: &str = "timestampNtz";
 /// These ask nothing of a writer that only adds files, or nothing until a column or a property uses them.
 const HONOURED: [&str; 15] = [
@@ -60,12 +62,17 @@ fn texts(list: &Value) -> Vec<String> {
 
 impl Definition {
     /// That of a new table, which has no column yet.
-    pub(super) fn new(partition_columns: Vec<String>) -> Self {
+    pub(super) fn new(partition_columns: Vec<String>, partition_by: &[String]) -> Self {
+        let configuration = if partition_by == partition_columns {
+            json!({})
+        } else {
+            json!({PARTITION_BY: json!(partition_by).to_string()})
+        };
         let metadata = json!({
             "id": uuid(),
             "format": {"provider": "parquet", "options": {}},
             "partitionColumns": partition_columns,
-            "configuration": {},
+            "configuration": configuration,
             "createdTime": chrono::Utc::now().timestamp_millis(),
         });
         let protocol = json!({"minReaderVersion": 1, "minWriterVersion": 1});
@@ -119,6 +126,14 @@ impl Definition {
             changed.protocol = json!({"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": readers, "writerFeatures": writers});
         }
         changed
+    }
+
+    /// The `partition_by` that the table was made with.
+    pub(super) fn partition_by(&self) -> Vec<String> {
+        let kept = self.metadata["configuration"][PARTITION_BY]
+            .as_str()
+            .and_then(|list| serde_json::from_str(list).ok());
+        kept.unwrap_or_else(|| self.partition_columns.clone())
     }
 
     /// A table property that is a number.

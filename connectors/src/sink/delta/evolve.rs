@@ -38,6 +38,14 @@ pub(super) fn for_columns(known: &Fields, other: &Fields) -> Result<Fields> {
     Evolve { frozen: &Frozen::default(), has_values: false }.members(known, other, &arrays, "")
 }
 
+/// `known`, with the columns of `batch` that have had no value. A file needs some column, so rows
+/// that have no other get those.
+pub(super) fn with_untyped(known: &Fields, batch: &RecordBatch) -> Result<Fields> {
+    let untyped =
+        batch.schema_ref().fields().iter().map(|field| Field::new(field.name(), DataType::Null, true));
+    for_columns(known, &untyped.collect())
+}
+
 struct Evolve<'a> {
     frozen: &'a Frozen,
     /// Whether the arrays have the values in question. If not, they only show their types.
@@ -56,7 +64,7 @@ impl Evolve<'_> {
                 if data_type != *column.data_type() {
                     *column = Field::clone(column).with_data_type(data_type).into();
                 }
-            } else if has_type(field.data_type()) {
+            } else if has_type(field.data_type()) || !self.has_values {
                 let taken = lower_case
                     .get_or_insert_with(|| known.iter().map(|field| field.name().to_lowercase()).collect());
                 if taken.insert(field.name().to_lowercase()) {

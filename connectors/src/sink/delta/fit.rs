@@ -300,3 +300,59 @@ fn rows_with(items: &BooleanBuffer, offsets: &OffsetBuffer<i32>, parent: &ArrayR
     let has_any = |row: usize| (offsets[row]..offsets[row + 1]).any(|item| items.value(item as usize));
     BooleanBuffer::collect_bool(parent.len(), |row| parent.is_valid(row) && has_any(row))
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow_array::builder::{MapBuilder, StringBuilder, UInt8Builder};
+    use arrow_array::types::{Float64Type, Int8Type, Int16Type, Int64Type};
+    use arrow_array::{DictionaryArray, FixedSizeBinaryArray, LargeListArray, TimestampSecondArray};
+
+    use super::super::evolve;
+    use super::*;
+
+    #[test]
+    fn each_of_arrows_forms_becomes_the_one_type_that_a_table_has_for_it() {
+        let mut map = MapBuilder::new(None, StringBuilder::new(), UInt8Builder::new());
+        map.keys().append_value("k");
+        map.values().append_value(255);
+        map.append(true).unwrap();
+        let arrays: [ArrayRef; 5] = [
+            Arc::new(DictionaryArray::<Int8Type>::from_iter(["a"])),
+            Arc::new(LargeListArray::from_iter_primitive::<Int64Type, _, _>([Some([Some(1)])])),
+            Arc::new(map.finish()),
+            Arc::new(TimestampSecondArray::from(vec![2]).with_timezone("Mars/Olympus")),
+            Arc::new(FixedSizeBinaryArray::try_from_iter([[0xab; 16]].into_iter()).unwrap()),
+        ];
+        let field = |(array, name): (&ArrayRef, &str)| {
+            let field = Field::new(name, array.data_type().clone(), true);
+            if name == "uuid" { metadata::uuid_field(field) } else { field }
+        };
+        let fields = Vec::from_iter(arrays.iter().zip(["text", "list", "map", "time", "uuid"]).map(field));
+        let batch = RecordBatch::try_new(Schema::new(fields).into(), arrays.into()).unwrap();
+
+        let columns = evolve::for_rows(&Fields::empty(), &batch, &Default::default()).unwrap();
+        assert_eq!(schema::from_json(&schema::to_json(&columns)), Ok(columns.clone()));
+        let mut fit = Fit::default();
+        let fitted = fit.batch(&batch, &columns).unwrap();
+        assert!(fit.misfits.is_empty());
+        assert_eq!(fitted.schema().fields(), &columns);
+        assert_eq!(fitted["text"].as_string::<i32>().value(0), "a");
+        assert_eq!(fitted["list"].as_list::<i32>().value(0).as_primitive::<Int64Type>().values(), &[1]);
+        assert_eq!(fitted["map"].as_map().values().as_primitive::<Int16Type>().values(), &[255]);
+        assert_eq!(fitted["time"].as_primitive::<TimestampMicrosecondType>().values(), &[2_000_000]);
+        assert_eq!(fitted["uuid"].as_string::<i32>().value(0), "abababab-abab-abab-abab-abababababab");
+    }
+
+    #[test]
+    fn an_item_that_does_not_fit_marks_its_own_row_also_in_a_slice() {
+        let lists = [vec![0.5], vec![1.0, 2.0], vec![3.0, 3.5], vec![], vec![4.5]];
+        let lists = lists.map(|items| Some(items.into_iter().map(Some)));
+        let lists: ArrayRef = Arc::new(ListArray::from_iter_primitive::<Float64Type, _, _>(lists));
+        let batch = RecordBatch::try_from_iter([("l", lists.slice(1, 3))]).unwrap();
+        let mut fit = Fit::default();
+        fit.batch(&batch, &vec![Field::new("l", schema::list_of(DataType::Int64, true), true)].into())
+            .unwrap();
+        let [misfit] = &fit.misfits[..] else { panic!("there is not just one misfit") };
+        assert_eq!((&*misfit.path, Vec::from_iter(misfit.rows.set_indices())), ("l[]", vec![1]));
+    }
+}

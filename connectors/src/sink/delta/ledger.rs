@@ -5,13 +5,13 @@
 //! lost its partition and does not know it yet, or the member that has taken the partition over. So the
 //! ledger also keeps the position of every row that waits, and can say which of them are stale by now.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use millpond_core::position::{Ordinal, Position, SourceId};
+use millpond_core::position::{Ordinal, Position, SourceId, SourceKind};
 use millpond_core::{Error, Result};
 
-use crate::recorded::Recorded;
+use crate::recorded::{Findings, Recorded};
 
 /// When a sink's ledgers may take this much memory, a commit comes early.
 pub(super) const MAX_LEDGER_BYTES: usize = 128 << 20;
@@ -67,14 +67,34 @@ struct Source {
     /// The latest row that waits.
     taken: Option<Position>,
     id: SourceId,
+    /// For a file: the low bits of the number and of the checksum of each row that is new.
+    checksums: Vec<[u32; 2]>,
 }
 
 #[derive(Default)]
 pub(super) struct Ledger {
     sources: Vec<Source>,
     indices: HashMap<SourceId, SourceIndex>,
-    /// Rows mostly have the source of the row before them.
-    last: SourceIndex,
+    /// The source that the last row named, its index, and how far it is verified if it is a file.
+    last: Option<(SourceId, SourceIndex, u64)>,
+    findings: Findings,
+    /// The files of which rows were skipped up to a position that the stream had not compared, since another
+    /// run has only just reached it. Each must come to that position, and have its checksum there.
+    unverified: HashSet<SourceId>,
+}
+
+/// What a row of a file may take in a ledger, beside its entry.
+pub(super) const CHECKSUM_BYTES: usize = 16;
+
+fn low_bits(position: Position) -> [u32; 2] {
+    [position.ordinal.number as u32, position.checksum as u32]
+}
+
+fn changed_file() -> Error {
+    Error::fatal(
+        "an input file has changed while it was being loaded, so rows may have been taken for ones that the table \
+         has; run again to add what is missing",
+    )
 }
 
 /// How many of `rows` rows, of which the first is at `first`, are at or before `reached`.
@@ -89,45 +109,90 @@ fn rows_up_to(reached: Ordinal, first: Ordinal, rows: u64) -> u64 {
 }
 
 impl Ledger {
+    pub(super) fn new(findings: &Findings) -> Self {
+        Self { findings: findings.clone(), ..Self::default() }
+    }
+
+    /// Forgets the rows, which are in the table by now.
+    pub(super) fn rest(&mut self) {
+        self.sources.clear();
+        self.indices.clear();
+        self.last = None;
+    }
+
+    /// The index of the source that a row names, and how far that is verified.
+    fn find(&mut self, named: SourceId, table: &Recorded) -> (SourceIndex, u64) {
+        if let Some((_, index, verified)) = self.last.filter(|(last, ..)| *last == named) {
+            return (index, verified);
+        }
+        let (id, verified) =
+            self.findings.get(named).map_or((named, 0), |found| (found.edition, found.verified));
+        let index = *self.indices.entry(id).or_insert_with(|| {
+            self.sources.push(Source {
+                recorded: table.position(id),
+                taken: None,
+                id,
+                checksums: Vec::new(),
+            });
+            self.sources.len() as SourceIndex - 1
+        });
+        self.last = Some((named, index, verified));
+        (index, verified)
+    }
+
     /// Takes `rows` rows from `first` on. Returns their source, and how many of the first are repeats.
+    /// Rows that are not `kept` do not move the position, so that the last ones of a file can still be mended.
     pub(super) fn take(
         &mut self,
         first: Position,
         rows: usize,
+        kept: bool,
         table: &Recorded,
     ) -> Result<(SourceIndex, usize)> {
-        if self.sources.get(self.last as usize).is_none_or(|last| last.id != first.source) {
-            self.last = *self.indices.entry(first.source).or_insert_with(|| {
-                self.sources.push(Source {
-                    recorded: table.position(first.source),
-                    taken: None,
-                    id: first.source,
-                });
-                self.sources.len() as SourceIndex - 1
-            });
-        }
-        let source = &mut self.sources[self.last as usize];
+        let (index, verified) = self.find(first.source, table);
+        let source = &mut self.sources[index as usize];
         let reached = source.taken.or(source.recorded);
-        if reached
-            .is_some_and(|reached| reached.ordinal == first.ordinal && reached.checksum != first.checksum)
-        {
-            return Err(Error::fatal(format!(
-                "an input file has changed while it was being read, and the rows up to its record {} were taken for \
-                 ones that the table has; run again to load it as a new file",
-                first.ordinal.number
-            )));
+        if source.id.kind() == SourceKind::File {
+            match reached {
+                Some(reached) if first.ordinal < reached.ordinal => {
+                    self.unverified.extend((reached.ordinal.number > verified).then_some(source.id))
+                }
+                Some(reached) if first.ordinal == reached.ordinal && first.checksum == reached.checksum => {
+                    self.unverified.remove(&source.id);
+                }
+                Some(reached) if first.ordinal == reached.ordinal || self.unverified.contains(&source.id) => {
+                    return Err(changed_file());
+                }
+                _ => source.checksums.push(low_bits(first)),
+            }
         }
         let repeats =
             reached.map_or(0, |reached| rows_up_to(reached.ordinal, first.ordinal, rows as u64) as usize);
-        if repeats < rows {
-            source.taken = Some(Position { ordinal: first.ordinal.plus(rows as u64 - 1), ..first });
+        if repeats < rows && kept {
+            source.taken =
+                Some(Position { source: source.id, ordinal: first.ordinal.plus(rows as u64 - 1), ..first });
         }
-        Ok((self.last, repeats))
+        Ok((index, repeats))
     }
 
     /// The table's position in each source, by the source's index.
-    pub(super) fn reached(&self, table: &Recorded) -> Vec<Option<Ordinal>> {
-        self.sources.iter().map(|source| Some(table.position(source.id)?.ordinal)).collect()
+    pub(super) fn reached(&mut self, table: &Recorded) -> Result<Vec<Option<Ordinal>>> {
+        let reached = |source: &Source| {
+            let now = table.position(source.id);
+            let moved = now.filter(|_| now != source.recorded && source.id.kind() == SourceKind::File);
+            match moved.zip(source.taken) {
+                Some((now, taken)) if now.ordinal > taken.ordinal => _ = self.unverified.insert(source.id),
+                Some((now, _)) if !source.checksums.contains(&low_bits(now)) => return Err(changed_file()),
+                _ => {}
+            }
+            Ok(now.map(|now| now.ordinal))
+        };
+        self.sources.iter().map(reached).collect()
+    }
+
+    /// Fails if some file has not come to the position up to which its rows were skipped.
+    pub(super) fn close(&self) -> Result<()> {
+        if self.unverified.is_empty() { Ok(()) } else { Err(changed_file()) }
     }
 
     /// The positions that a commit of the waiting rows moves the table to.

@@ -70,7 +70,9 @@ fn existing_log(options: &DeltaOptions, table: &str) -> Result<Option<Log>> {
 #[doc(hidden)]
 pub fn delta_schema(options: &DeltaOptions, table: &str) -> Option<SchemaRef> {
     let log = options.files.s3.connect_timeout.and_then(|_| existing_log(options, table).ok()?)?;
-    Some(Arc::new(Schema::new(log.definition()?.fields.clone())))
+    Some(Arc::new(Schema::new(Vec::from_iter(
+        log.definition()?.fields.iter().map(|field| schema::for_decoder(field)),
+    ))))
 }
 
 /// How far that table has come in each source.

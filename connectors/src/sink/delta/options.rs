@@ -9,6 +9,7 @@ use millpond_core::{Error, ErrorKind, Escape, Result, Template};
 
 use super::ledger::MAX_LEDGER_BYTES;
 use super::partitions::Partitioning;
+use crate::recorded::Findings;
 use crate::sink::{ParquetOptions, shelf};
 
 /// The options of a `delta` sink.
@@ -24,6 +25,9 @@ pub struct DeltaOptions {
     pub app_id: String,
     /// A column is widened only in a table of up to this size. The default is 1 GiB.
     pub max_rewrite_bytes: u64,
+    /// Through these, a stream of files tells the sink which source each file is.
+    #[doc(hidden)]
+    pub findings: Findings,
 }
 
 impl DeltaOptions {
@@ -31,7 +35,13 @@ impl DeltaOptions {
     pub fn new(path: Template) -> Self {
         let mut files = ParquetOptions::new(path);
         files.rolling.max_file_age = Duration::from_secs(10);
-        Self { files, partition_by: Vec::new(), app_id: "default".into(), max_rewrite_bytes: 1 << 30 }
+        Self {
+            files,
+            partition_by: Vec::new(),
+            app_id: "default".into(),
+            max_rewrite_bytes: 1 << 30,
+            findings: Findings::default(),
+        }
     }
 
     /// Refuses options that cannot work, without touching a file.

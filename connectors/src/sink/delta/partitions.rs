@@ -8,14 +8,18 @@ use arrow_array::{Array, ArrayRef, RecordBatch, StringArray};
 use arrow_cast::display::array_value_to_string;
 use arrow_schema::{DataType, Fields};
 use chrono::DateTime;
-use millpond_core::{Error, ErrorKind, Escape, Result, Template};
+use millpond_core::{Error, ErrorKind, Escape, Result, TableBatch, Template};
 
 use super::actions::PartitionValues;
+use super::fit::{Fit, Misfit};
+use super::schema;
 
 /// A folder's name has no more of a key or of a value. Readers take both from the log.
 const MAX_SHOWN_CHARS: usize = 64;
 
 pub(super) struct Partitioning {
+    /// As they were given.
+    pub entries: Vec<String>,
     /// Each column's name, and for one that the rows do not have, what it is made of.
     pub columns: Vec<(String, Option<Template>)>,
     /// Gives different text for rows that have different values.
@@ -50,7 +54,11 @@ impl Partitioning {
             }
             None => format!("{{`{name}`}}/"),
         };
-        Ok(Self { template: Template::parse(&String::from_iter(columns.iter().map(part)))?, columns })
+        Ok(Self {
+            template: Template::parse(&String::from_iter(columns.iter().map(part)))?,
+            columns,
+            entries: entries.into(),
+        })
     }
 
     pub(super) fn names(&self) -> Vec<String> {
@@ -59,6 +67,18 @@ impl Partitioning {
 
     pub(super) fn has(&self, name: &str) -> bool {
         self.columns.iter().any(|(column, _)| column == name)
+    }
+
+    /// The batch whose columns tell the partitions apart by `template`, if one has them all.
+    pub(super) fn keys<'a>(&self, rows: &'a TableBatch, fitted: &'a RecordBatch) -> Option<&'a RecordBatch> {
+        let made = self.columns.iter().filter(|(_, made_of)| made_of.is_some()).count();
+        // An egress's `columns` may have given a field's name to another, and only templates see the first.
+        let is_projected = !std::ptr::eq(rows.unprojected(), &rows.batch);
+        if made == 0 {
+            Some(fitted)
+        } else {
+            (made == self.columns.len() || !is_projected).then(|| rows.unprojected())
+        }
     }
 
     /// The values of one row. `fitted` has the table's types, and `given` has the fields that templates see.
@@ -96,6 +116,26 @@ impl Partitioning {
     }
 }
 
+/// A value of a partition that would not survive if the table's columns changed from `old` to `new`.
+pub(super) fn misfit(values: &PartitionValues, old: &Fields, new: &Fields) -> Result<Option<Misfit>> {
+    let mut fit = Fit::default();
+    for (name, text) in values {
+        let Some(((_, from), (_, to))) =
+            old.find(name).zip(new.find(name)).filter(|(from, to)| from.1 != to.1)
+        else {
+            continue;
+        };
+        let value =
+            arrow_cast::cast(&StringArray::from(vec![text.as_deref()]), &schema::in_file(from.data_type()));
+        let row = value.and_then(|value| RecordBatch::try_from_iter([(name, value)]));
+        fit.batch(
+            &row.map_err(|error| Error::fatal(error.to_string()))?,
+            &vec![schema::field_in_file(to)].into(),
+        )?;
+    }
+    Ok(fit.misfits.pop())
+}
+
 /// Another tool may have given a column that is made from a template a type other than string.
 fn check_made(name: &str, text: String, fields: &Fields) -> Result<String> {
     let Some((_, field)) = fields.find(name).filter(|(_, field)| *field.data_type() != DataType::Utf8) else {
@@ -125,7 +165,7 @@ fn spell(name: &str, column: &ArrayRef, row: usize) -> Result<String> {
         _ => array_value_to_string(column, row).ok().map(|text| text.replace("inf", "Infinity")),
     };
     text.ok_or_else(|| {
-        let kind = super::schema::name(column.data_type());
+        let kind = schema::name(column.data_type());
         Error::fatal(format!("the column {name:?} is {kind}, and a partition cannot have this value of it"))
     })
 }

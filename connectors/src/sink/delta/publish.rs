@@ -14,10 +14,11 @@ use millpond_core::{Error, Result};
 
 use super::actions::{Actions, DataFile, PartitionValues};
 use super::definition::uuid;
+use super::fit::Misfit;
 use super::log::note_progress;
 use super::rewrite::{Rewriter, Rewritten};
 use super::table::{NewFile, Table};
-use super::{evolve, schema};
+use super::{evolve, partitions, schema};
 use crate::sink::commit::Commit;
 use crate::sink::parquet::Footer;
 
@@ -29,6 +30,12 @@ pub(super) struct Refusal {
     /// The one column that it holds for, if it does not hold for all.
     pub path: Option<String>,
     pub reason: String,
+}
+
+impl Refusal {
+    fn inexact(misfit: Misfit) -> Self {
+        Self { path: Some(misfit.path), reason: "the table has values that a wider type would change".into() }
+    }
 }
 
 /// Lets writers that race fall out of step.
@@ -89,7 +96,7 @@ impl Table {
     fn agree_on_columns(&mut self, commit: &mut Commit<Footer>) -> Result<Fields> {
         loop {
             let table = self.definition()?.fields;
-            let fields = self.with_partition_columns(&evolve::for_columns(&table, self.fields())?);
+            let fields = evolve::for_columns(&table, self.fields())?;
             if schema::covers(&fields, &table) {
                 return Ok(fields);
             } else if let Some(refusal) = self.widen(&fields, commit)? {
@@ -108,7 +115,12 @@ impl Table {
     /// The commit of the waiting files, without the rows that the table has got from others meanwhile.
     /// There is none if that leaves no row.
     fn actions(&mut self, fields: &Fields, commit: &mut Commit<Footer>) -> Result<Option<Actions>> {
-        let (storage, reached) = (self.log.storage.clone(), self.ledger.reached(self.log.recorded()));
+        let (storage, reached) = (self.log.storage.clone(), self.ledger.reached(self.log.recorded())?);
+        for partition in self.partitions.iter().filter(|partition| partition.rows > 0) {
+            if let Some(misfit) = partitions::misfit(&partition.values, self.fields(), fields)? {
+                return Err(self.disagreement(&misfit.reason));
+            }
+        }
         let schema = Arc::new(Schema::new(self.file_fields(fields)));
         let rewriter = Rewriter {
             storage: &storage,
@@ -198,8 +210,7 @@ impl Table {
             }
             let mut actions = Actions::widening(&uuid());
             actions.define(Some(&before), &before.with_fields(&fields));
-            let is_only_partitions = schema::covers(&file_fields, &self.file_fields(&before.fields));
-            let old_files = match if is_only_partitions { Ok(Vec::new()) } else { self.files_to_rewrite()? } {
+            let old_files = match self.files_to_rewrite()? {
                 Ok(files) => files,
                 Err(reason) => return Ok(Some(Refusal { path: None, reason })),
             };
@@ -213,6 +224,9 @@ impl Table {
             for old in old_files {
                 let value = |name: &String| (name.clone(), old.partition_values.get(name).cloned());
                 let partition: PartitionValues = before.partition_columns.iter().map(value).collect();
+                if let Some(misfit) = partitions::misfit(&partition, &before.fields, &fields)? {
+                    return Ok(Some(Refusal::inexact(misfit)));
+                }
                 if !rewritten.contains_key(&old.path) {
                     let path = object_store::path::Path::from_url_path(&old.path)
                         .map_or(old.path.clone(), String::from);
@@ -230,10 +244,7 @@ impl Table {
                                 storage.shown
                             )));
                         }
-                        Rewritten::Inexact(misfit) => {
-                            let reason = "the table has values that a wider type would change".into();
-                            return Ok(Some(Refusal { path: Some(misfit.path), reason }));
-                        }
+                        Rewritten::Inexact(misfit) => return Ok(Some(Refusal::inexact(misfit))),
                     };
                 }
                 actions.remove(&old.path, old.size, &partition);

@@ -1,8 +1,8 @@
 //! A table's columns as Arrow fields, and as the JSON that its log has.
 //!
 //! Each Delta type has one Arrow type here. `Null` stands for a type that is not known yet: that of the
-//! items of a list which has only been empty, or of a partition column which has only been null. The
-//! table calls it a string, and marks the column so that the first value can still choose.
+//! items of a list which has only been empty, or of a column which has only been null and
+//! which the table cannot do without. The table calls it a string, and marks the column so that the first value can still choose.
 
 use std::sync::Arc;
 
@@ -67,6 +67,19 @@ pub(super) fn in_file(data_type: &DataType) -> DataType {
 
 pub(super) fn field_in_file(field: &Field) -> Field {
     Field::new(field.name(), in_file(field.data_type()), true)
+}
+
+/// `field` as a JSON decoder is to expect it. The decoder would hold a narrow integer against its rows,
+/// where the table can widen it.
+pub(super) fn for_decoder(field: &Field) -> Field {
+    field.clone().with_data_type(match field.data_type() {
+        DataType::Struct(members) => {
+            DataType::Struct(members.iter().map(|member| for_decoder(member)).collect())
+        }
+        DataType::List(item) => DataType::List(for_decoder(item).into()),
+        integer if integer.is_integer() => DataType::Int64,
+        other => other.clone(),
+    })
 }
 
 /// Whether readers of a table with the columns `table` can read a file that has the columns `file`.

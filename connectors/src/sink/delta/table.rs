@@ -63,7 +63,7 @@ impl Table {
     pub(super) fn open(storage: Arc<Storage>, options: &DeltaOptions) -> Result<Self> {
         let log = Log::open(storage, &options.app_id)?;
         let partitioning = match log.definition() {
-            Some(table) if options.partition_by.is_empty() => Partitioning::parse(&table.partition_columns)?,
+            Some(table) if options.partition_by.is_empty() => Partitioning::parse(&table.partition_by())?,
             _ => Partitioning::parse(&options.partition_by)?,
         };
         let mut table = Self {
@@ -73,7 +73,7 @@ impl Table {
             layout: None,
             fitting_schemas: Vec::new(),
             frozen: Frozen::default(),
-            ledger: Ledger::default(),
+            ledger: Ledger::new(&options.findings),
             partitions: Vec::new(),
             places: HashMap::new(),
             commit_id: uuid(),
@@ -94,7 +94,7 @@ impl Table {
                 "the Delta table {} is partitioned by {:?}, and partition_by has {names:?}",
                 self.log.storage.shown, table.partition_columns
             ))),
-            None => Ok(Definition::new(names)),
+            None => Ok(Definition::new(names, &self.partitioning.entries)),
         }
     }
 
@@ -147,7 +147,8 @@ impl Table {
     /// Forgets what waited, which is in the log by now, and takes on the log's columns.
     pub(super) fn rest(&mut self) {
         self.set_fields(self.log.definition().map(|table| table.fields.clone()).unwrap_or_default());
-        (self.ledger, self.commit_id) = (Ledger::default(), uuid());
+        self.ledger.rest();
+        self.commit_id = uuid();
         self.partitions.clear();
         self.places.clear();
     }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::Fields;
+use millpond_core::position::{Ordinal, SourceKind};
 use millpond_core::{Error, Flush, Logger, Result, Run, TableBatch};
 
 use super::actions::DataFile;
 use super::fit::Fit;
-use super::ledger::{Entries, Entry, MAX_LEDGER_BYTES};
+use super::ledger::{CHECKSUM_BYTES, Entries, Entry, MAX_LEDGER_BYTES};
 use super::options::DeltaOptions;
 use super::publish::Refusal;
 use super::storage::Root;
@@ -157,7 +158,9 @@ impl Tables {
                     wanted.iter().position(|(other, _)| other == index).map(|at| wanted.swap_remove(at).1);
                 let fields =
                     evolve::for_rows(earlier.as_ref().unwrap_or(table.fields()), batch, &table.frozen)?;
-                wanted.push((*index, fields));
+                let has_column = table.has_file_columns(&fields);
+                wanted
+                    .push((*index, if has_column { fields } else { evolve::with_untyped(&fields, batch)? }));
             }
         }
         for (index, fields) in &mut wanted {
@@ -189,7 +192,6 @@ impl Tables {
                 None => fields.iter().filter(|field| is_same(field)).count() > 1,
             }
         };
-        let has_values = fields.iter().any(|field| !field.data_type().is_null());
         let problem = if columns > MAX_COLUMNS {
             format!(
                 "{columns} columns, past the limit of {MAX_COLUMNS}; if keys are really data, pin their object to json"
@@ -197,7 +199,6 @@ impl Tables {
         } else if let Some((name, _)) = table.partitioning.columns.iter().find(|column| is_hidden(column)) {
             format!("the partition column {name:?} beside a field of that name; change partition_by")
         } else if !table.has_file_columns(fields)
-            && has_values
             && self.prepared.batches.iter().any(|rows| rows.batch.num_columns() > 0)
         {
             "no column but those under partition_by, and needs one".into()
@@ -212,6 +213,7 @@ impl Tables {
         let (table, count) = (&mut self.tables[fitted.table], rows.batch.num_rows());
         let (most, template, mut has_empty_text) =
             (self.options.files.rolling.max_partitions, table.partitioning.template.clone(), false);
+        let key_columns = table.partitioning.keys(rows, &fitted.batch);
         let mut place_of = |row| {
             let mut values =
                 table.partitioning.values((&rows.table, rows.unprojected(), &fitted.batch), row, fields)?;
@@ -240,7 +242,7 @@ impl Tables {
         };
         let keys = &mut self.inlets.get_mut(&rows.table).expect("the flush has been prepared").keys;
         let places = if template.varies_by_row() {
-            match keys.places(&template, rows.unprojected(), &mut place_of)? {
+            match key_columns.map_or(Ok(None), |columns| keys.places(&template, columns, &mut place_of))? {
                 Some(places) => places,
                 None => (0..count).map(place_of).collect::<Result<_>>()?,
             }
@@ -270,11 +272,15 @@ impl Tables {
         flush.for_each_position(|Run { table: batch, start, rows, .. }, first| {
             let (table, places) =
                 (&mut self.tables[tables[batch]], &mut admitted[batch].places[start..start + rows]);
-            match table.ledger.take(first, rows, table.log.recorded()) {
+            let kept = places.iter().any(|&place| place != NOWHERE);
+            match table.ledger.take(first, rows, kept, table.log.recorded()) {
                 Ok((source, repeats)) => {
                     let left_out =
                         places[..repeats].iter_mut().map(|place| std::mem::replace(place, NOWHERE));
                     receipt.skip(left_out.filter(|&place| place != NOWHERE).count());
+                    if first.source.kind() == SourceKind::File {
+                        self.ledger_bytes += (rows - repeats) * CHECKSUM_BYTES;
+                    }
                     fresh[batch].push((
                         start + repeats..start + rows,
                         source,
@@ -298,12 +304,7 @@ impl Tables {
     }
 
     /// Adds rows to their partitions. If they have positions, those rise by one from the first.
-    fn count(
-        &mut self,
-        places: &[Place],
-        mut first: Option<(u32, millpond_core::position::Ordinal)>,
-        flush: u64,
-    ) {
+    fn count(&mut self, places: &[Place], mut first: Option<(u32, Ordinal)>, flush: u64) {
         let is_one_place = places.iter().fold(true, |same, place| same & (Some(place) == places.first()));
         let (whole, mixed) = if is_one_place { (places, &[][..]) } else { (&[][..], places) };
         for same in whole.chunks(u32::MAX as usize).chain(mixed.chunk_by(|a, b| a == b)) {
@@ -517,7 +518,8 @@ impl Catalog for Tables {
         self.ledger_bytes = 0;
     }
 
-    fn close(&mut self) {
+    fn close(&mut self) -> Result<()> {
         self.tables.iter_mut().for_each(|table| table.log.wait_for_checkpoint());
+        self.tables.iter().try_for_each(|table| table.ledger.close())
     }
 }

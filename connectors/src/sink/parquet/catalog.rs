@@ -75,6 +75,8 @@ pub(in crate::sink) trait Catalog: Send + 'static {
     /// Starts the places anew, once every row is confirmed.
     fn rest(&mut self);
 
-    /// Ends the work that it does in the background.
-    fn close(&mut self) {}
+    /// Called last. It ends any work in the background, and reports what only the end can show.
+    fn close(&mut self) -> Result<()> {
+        Ok(())
+    }
 }

@@ -458,8 +458,8 @@ impl<C: Catalog> Format for Lake<C> {
         }
     }
 
-    fn close(&mut self) {
-        self.catalog.close();
+    fn close(&mut self) -> Result<()> {
+        self.catalog.close()
     }
 
     fn max_age(&self, last_roll: Duration) -> Duration {
