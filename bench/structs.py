@@ -38,6 +38,7 @@ class Row:
     folders: str = ""
     logged: bool = False
     against_ourselves: bool = False
+    sink: str = "parquet"
 
 
 ROWS = {
@@ -46,6 +47,7 @@ ROWS = {
     "parquet_1000": Row(10_000_000, 1000, "symbol={symbol}/"),
     "parquet_day": Row(10_000_000, 500, "day={time:%F}/", against_ourselves=True),
     "parquet_logged": Row(10_000_000, 500, logged=True, against_ourselves=True),
+    "delta": Row(10_000_000, 500, against_ourselves=True, sink="delta"),
 }
 
 
@@ -77,7 +79,7 @@ def trades(row: Row) -> polars.DataFrame:
 
 def millpond(host: Path, row: Row) -> Side:
     def run(folder: Path) -> tuple[float, float]:
-        config: dict[str, object] = {"egress": [{"type": "parquet", "path": f"{folder}/lake/{row.folders}"}]}
+        config: dict[str, object] = {"egress": [{"type": row.sink, "path": f"{folder}/lake/{row.folders}"}]}
         if row.logged:
             config["durability"] = {"path": str(folder / "log")}
         command = [str(host), json.dumps(config), str(row.rows), str(row.symbols)]
@@ -124,7 +126,8 @@ def afresh(side: Side, folder: Path) -> tuple[float, float]:
 
 
 def checked_size(folder: Path, frame: polars.DataFrame) -> int:
-    found = polars.read_parquet(f"{folder}/lake/").select(frame.columns).cast(frame.schema).sort("id")
+    read = polars.read_delta if (folder / "lake/_delta_log").exists() else polars.read_parquet
+    found = read(f"{folder}/lake/").select(frame.columns).cast(frame.schema).sort("id")
     if not found.equals(frame):
         sys.exit(f"{folder.name}: the rows are not the expected ones")
     return sum(file.stat().st_size for file in (folder / "lake").rglob("*.parquet"))
