@@ -5,7 +5,7 @@
     PYTHONPATH=$(scripts/link-python) python3 bench/python.py
 
 Millpond has its default settings, and its files are synced. The peers sync nothing. `python_publish` compares
-wall time. `desflow` compares CPU time, since desflow's teardown sleeps for over half a second.
+wall time. The two rows of desflow compare CPU time, since its teardown sleeps for over half a second.
 """
 
 import argparse
@@ -16,7 +16,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -86,40 +86,60 @@ def python_publish(scale: float) -> Row:
     return Row(ours, peer, "a list, Table.from_pylist and ParquetWriter", ["id"])
 
 
-def shop(environment: type[DynamicRealtimeEnvironment], seconds: float) -> Side:
-    """Orders that queue for packers, with desflow's default settings."""
-
-    def run(folder: Path) -> None:
-        start = datetime(2026, 1, 1, tzinfo=UTC)
-        app = SimulationContext("Shop", 0.0, random_seed=7, logical_start_time=start, environment=environment)
-        app.add_resource("packers", current_cap=12, max_cap=12)
-        app.add_arrival("orders", dist="exponential", rate=10.0)
-        app.add_service("packing", dist="exponential", rate=1.0)
-        app.add_egress(ParquetStorageEgress(f"{folder}/events.parquet"))
-
-        @app.task(service_id="packing", resource_id="packers")
-        def pack(order: int) -> dict[str, Any]:
-            return {"status": "packed", "order": order, "weight": order % 97 / 4, "express": order % 5 == 0}
-
-        @app.arrival_loop("orders")
-        def arrive(context: SimulationContext) -> Iterator[Any]:
-            for order in range(sys.maxsize):
-                entity = yield context.wait_for_arrival("orders")
-                context.spawn(pack(order, entity=entity))
-
-        app.run(until=seconds)
-
-    return run
+def parcel(order: int) -> dict[str, Any]:
+    return {"status": "packed", "order": order, "weight": order % 97 / 4, "express": order % 5 == 0}
 
 
-def desflow(scale: float) -> Row:
-    ours, peer = (
-        shop(each, 5000 * scale) for each in (millpond.desflow.Environment, DynamicRealtimeEnvironment)
-    )
+def queueing(app: SimulationContext) -> None:
+    """Orders queue for packers, in a task of desflow's. Each makes three events."""
+    app.add_resource("packers", current_cap=12, max_cap=12)
+    app.add_service("packing", dist="exponential", rate=1.0)
+
+    @app.task(service_id="packing", resource_id="packers")
+    def pack(order: int) -> dict[str, Any]:
+        return parcel(order)
+
+    @app.arrival_loop("orders")
+    def arrive(context: SimulationContext) -> Iterator[Any]:
+        for order in range(sys.maxsize):
+            entity = yield context.wait_for_arrival("orders")
+            context.spawn(pack(order, entity=entity))
+
+
+def arriving(app: SimulationContext) -> None:
+    """Each order is one event as it arrives, so the model itself costs much less."""
+
+    @app.arrival_loop("orders")
+    def arrive(context: SimulationContext) -> Generator[Any, Any, None]:
+        for order in range(sys.maxsize):
+            entity = yield context.wait_for_arrival("orders")
+            context.env.publish_event(entity.key, parcel(order), "arrive", order)
+
+
+def simulation(model: Callable[[SimulationContext], None], seconds: float) -> Row:
+    """The model on both engines, with desflow's default settings and ten orders a second."""
+
+    def on(environment: type[DynamicRealtimeEnvironment]) -> Side:
+        def run(folder: Path) -> None:
+            start = datetime(2026, 1, 1, tzinfo=UTC)
+            app = SimulationContext(
+                "Shop", 0.0, random_seed=7, logical_start_time=start, environment=environment
+            )
+            app.add_arrival("orders", dist="exponential", rate=10.0)
+            model(app.add_egress(ParquetStorageEgress(f"{folder}/events.parquet")))
+            app.run(until=seconds)
+
+        return run
+
+    ours, peer = on(millpond.desflow.Environment), on(DynamicRealtimeEnvironment)
     return Row(ours, peer, "desflow with its own Parquet provider", ["instance", "status"], by_cpu=True)
 
 
-ROWS = {"python_publish": python_publish, "desflow": desflow}
+ROWS: dict[str, Callable[[float], Row]] = {
+    "python_publish": python_publish,
+    "desflow": lambda scale: simulation(queueing, 3000 * scale),
+    "desflow_arrivals": lambda scale: simulation(arriving, 9000 * scale),
+}
 
 
 def timed(side: Side, folder: Path) -> tuple[float, float]:

@@ -221,8 +221,8 @@ func TestEventsHaveTheirTaskAndLabelsGoOnlyToTheirEgress(t *testing.T) {
 	is(t, p.Close(), nil)
 	const stamp = `"sim_ts":0.0,"timestamp":"2026-01-01T00:00:00.000",`
 	equal(t, out.String(), `{"stream_type":"event",`+stamp+`"key":"a","task":"weld","instance":7,"value":{"id":1,"text":"x"}}`+"\n"+
-		`{"stream_type":"event",`+stamp+`"key":"b","value":2}`+"\n")
-	equal(t, truth.String(), `{"stream_type":"label",`+stamp+`"path":"weld.rate","old":2,"new":null,"label":{"fault":"slow"}}`+"\n")
+		`{"stream_type":"event",`+stamp+`"key":"b","value":2}`)
+	equal(t, truth.String(), `{"stream_type":"label",`+stamp+`"path":"weld.rate","old":2,"new":null,"label":{"fault":"slow"}}`)
 }
 
 func TestARecordsTimeHasItsColumnsOffset(t *testing.T) {

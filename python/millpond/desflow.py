@@ -17,7 +17,7 @@ from typing import Any
 
 import orjson
 from desflow import ConsoleEgress, DynamicRealtimeEnvironment, ParquetStorageEgress
-from desflow.connectors.egress.base import drop_reserved_keys, flatten_record
+from desflow.connectors.egress.base import drop_reserved_keys
 from desflow.core.environment import _KEY_ADAPTER, _jsonable
 
 from ._builder import Builder, Egress, by_position
@@ -49,6 +49,15 @@ class _Destination:
     when: Callable[[Record], object] | None
     #: A provider that runs as itself may route by a key such as `__table__`. No other writes one.
     keeps_reserved_keys: bool
+
+
+def _flat_row(record: Record) -> Record:
+    """The record with the members of its value as fields of its own, as desflow's Parquet files have it."""
+    if type(record.get("value")) is not dict:
+        return record
+    row = record.copy()
+    row.update(row.pop("value"))
+    return row
 
 
 def _message(record: Record) -> Record:
@@ -105,7 +114,7 @@ def _equivalents(
         return [(Egress("stdout"), streams, _message)]
     if _is_plain_parquet(provider):
         sink = Egress("parquet", path=_file_template(provider.default_path))
-        return [(sink, [stream for stream in streams if stream != "telemetry"], flatten_record)]
+        return [(sink, [stream for stream in streams if stream != "telemetry"], _flat_row)]
     if _is_plain_kafka(provider):
         provider._create_topics()
         brokers, shape = provider.producer_config["bootstrap_servers"], _kafka_message(provider)
@@ -237,9 +246,11 @@ class Environment(DynamicRealtimeEnvironment):
             self._advanced_to = time
 
     def _stamp_now(self) -> tuple[float, str]:
-        now = self.now
+        now = self._now
         if now != self._stamped_at:
-            self._advance(now)
+            # Millpond's clock has ticks to give only in a run that is paced.
+            if self._factor:
+                self._advance(now)
             self._stamp, self._stamped_at = self._stamps.at(now), now
         return self._stamp
 
