@@ -87,6 +87,7 @@ def test_a_record_leaves_before_its_wrapper_has_ended(millpond):
     ("bad", "cause", "is_kept"),
     [
         ('{"records":[{"n":9}]}', "no array or object at the path", True),
+        ('[{"r":[]},{"other":[{"n":9}]},{"r":[]}]', "no array or object at the path", False),
         ('{"r":"text"}', "no array or object at the path", True),
         ('{"other":"cut', "cut off", True),
         ('{"other":1,', "cut off", True),

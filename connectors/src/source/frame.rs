@@ -226,7 +226,7 @@ impl Framer {
                 self.state = State::Span(Span::new(self.indent, self.framing.max_depth), None);
                 return true;
             }
-            Found::End => (!wrapper.has_records).then_some(Content::NoRecords),
+            Found::End => wrapper.lacks_path().then_some(Content::NoRecords),
             Found::Nothing | Found::Break => Some(Content::BrokenWrapper),
         };
         let length = self.buffer[start..self.at].trim_ascii_end().len();

@@ -43,6 +43,11 @@ pub(super) struct Wrapper {
     key: Option<Vec<u8>>,
     /// Whether the document has had the path.
     pub(super) has_records: bool,
+    /// How many outermost objects the document has had that lack the path so far. There may be several in a
+    /// top-level array.
+    without_path: usize,
+    /// Whether the last such object is counted there.
+    awaits_path: bool,
 }
 
 impl Wrapper {
@@ -57,6 +62,8 @@ impl Wrapper {
             escaped: false,
             key: None,
             has_records: false,
+            without_path: 0,
+            awaits_path: false,
         }
     }
 
@@ -67,6 +74,16 @@ impl Wrapper {
 
     pub(super) fn is_in_document(&self) -> bool {
         !self.open.is_empty()
+    }
+
+    /// At its end: whether the document, or one of the wrappers that it is an array of, lacked the path.
+    pub(super) fn lacks_path(&self) -> bool {
+        !self.has_records || self.without_path > 0
+    }
+
+    fn note_path(&mut self) {
+        self.has_records = true;
+        self.without_path -= usize::from(std::mem::take(&mut self.awaits_path));
     }
 
     /// Takes in the next byte. The first byte of a document must open an object or an array.
@@ -84,10 +101,16 @@ impl Wrapper {
         match byte {
             b'{' | b'[' if !starts_value || self.open.len() == MAX_DEPTH => return Found::Break,
             b'{' | b'[' if is_at_path => {
-                (self.has_records, self.last) = (true, b']');
+                self.note_path();
+                self.last = b']';
                 return Found::Records;
             }
-            b'{' | b'[' => self.open.push(Level { is_array: byte == b'[', followed }),
+            b'{' | b'[' => {
+                if byte == b'{' && followed == Some(0) {
+                    (self.without_path, self.awaits_path) = (self.without_path + 1, true);
+                }
+                self.open.push(Level { is_array: byte == b'[', followed });
+            }
             b'}' | b']' if in_array != (byte == b']') => return Found::Break,
             b'}' | b']' => _ = self.open.pop(),
             b'"' => {
@@ -96,7 +119,7 @@ impl Wrapper {
                 self.key = (!starts_value && around.is_some()).then(|| vec![b'"']);
             }
             // Some programs write `null` for a list with no items.
-            b'n' => self.has_records |= is_at_path,
+            b'n' if is_at_path => self.note_path(),
             _ => {}
         }
         self.last = byte;
