@@ -50,6 +50,12 @@ def test_kept_fields_may_be_nested_and_renamed(millpond):
     assert millpond.lines("out") == lake(millpond) == expected
 
 
+def test_a_key_that_holds_dots_is_renamed_whole_or_in_part(millpond):
+    columns = {"rename": {"id": "ids", "id.orig_h": "source", "id.a": "b"}}
+    run(millpond, [{"id.orig_h": 1, "id.resp_h": 2, "id.a.x": 3}], both(columns))
+    assert millpond.lines("out") == lake(millpond) == [{"source": 1, "ids.resp_h": 2, "ids.b.x": 3}]
+
+
 def test_json_text_keeps_its_digits_and_its_order(millpond):
     run(millpond, ['{"z": 1.10, "email": 1, "a": {"b": 1e2}}'], LINES | {"columns": {"drop": "email"}})
     assert (millpond.folder / "out").read_text() == '{"z":1.10,"a":{"b": 1e2}}\n'

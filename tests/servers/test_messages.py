@@ -111,6 +111,15 @@ def test_a_copy_leaves_out_what_columns_drops_and_takes_what_the_sink_sets(serve
     assert parts(copy) == [(None, b'{"id":1}', headers, AN_HOUR_AGO)]
 
 
+def test_either_name_of_the_key_drops_it_from_a_copy(servers, streams):
+    topic, copy = servers.topic(), servers.topic()
+    topic.send(MESSAGES[:1])
+    for name in ["kafka_key", "kafka_key_bytes"]:
+        source = topic.input(stop_at_end=True, columns="key_bytes", group=topic.group + name)
+        streams.run(source, copy.output(columns={"drop": name}), decode=False)
+    assert [message.key() for message in copy.read()] == [None, None]
+
+
 def test_the_sink_takes_headers_and_a_timestamp_from_templates(servers, streams, millpond):
     topic = servers.topic(message_timestamp_after_max_ms=3_600_000)
     text = time.strftime("%Y-%m-%dT%H:%M:%S.25+02:00", time.gmtime(AN_HOUR_AGO // 1000 + 7200))

@@ -5,7 +5,9 @@
 
 use std::sync::Arc;
 
-use arrow_array::builder::{BinaryBuilder, BooleanBuilder, Int64Builder, MapBuilder, StringBuilder};
+use arrow_array::builder::{
+    ArrayBuilder, BinaryBuilder, BooleanBuilder, Int64Builder, MapBuilder, StringBuilder,
+};
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BinaryArray, BooleanArray, Int64Array, MapArray, StructArray};
 use arrow_schema::Field;
@@ -47,11 +49,12 @@ impl CopiedBuilder {
         self.headers.append(true).expect("each header has a name and a value");
     }
 
-    /// `columns` are those that the source adds to the rows.
-    pub(super) fn finish(mut self, columns: &[Column]) -> StructArray {
-        let is_only_bytes = columns.contains(&Column::KeyBytes) && !columns.contains(&Column::Key);
-        let members: [(&str, ArrayRef); 4] = [
-            (if is_only_bytes { Column::KeyBytes } else { Column::Key }.name(), Arc::new(self.keys.finish())),
+    pub(super) fn finish(mut self) -> StructArray {
+        let rows = self.keys.len();
+        let members: [(&str, ArrayRef); 5] = [
+            (Column::Key.name(), Arc::new(self.keys.finish())),
+            // The key has two names. This member is there only so that a drop of the second shows.
+            (Column::KeyBytes.name(), Arc::new(BooleanArray::new_null(rows))),
             (Column::Timestamp.name(), Arc::new(self.times.finish())),
             (Column::Headers.name(), Arc::new(self.headers.finish())),
             (IS_TOMBSTONE, Arc::new(self.tombstones.finish())),
@@ -75,7 +78,7 @@ pub(super) struct Copied<'a> {
 impl<'a> Copied<'a> {
     pub(super) fn new(column: Option<&'a StructArray>) -> Self {
         let member = |name: &str| column?.column_by_name(name);
-        let keys = member(Column::Key.name()).or_else(|| member(Column::KeyBytes.name()));
+        let keys = member(Column::KeyBytes.name()).and(member(Column::Key.name()));
         Self {
             keys: keys.and_then(AsArray::as_binary_opt),
             times: member(Column::Timestamp.name()).and_then(AsArray::as_primitive_opt),

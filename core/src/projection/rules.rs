@@ -85,22 +85,35 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// A key that holds dots counts as the nested keys that it spells.
+    /// A key that holds dots counts as the nested keys that it spells. A new name for all of it takes its
+    /// place, and a new name for its first keys changes only those.
     fn follow(self, key: &str) -> Option<Kept<'a>> {
-        let (mut rule, mut is_kept) = (self.rule, self.keeps_others);
+        let (mut rule, mut is_kept, mut new_name) = (self.rule, self.keeps_others, None::<Cow<'a, str>>);
+        // How many bytes of `key` follow the step at hand.
+        let mut left = key.len() + 1;
         for step in key.split('.') {
-            let Some(next) = rule.below.get(step) else { return is_kept.then_some(Kept::WHOLE) };
+            let Some(next) = rule.below.get(step) else {
+                return is_kept.then_some(Kept { new_name, inside: None });
+            };
             next.has_matched.store(true, Ordering::Relaxed);
             if next.is_dropped {
                 return None;
             }
-            (rule, is_kept) = (next, is_kept || next.is_kept);
+            (rule, is_kept, left) = (next, is_kept || next.is_kept, left - step.len() - 1);
+            new_name = match rule.new_name.as_deref().filter(|_| self.applies_renames) {
+                None => new_name,
+                Some(name) if left == 0 => Some(name.into()),
+                Some(name) => {
+                    let spelt = new_name.as_deref().unwrap_or(key);
+                    let (before, after) =
+                        (&spelt[..spelt.len() - left - step.len()], &key[key.len() - left..]);
+                    Some(format!("{before}{name}{after}").into())
+                }
+            };
         }
         let inside = Self { rule, keeps_others: is_kept, kind: ScopeKind::Nested, ..self };
-        (is_kept || rule.leads_to_kept).then(|| Kept {
-            new_name: rule.new_name.as_deref().filter(|_| self.applies_renames).map(Cow::from),
-            inside: (!rule.below.is_empty()).then_some(inside),
-        })
+        (is_kept || rule.leads_to_kept)
+            .then(|| Kept { new_name, inside: (!rule.below.is_empty()).then_some(inside) })
     }
 
     /// What becomes of a rescued value. Its new name is its whole path, spelt with the new names.

@@ -103,7 +103,7 @@ impl Gather {
         });
         let (mut fields, mut arrays): (Vec<_>, Vec<_>) = added.unzip();
         if let Some(copied) = self.copied.take() {
-            let copied: ArrayRef = Arc::new(copied.finish(columns));
+            let copied: ArrayRef = Arc::new(copied.finish());
             fields.push(Field::new(KAFKA_MESSAGE_COLUMN, copied.data_type().clone(), true));
             arrays.push(copied);
         }
