@@ -9,7 +9,7 @@ use std::iter::once;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use millpond_core::{Merger, Result, batch_bytes};
+use millpond_core::{Error, Merger, Result, batch_bytes};
 
 use super::BATCH_BYTES;
 use super::open_groups::MAX_BYTES_IN_POOL;
@@ -47,6 +47,9 @@ pub(super) struct Gather {
     inflows: HashMap<Option<Arc<str>>, Inflow>,
     inflow_bytes: usize,
     last_sorted_rows: usize,
+    /// A sort that fails has lost rows of earlier flushes, so every later one fails too, and no roll can
+    /// confirm those flushes.
+    failed_sort: Option<Error>,
     /// By place.
     waiting: Vec<Waiting>,
     /// The partitions that have got a piece since their caller last looked.
@@ -88,7 +91,8 @@ impl Gather {
         let null_bytes = inflow.as_ref().map_or(0, |inflow| inflow.rows.null_bytes());
         // Rows that do not merge, as when a number has widened, start a batch of their own.
         if let Some(unmergeable) = inflow.take_if(|inflow| inflow.rows.add(batch).is_err()) {
-            self.sort_inflow(unmergeable, shelf, workers)?;
+            self.sort_inflow(unmergeable, shelf, workers)
+                .inspect_err(|error| self.failed_sort = Some(error.clone()))?;
         }
         let mut inflow = match inflow {
             Some(inflow) => inflow,
@@ -118,10 +122,11 @@ impl Gather {
 
     /// Gives every row that has come to its partition.
     pub(super) fn sort(&mut self, shelf: &Shelf, workers: &mut Workers) -> Result<()> {
+        self.failed_sort.clone().map_or(Ok(()), Err)?;
         self.inflow_bytes = 0;
-        std::mem::take(&mut self.inflows)
-            .into_values()
-            .try_for_each(|inflow| self.sort_inflow(inflow, shelf, workers))
+        let mut inflows = std::mem::take(&mut self.inflows).into_values();
+        let sorted = inflows.try_for_each(|inflow| self.sort_inflow(inflow, shelf, workers));
+        sorted.inspect_err(|error| self.failed_sort = Some(error.clone()))
     }
 
     fn sort_inflow(

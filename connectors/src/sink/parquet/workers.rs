@@ -100,6 +100,8 @@ impl Workers {
         &mut self,
         job: impl FnOnce(&mut Self) -> Result<T> + Send + 'static,
     ) -> Result<Pending<T>> {
+        // If no thread can be started, the job must not get a queue that nobody reads.
+        self.start_threads();
         let queue = self.queue.clone();
         self.start(move |workers| {
             workers.queue = queue;
