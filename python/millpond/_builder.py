@@ -37,6 +37,7 @@ class Builder:
     def __init__(self) -> None:
         self._builder = _callbacks.from_yaml()
         self._names: list[str] = []
+        self._providers: list[ProviderSink] = []
 
     @classmethod
     def from_yaml(cls, text: str) -> Builder:
@@ -135,16 +136,19 @@ class Builder:
 
     def open(self) -> Pipeline:
         """Checks the settings, and opens the sinks."""
-        return Pipeline(self._builder)
+        pipeline = Pipeline(self._builder)
+        for provider in self._providers:
+            provider.start()
+        return pipeline
 
     def _sink(self, provider: Any) -> tuple[str, dict[str, Any]]:
         """The `type` of an egress, and the other keys that come with its sink."""
         if isinstance(provider, Egress):
             return provider.type, provider.settings
-        if is_provider(provider):
-            sink = ProviderSink(provider, _native.Flush.records)
-            return self._register(_callbacks.register_sink, sink, named_after=provider), {}
-        return self._register(_callbacks.register_sink, provider), {}
+        sink = ProviderSink(provider, _native.Flush.records) if is_provider(provider) else provider
+        if isinstance(sink, ProviderSink):
+            self._providers.append(sink)
+        return self._register(_callbacks.register_sink, sink, named_after=provider), {}
 
     def _register(
         self, register: Callable[[_native.Builder, str, Any], None], given: Any, named_after: Any = None

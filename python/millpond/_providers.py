@@ -76,13 +76,14 @@ class _Handover(queue.Queue[Records]):
 
 
 class ProviderSink:
-    """Runs `provider` on a thread and an event loop of its own, from the first flush until close."""
+    """Runs `provider` on a thread and an event loop of its own, from `start` until `close`."""
 
     def __init__(self, provider: Any, read: Callable[[Flush], Records]) -> None:
         self._provider, self._read = provider, read
         self._queue = _Handover()
         self._thread = threading.Thread(target=self._run, name="millpond-provider", daemon=True)
         self._stop: Callable[[], object] = lambda: None
+        self._can_stop = threading.Event()
         self._failure: BaseException | None = None
 
     def _run(self) -> None:
@@ -92,6 +93,7 @@ class ProviderSink:
         async def run() -> None:
             loop, task = asyncio.get_running_loop(), asyncio.create_task(self._provider.run(self._queue))
             self._stop = lambda: loop.call_soon_threadsafe(task.cancel)
+            self._can_stop.set()
             try:
                 await task
             except asyncio.CancelledError:
@@ -104,15 +106,16 @@ class ProviderSink:
 
         asyncio.run(run())
 
+    def start(self) -> None:
+        """It cannot wait for the first flush, since that may come at exit, when Python 3.12 starts no thread."""
+        self._thread.start()
+
     def write(self, flush: Flush) -> None:
-        if self._thread.ident is None:
-            self._thread.start()
         if not self._queue.hand_over(self._read(flush)):
             raise self._failure or RuntimeError(f"{type(self._provider).__name__} has stopped")
 
     def close(self) -> None:
-        if self._thread.ident is None:
-            return
+        self._can_stop.wait()
         # The loop is closed already if the provider has returned by itself.
         with contextlib.suppress(RuntimeError):
             self._stop()
