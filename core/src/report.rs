@@ -106,10 +106,6 @@ pub struct Unread {
 pub struct EgressReport {
     /// The egress.
     pub name: String,
-    /// Whether it has `required: false`.
-    pub best_effort: bool,
-    /// Whether its sink works.
-    pub state: EgressState,
     /// Counted on the way in.
     pub accepted: u64,
     /// Confirmed by the sink.
@@ -147,6 +143,10 @@ pub struct EgressReport {
     pub queued_batches: u64,
     /// The bytes in the queue.
     pub queued_bytes: u64,
+    /// Whether it has `required: false`.
+    pub best_effort: bool,
+    /// Whether its sink works.
+    pub state: EgressState,
     /// The latest error that did not end the egress. It stays when the sink works again.
     #[serde(serialize_with = "message")]
     pub last_error: Option<Error>,
