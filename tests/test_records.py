@@ -88,6 +88,7 @@ def test_a_record_leaves_before_its_wrapper_has_ended(millpond):
     [
         ('{"records":[{"n":9}]}', "no array or object at the path", True),
         ('[{"r":[]},{"other":[{"n":9}]},{"r":[]}]', "no array or object at the path", False),
+        ('[{"r":[]},{"r":"text"}]', "no array or object at the path", False),
         ('{"r":"text"}', "no array or object at the path", True),
         ('{"other":"cut', "cut off", True),
         ('{"other":1,', "cut off", True),
@@ -104,6 +105,11 @@ def test_a_bad_document_is_rejected_and_takes_no_neighbour(millpond, bad, cause,
     rejected = millpond.lines("bad")
     assert cause in rejected[-1]["error"] and {record["line"] for record in rejected} == {2}
     assert not is_kept or rejected[0]["raw"] == bad
+
+
+@pytest.mark.parametrize("text", ['{"a":{"r":nope}}', '{"a":[{"r":[]},{"r":"text"}]}'])
+def test_a_word_or_a_text_in_place_of_the_records_is_an_error(millpond, text):
+    assert "the document" in millpond("pipe", "--records", "a.r", "--to", "drop", stdin=text, status=1).stderr
 
 
 def test_a_file_that_is_cut_off_anywhere_is_an_error(millpond):

@@ -44,10 +44,12 @@ pub(super) struct Wrapper {
     /// Whether the document has had the path.
     pub(super) has_records: bool,
     /// How many outermost objects the document has had that lack the path so far. There may be several in a
-    /// top-level array.
+    /// top-level array. A text or a number at the path counts too.
     without_path: usize,
     /// Whether the last such object is counted there.
     awaits_path: bool,
+    /// The letters that must still come of a `null` at the path.
+    rest_of_null: &'static [u8],
 }
 
 impl Wrapper {
@@ -64,6 +66,7 @@ impl Wrapper {
             has_records: false,
             without_path: 0,
             awaits_path: false,
+            rest_of_null: b"",
         }
     }
 
@@ -90,6 +93,9 @@ impl Wrapper {
     pub(super) fn take(&mut self, byte: u8) -> Found {
         if self.in_string {
             return self.take_in_string(byte);
+        } else if let Some((&letter, rest)) = self.rest_of_null.split_first() {
+            self.rest_of_null = rest;
+            return if byte == letter { Found::Nothing } else { Found::Break };
         } else if byte.is_ascii_whitespace() {
             return Found::Nothing;
         }
@@ -98,6 +104,7 @@ impl Wrapper {
         // The items of an array on the path are on the path too.
         let followed = if in_array { around } else { self.followed }.filter(|_| starts_value);
         let is_at_path = followed == Some(self.path.len() + 1);
+        self.without_path += usize::from(is_at_path && !matches!(byte, b'{' | b'[' | b'n'));
         match byte {
             b'{' | b'[' if !starts_value || self.open.len() == MAX_DEPTH => return Found::Break,
             b'{' | b'[' if is_at_path => {
@@ -119,7 +126,10 @@ impl Wrapper {
                 self.key = (!starts_value && around.is_some()).then(|| vec![b'"']);
             }
             // Some programs write `null` for a list with no items.
-            b'n' if is_at_path => self.note_path(),
+            b'n' if is_at_path => {
+                self.note_path();
+                self.rest_of_null = b"ull";
+            }
             _ => {}
         }
         self.last = byte;
