@@ -131,6 +131,28 @@ def test_a_name_that_is_rare_or_quoted_only_gets_a_warning(millpond, name):
     assert "which no record has had" in run(millpond, RECORDS, LINES | {"columns": {"drop": name}}).stderr
 
 
+def test_records_with_the_old_name_and_with_the_new_one_share_a_column(millpond):
+    run(millpond, [{"a": 1}, {"b": 2}], both({"rename": {"a": "b"}}))
+    assert millpond.lines("out") == lake(millpond) == [{"b": 1}, {"b": 2}]
+
+
+def test_a_template_never_gets_the_field_whose_name_another_has_taken(millpond):
+    columns = {"drop": ["email", "u.email"], "rename": {"masked": "email", "u.masked": "email"}}
+    records = [{"email": SECRET, "masked": masked} for masked in ["z", None]]
+    records = [record | {"u": record} for record in records]
+    run(millpond, records, LINES | {"path": "out/{email}/{u.email}/", "columns": columns})
+    folders = {
+        file.parent.relative_to(millpond.folder).as_posix() for file in millpond.folder.rglob("*.jsonl")
+    }
+    assert folders == {"out/z/z", "out/__HIVE_DEFAULT_PARTITION__/__HIVE_DEFAULT_PARTITION__"}
+
+
+def test_a_key_that_starts_with_a_backtick_is_dropped_from_rescued_values(millpond):
+    records = [{"n": 1, "`a`": 1}, {"n": 2, "`a`": SECRET}]
+    run(millpond, records, both({"drop": '"`a`"'}), decoder={"on_conflict": "rescue"})
+    assert lake(millpond) == [{"n": n, "_rescued": None} for n in [1, 2]]
+
+
 def test_two_fields_cannot_get_one_name(millpond):
     errors = run(millpond, RECORDS, LINES | {"columns": {"rename": {"id": "user"}}}, status=1).stderr
     assert "gives two fields the name `user`" in errors and not millpond.lines("out")

@@ -75,8 +75,9 @@ pub fn rescued_field() -> Field {
 
 /// One key of a path, as `_rescued` and error messages spell it: in double quotes if it needs them.
 pub fn spell_key(key: &str) -> String {
-    let needs_quotes =
-        key.is_empty() || key.contains(|c: char| c.is_control() || matches!(c, '.' | '[' | '"'));
+    let needs_quotes = key.is_empty()
+        || key.starts_with('`')
+        || key.contains(|c: char| c.is_control() || matches!(c, '.' | '[' | '"'));
     if needs_quotes { serde_json::Value::from(key).to_string() } else { key.into() }
 }
 

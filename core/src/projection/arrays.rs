@@ -1,12 +1,13 @@
 //! Drops and renames fields of Arrow arrays. A column that stays as it is shares its memory.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, MapArray, StringArray, StructArray, make_array};
-use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
+use arrow_buffer::{BooleanBuffer, NullBuffer, NullBufferBuilder, OffsetBuffer};
 use arrow_schema::{ArrowError, DataType, Field, FieldRef, Fields};
+use arrow_select::zip::zip;
 
 use super::json;
 use super::rules::{Kept, Scope};
@@ -27,7 +28,8 @@ pub(super) fn failure(error: ArrowError) -> Error {
 
 /// What `scope` leaves of a batch's columns, or of a struct's members.
 pub(super) fn members(fields: &Fields, arrays: &[ArrayRef], scope: Scope<'_>) -> Result<Vec<Projected>> {
-    let mut members = Vec::with_capacity(fields.len());
+    let mut members: Vec<Projected> = Vec::with_capacity(fields.len());
+    let mut by_name = HashMap::new();
     for (field, array) in fields.iter().zip(arrays) {
         let Some(kept) = fate(field, scope) else { continue };
         let left = match kept.inside {
@@ -36,13 +38,32 @@ pub(super) fn members(fields: &Fields, arrays: &[ArrayRef], scope: Scope<'_>) ->
         };
         let Some((field, array)) = left else { continue };
         let field = kept.new_name.as_ref().map_or(field.clone(), |name| renamed(&field, name));
-        members.push(Projected { field, array, has_rename: kept.has_rename() });
+        let member = Projected { field, array, has_rename: kept.has_rename() };
+        match *by_name.entry(member.field.name().clone()).or_insert(members.len()) {
+            twin if twin < members.len() => members[twin] = joined(&members[twin], &member)?,
+            _ => members.push(member),
+        }
     }
-    let mut names = HashSet::new();
-    match members.iter().find(|member| !names.insert(member.field.name())) {
-        Some(twin) => Err(json::name_taken(twin.field.name())),
-        None => Ok(members),
-    }
+    Ok(members)
+}
+
+/// One column for two that have come to one name, as when some records have a field's old name and some its
+/// new one. Fails if a row has both, or if their types differ.
+fn joined(one: &Projected, other: &Projected) -> Result<Projected> {
+    let has_value = |it: &Projected| {
+        it.array.logical_nulls().map_or(BooleanBuffer::new_set(it.array.len()), NullBuffer::into_inner)
+    };
+    let (in_one, in_other) = (has_value(one), has_value(other));
+    let (field, array) = if in_one.count_set_bits() == 0 && !other.array.data_type().is_null() {
+        (&other.field, other.array.clone())
+    } else if in_other.count_set_bits() == 0 {
+        (&one.field, one.array.clone())
+    } else if (&in_one & &in_other).count_set_bits() == 0 && one.field == other.field {
+        (&one.field, zip(&BooleanArray::new(in_one, None), &one.array, &other.array).map_err(failure)?)
+    } else {
+        return Err(json::name_taken(one.field.name()));
+    };
+    Ok(Projected { field: field.clone(), array, has_rename: true })
 }
 
 /// A simulation's `value` has a column for each kind, such as `value_json`, which goes by both names.

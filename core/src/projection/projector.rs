@@ -9,17 +9,22 @@ use arrow_schema::{FieldRef, Schema};
 use super::Projection;
 use super::arrays;
 use super::rules::{Rule, Scope};
+use super::settings::replaced_fields;
 use crate::{Flush, Result, TableBatch};
 
 pub(crate) struct Projector {
     rules: Rule,
+    /// A template that names a new name must never get the field that had that name before.
+    replaced: Rule,
     keeps_others: bool,
 }
 
 impl Projector {
     /// None if the settings change nothing.
     pub(crate) fn new(projection: &Projection) -> Result<Option<Self>> {
-        let projector = Self { rules: projection.rules()?, keeps_others: projection.keep.is_empty() };
+        let rules = projection.rules()?;
+        let projector =
+            Self { replaced: replaced_fields(&rules), rules, keeps_others: projection.keep.is_empty() };
         Ok((!projection.is_empty()).then_some(projector))
     }
 
@@ -39,9 +44,9 @@ impl Projector {
         let left = arrays::members(fields, whole.columns(), scope)?;
         let column = |it: &arrays::Projected| (it.field.clone(), it.array.clone());
         table.batch = with_columns(&whole, left.iter().map(column))?;
-        let old = fields.iter().cloned().zip(whole.columns().iter().cloned());
+        let old = arrays::members(fields, whole.columns(), Scope::of_record(&self.replaced, true))?;
         let renamed = left.iter().filter(|it| it.has_rename).map(column);
-        table.unprojected = Some(with_columns(&whole, old.chain(renamed))?);
+        table.unprojected = Some(with_columns(&whole, old.iter().map(column).chain(renamed))?);
 
         if let Some(text) = &mut table.json_text {
             *text = arrays::json_texts(text, scope)?.into();

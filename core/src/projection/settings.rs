@@ -87,6 +87,18 @@ impl Projection {
     }
 }
 
+/// Rules that drop each field whose name `rules` gives to another field.
+pub(super) fn replaced_fields(rules: &Rule) -> Rule {
+    let mut replaced = Rule::default();
+    for (key, rule) in rules.below.iter().filter(|(_, rule)| rule.leads_to_renamed) {
+        replaced.below.entry(key.clone()).or_default().below = replaced_fields(rule).below;
+        if let Some(name) = &rule.new_name {
+            replaced.below.entry(name.clone()).or_default().is_dropped = true;
+        }
+    }
+    replaced
+}
+
 /// The keys of `path`. A quoted key that holds dots gives several, as it does in a record.
 fn keys(path: &str) -> Result<Vec<String>> {
     let has_no_index = |step: &path::PathStep<'_>| !step.indices.contains(|c: char| c.is_ascii_digit());
