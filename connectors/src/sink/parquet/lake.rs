@@ -16,10 +16,10 @@ use super::catalog::{Admitted, Catalog};
 use super::gather::Gather;
 use super::group::{Encoder, Group};
 use super::layout::Layout;
-use super::open_groups::{OpenGroup, OpenGroups, Task};
+use super::open_groups::{OpenGroup, OpenGroups};
 use super::pages::PAGE_ROWS;
 use super::pieces::Taken;
-use super::workers::Workers;
+use super::workers::{WORTH_A_THREAD, Workers};
 use super::{BATCH_BYTES, Encodings, ParquetOptions};
 use crate::sink::Rolling;
 use crate::sink::commit::{Commit, Outlet, Receipt, Written};
@@ -31,8 +31,6 @@ use crate::sink::shelf::Shelf;
 /// With either of these waiting, a partition opens a row group if there is room for one.
 const WORTH_A_GROUP: usize = BATCH_BYTES / 2;
 const WORTH_A_GROUP_ROWS: usize = PAGE_ROWS / 2;
-/// The rows of the only busy partition go to the pool once they take this much.
-const WORTH_A_JOB: usize = 256 << 10;
 /// With this many bytes waiting, a partition opens a row group even with no room.
 const MAX_WAITING_BYTES: usize = 256 << 20;
 /// At a roll, the pool encodes this many partitions ahead of the one that is being stored.
@@ -129,13 +127,9 @@ impl<C: Catalog> Lake<C> {
     /// Whether a partition's waiting rows should be encoded now.
     fn is_ripe(&self, place: Place) -> bool {
         let (waiting, room) = (self.gather.waiting(place), self.room(place));
-        if let Some(open) = self.open_group(place) {
-            return self.gather.news.len() > 1
-                || waiting.bytes >= WORTH_A_JOB.min(room.bytes)
-                || waiting.rows >= (self.row_group_rows - open.rows).min(room.rows);
-        }
         let has_room = || self.open.has_room(self.page_memory(place));
-        (waiting.bytes >= WORTH_A_GROUP || waiting.rows >= WORTH_A_GROUP_ROWS) && has_room()
+        self.open_group(place).is_some()
+            || (waiting.bytes >= WORTH_A_GROUP || waiting.rows >= WORTH_A_GROUP_ROWS) && has_room()
             || waiting.rows >= self.row_group_rows.min(room.rows)
             || waiting.bytes as u64 >= self.rolling.max_file_bytes.min(MAX_WAITING_BYTES as u64)
     }
@@ -216,14 +210,13 @@ impl<C: Catalog> Lake<C> {
                 none.insert(OpenGroup::new(Encoder::new(layout, self.encodings, expected_rows)?, page_memory))
             }
         };
-        let task = if is_last_group && self.files.len() > 1 {
-            if self.gather.waiting(place).rows == 0 { Task::Finish } else { Task::EncodeAndCompress }
-        } else if self.gather.news.len() > 1 {
-            Task::EncodeAndCompress
+        if is_last_group && self.files.len() > 1 {
+            open.add_in_pool(taken, self.gather.waiting(place).rows == 0, workers)?;
+        } else if self.gather.news.len() > 1 && taken.bytes >= WORTH_A_THREAD {
+            open.add_in_pool(taken, false, workers)?;
         } else {
-            Task::Encode
-        };
-        open.add(taken, task, workers)?;
+            open.add(taken, workers)?;
+        }
         if open.rows >= group_rows {
             self.end_group(place)?;
         }
@@ -261,7 +254,7 @@ impl<C: Catalog> Lake<C> {
         if let Some(open) =
             self.open.by_place.get_mut(&place).filter(|open| !open.is_complete && self.files.len() > 1)
         {
-            open.add(Taken::default(), Task::Finish, &mut self.workers)?;
+            open.add_in_pool(Taken::default(), true, &mut self.workers)?;
         }
         Ok(Some(layout))
     }

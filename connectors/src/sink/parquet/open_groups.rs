@@ -1,7 +1,8 @@
 //! The row groups that still take rows, one for each of some partitions.
 //!
-//! An encoder goes to the pool with its next rows, and comes back when it is next needed. Meanwhile the
-//! sink's thread takes further flushes, or gives other partitions their rows.
+//! While several partitions have rows to encode, each encoder goes to the pool with its rows, and comes
+//! back when it is next needed. A single busy partition is encoded on the sink's thread, and only its pages
+//! go to the pool. Its rows are in that thread's cache, which on two cores is worth more than the overlap.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use millpond_core::Result;
 use super::group::{Encoded, Encoder};
 use super::layout::Layout;
 use super::pieces::Taken;
-use super::workers::{Pending, WORTH_A_THREAD, Workers};
+use super::workers::{Pending, Workers};
 use super::{BATCH_BYTES, failure};
 use crate::sink::placement::Place;
 
@@ -19,17 +20,6 @@ use crate::sink::placement::Place;
 pub(super) const MAX_GROUP_MEMORY: usize = 64 << 20;
 /// The most bytes of rows that are with the pool, and so not yet counted in that memory.
 pub(super) const MAX_BYTES_IN_POOL: usize = 2 * BATCH_BYTES;
-
-/// What one job does with some rows.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Task {
-    /// It does both. Other partitions keep the other threads busy.
-    EncodeAndCompress,
-    /// Other jobs compress its pages.
-    Encode,
-    /// They are the group's last, and it also finishes the group.
-    Finish,
-}
 
 enum Stage {
     Encoding(Encoder),
@@ -86,29 +76,34 @@ impl OpenGroup {
         Ok(())
     }
 
-    /// Has the pool encode rows. Very few are encoded here and now.
-    pub(super) fn add(&mut self, taken: Taken, task: Task, workers: &mut Workers) -> Result<()> {
+    /// Encodes rows on this thread.
+    pub(super) fn add(&mut self, taken: Taken, workers: &mut Workers) -> Result<()> {
+        let job = self.job(taken, false, workers)?;
+        self.stage = Some(Pending::Ready(job(workers)?));
+        self.catch_up(workers)
+    }
+
+    /// Has the pool encode rows, and also finish the group if they are its last.
+    pub(super) fn add_in_pool(&mut self, taken: Taken, are_last: bool, workers: &mut Workers) -> Result<()> {
+        let job = self.job(taken, are_last, workers)?;
+        workers.start(job).map(|pending| self.stage = Some(pending))
+    }
+
+    fn job(
+        &mut self,
+        taken: Taken,
+        are_last: bool,
+        workers: &mut Workers,
+    ) -> Result<impl FnOnce(&mut Workers) -> Result<Stage> + use<>> {
         self.catch_up(workers)?;
         let Stage::Encoding(mut encoder) = self.take_stage(workers)? else {
             return Err(failure("a row group got rows after its last"));
         };
-        (self.rows, self.bytes_in_pool) = (self.rows + taken.rows, taken.bytes);
-        self.is_complete = task == Task::Finish;
-        let job = move |workers: &mut Workers| {
+        (self.rows, self.bytes_in_pool, self.is_complete) = (self.rows + taken.rows, taken.bytes, are_last);
+        Ok(move |workers: &mut Workers| {
             taken.for_each(|batch, bytes| encoder.add(batch, bytes, workers))?;
-            match task {
-                Task::Finish => encoder.finish(workers).map(Stage::Ended),
-                Task::EncodeAndCompress | Task::Encode => Ok(Stage::Encoding(encoder)),
-            }
-        };
-        self.stage = Some(match task {
-            Task::EncodeAndCompress | Task::Encode if self.bytes_in_pool < WORTH_A_THREAD => {
-                Pending::Ready(job(workers)?)
-            }
-            Task::Encode => workers.start_with_helpers(job)?,
-            Task::EncodeAndCompress | Task::Finish => workers.start(job)?,
-        });
-        Ok(())
+            if are_last { encoder.finish(workers).map(Stage::Ended) } else { Ok(Stage::Encoding(encoder)) }
+        })
     }
 
     pub(super) fn finish(mut self, workers: &mut Workers) -> Result<Encoded> {

@@ -43,7 +43,7 @@ pub(super) struct Workers {
     /// How many threads are yet to be started. That happens with the first job.
     unstarted: usize,
     threads: Vec<JoinHandle<()>>,
-    /// None if there is no other thread, and inside a job that is to do all of its work itself.
+    /// None if there is no other thread, and inside a job, which therefore does all of its work itself.
     queue: Option<Sender<Job>>,
     queued: Receiver<Job>,
 }
@@ -67,7 +67,7 @@ impl Workers {
             let work = move || {
                 let mut own = Self { codec, unstarted: 0, threads: Vec::new(), queue: None, queued };
                 while let Ok(job) = own.queued.recv() {
-                    own.run_here(job);
+                    job(&mut own);
                 }
             };
             self.threads.extend(os::without_signals(|| os::thread("millpond-pages").spawn(work)));
@@ -93,20 +93,6 @@ impl Workers {
             self.run_here(refused.into_inner());
         }
         Ok(Pending::Coming(coming))
-    }
-
-    /// As [`Self::start`], for a job that may start others. It must not wait for them.
-    pub(super) fn start_with_helpers<T: Send + 'static>(
-        &mut self,
-        job: impl FnOnce(&mut Self) -> Result<T> + Send + 'static,
-    ) -> Result<Pending<T>> {
-        // If no thread can be started, the job must not get a queue that nobody reads.
-        self.start_threads();
-        let queue = self.queue.clone();
-        self.start(move |workers| {
-            workers.queue = queue;
-            job(workers)
-        })
     }
 
     fn run_here<T>(&mut self, job: impl FnOnce(&mut Self) -> T) -> T {
