@@ -139,6 +139,7 @@ class Builder:
         pipeline = Pipeline(self._builder)
         for provider in self._providers:
             provider.start()
+            pipeline._providers.append(provider)
         return pipeline
 
     def _sink(self, provider: Any) -> tuple[str, dict[str, Any]]:

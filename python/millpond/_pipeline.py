@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _callbacks, _native
 from ._errors import Error, IncompleteError
+from ._providers import ProviderSink
 from ._report import Report, read_report
 from ._values import records_of_array
 
@@ -32,6 +33,7 @@ class Pipeline(_native.Pipeline):
     """
 
     def __init__(self, builder: _native.Builder) -> None:
+        self._providers: list[ProviderSink] = []
         _open[self] = None
 
     @classmethod
@@ -47,7 +49,7 @@ class Pipeline(_native.Pipeline):
     def publish_many(self, table: str, records: Iterable[Any]) -> int:
         """Publishes the records of an iterable, or the rows of a NumPy structured array, and counts them.
 
-        It stops at the first that fails. The error's `accepted` says how many came before that one.
+        It stops at the first that fails. The `accepted` of any exception says how many got in.
         """
         is_structured = getattr(getattr(records, "dtype", None), "names", None)
         return self._publish_each(table, records_of_array(records) if is_structured else records)
@@ -69,17 +71,26 @@ class Pipeline(_native.Pipeline):
         _closing.add(self)
         try:
             report = self._close(timeout)
+        except IncompleteError:
+            self._note_end()
+            raise
         except Exception:
             _closing.discard(self)
             raise
-        _closing.discard(self)
+        self._note_end()
         return read_report(report)
 
     def cancel(self) -> Report:
         """Stops at once, and returns the final report whatever was lost."""
         report = self._cancel()
-        _closing.discard(self)
+        self._note_end()
         return read_report(report)
+
+    def _note_end(self) -> None:
+        _closing.discard(self)
+        providers, self._providers = self._providers, []
+        for provider in providers:
+            provider.stop()
 
     async def aflush(self, timeout: float | None = None) -> None:
         """`flush`, on a thread of the event loop's executor."""

@@ -76,7 +76,7 @@ class _Handover(queue.Queue[Records]):
 
 
 class ProviderSink:
-    """Runs `provider` on a thread and an event loop of its own, from `start` until `close`."""
+    """Runs `provider` on a thread and an event loop of its own, from `start` until `stop` or `close`."""
 
     def __init__(self, provider: Any, read: Callable[[Flush], Records]) -> None:
         self._provider, self._read = provider, read
@@ -114,11 +114,19 @@ class ProviderSink:
         if not self._queue.hand_over(self._read(flush)):
             raise self._failure or RuntimeError(f"{type(self._provider).__name__} has stopped")
 
-    def close(self) -> None:
+    def _cancel_task(self) -> None:
         self._can_stop.wait()
         # The loop is closed already if the provider has returned by itself.
         with contextlib.suppress(RuntimeError):
             self._stop()
+
+    def stop(self) -> None:
+        """Ends the provider without waiting for it. The engine closes no sink that it has given up."""
+        self._cancel_task()
+        self._queue.end()
+
+    def close(self) -> None:
+        self._cancel_task()
         self._thread.join()
         if self._failure is not None:
             raise self._failure

@@ -12,13 +12,25 @@ from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
 from itertools import repeat
+from operator import sub
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
 from ._native import Nanoseconds
 
-__all__ = ["CONVERTERS", "EPOCH", "UTC_EPOCH", "UUID", "Decimal", "date", "datetime", "timedelta"]
+__all__ = [
+    "EPOCH",
+    "UTC_EPOCH",
+    "UUID",
+    "Decimal",
+    "converter_of",
+    "date",
+    "datetime",
+    "sub",
+    "timedelta",
+    "without_row_numbers",
+]
 
 Converter = Callable[[Any], Any]
 
@@ -140,7 +152,19 @@ class _Converters(dict[type, Converter]):
         return self.setdefault(kind, _converter(kind))
 
 
-CONVERTERS = _Converters()
+converter_of = _Converters().__getitem__
+
+
+def without_row_numbers(frame: Any) -> Any:
+    """`frame` without the unnamed index of integers that pandas leaves after a filter or a sort."""
+    pandas = sys.modules.get("pandas")
+    if pandas is None or not isinstance(frame, pandas.DataFrame):
+        return frame
+    index = frame.index
+    # A range never becomes a column, and an index with a name or of another type is the user's data.
+    if isinstance(index, pandas.RangeIndex) or index.name is not None or index.dtype.kind not in "iu":
+        return frame
+    return frame.reset_index(drop=True)
 
 
 def records_of_array(array: Any) -> Iterator[dict[str, Any]]:

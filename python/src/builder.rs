@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use millpond::Egress;
 use pyo3::prelude::*;
 
-use crate::callbacks;
+use crate::callbacks::{self, Function, HeldFunction};
 use crate::errors::OrRaise;
 
 #[pyclass(module = "millpond._native")]
@@ -13,6 +13,16 @@ pub struct Builder {
     pub builder: millpond::Builder,
     /// How many of Python's predicates it has.
     pub predicates: usize,
+    pub functions: Vec<HeldFunction>,
+}
+
+impl Builder {
+    fn hold(&mut self, function: Py<PyAny>) -> Function {
+        let held = HeldFunction::new(function);
+        let function = Function::new(&held);
+        self.functions.push(held);
+        function
+    }
 }
 
 #[pymethods]
@@ -27,7 +37,7 @@ impl Builder {
             _ => millpond::Builder::new(),
         };
         builder.with_logger(callbacks::logger(log));
-        Ok(Self { builder, predicates: 0 })
+        Ok(Self { builder, predicates: 0, functions: Vec::new() })
     }
 
     /// The key and the name of each `!python NAME` in the YAML.
@@ -50,14 +60,17 @@ impl Builder {
 
     fn register_predicate(&mut self, name: &str, function: Py<PyAny>) {
         self.predicates += 1;
+        let function = self.hold(function);
         self.builder.register_predicate(name, callbacks::predicate(self.predicates, function));
     }
 
     fn register_router(&mut self, name: &str, function: Py<PyAny>) {
+        let function = self.hold(function);
         self.builder.register_router(name, callbacks::router(function));
     }
 
     fn register_sink(&mut self, name: &str, write: Py<PyAny>, close: Option<Py<PyAny>>) {
+        let (write, close) = (self.hold(write), close.map(|close| self.hold(close)));
         self.builder.register_sink(name, callbacks::Sink { write, close });
     }
 }

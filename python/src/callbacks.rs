@@ -1,50 +1,41 @@
 //! Python's predicates, routers, sinks and logging, as the engine calls them.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use arrow_array::RecordBatch;
 use millpond::{Error, ErrorKind, Level, Logger, Record, Result, Ticket};
+use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
-use pyo3::{ffi, intern};
+use pyo3::types::PyDict;
 
+use crate::call::{call, call0, call1};
 use crate::errors::caused_by;
 use crate::frames::Flush;
 use crate::objects::timestamp_text;
 use crate::{caller, objects};
 
-unsafe extern "C-unwind" {
-    /// PyO3 declares Python's functions as unable to unwind. This one can: see [`call`].
-    fn PyObject_CallObject(function: *mut ffi::PyObject, arguments: *mut ffi::PyObject)
-    -> *mut ffi::PyObject;
-}
+/// Keeps one of the user's functions alive. A builder has these, and so has a pipeline until it has ended.
+pub type HeldFunction = Arc<Py<PyAny>>;
 
-/// Calls the user's code.
-///
-/// Up to Python 3.13, a thread that wants the GIL back after the interpreter has ended is made to unwind.
-/// That happens to a sink that was given up at exit, and through Rust's frames it would abort the process.
-/// So the thread stops here for good instead, as later versions have it do.
-fn call<'py>(function: &Bound<'py, PyAny>, arguments: Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
-    struct StopIfUnwinding;
+/// One of the user's functions, as the engine refers to it. Python's garbage collector cannot look into the
+/// engine, so a strong reference here would keep alive for ever an object that owns the pipeline.
+pub struct Function(Weak<Py<PyAny>>);
 
-    impl Drop for StopIfUnwinding {
-        fn drop(&mut self) {
-            loop {
-                std::thread::park();
-            }
-        }
+impl Function {
+    pub fn new(held: &HeldFunction) -> Self {
+        Self(Arc::downgrade(held))
     }
 
-    let guard = StopIfUnwinding;
-    // SAFETY: the thread holds the GIL, and both objects are alive.
-    let result = unsafe { PyObject_CallObject(function.as_ptr(), arguments.as_ptr()) };
-    std::mem::forget(guard);
-    // SAFETY: the call gives a new reference, or null with an exception set.
-    unsafe { Bound::from_owned_ptr_or_err(function.py(), result) }
-}
-
-fn call_with<'py>(function: &Py<PyAny>, argument: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    call(function.bind(argument.py()), PyTuple::new(argument.py(), [argument])?)
+    /// Runs `work` on the function, as [`attached`] does.
+    fn with<T>(
+        &self,
+        kind: ErrorKind,
+        who: &str,
+        work: impl FnOnce(&Bound<PyAny>) -> PyResult<T>,
+    ) -> Result<T> {
+        let outcome = attached(kind, who, |py| self.0.upgrade().map(|held| work(held.bind(py))).transpose())?;
+        outcome.ok_or_else(|| Error::new(ErrorKind::Closed, "the pipeline is closed"))
+    }
 }
 
 /// Runs `work` with the GIL. An exception becomes an error of this `kind`, which blames `who`.
@@ -88,12 +79,13 @@ impl<T: Clone> Answers<T> {
 }
 
 fn ask_each<T>(
-    py: Python,
-    function: &Py<PyAny>,
+    function: &Bound<PyAny>,
     batch: &RecordBatch,
     read: impl Fn(Bound<PyAny>) -> PyResult<T>,
 ) -> PyResult<Vec<T>> {
-    (0..batch.num_rows()).map(|row| read(call_with(function, &*objects::record(py, batch, row)?)?)).collect()
+    (0..batch.num_rows())
+        .map(|row| read(call1(function, &*objects::record(function.py(), batch, row)?)?))
+        .collect()
 }
 
 /// The dict of a simulation's record that is being published. One with no `fields` is the engine's own
@@ -117,25 +109,26 @@ fn simulated<'py>(
 }
 
 /// `number` tells it from the pipeline's other predicates.
-pub fn predicate(number: usize, function: Py<PyAny>) -> impl Fn(&Record) -> bool + Send + Sync {
+pub fn predicate(number: usize, function: Function) -> impl Fn(&Record) -> bool + Send + Sync {
     const WHO: &str = "a predicate";
     let for_batch = Answers(Mutex::default());
     let accepts = move |record: &Record| {
         if let Some((batch, row)) = record.in_batch() {
-            let ask = |py: Python| ask_each(py, &function, batch, |answer| answer.is_truthy());
-            return for_batch.get(batch, row, || attached(ErrorKind::Invalid, WHO, ask));
+            let ask = |function: &Bound<PyAny>| ask_each(function, batch, |answer| answer.is_truthy());
+            return for_batch.get(batch, row, || function.with(ErrorKind::Invalid, WHO, ask));
         }
         let subject = caller::subject();
         let answers = || subject.as_ref().and_then(|subject| subject.answers.lock().ok());
         if let Some(known) = answers().and_then(|all| all.iter().find(|answer| answer.0 == number).copied()) {
             return Ok(known.1);
         }
-        let answer = attached(ErrorKind::Invalid, WHO, |py| {
+        let answer = function.with(ErrorKind::Invalid, WHO, |function| {
+            let py = function.py();
             let dict = match &subject {
                 Some(subject) if !subject.is_simulated => subject.fields.bind(py).clone(),
                 _ => simulated(py, record, subject.as_ref().map(|subject| &subject.fields))?,
             };
-            call_with(&function, &dict)?.is_truthy()
+            call1(function, &dict)?.is_truthy()
         })?;
         answers().iter_mut().for_each(|all| all.push((number, answer)));
         Ok(answer)
@@ -144,32 +137,34 @@ pub fn predicate(number: usize, function: Py<PyAny>) -> impl Fn(&Record) -> bool
 }
 
 /// `function` gives a `str` or `None`.
-pub fn router(function: Py<PyAny>) -> impl Fn(&Record) -> Option<String> + Send + Sync {
+pub fn router(function: Function) -> impl Fn(&Record) -> Option<String> + Send + Sync {
     let for_batch = Answers(Mutex::default());
     move |record| {
         let (batch, row) = record.in_batch().expect("a sink routes the rows of a batch");
-        let ask = |py: Python| ask_each(py, &function, batch, |answer| answer.extract::<Option<String>>());
-        let route = for_batch.get(batch, row, || attached(ErrorKind::Sink, "the path_router", ask));
+        let ask =
+            |function: &Bound<PyAny>| ask_each(function, batch, |answer| answer.extract::<Option<String>>());
+        let route = for_batch.get(batch, row, || function.with(ErrorKind::Sink, "the path_router", ask));
         route.unwrap_or_else(|error| error.unwind())
     }
 }
 
 /// A flush is delivered when `write` returns.
 pub struct Sink {
-    pub write: Py<PyAny>,
-    pub close: Option<Py<PyAny>>,
+    pub write: Function,
+    pub close: Option<Function>,
 }
 
 impl millpond::Sink for Sink {
     fn write(&mut self, flush: &millpond::Flush, ticket: Ticket) -> Result<()> {
-        let write =
-            |py: Python| call_with(&self.write, Bound::new(py, Flush(flush.clone()))?.as_any()).map(drop);
-        attached(ErrorKind::Sink, SINK, write).map(|()| ticket.confirm())
+        let write = |write: &Bound<PyAny>| {
+            call1(write, Bound::new(write.py(), Flush(flush.clone()))?.as_any()).map(drop)
+        };
+        self.write.with(ErrorKind::Sink, SINK, write).map(|()| ticket.confirm())
     }
 
     fn close(&mut self) -> Result<()> {
         let Some(close) = &self.close else { return Ok(()) };
-        attached(ErrorKind::Sink, SINK, |py| call(close.bind(py), PyTuple::empty(py)).map(drop))
+        close.with(ErrorKind::Sink, SINK, |close| call0(close).map(drop))
     }
 }
 
@@ -180,7 +175,7 @@ pub fn logger(log: Py<PyAny>) -> Logger {
     Logger::new(move |level, message| {
         let logged = Python::try_attach(|py| {
             let arguments = (if level == Level::Warning { WARNING } else { INFO }, "%s", message);
-            let outcome = arguments.into_pyobject(py).and_then(|arguments| call(log.bind(py), arguments));
+            let outcome = arguments.into_pyobject(py).and_then(|arguments| call(log.bind(py), &arguments));
             outcome.map(drop).unwrap_or_else(|exception| exception.write_unraisable(py, None));
         });
         if logged.is_none() && level == Level::Warning {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, TimeUnit};
 use millpond::{Error, ErrorKind, Result};
-use millpond_connectors::json::widening::{Facts, of_integers, of_microseconds, wider_type};
+use millpond_connectors::json::widening::{Facts, FactsByPath, of_integers, of_microseconds, wider_type};
 use millpond_core::{FieldType, Form, Items, MAX_DEPTH, Nulls, RawField};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
@@ -149,7 +149,9 @@ pub struct Column {
 pub struct Member {
     pub name: Arc<str>,
     /// The interned name, which is the very object that a dict's literal has as its key.
-    pub key: Arc<Py<PyString>>,
+    _key: Arc<Py<PyString>>,
+    /// The address of that object. It is compared for every value, so it must be at hand.
+    pub key_address: usize,
     pub column: Column,
 }
 
@@ -203,7 +205,8 @@ impl Learner<'_> {
             let index = *members.by_name.entry(name.into()).or_insert_with(|| {
                 let column = Column { is_optional: members.has_had_a_value, ..Column::default() };
                 let key = Arc::new(PyString::intern(dict.py(), name).unbind());
-                members.list.push(Member { name: name.into(), key, column });
+                let key_address = key.as_ptr().addr();
+                members.list.push(Member { name: name.into(), _key: key, key_address, column });
                 members.list.len() - 1
             });
             came.resize(members.list.len(), false);
@@ -320,6 +323,13 @@ impl Members {
         Learner { table, path: String::new(), values: 0 }.members(self, record, 0)
     }
 
+    /// The facts of the values that the columns have had.
+    pub fn facts(&self) -> FactsByPath {
+        let mut found = FactsByPath::new();
+        self.list.iter().for_each(|member| member.column.add_facts(&member.name, &mut found));
+        found
+    }
+
     /// Gives each column its place. The values come first, each in whole words, and then the flags.
     pub fn lay_out(&mut self) -> Fields {
         let mut fields = Fields::default();
@@ -336,6 +346,19 @@ impl Members {
 }
 
 impl Column {
+    fn add_facts(&self, path: &str, found: &mut FactsByPath) {
+        match &self.kind {
+            Kind::Struct(members) => {
+                for Member { name, column, .. } in &members.list {
+                    column.add_facts(&format!("{path}.{name}"), found);
+                }
+            }
+            Kind::List(item, _) => item.add_facts(&format!("{path}[]"), found),
+            _ if self.facts != 0 => *found.entry(path.into()).or_default() |= self.facts,
+            _ => {}
+        }
+    }
+
     /// Puts its value at `size`, and adds to that and to the `count` of fields.
     fn place(&mut self, name: &str, size: &mut usize, count: &mut usize) -> RawField {
         let kind = match &mut self.kind {

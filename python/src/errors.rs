@@ -6,6 +6,8 @@ use millpond::{Error, ErrorKind};
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 
+use crate::call::call;
+
 /// The engine's report, which `millpond.Report` wraps.
 #[pyclass(frozen, module = "millpond._native")]
 pub struct Report(pub millpond::Report);
@@ -42,7 +44,9 @@ pub fn exception(py: Python, error: &Error) -> PyErr {
     }
     let (kind, report) = (format!("{:?}", error.kind()), error.report().cloned().map(Report));
     let parts = (kind, error.message(), error.egress(), error.key(), error.file(), error.line(), report);
-    let built = py.import("millpond._errors").and_then(|module| module.call_method1("from_engine", parts));
+    let built = py
+        .import("millpond._errors")
+        .and_then(|module| call(&module.getattr("from_engine")?, &parts.into_pyobject(py)?));
     let exception = built.map_or_else(|failure| failure, PyErr::from_value);
     if let Some(cause) = cause {
         exception.set_cause(py, Some(cause.clone_ref(py)));

@@ -9,8 +9,10 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyCapsule, PyDict};
 
+use crate::call::{call0, call1};
 use crate::errors::OrRaise;
 use crate::objects::record;
+use crate::value::classes;
 
 /// Calls `each` with a copy of each batch of `frame`. It must be a copy, since a frame of NumPy's or of
 /// pandas's may be changed in place while its rows are still on their way.
@@ -19,8 +21,9 @@ pub fn for_each_batch(
     mut each: impl FnMut(RecordBatch) -> PyResult<()>,
 ) -> PyResult<()> {
     let py = frame.py();
+    let frame = call1(classes(py)?.without_row_numbers.bind(py), frame)?;
     if let Some(export) = frame.getattr_opt("__arrow_c_stream__")? {
-        let capsule = export.call0()?.cast_into::<PyCapsule>()?;
+        let capsule = call0(&export)?.cast_into::<PyCapsule>()?;
         let stream = capsule.pointer_checked(Some(c"arrow_array_stream"))?.as_ptr().expose_provenance();
         // SAFETY: a capsule of this name holds a stream, which it releases only when it is dropped. That
         // comes after the reader's last use.
@@ -40,7 +43,7 @@ pub fn for_each_batch(
         );
         return Err(Error::new(ErrorKind::Invalid, message)).or_raise(py);
     };
-    let (schema, array): (Bound<PyCapsule>, Bound<PyCapsule>) = export.call0()?.extract()?;
+    let (schema, array): (Bound<PyCapsule>, Bound<PyCapsule>) = call0(&export)?.extract()?;
     let structs =
         (array.pointer_checked(Some(c"arrow_array"))?, schema.pointer_checked(Some(c"arrow_schema"))?);
     // SAFETY: capsules of these names hold these structs, and they outlive the call.

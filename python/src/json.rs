@@ -7,8 +7,11 @@ use arrow_schema::TimeUnit;
 use chrono::{DateTime, SecondsFormat};
 use millpond_core::metadata::spell_uuid;
 use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::types::PyString;
 
+use crate::call::call1;
 use crate::value::Value;
 
 const MAX_DEPTH: usize = 64;
@@ -92,5 +95,5 @@ fn write(value: Value, depth: usize, out: &mut Vec<u8>) -> PyResult<()> {
 
 /// The Python object that JSON `text` stands for.
 pub fn from_json<'py>(py: Python<'py>, text: &str) -> PyResult<Bound<'py, PyAny>> {
-    py.import(pyo3::intern!(py, "json"))?.call_method1(pyo3::intern!(py, "loads"), (text,))
+    call1(&py.import(intern!(py, "json"))?.getattr(intern!(py, "loads"))?, &PyString::new(py, text))
 }

@@ -4,10 +4,11 @@
 //!
 //! | file | job |
 //! |---|---|
+//! | `call` | Calling Python's code on a thread that may outlive the interpreter |
 //! | `errors` | The engine's errors as exceptions, and exceptions as the engine's errors |
 //! | `value`, `time` | What a Python object is as a value, and times as text |
 //! | `columns`, `row` | The columns that a table has learned, and a record written as a row of them |
-//! | `schemas` | Keeping a table's frames, records and files in agreement |
+//! | `schemas`, `decimals` | Keeping a table's frames, records and files in agreement |
 //! | `json` | A simulation's value as JSON text |
 //! | `objects`, `frames` | Arrow as Python objects, and Arrow through capsules |
 //! | `caller`, `turn`, `wait` | Sharing a publisher between threads, and waiting without the GIL |
@@ -16,9 +17,11 @@
 //! | `builder`, `pipeline`, `simulation`, `desflow` | The classes and functions that Python sees |
 
 mod builder;
+mod call;
 mod callbacks;
 mod caller;
 mod columns;
+mod decimals;
 mod desflow;
 mod errors;
 mod frames;

@@ -4,10 +4,10 @@ use arrow_schema::TimeUnit;
 use millpond_connectors::json::widening::{Facts, of_integers};
 use millpond_core::RawRows;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PyString};
+use pyo3::types::{PyBool, PyDict, PyFloat, PyList, PyString};
 
 use crate::columns::{Column, Flat, Kind, Members, decimal_digits, time_facts};
-use crate::value::{Value, for_each_member};
+use crate::value::{Value, for_each_member, plain_integer};
 
 /// No setting lets a row be larger, and an offset into it fits 32 bits.
 const MAX_BYTES: usize = 1 << 30;
@@ -74,7 +74,7 @@ impl Row {
             #[inline(always)]
             |key, value| {
                 // Records of one table nearly always have the same key objects in the same order.
-                if members.list.get(next).is_none_or(|member| member.key.as_ptr() != key.as_ptr()) {
+                if members.list.get(next).is_none_or(|member| member.key_address != key.as_ptr().addr()) {
                     next = find(members, next, key).ok_or(Misfit::Columns)?;
                 }
                 let column = &members.list[next].column;
@@ -101,19 +101,25 @@ impl Row {
     #[inline(always)]
     fn column(&mut self, column: &Column, start: usize, object: Borrowed<PyAny>) -> Result<(), Misfit> {
         let at = start + column.at;
-        match (Value::of(object)?, &column.kind) {
-            (Value::Text(text), Kind::Flat(Flat::Text)) | (Value::Json(text), Kind::Flat(Flat::Json)) => {
-                self.put_slice(at, text.to_str()?.as_bytes());
-                self.held.push(text.into_any().unbind());
-            }
-            (Value::Integer(number), Kind::Flat(Flat::Int64)) => {
-                check_facts(column, of_integers(number.into(), number.into()))?;
-                self.put(at, number.to_ne_bytes());
-            }
-            (Value::Float(number), Kind::Flat(Flat::Float64)) => self.put(at, number.to_ne_bytes()),
-            (Value::Bool(truth), Kind::Flat(Flat::Bool)) => self.put(at, [truth.into()]),
-            (Value::Null, _) => return if column.is_optional { Ok(()) } else { Err(Misfit::Columns) },
-            (value, _) => self.other(column, at, value)?,
+        // Most values have just the class that their column has had, and these need no `Value`.
+        if let Kind::Flat(Flat::Int64) = column.kind
+            && let Some(number) = plain_integer(object)
+        {
+            self.put_integer(column, at, number)?;
+        } else if let Kind::Flat(Flat::Float64) = column.kind
+            && let Ok(number) = object.cast_exact::<PyFloat>()
+        {
+            self.put(at, number.value().to_ne_bytes());
+        } else if let Kind::Flat(Flat::Text) = column.kind
+            && let Ok(text) = object.cast_exact::<PyString>()
+        {
+            self.put_text(at, text.to_owned())?;
+        } else if let Kind::Flat(Flat::Bool) = column.kind
+            && let Ok(truth) = object.cast_exact::<PyBool>()
+        {
+            self.put(at, [truth.is_true().into()]);
+        } else if object.is_none() || !self.other(column, at, object)? {
+            return if column.is_optional { Ok(()) } else { Err(Misfit::Columns) };
         }
         if column.is_optional {
             self.bytes[start + column.flag_at] = 1;
@@ -121,9 +127,31 @@ impl Row {
         Ok(())
     }
 
+    #[inline(always)]
+    fn put_integer(&mut self, column: &Column, at: usize, number: i64) -> Result<(), Misfit> {
+        check_facts(column, of_integers(number.into(), number.into()))?;
+        self.put(at, number.to_ne_bytes());
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn put_text(&mut self, at: usize, text: Bound<PyString>) -> Result<(), Misfit> {
+        self.put_slice(at, text.to_str()?.as_bytes());
+        self.held.push(text.into_any().unbind());
+        Ok(())
+    }
+
+    /// Writes a value of any class, and says whether there was one. There is none if `object` stands for null.
     #[inline(never)]
-    fn other(&mut self, column: &Column, at: usize, value: Value) -> Result<(), Misfit> {
-        match (value, &column.kind) {
+    fn other(&mut self, column: &Column, at: usize, object: Borrowed<PyAny>) -> Result<bool, Misfit> {
+        match (Value::of(object)?, &column.kind) {
+            (Value::Null, _) => return Ok(false),
+            (Value::Text(text), Kind::Flat(Flat::Text)) | (Value::Json(text), Kind::Flat(Flat::Json)) => {
+                self.put_text(at, text)?
+            }
+            (Value::Integer(number), Kind::Flat(Flat::Int64)) => self.put_integer(column, at, number)?,
+            (Value::Float(number), Kind::Flat(Flat::Float64)) => self.put(at, number.to_ne_bytes()),
+            (Value::Bool(truth), Kind::Flat(Flat::Bool)) => self.put(at, [truth.into()]),
             (Value::Struct(dict), Kind::Struct(members)) => self.members(members, at, &dict)?,
             (Value::List(items), Kind::List(item, stride)) => self.list(item, *stride, at, &items)?,
             (Value::Integer(number), Kind::Flat(flat @ (Flat::Float64 | Flat::UInt64))) => {
@@ -154,7 +182,7 @@ impl Row {
             (Value::Uuid(bytes), Kind::Flat(Flat::Uuid)) => self.put(at, bytes),
             _ => return Err(Misfit::Columns),
         }
-        Ok(())
+        Ok(true)
     }
 
     fn list(&mut self, item: &Column, stride: usize, at: usize, items: &Bound<PyList>) -> Result<(), Misfit> {

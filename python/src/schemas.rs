@@ -8,12 +8,31 @@ use std::sync::Arc;
 
 use arrow_schema::{Schema, SchemaRef};
 use millpond::{Config, Error, ErrorKind, Result};
+use millpond_connectors::json::widening::FactsByPath;
 use millpond_connectors::sink::join_columns;
 use pyo3::Python;
 
+/// A table's columns, and the facts of their values that limit how they may widen.
+#[derive(Clone)]
+pub struct TableSchema {
+    pub columns: SchemaRef,
+    facts: FactsByPath,
+}
+
+impl TableSchema {
+    /// What it will be if `table` accepts rows of `new`, whose values have these `facts`.
+    pub fn join(mut self, table: &str, new: &Schema, facts: FactsByPath) -> Result<Self> {
+        facts.into_iter().for_each(|(path, facts)| *self.facts.entry(path).or_default() |= facts);
+        let columns = join_columns(&self.columns, new, &self.facts).map_err(|cause| {
+            Error::new(ErrorKind::Conflict, format!("table {table:?} has had other rows: {cause}"))
+        })?;
+        Ok(Self { columns: columns.into(), ..self })
+    }
+}
+
 pub struct Schemas {
     config: Arc<Config>,
-    by_table: HashMap<String, SchemaRef>,
+    by_table: HashMap<String, TableSchema>,
 }
 
 impl Schemas {
@@ -21,18 +40,17 @@ impl Schemas {
         Self { config, by_table: HashMap::new() }
     }
 
-    /// The columns that `table` will have if rows of `new` are accepted.
-    pub fn join(&self, py: Python, table: &str, new: &Schema) -> Result<SchemaRef> {
-        let from_folders = || py.detach(|| self.config.folder_columns(table));
-        let known = self.by_table.get(table).cloned().or_else(from_folders);
-        let joined = join_columns(&known.unwrap_or_else(|| Schema::empty().into()), new);
-        joined.map(Arc::new).map_err(|cause| {
-            Error::new(ErrorKind::Conflict, format!("table {table:?} has had other rows: {cause}"))
-        })
+    /// What `table` has had so far.
+    pub fn get(&self, py: Python, table: &str) -> TableSchema {
+        let from_folders = || match self.config.folder_columns(table) {
+            Some(columns) => TableSchema { columns, facts: self.config.folder_facts(table) },
+            None => TableSchema { columns: Schema::empty().into(), facts: FactsByPath::new() },
+        };
+        self.by_table.get(table).cloned().unwrap_or_else(|| py.detach(from_folders))
     }
 
-    /// Rows have been accepted, for which [`Self::join`] gave `joined`.
-    pub fn keep(&mut self, table: &str, joined: SchemaRef) {
+    /// Rows have been accepted, for which [`TableSchema::join`] gave `joined`.
+    pub fn keep(&mut self, table: &str, joined: TableSchema) {
         self.by_table.insert(table.into(), joined);
     }
 }

@@ -112,11 +112,13 @@ impl Simulation {
             let fields = PyDict::new(py);
             if stream == StreamType::Event {
                 fields.set_item(intern!(py, "key"), key)?;
-                fields.set_item(intern!(py, "task"), task)?;
-                fields.set_item(
-                    intern!(py, "instance"),
-                    instance.as_ref().map(|given| given.show(py)).transpose()?,
-                )?;
+                // JSON leaves these two out if the event has none.
+                if let Some(task) = task {
+                    fields.set_item(intern!(py, "task"), task)?;
+                }
+                if let Some(instance) = &instance {
+                    fields.set_item(intern!(py, "instance"), instance.show(py)?)?;
+                }
             } else {
                 fields.set_item(intern!(py, "path_id"), key)?;
             }

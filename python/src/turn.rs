@@ -9,8 +9,10 @@ use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::thread::Thread;
+use std::time::Duration;
 
 use millpond::{Error, ErrorKind, Pipeline};
+use millpond_core::Stopwatch;
 use millpond_platform::lock::Mutex;
 use pyo3::prelude::*;
 
@@ -44,17 +46,21 @@ impl<T> Turns<T> {
         Self { value: value.into(), holder: FREE.into(), waiters: Mutex::default(), waiting: 0.into() }
     }
 
+    /// Waits for the turn, for up to `timeout` if there is one.
     #[inline]
-    pub fn take(&self, py: Python, pipeline: &Pipeline) -> PyResult<Turn<'_, T>> {
+    pub fn take(&self, py: Python, pipeline: &Pipeline, timeout: Option<Duration>) -> PyResult<Turn<'_, T>> {
         let me = caller::number();
-        if self.holder.compare_exchange(FREE, me, Ordering::Acquire, Ordering::Relaxed).is_err() {
-            return self.wait(py, pipeline, me);
+        // A turn is only ever taken with the GIL, so none can be taken between this load and the store. An atomic
+        // exchange would make each record wait until the last one's bytes have reached the cache.
+        if self.holder.load(Ordering::Acquire) != FREE {
+            return self.wait(py, pipeline, me, timeout.unwrap_or(Duration::MAX));
         }
+        self.holder.store(me, Ordering::Relaxed);
         Ok(Turn { turns: self, passes_on: false })
     }
 
     #[cold]
-    fn wait(&self, py: Python, pipeline: &Pipeline, me: u64) -> PyResult<Turn<'_, T>> {
+    fn wait(&self, py: Python, pipeline: &Pipeline, me: u64, timeout: Duration) -> PyResult<Turn<'_, T>> {
         // The holder does not exist in the child of a fork.
         pipeline.check_process().or_raise(py)?;
         if self.holder.load(Ordering::Relaxed) == me
@@ -65,20 +71,27 @@ impl<T> Turns<T> {
             return Err(Error::new(ErrorKind::WouldDeadlock, message)).or_raise(py);
         }
         self.edit_waiters(|waiters| waiters.push_back((me, std::thread::current())));
+        let clock = Stopwatch::start();
         loop {
-            py.detach(|| std::thread::park_timeout(SIGNAL_INTERVAL));
-            let signals = py.check_signals();
+            let pause = SIGNAL_INTERVAL.min(timeout.saturating_sub(clock.elapsed()));
+            py.detach(|| std::thread::park_timeout(pause));
+            let (signals, is_late) = (py.check_signals(), clock.elapsed() >= timeout);
             // A turn is passed on under this lock too, so none can come to a waiter that has left.
             let is_mine = self.edit_waiters(|waiters| {
                 let found = self.holder.compare_exchange(FREE, me, Ordering::Acquire, Ordering::Acquire);
                 let is_mine = found.is_ok() || found == Err(me);
-                waiters.retain(|waiter| waiter.0 != me || !is_mine && signals.is_ok());
+                waiters.retain(|waiter| waiter.0 != me || !is_mine && signals.is_ok() && !is_late);
                 is_mine
             });
             let turn = is_mine.then(|| Turn { turns: self, passes_on: false });
             signals?;
             if let Some(turn) = turn {
                 return Ok(turn);
+            }
+            if is_late {
+                let message =
+                    format!("another thread's call was still waiting for the pipeline after {timeout:?}");
+                return Err(Error::new(ErrorKind::TimedOut, message)).or_raise(py);
             }
         }
     }

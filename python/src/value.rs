@@ -8,7 +8,9 @@ use pyo3::exceptions::{PyOverflowError, PyTypeError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyType};
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
+
+use crate::call::{call, call1};
 
 /// A converter may give a value that needs another, as an enum's or an array's does.
 const MAX_CONVERSIONS: usize = 4;
@@ -90,8 +92,9 @@ pub struct Classes {
     pub epoch: Py<PyAny>,
     #[pyo3(attribute("UTC_EPOCH"))]
     pub utc_epoch: Py<PyAny>,
-    #[pyo3(attribute("CONVERTERS"))]
-    converters: Py<PyAny>,
+    pub without_row_numbers: Py<PyAny>,
+    converter_of: Py<PyAny>,
+    sub: Py<PyAny>,
 }
 
 /// The ordinal of 1970-01-01.
@@ -109,10 +112,7 @@ impl<'py> Value<'py> {
         Some(if let Ok(text) = object.cast_exact::<PyString>() {
             Self::Text(text.to_owned())
         } else if object.is_exact_instance_of::<PyInt>() {
-            let mut overflow = 0;
-            // SAFETY: the object is a live `int`, for which the call can fail only by overflow.
-            let number = unsafe { pyo3::ffi::PyLong_AsLongLongAndOverflow(object.as_ptr(), &mut overflow) };
-            if overflow == 0 { Self::Integer(number) } else { Self::LargeInteger(object.to_owned()) }
+            plain_integer(object).map_or_else(|| Self::LargeInteger(object.to_owned()), Self::Integer)
         } else if let Ok(number) = object.cast_exact::<PyFloat>() {
             Self::Float(number.value())
         } else if let Ok(truth) = object.cast_exact::<PyBool>() {
@@ -161,7 +161,7 @@ impl<'py> Value<'py> {
             } else if let Ok(time) = object.cast_exact::<Nanoseconds>() {
                 Self::Time(time.get().0)
             } else {
-                object = classes.converters.bind(py).get_item(class)?.call1((object,))?;
+                object = call1(&call1(classes.converter_of.bind(py), &class)?, &object)?;
                 match Self::of_plain(object.as_borrowed()) {
                     Some(value) => value,
                     None => continue,
@@ -170,6 +170,18 @@ impl<'py> Value<'py> {
         }
         Err(PyTypeError::new_err(format!("a {} does not convert to a value", object.get_type().name()?)))
     }
+}
+
+/// The value of `object`, if its class is exactly `int` and it fits 64 signed bits.
+#[inline(always)]
+pub fn plain_integer(object: Borrowed<PyAny>) -> Option<i64> {
+    if !object.is_exact_instance_of::<PyInt>() {
+        return None;
+    }
+    let mut overflow = 0;
+    // SAFETY: the object is a live `int`, for which the call can fail only by overflow.
+    let number = unsafe { pyo3::ffi::PyLong_AsLongLongAndOverflow(object.as_ptr(), &mut overflow) };
+    (overflow == 0).then_some(number)
 }
 
 /// The length of a `timedelta`. Python's stable interface has only its attributes.
@@ -185,8 +197,15 @@ fn microseconds(delta: &Bound<PyAny>) -> PyResult<i64> {
 }
 
 fn time(moment: &Bound<PyAny>, classes: &Classes) -> PyResult<Time> {
-    let has_zone = !moment.getattr(intern!(moment.py(), "tzinfo"))?.is_none();
-    let count = microseconds(&moment.sub(if has_zone { &classes.utc_epoch } else { &classes.epoch })?)?;
+    let py = moment.py();
+    let has_zone = !moment.getattr(intern!(py, "tzinfo"))?.is_none();
+    let since_epoch = if has_zone {
+        // The zone may be written in Python.
+        call(classes.sub.bind(py), &PyTuple::new(py, [moment, classes.utc_epoch.bind(py)])?)?
+    } else {
+        moment.sub(&classes.epoch)?
+    };
+    let count = microseconds(&since_epoch)?;
     Ok(Time { count, unit: TimeUnit::Microsecond, has_zone })
 }
 

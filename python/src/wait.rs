@@ -12,6 +12,7 @@ use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 
+use crate::call::call0;
 use crate::caller::on_my_behalf;
 
 pub const SIGNAL_INTERVAL: Duration = Duration::from_millis(20);
@@ -28,7 +29,7 @@ pub fn duration(seconds: Option<f64>) -> PyResult<Option<Duration>> {
 
 fn is_main_thread(py: Python) -> PyResult<bool> {
     let threading = py.import(intern!(py, "threading"))?;
-    let main = threading.call_method0(intern!(py, "main_thread"))?.getattr(intern!(py, "ident"))?;
+    let main = call0(&threading.getattr(intern!(py, "main_thread"))?)?.getattr(intern!(py, "ident"))?;
     main.eq(threading.call_method0(intern!(py, "get_ident"))?)
 }
 

@@ -7,13 +7,15 @@ use std::time::Duration;
 
 use arrow_array::RecordBatch;
 use millpond::{Ack, Config, Delivery, Error, ErrorKind, Publisher, Result, Simulation};
-use millpond_core::RawLayout;
+use millpond_connectors::sink::batch_facts;
+use millpond_core::{RawLayout, Stopwatch};
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
 use crate::caller::{Subject, with_subject};
 use crate::columns::{Fields, Members};
+use crate::decimals::with_known_decimals;
 use crate::errors::{OrRaise, caused_by};
 use crate::row::{Misfit, Row};
 use crate::schemas::Schemas;
@@ -128,7 +130,11 @@ impl<H: Handle> Writer<H> {
         pipeline: &millpond::Pipeline,
         call: impl FnOnce(&mut Self) -> PyResult<T>,
     ) -> PyResult<T> {
-        let mut turn: Turn<Self> = turns.take(py, pipeline)?;
+        Self::with_turn(turns.take(py, pipeline, None)?, call)
+    }
+
+    #[inline]
+    fn with_turn<T>(mut turn: Turn<Self>, call: impl FnOnce(&mut Self) -> PyResult<T>) -> PyResult<T> {
         let outcome = call(&mut turn);
         turn.passes_on = std::mem::take(&mut turn.calls.has_waited);
         outcome
@@ -142,16 +148,18 @@ impl<H: Handle> Writer<H> {
         pipeline: &millpond::Pipeline,
         timeout: Option<Duration>,
     ) -> PyResult<()> {
-        let cuts = Self::in_turn(turns, py, pipeline, |Self { calls, .. }| {
+        let clock = Stopwatch::start();
+        let left = || timeout.map(|timeout| timeout.saturating_sub(clock.elapsed()));
+        let cuts = Self::with_turn(turns.take(py, pipeline, timeout)?, |Self { calls, .. }| {
             let cuts = calls.handle.publisher().begin_flush().or_raise(py)?;
             if cuts.is_none() {
-                calls.wait(py, timeout, |handle| handle.publisher().flush())?;
+                calls.wait(py, left(), |handle| handle.publisher().flush())?;
             }
             Ok(cuts)
         })?;
         let Some(cuts) = cuts else { return Ok(()) };
         let mut waiter = pipeline.publisher().or_raise(py)?;
-        waiter.set_timeout(timeout);
+        waiter.set_timeout(left());
         interruptibly(py, &waiter.interrupter(), || waiter.finish_flush(&cuts))?.or_raise(py)
     }
 
@@ -163,7 +171,9 @@ impl<H: Handle> Writer<H> {
         batch: &RecordBatch,
         accepted: &mut usize,
     ) -> PyResult<()> {
-        let (joined, before) = (self.schemas.join(py, table, batch.schema_ref()).or_raise(py)?, *accepted);
+        let (known, before) = (self.schemas.get(py, table), *accepted);
+        let batch = with_known_decimals(batch, &known.columns);
+        let joined = known.join(table, batch.schema_ref(), batch_facts(&batch)).or_raise(py)?;
         let outcome = self.calls.run(py, |handle| {
             handle.publisher().push(Delivery::new(table, batch.clone(), Ack::none()))?;
             *accepted += batch.num_rows();
@@ -194,6 +204,7 @@ impl<H: Handle> Writer<H> {
         outcome
     }
 
+    #[inline]
     fn publish_dict(&mut self, name: &Bound<PyString>, record: &Bound<PyDict>) -> PyResult<()> {
         let index = match &self.last {
             Some((last, index)) if last.is(name) => Some(*index),
@@ -227,7 +238,12 @@ impl<H: Handle> Writer<H> {
     ) -> PyResult<()> {
         let py = record.py();
         let table = self.learn(name, index, record).or_raise(py)?;
-        let joined = self.schemas.join(py, name, table.layout.schema()).or_raise(py)?;
+        // A value with a fact that is new to its column never fits the table as it was, so it comes this way.
+        let joined = self
+            .schemas
+            .get(py, name)
+            .join(name, table.layout.schema(), table.members.facts())
+            .or_raise(py)?;
         if let Err(misfit) = self.row.write(&table.members, table.fields.size, record) {
             let (kind, cause) = match misfit {
                 Misfit::Raised(exception) => return Err(*exception),

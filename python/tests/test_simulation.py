@@ -147,3 +147,11 @@ def test_simpy_moves_the_clock_and_is_paced_once_the_run_is_live(sink):
     ]
     assert [(flush.reason, flush.at) for flush in sink.flushes] == [("timer", 3600.125)]
     assert simulation.now == 3600.2
+
+
+@pytest.mark.parametrize("given", [{}, {"task": "weld"}, {"task": "weld", "instance": 1}])
+def test_a_predicate_a_sink_and_json_agree_on_the_keys_of_an_event(sink, given):
+    seen = []
+    with backfill().add_egress(sink, when=lambda r: not seen.append(r)).open() as pipeline:
+        pipeline.simulation().publish_event("a", None, **given)
+    assert seen == sink.records() == [json.loads(sink.flushes[0].json_lines())]

@@ -1,11 +1,16 @@
 //! When a column of numbers or times may take a wider type. The Parquet sink follows this rule, and so does
 //! a binding that learns columns from records.
 
+use std::collections::BTreeMap;
+
 use arrow_schema::{DataType, TimeUnit};
 
 /// Bits, of which each says that some value was as its name says. Files keep these numbers, and the
 /// Parquet sink has the bits 4 and 8 for facts of its own.
 pub type Facts = u8;
+/// The facts of each column that has any, by its path. A path has `.` before a struct's member, and `[]` for
+/// a list's items.
+pub type FactsByPath = BTreeMap<String, Facts>;
 
 /// A float cannot hold the integer exactly.
 pub(crate) const PAST_FLOAT: Facts = 1;

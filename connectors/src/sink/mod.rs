@@ -39,7 +39,8 @@ use millpond_core::{Flush, Sink, sink_fn};
 pub use self::delta::{DeltaOptions, delta, delta_positions, delta_schema};
 #[cfg(feature = "parquet")]
 pub use self::parquet::{
-    Compression, Encodings, ParquetOptions, Timestamps, folder_schema, join_columns, parquet,
+    Compression, Encodings, ParquetOptions, Timestamps, batch_facts, folder_facts, folder_schema,
+    join_columns, parquet,
 };
 pub use jsonl::{JsonlOptions, jsonl};
 pub use last_line::prepare_stdout;

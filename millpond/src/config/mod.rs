@@ -30,6 +30,7 @@ use std::fmt;
 use std::path::Path;
 
 use arrow_schema::SchemaRef;
+use millpond_connectors::json::widening::FactsByPath;
 use millpond_connectors::source::SourceOptions;
 use millpond_connectors::wal;
 use millpond_core::{
@@ -106,8 +107,26 @@ impl Config {
     /// The columns that every row of `table` must agree with, since a folder that gets them all has those.
     #[doc(hidden)]
     pub fn folder_columns(&self, table: &str) -> Option<SchemaRef> {
-        let binds = |egress: &&EgressConfig| egress.takes_every_record() && !egress.sink.takes_conflicts();
-        known_columns(&Vec::from_iter(self.settings.egress.iter().filter(binds).cloned()), table)
+        known_columns(&Vec::from_iter(self.strict_egresses().cloned()), table)
+    }
+
+    /// The facts of the values that the folders of [`Self::folder_columns`] have.
+    #[doc(hidden)]
+    pub fn folder_facts(&self, table: &str) -> FactsByPath {
+        let mut all = FactsByPath::new();
+        let required = self.strict_egresses().filter(|egress| egress.required);
+        for (path, facts) in required.filter_map(|egress| egress.sink.known_facts(table)).flatten() {
+            *all.entry(path).or_default() |= facts;
+        }
+        all
+    }
+
+    /// The egresses that get every record, and end at one whose types conflict with their columns.
+    fn strict_egresses(&self) -> impl Iterator<Item = &EgressConfig> {
+        self.settings
+            .egress
+            .iter()
+            .filter(|egress| egress.takes_every_record() && !egress.sink.takes_conflicts())
     }
 
     /// Whether each publish waits for the write-ahead log to be synced.

@@ -1,6 +1,7 @@
 //! The built-in sinks' keys. A new sink is a variant, a row of `TYPES`, and an arm in each `match`.
 
 use arrow_schema::SchemaRef;
+use millpond_connectors::json::widening::FactsByPath;
 use millpond_connectors::kafka;
 use millpond_connectors::recorded;
 use millpond_connectors::sink::{self, JsonlOptions, Rolling};
@@ -119,6 +120,16 @@ impl SinkConfig {
             Self::Parquet(files, options) => sink::folder_schema(&options.with(files), table),
             #[cfg(feature = "delta")]
             Self::Delta(delta) => sink::delta_schema(&delta.options(), table),
+            _ => None,
+        }
+    }
+
+    /// The facts of the values that the sink's folder already has for `table`.
+    #[cfg_attr(not(feature = "parquet"), allow(unused_variables))]
+    pub fn known_facts(&self, table: &str) -> Option<FactsByPath> {
+        match self {
+            #[cfg(feature = "parquet")]
+            Self::Parquet(files, options) => sink::folder_facts(&options.with(files), table),
             _ => None,
         }
     }

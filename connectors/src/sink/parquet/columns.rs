@@ -76,6 +76,10 @@ impl Columns {
         &self.fields
     }
 
+    pub(super) fn facts(&self) -> &FactsByPath {
+        &self.facts
+    }
+
     pub(super) fn leaves(&self) -> usize {
         self.leaves
     }

@@ -1,20 +1,17 @@
 //! What a column's values have been, as far as that limits the types which can hold them.
 
-use std::collections::BTreeMap;
-
 use arrow_array::cast::AsArray;
 use arrow_array::types::{TimestampMicrosecondType, TimestampMillisecondType, TimestampSecondType};
-use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, PrimitiveArray, downcast_integer_array, make_array};
+use arrow_array::{
+    Array, ArrayRef, ArrowPrimitiveType, PrimitiveArray, RecordBatch, downcast_integer_array, make_array,
+};
 use arrow_cast::cast;
 use arrow_schema::{DataType, TimeUnit};
 
 use super::types::{item, item_path, member_path};
-pub(super) use crate::json::widening::{Facts, of_integers};
+pub(super) use crate::json::widening::{Facts, FactsByPath, of_integers};
 use crate::json::widening::{PAST_FLOAT, PAST_INT64, PAST_NANOSECONDS, bit};
 use crate::sink::vectors;
-
-/// The facts of each column that has any, by its path.
-pub(super) type FactsByPath = BTreeMap<String, Facts>;
 
 /// Of a column that is also in the path: readers would not get the value right from the path alone.
 pub(super) const NEEDS_COLUMN: Facts = 4;
@@ -47,6 +44,16 @@ fn range<T: ArrowPrimitiveType<Native: Ord + Into<i128>>>(array: &PrimitiveArray
 
 fn integer_range(array: &dyn Array) -> Option<(i128, i128)> {
     downcast_integer_array!(array => Some(range(array)), _ => None)
+}
+
+/// The facts of the values in `batch`.
+#[doc(hidden)]
+pub fn batch_facts(batch: &RecordBatch) -> FactsByPath {
+    let mut found = FactsByPath::new();
+    for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+        collect(array, field.name(), &mut found);
+    }
+    found
 }
 
 /// Adds the facts of `array` and of all inside it to `found`, and returns how many values it has.

@@ -6,16 +6,20 @@ use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
 
 use super::Timestamps;
 use super::types::{is_text, item, item_path, member_path, stored, with_item};
-use crate::json::widening::{Facts, wider_type};
+use crate::json::widening::{Facts, FactsByPath, wider_type};
 
-/// The columns that a folder would have after rows of both schemas, as far as their types tell. The error names
-/// a column that has two types. One that Parquet cannot hold is left out.
+const IN_THE_FILES: &str = "in the files";
+
+/// The columns that a folder would have after rows of both schemas, whose values have these `facts`. The error
+/// names a column that has two types. One that Parquet cannot hold is left out.
 #[doc(hidden)]
-pub fn join_columns(known: &Schema, new: &Schema) -> Result<Schema, String> {
+pub fn join_columns(known: &Schema, new: &Schema, facts: &FactsByPath) -> Result<Schema, String> {
     let in_file = |field: &FieldRef| stored(field, field.name(), Timestamps::Keep).ok();
     let [known, new] =
         [known, new].map(|schema| Fields::from_iter(schema.fields().iter().filter_map(in_file)));
-    members(&known, &new, "", &|_| 0).map(Schema::new)
+    let joined = members(&known, &new, "", &|path| facts.get(path).copied().unwrap_or(0));
+    // The caller's rows may not have reached a file yet.
+    joined.map(Schema::new).map_err(|reason| reason.replacen(IN_THE_FILES, "so far", 1))
 }
 
 /// Joins fields as [`stored`] gives them. `facts` tells of the values on both
@@ -28,7 +32,7 @@ pub(super) fn fields(
 ) -> Result<Field, String> {
     use DataType::*;
     let conflict =
-        |why: &str| format!("column {path:?} is {} in the files, and here {}{why}", name(known), name(new));
+        |why: &str| format!("column {path:?} is {} {IN_THE_FILES}, and here {}{why}", name(known), name(new));
     let data_type = match (known.data_type(), new.data_type()) {
         (_, Null) => return Ok(known.clone()),
         (Null, _) => return Ok(new.clone()),

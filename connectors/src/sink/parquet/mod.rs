@@ -45,8 +45,10 @@ use super::placement::Placement;
 use super::shelf::Shelf;
 use super::store::{Contents, Store};
 use super::{disk, s3};
-use columns::Rules;
+use columns::{Columns, Rules};
 use dataset::{Context, Dataset};
+use facts::FactsByPath;
+pub use facts::batch_facts;
 pub use join::join_columns;
 pub(super) use lake::Lake;
 pub use options::{Compression, Encodings, ParquetOptions, Timestamps};
@@ -96,12 +98,22 @@ pub fn parquet(options: &ParquetOptions, log: &Logger) -> Result<Box<dyn Sink>> 
 /// read, since the sink will.
 #[doc(hidden)]
 pub fn folder_schema(options: &ParquetOptions, table: &str) -> Option<SchemaRef> {
+    columns_in_folder(options, table).map(|columns| Arc::new(Schema::new(columns.fields().clone())))
+}
+
+/// The facts of the values that the sink's folder already has for `table`, if it can be read.
+#[doc(hidden)]
+pub fn folder_facts(options: &ParquetOptions, table: &str) -> Option<FactsByPath> {
+    columns_in_folder(options, table).map(|columns| columns.facts().clone())
+}
+
+fn columns_in_folder(options: &ParquetOptions, table: &str) -> Option<Columns> {
     if s3::is_url(options.path.prefix()) && options.s3.connect_timeout.is_none() {
         return None;
     }
     let mut context = context(options, placement(options).root(), &Logger::new(|_, _| {})).ok()?;
     let dataset = Dataset::open(options.keeps_tables_apart().then(|| table.into()), &mut context);
-    (!dataset.is_blank()).then(|| Arc::new(Schema::new(dataset.columns.fields().clone())))
+    (!dataset.is_blank()).then(|| dataset.columns.clone())
 }
 
 fn placement(options: &ParquetOptions) -> Placement {
