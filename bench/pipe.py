@@ -191,8 +191,12 @@ def measure(name: str, command: Path, folder: Path, as_json: bool) -> str:
     if row.largest_size_ratio and size > row.largest_size_ratio:
         sys.exit(f"{name}: Millpond's file has {size:.2f} times the size of that from {fastest}")
 
-    our_rate, peer_rate = (statistics.median(rows / pair[side].wall for pair in pairs) for side in (ours, theirs))
-    our_cpu, peer_cpu = (round(statistics.median(pair[side].cpu * 1e9 / rows for pair in pairs)) for side in (ours, theirs))
+    our_rate, peer_rate = (
+        statistics.median(rows / pair[side].wall for pair in pairs) for side in (ours, theirs)
+    )
+    our_cpu, peer_cpu = (
+        round(statistics.median(pair[side].cpu * 1e9 / rows for pair in pairs)) for side in (ours, theirs)
+    )
     ratios = (pair[theirs].wall / pair[ours].wall for pair in pairs)
     low, ratio, high = statistics.quantiles(ratios, method="inclusive")
     if as_json:
@@ -205,7 +209,9 @@ def measure(name: str, command: Path, folder: Path, as_json: bool) -> str:
         f"{ratio:.2f}",
         f"{low:.2f}-{high:.2f}",
     )
-    return table_line(name, *figures, str(PAIRS), f"{our_cpu}, {peer_cpu}", f"{fastest}; our file is {size:.2f} of its size")
+    return table_line(
+        name, *figures, str(PAIRS), f"{our_cpu}, {peer_cpu}", f"{fastest}; our file is {size:.2f} of its size"
+    )
 
 
 def table_line(*cells: str) -> str:

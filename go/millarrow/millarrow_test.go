@@ -169,8 +169,12 @@ func TestANestedStructReachesASinkWithItsArrowTypes(t *testing.T) {
 	if err := errors.Join(books.TryPublish(row), pipeline.Close()); err != nil {
 		t.Fatal(err)
 	}
-	same(t, <-got, `[[{"price":"19.99"},{"price":"-0.05"}]]`, `[null]`, `[[{"key":"a","value":1}]]`,
-		`["00000000-0000-0000-0000-000000000001"]`, `["1970-01-02"]`, `["2000ms"]`)
+	batch := <-got
+	if name, _ := batch.Schema().Field(3).Metadata.GetValue("ARROW:extension:name"); name != "arrow.uuid" {
+		t.Errorf("the UUID is marked %q", name)
+	}
+	same(t, batch, `[[{"price":"19.99"},{"price":"-0.05"}]]`, `[null]`, `[[{"key":"a","value":1}]]`,
+		`["AAAAAAAAAAAAAAAAAAAAAQ=="]`, `["1970-01-02"]`, `["2000ms"]`)
 }
 
 func TestABatcherThatSplitsEndsItsBatchAtAConflictAndAtADrain(t *testing.T) {

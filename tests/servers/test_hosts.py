@@ -45,12 +45,15 @@ def test_order_books_reach_kafka_with_their_levels_decimals_enum_and_uuid(millpo
     topic, example = servers.topic(), (ROOT / "examples/cpp/order_book.cpp").read_text()
     to_lake = json.dumps("egress: [{type: parquet, path: 'lake/{table}/'}]\n")
     assert to_lake in example
-    millpond.write("books.cpp", example.replace(to_lake, json.dumps(f"egress: [{json.dumps(topic.output())}]")))
+    millpond.write(
+        "books.cpp", example.replace(to_lake, json.dumps(f"egress: [{json.dumps(topic.output())}]"))
+    )
     millpond(3, program=hosts.build(millpond.folder / "books.cpp", millpond.folder))
     books = [json.loads(message.value(), parse_float=Decimal) for message in topic.read()]
     assert [book["phase"] for book in books] == ["auction", "open", "halted"]
     assert [book.get("last") for book in books] == [None, Decimal("100.2501"), None]
     assert books[0]["session"] == "6ba7b810-9dad-41d1-80b4-00c04fd430c8"
     assert books[0]["asks"] == [
-        {"price": Decimal("100.25") + n * Decimal("0.0025"), "quantity": 150 * n, "orders": n} for n in range(1, 11)
+        {"price": Decimal("100.25") + n * Decimal("0.0025"), "quantity": 150 * n, "orders": n}
+        for n in range(1, 11)
     ]
