@@ -35,6 +35,8 @@ const WORTH_A_GROUP_ROWS: usize = PAGE_ROWS / 2;
 const MAX_WAITING_BYTES: usize = 256 << 20;
 /// At a roll, the pool encodes this many partitions ahead of the one that is being stored.
 const ENCODED_AHEAD: usize = 16;
+/// Each column takes kilobytes however few its rows, so those partitions have at most this many together.
+const COLUMNS_AHEAD: usize = 4096;
 /// A rolled file ends at this many column chunks. Its footer takes about a kilobyte for each, in memory.
 pub(super) const MAX_CHUNKS: usize = 65_536;
 
@@ -428,7 +430,9 @@ impl<C: Catalog> Format for Lake<C> {
         let mut encoding = VecDeque::new();
         for place in places {
             encoding.extend(self.encode_for_roll(place, commit)?.map(|layout| (place, layout)));
-            if encoding.len() > ENCODED_AHEAD
+            let columns = |(_, layout): &(Place, Arc<Layout>)| layout.columns.num_columns();
+            while (encoding.len() > ENCODED_AHEAD
+                || encoding.iter().map(columns).sum::<usize>() > COLUMNS_AHEAD)
                 && let Some((place, layout)) = encoding.pop_front()
             {
                 self.store_for_roll(place, &layout, commit)?;
