@@ -162,7 +162,7 @@ def test_a_source_that_can_be_read_again_takes_no_log(millpond):
 
 
 def test_pipe_killed_and_run_again_until_it_ends_gives_every_line_once(millpond, table):
-    chance, each = random.Random(3), 500 * KILLS
+    chance, each = random.Random(3), max(25_000, 500 * KILLS)
     names = [millpond.write(f"in{file}", numbered(file * each, (file + 1) * each)) for file in range(4)]
     flags = [*names, "--count", 1000, "--partition-by", "r", *setting("commit_interval", 0.001)]
     for kills in itertools.count():

@@ -27,7 +27,7 @@ def run(millpond, yaml, *flags, memory=256 * MIB, **options):
 
 
 def refusal(millpond, yaml, *flags, **options):
-    done = run(millpond, yaml, *flags, status=2, **options)
+    done = run(millpond, yaml, "--quiet", *flags, status=2, **options)
     assert done.stdout == "" and done.stderr.count("\n") == 1 and len(done.stderr) < 400
     return done.stderr
 

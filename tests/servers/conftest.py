@@ -194,8 +194,8 @@ class Streams:
         file = self.file(source, sink, **more)
         return self.millpond("run", file, "--report", "report.json", status=status, env=env)
 
-    def start(self, source, sink, **more):
-        return self.millpond.start("run", self.file(source, sink, **more), "--report", "report.json")
+    def start(self, source, sink, *flags, **more):
+        return self.millpond.start("run", self.file(source, sink, **more), "--report", "report.json", *flags)
 
     def lines(self, rows):
         name = self.millpond.write(unique("input"), "".join(json.dumps(row) + "\n" for row in rows))

@@ -48,7 +48,7 @@ def test_order_books_reach_kafka_with_their_levels_decimals_enum_and_uuid(millpo
     millpond.write(
         "books.cpp", example.replace(to_lake, json.dumps(f"egress: [{json.dumps(topic.output())}]"))
     )
-    millpond(3, program=hosts.build(millpond.folder / "books.cpp", millpond.folder))
+    millpond(3, program=hosts.build(f"{millpond.folder}/books.cpp", millpond.folder))
     books = [json.loads(message.value(), parse_float=Decimal) for message in topic.read()]
     assert [book["phase"] for book in books] == ["auction", "open", "halted"]
     assert [book.get("last") for book in books] == [None, Decimal("100.2501"), None]

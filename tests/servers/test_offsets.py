@@ -146,7 +146,7 @@ def test_offsets_pass_the_markers_and_aborted_records_at_the_end(servers, stream
 def test_a_commit_that_fails_gets_a_warning_and_is_tried_again(servers, streams):
     topic = servers.topic()
     topic.send_numbers(1)
-    process = streams.start(topic.input(), BACK)
+    process = streams.start(topic.input(), BACK, "--quiet")
     soon(lambda: topic.offsets() == {0: 1})
 
     def limit_commits(operation, value):
