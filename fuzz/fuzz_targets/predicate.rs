@@ -53,10 +53,12 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     publisher.flush().unwrap();
     let as_rows = [ids(&yes), ids(&no)];
     publisher.push(Delivery::new("readings", all.take().remove(0), Ack::none())).unwrap();
-    // An expression may name a field that looks misspelt. That fails the close, and loses no row.
+    // An expression may name a field that looks misspelt, or compare one with another kind of value. That
+    // fails the close, and loses no row.
+    let expected = ["which no record had", "which is never true"];
     for egress in pipeline.close().or_else(millpond::Error::into_report).unwrap().egress {
         assert_eq!(egress.delivered, egress.accepted);
-        assert!(egress.error.is_none_or(|error| error.message().contains("which no record had")));
+        assert!(egress.error.is_none_or(|error| expected.iter().any(|text| error.message().contains(text))));
     }
     assert_eq!([ids(&yes), ids(&no)], as_rows);
     assert!(!as_rows[0].iter().any(|id| as_rows[1].contains(id)));
