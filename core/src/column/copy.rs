@@ -3,7 +3,7 @@
 //! `memcpy` and a validator are two calls, each with a branch on the length that real data makes
 //! unpredictable. These are inline, and never read outside the source.
 
-use millpond_platform::cache::{prefetch_for_reading, prefetch_for_writing};
+use millpond_platform::cache::prefetch_for_reading;
 
 /// The longest text that [`ShortCopy::copy`] takes.
 pub(super) const SHORT: usize = 32;
@@ -152,20 +152,20 @@ impl ShortCopy for Words {
     }
 }
 
-/// Asks for two cache lines some way ahead of `frame`, which are in the other core's cache.
+/// Asks for two cache lines some way ahead of `frame`, which are in the other core's cache. A publisher too
+/// asks only to read them, since asking to own them measures slower.
 #[inline(always)]
-pub(crate) fn prefetch<const WRITES: bool>(frame: *const u8) {
-    for line in [frame.wrapping_add(AHEAD), frame.wrapping_add(AHEAD + 64)] {
-        if WRITES { prefetch_for_writing(line) } else { prefetch_for_reading(line) }
-    }
+pub(crate) fn prefetch(frame: *const u8) {
+    prefetch_for_reading(frame.wrapping_add(AHEAD));
+    prefetch_for_reading(frame.wrapping_add(AHEAD + 64));
 }
 
 /// After [`prefetch`], asks for as many more lines as a long frame has.
 #[inline(always)]
-pub(crate) fn prefetch_rest<const WRITES: bool>(frame: *const u8, len: usize) {
+pub(crate) fn prefetch_rest(frame: *const u8, len: usize) {
     let mut done = 128;
     while done < len && done < AHEAD {
-        prefetch::<WRITES>(frame.wrapping_add(done));
+        prefetch(frame.wrapping_add(done));
         done += 128;
     }
 }

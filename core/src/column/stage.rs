@@ -27,7 +27,7 @@ unsafe fn stage<C: ShortCopy, const TEXTS: u8>(
     room: usize,
     is_last_try: bool,
 ) -> Result<usize, Fault> {
-    prefetch::<true>(to);
+    prefetch(to);
     // SAFETY: the output has its room, the row is of the shape, and the frame is whole once it is encoded.
     unsafe {
         let mut out = Output::new(to, room, is_last_try);
@@ -39,7 +39,7 @@ unsafe fn stage<C: ShortCopy, const TEXTS: u8>(
         {
             return Err(*fault);
         }
-        prefetch_rest::<true>(to, out.len);
+        prefetch_rest(to, out.len);
         Ok(out.len)
     }
 }

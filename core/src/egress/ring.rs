@@ -147,13 +147,13 @@ impl Ring {
                 }
                 let (mut at, mut count, mut any_bits, mut all_bits) = (start, 0, 0, u32::MAX);
                 while count < wanted && at.cast::<u32>().read_unaligned() != 0 {
-                    prefetch::<false>(at);
+                    prefetch(at);
                     let frame = Frame::new(at);
                     if Block::of(frame).is_some() {
                         wanted = count;
                         break;
                     }
-                    prefetch_rest::<false>(at, frame.len());
+                    prefetch_rest(at, frame.len());
                     frames[count].write(frame);
                     (any_bits, all_bits) = (any_bits | frame.layout(), all_bits & frame.layout());
                     (at, count) = (at.add(frame.len()), count + 1);
