@@ -10,11 +10,8 @@ use std::sync::Arc;
 
 use memmap2::MmapRaw;
 use millpond_core::Result;
-use millpond_platform::cache::prefetch_for_writing;
 
 use super::folder::{cannot, open_private, remove};
-
-const PREFETCH_BYTES: usize = 2048;
 
 /// Gives the file its blocks. Without them, a store on a full disk would raise SIGBUS.
 pub(super) fn allocate(file: &File, len: usize) -> io::Result<()> {
@@ -79,10 +76,6 @@ impl Mapped {
     pub(super) fn take(&mut self, len: usize) -> &mut [u8] {
         assert!(len <= self.room());
         self.used += len;
-        // The keeper's thread has zeroed these pages, so they are not in this core's cache.
-        for ahead in [PREFETCH_BYTES, PREFETCH_BYTES + 64] {
-            prefetch_for_writing(self.map.as_ptr().wrapping_add(self.used + ahead));
-        }
         // SAFETY: the bytes are mapped, and are handed out once. Readers go through the file, and
         // the folder's lock keeps other writers out.
         unsafe { std::slice::from_raw_parts_mut(self.map.as_mut_ptr().add(self.used - len), len) }
