@@ -2,7 +2,7 @@
 //!
 //! Most texts that repeat are short, so up to 16 bytes are hashed and compared as two words.
 
-use millpond_platform::cache::prefetch_for_writing;
+use millpond_platform::cache::prefetch_for_reading;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 const HEAD_BYTES: usize = 16;
@@ -126,7 +126,7 @@ impl Interner {
     ) {
         for (hash, (window, length)) in ids.iter_mut().zip(texts.clone()) {
             *hash = self.hash(window, length) as u32;
-            prefetch_for_writing(
+            prefetch_for_reading(
                 std::ptr::from_ref(&self.slots[*hash as usize & (self.slots.len() - 1)]).cast(),
             );
         }
