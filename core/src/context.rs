@@ -86,7 +86,7 @@ impl Context {
 
     #[inline(always)]
     pub(crate) fn is_forked(&self) -> bool {
-        self.process.is_parent()
+        !self.process.is_current()
     }
 
     /// Comes before any lock, since a child may have inherited it held.

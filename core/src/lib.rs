@@ -44,14 +44,14 @@ pub use column::{Date, Decimal, Decimal128, Items, Uuid, Visit, Walker};
 pub use column::{FieldType, Form, Integer, Json, MAX_DEPTH, Nulls, RawField, RawRows, Row, Timestamp};
 pub use context::{Observer, TableCheck};
 pub use delivery::{Delivery, Refused};
-pub use egress::{Batching, OnFull, Rejected, Sink, SinkContext, SinkOpener, Ticket, sink_fn};
+pub use egress::{BatchingOptions, OnFull, Rejected, Sink, SinkContext, SinkOpener, Ticket, sink_fn};
 pub use error::{Error, ErrorKind, Result};
 pub use flush::{Flush, FlushReason, Run, TableBatch};
 pub use layout::{Layout, RawLayout};
 pub use limits::Limits;
 pub use logger::{Level, Logger, one_line};
 pub use merge::{Merger, batch_bytes, conform, merge, union_schema};
-pub use options::{Egress, Options};
+pub use options::{EgressOptions, Options};
 pub use pipeline::Pipeline;
 pub use projection::Projection;
 pub use publisher::{Interrupter, Partial, Publisher};
@@ -60,7 +60,7 @@ pub use route::{
     BoundTemplate, Escape, Expression, FolderKey, HostPredicate, Missing, Record, Router, Template, Value,
     When,
 };
-pub use sim::{SimValue, Simulation, SimulationSettings, StreamType};
+pub use sim::{SimValue, Simulation, SimulationOptions, StreamType};
 pub use stopwatch::Stopwatch;
 pub use time::{Time, parse_duration};
 
@@ -71,3 +71,5 @@ pub mod __derive {
     pub use crate::column::row::{Column, Row};
     pub use crate::column::row::{Group, Item, Variant, Variants};
 }
+
+pub use {BatchingOptions as Batching, EgressOptions as Egress, SimulationOptions as SimulationSettings};

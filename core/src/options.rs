@@ -6,13 +6,13 @@ use crate::egress::unopened;
 use crate::gate::MAX_EGRESSES;
 use crate::wal::Wal;
 use crate::{
-    Batching, Error, Limits, Logger, Observer, Projection, Result, SimulationSettings, Sink, SinkOpener,
-    Template, When,
+    BatchingOptions, Error, Limits, Logger, Observer, Projection, Result, SimulationOptions, Sink,
+    SinkOpener, Template, When,
 };
 
 /// One sink with its predicate and its limits.
 #[non_exhaustive]
-pub struct Egress {
+pub struct EgressOptions {
     /// What reports and errors call it.
     pub name: String,
     /// Where its flushes go.
@@ -26,10 +26,10 @@ pub struct Egress {
     /// The templates that its sink fills in, so that a misspelt field in one is noticed.
     pub templates: Vec<Template>,
     /// Its limits.
-    pub batching: Batching,
+    pub batching: BatchingOptions,
 }
 
-impl Egress {
+impl EgressOptions {
     /// An egress that takes every record, with the default limits.
     pub fn new(name: impl Into<String>, sink: impl Sink) -> Self {
         Self {
@@ -39,13 +39,13 @@ impl Egress {
             when: When::Always,
             columns: Projection::default(),
             templates: Vec::new(),
-            batching: Batching::default(),
+            batching: BatchingOptions::default(),
         }
     }
 
     /// A best-effort egress whose sink is opened on its own thread, and again after each failure.
     pub fn best_effort(name: impl Into<String>, opener: SinkOpener) -> Self {
-        let batching = Batching { required: false, ..Batching::default() };
+        let batching = BatchingOptions { required: false, ..BatchingOptions::default() };
         Self { opener: Some(opener), batching, ..Self::new(name, unopened()) }
     }
 }
@@ -55,11 +55,11 @@ impl Egress {
 #[non_exhaustive]
 pub struct Options {
     /// At least one.
-    pub egress: Vec<Egress>,
+    pub egress: Vec<EgressOptions>,
     /// Takes the records that a decoder or a sink rejects. Its `when` is not used.
-    pub error_output: Option<Egress>,
+    pub error_output: Option<EgressOptions>,
     /// Needed for a `Simulation`, and for `history` and `live`.
-    pub simulation: Option<SimulationSettings>,
+    pub simulation: Option<SimulationOptions>,
     /// Where warnings go.
     pub log: Logger,
     /// Sees each flush.
@@ -80,13 +80,13 @@ impl Options {
             )));
         }
         let mut names = HashSet::new();
-        for Egress { name, batching, .. } in self.egress.iter().chain(&self.error_output) {
+        for EgressOptions { name, batching, .. } in self.egress.iter().chain(&self.error_output) {
             if !names.insert(name) {
                 return Err(Error::config(format!("two egresses are named {name:?}")));
             }
             batching.check().map_err(|error| error.at_egress(name))?;
         }
-        self.simulation.as_ref().map_or(Ok(()), SimulationSettings::check)?;
+        self.simulation.as_ref().map_or(Ok(()), SimulationOptions::check)?;
         self.limits.check()
     }
 }

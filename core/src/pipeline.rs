@@ -13,8 +13,8 @@ use crate::route::{Filter, watch_names};
 use crate::sync::{self, AtomicBool, JoinHandle, Mutex, NEVER, Ordering};
 use crate::wal::Feeder;
 use crate::{
-    Egress, Error, Layout, Logger, Options, Publisher, RawField, RawLayout, Report, Result, Row, Simulation,
-    SimulationSettings,
+    EgressOptions, Error, Layout, Logger, Options, Publisher, RawField, RawLayout, Report, Result, Row,
+    Simulation, SimulationOptions,
 };
 
 /// A set of egresses with their threads. Any thread may use it.
@@ -23,7 +23,7 @@ use crate::{
 /// normal exit of the process.
 pub struct Pipeline {
     egresses: Arc<Egresses>,
-    simulation: Option<SimulationSettings>,
+    simulation: Option<SimulationOptions>,
     simulation_taken: AtomicBool,
 }
 
@@ -45,16 +45,16 @@ impl Pipeline {
         options.check()?;
         let Options { egress, error_output, simulation, log, on_flush, limits, wal } = options;
         let go_live_at = simulation.as_ref().and_then(|simulation| simulation.go_live_at);
-        let filter = |Egress { name, when, .. }: &Egress| {
+        let filter = |EgressOptions { name, when, .. }: &EgressOptions| {
             Filter::new(when.clone(), go_live_at).map_err(|error| error.at_egress(name))
         };
-        let projector = |Egress { name, columns, .. }: &Egress| {
+        let projector = |EgressOptions { name, columns, .. }: &EgressOptions| {
             Projector::new(columns).map_err(|error| error.at_egress(name))
         };
         let projectors = egress.iter().chain(&error_output).map(projector).collect::<Result<Vec<_>>>()?;
         let names = watch_names(egress.iter().chain(&error_output));
         let layouts = Layouts::new(egress.iter().map(filter).collect::<Result<_>>()?, names, wal.is_some());
-        let check = |(egress, Egress { name, sink, batching, .. }): (usize, &Egress)| {
+        let check = |(egress, EgressOptions { name, sink, batching, .. }): (usize, &EgressOptions)| {
             // A best-effort egress may neither hold up nor fail the declaration of a layout.
             batching.required.then_some(())?;
             Some(EgressCheck { egress, name: name.clone(), check: sink.table_check()? })
@@ -63,7 +63,7 @@ impl Pipeline {
         let context = Arc::new(Context::new(layouts, limits, log, on_flush, simulation.is_some(), checks));
         let pause_watch = crate::lock::Mutex::new(sync::watch_for_pauses());
 
-        let queue = |index, egress: &Egress, errors| {
+        let queue = |index, egress: &EgressOptions, errors| {
             Queue::new(egress.name.clone(), egress.batching.clone(), index, context.clone(), errors)
         };
         let errors = error_output.as_ref().map(|errors| queue(egress.len(), errors, None));
@@ -73,7 +73,7 @@ impl Pipeline {
 
         let mut threads = Vec::new();
         let all = egress.into_iter().chain(error_output).zip(projectors);
-        for ((Egress { name, sink, opener, .. }, projector), queue) in all.zip(&queues) {
+        for ((EgressOptions { name, sink, opener, .. }, projector), queue) in all.zip(&queues) {
             match start(&name, Worker::new(queue.clone(), sink, opener, projector)) {
                 Ok(thread) => threads.push(thread),
                 Err(error) => {

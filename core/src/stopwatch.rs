@@ -103,7 +103,7 @@ impl Heartbeat {
 impl Drop for Heartbeat {
     fn drop(&mut self) {
         let Some(thread) = self.thread.take() else { return };
-        if self.process.is_parent() {
+        if !self.process.is_current() {
             // The child of a fork does not have the thread.
             return std::mem::forget(thread);
         }

@@ -221,7 +221,7 @@ pub(crate) unsafe fn sized<T: Growing>(from: *const T, name: &str) -> Outcome<T>
 
 /// For a handle that has locks and no pipeline of its own to ask.
 pub(crate) fn check_process(maker: Process) -> Outcome {
-    if maker.is_parent() {
+    if !maker.is_current() {
         return Err(millpond_error::new(MILLPOND_FORKED, "the handle belongs to the parent of this process"));
     }
     Ok(())

@@ -106,10 +106,15 @@ impl Process {
         Self(FORKS.load(Ordering::Relaxed))
     }
 
-    /// Whether the caller runs in a child of this process.
+    /// Whether the caller runs in this process. It is false in the child of a later fork.
     #[inline]
+    pub fn is_current(self) -> bool {
+        FORKS.load(Ordering::Relaxed) == self.0
+    }
+
+    #[doc(hidden)]
     pub fn is_parent(self) -> bool {
-        FORKS.load(Ordering::Relaxed) != self.0
+        !self.is_current()
     }
 }
 
@@ -174,7 +179,7 @@ impl<T: Default + Send + Sync> PerProcess<T> {
             // Pairs with the exchange below.
             let current = self.0.load(Ordering::Acquire);
             // SAFETY: the pointer is null, or comes from a box that is never freed once it is stored.
-            if let Some((_, value)) = unsafe { current.as_ref() }.filter(|(made, _)| !made.is_parent()) {
+            if let Some((_, value)) = unsafe { current.as_ref() }.filter(|(made, _)| made.is_current()) {
                 return value;
             }
             let new = Box::into_raw(Box::new((Process::current(), T::default())));

@@ -23,7 +23,7 @@ pub enum OnFull {
 /// When an egress cuts a batch, and how many it lets wait.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct Batching {
+pub struct BatchingOptions {
     /// The most rows in a flush. Each publisher counts its own.
     pub batch_size: usize,
     /// A batch is also cut when it has this many bytes.
@@ -48,7 +48,7 @@ pub struct Batching {
     pub max_age: Option<Duration>,
 }
 
-impl Default for Batching {
+impl Default for BatchingOptions {
     fn default() -> Self {
         Self {
             batch_size: 500,
@@ -66,7 +66,7 @@ impl Default for Batching {
     }
 }
 
-impl Batching {
+impl BatchingOptions {
     /// Fails, naming the setting, if one is out of range.
     pub fn check(&self) -> Result<()> {
         let zero = [

@@ -12,7 +12,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::Batching;
+use super::BatchingOptions;
 use super::age::PublishTime;
 use super::buffer::{Part, Parts};
 use crate::FlushReason;
@@ -64,7 +64,7 @@ pub(super) struct Cuts {
 }
 
 impl Cuts {
-    pub(super) fn new(batching: &Batching) -> Self {
+    pub(super) fn new(batching: &BatchingOptions) -> Self {
         Self {
             unwritten: VecDeque::new(),
             written: 0,

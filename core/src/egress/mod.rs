@@ -36,7 +36,7 @@ mod wait_limit;
 mod worker;
 
 pub(crate) use batching::MAX_BATCH_BYTES;
-pub use batching::{Batching, OnFull};
+pub use batching::{BatchingOptions, OnFull};
 pub use buffer::Receipts;
 pub(crate) use buffer::Rows;
 pub(crate) use drain::GRACE;

@@ -8,14 +8,14 @@ use super::buffer::{Buffer, Slot};
 use super::phase::Phase;
 use super::ring::Writer;
 use super::state::State;
-use super::{Batching, Streak};
+use super::{BatchingOptions, Streak};
 use crate::context::Context;
 use crate::sync::{self, AtomicU64, Condvar, Mutex, MutexGuard, Ordering};
 use crate::{EgressReport, Error, ErrorKind, Result};
 
 pub(crate) struct Queue {
     pub(crate) name: String,
-    pub(crate) batching: Batching,
+    pub(crate) batching: BatchingOptions,
     /// Its position among the pipeline's egresses.
     pub(super) index: usize,
     pub(crate) context: Arc<Context>,
@@ -108,7 +108,7 @@ impl DerefMut for Locked<'_> {
 impl Queue {
     pub(crate) fn new(
         name: String,
-        batching: Batching,
+        batching: BatchingOptions,
         index: usize,
         context: Arc<Context>,
         errors: Option<&Arc<Queue>>,

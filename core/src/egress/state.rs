@@ -13,7 +13,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Batching;
+use super::BatchingOptions;
 use super::account::Account;
 use super::activity::Activity;
 use super::age::{PublishTime, earliest};
@@ -54,7 +54,7 @@ pub(super) struct LeftOut {
 }
 
 pub(super) struct State {
-    batching: Batching,
+    batching: BatchingOptions,
     context: Arc<Context>,
     phase: Phase,
     buffers: Buffers,
@@ -76,7 +76,7 @@ pub(super) struct State {
 
 /// What anybody may read.
 impl State {
-    pub(super) fn new(name: &str, batching: &Batching, context: Arc<Context>) -> Self {
+    pub(super) fn new(name: &str, batching: &BatchingOptions, context: Arc<Context>) -> Self {
         Self {
             batching: batching.clone(),
             context,

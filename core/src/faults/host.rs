@@ -46,8 +46,8 @@ struct Host {
     may_abort: bool,
 }
 
-fn batching(world: &World) -> Batching {
-    Batching {
+fn batching(world: &World) -> BatchingOptions {
+    BatchingOptions {
         batch_size: world.pick(&[1, 2, 3, 5, 50]),
         batch_bytes: world.pick(&[70, 1 << 20, 1 << 20]),
         flush_interval: world.pick(&[None, Some(millis(300)), Some(millis(2000))]),
@@ -88,7 +88,8 @@ impl Host {
                 held: Vec::new(),
                 refused: None,
             };
-            let mut egress = Egress { batching: batching(&world), ..Egress::new(index.to_string(), sink()) };
+            let mut egress =
+                EgressOptions { batching: batching(&world), ..EgressOptions::new(index.to_string(), sink()) };
             if index == routed {
                 (egress.batching.required, egress.batching.max_age) = (true, None);
             } else if !egress.batching.required && world.percent(60) {

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use crate::{AckHooks, Batching, EgressReport, Error, OnFull, Result};
+use crate::{AckHooks, BatchingOptions, EgressReport, Error, OnFull, Result};
 
 /// A record is known by its number, which grows in the order of publishing.
 pub(super) type Id = u64;
 
 #[derive(Default)]
 pub(super) struct EgressLedger {
-    pub batching: Batching,
+    pub batching: BatchingOptions,
     /// It takes the records whose number leaves this remainder by 3, or all.
     pub remainder: Option<u64>,
     /// For each publisher, what it was told was accepted, and what the sink has seen.

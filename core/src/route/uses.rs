@@ -3,12 +3,12 @@
 use super::When;
 use super::names::{NamedIn, Names, Use, compared_kinds};
 use super::parse::FieldName;
-use crate::Egress;
+use crate::EgressOptions;
 
 /// Starts to watch for the fields that these egresses name.
-pub(crate) fn watch_names<'a>(egresses: impl Iterator<Item = &'a Egress>) -> Names {
+pub(crate) fn watch_names<'a>(egresses: impl Iterator<Item = &'a EgressOptions>) -> Names {
     let mut uses = Vec::new();
-    for (egress, Egress { name, when, templates, columns, .. }) in egresses.enumerate() {
+    for (egress, EgressOptions { name, when, templates, columns, .. }) in egresses.enumerate() {
         let named = |field: &FieldName, named_in, setting: String| Use {
             path: field.path.clone(),
             deliberate: field.deliberate,

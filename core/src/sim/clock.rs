@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::SimulationSettings;
+use super::SimulationOptions;
 use crate::egress::Streak;
 use crate::publisher::PublisherShared;
 use crate::sync::{self, Ordering};
@@ -46,7 +46,7 @@ pub(super) struct Clock {
 }
 
 impl Clock {
-    pub(super) fn new(settings: &SimulationSettings, publisher: &Publisher) -> Self {
+    pub(super) fn new(settings: &SimulationOptions, publisher: &Publisher) -> Self {
         let start = settings.logical_start_time;
         let go_live = |at: Time| {
             (at.nanos_beside(start.offset) - i128::from(start.nanos)).clamp(0, NEVER.into()) as u64

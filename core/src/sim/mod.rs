@@ -11,6 +11,6 @@ mod task;
 mod value;
 
 pub use envelope::StreamType;
-pub use settings::SimulationSettings;
+pub use settings::SimulationOptions;
 pub use simulation::Simulation;
 pub use value::SimValue;

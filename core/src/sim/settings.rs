@@ -7,7 +7,7 @@ use crate::{Error, Result, Time};
 /// How a simulation's time relates to the wall clock and the calendar.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct SimulationSettings {
+pub struct SimulationOptions {
     /// Wall seconds for each simulation second. At 0 it runs as fast as it can, with no ticks.
     pub factor: f64,
     /// Whether `advance_to` sleeps to keep that pace. Without it the host does, and nothing else changes.
@@ -20,7 +20,7 @@ pub struct SimulationSettings {
     pub lag_monitor_interval: Option<Duration>,
 }
 
-impl Default for SimulationSettings {
+impl Default for SimulationOptions {
     /// Real time, from now.
     fn default() -> Self {
         Self {
@@ -33,7 +33,7 @@ impl Default for SimulationSettings {
     }
 }
 
-impl SimulationSettings {
+impl SimulationOptions {
     /// Fails, naming the setting, if one is out of range.
     pub fn check(&self) -> Result<()> {
         if !(self.factor.is_finite() && self.factor >= 0.0) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::clock::Clock;
 use super::envelope::{StreamType, VALUE};
 use super::layouts::{Layouts, stamp};
-use super::settings::SimulationSettings;
+use super::settings::SimulationOptions;
 use super::task::Task;
 use crate::column::RawRows;
 use crate::{FieldType, Interrupter, Publisher, RawField, RawLayout, Result, Value};
@@ -22,7 +22,7 @@ pub struct Simulation {
 }
 
 impl Simulation {
-    pub(crate) fn new(publisher: Publisher, settings: &SimulationSettings) -> Result<Self> {
+    pub(crate) fn new(publisher: Publisher, settings: &SimulationOptions) -> Result<Self> {
         let clock = Clock::new(settings, &publisher);
         let layouts = Layouts::new(settings.logical_start_time);
         let mut simulation = Self { publisher, clock, layouts, task: Task::default() };

@@ -10,7 +10,7 @@ use millpond::*;
 use crate::probe::*;
 
 /// Two rows fill the queue, and a third the open buffer.
-fn tiny(b: &mut Batching) {
+fn tiny(b: &mut BatchingOptions) {
     (b.batch_size, b.max_queued_batches) = (1, 2);
 }
 

@@ -12,7 +12,7 @@ use crate::probe::*;
 
 #[test]
 fn the_defaults_are_the_documented_ones() {
-    let b = Batching::default();
+    let b = BatchingOptions::default();
     assert_eq!((b.batch_size, b.flush_interval, b.max_queued_batches), (500, Some(millis(1000)), 2000));
     assert_eq!((b.drain_stall, b.max_unconfirmed), (millis(30_000), millis(60_000)));
     assert_eq!((b.batch_bytes, b.max_queued_bytes, b.on_full), (64 << 20, 256 << 20, OnFull::Wait));
@@ -170,7 +170,8 @@ fn an_egress_splits_a_batch_at_a_conflict() {
 #[test]
 fn a_delivery_larger_than_the_whole_queue_goes_through() {
     let (sliced, whole) = (Probe::default(), Probe::default());
-    let small = |b: &mut Batching| (b.batch_size, b.max_queued_batches, b.max_queued_bytes) = (10, 1, 1);
+    let small =
+        |b: &mut BatchingOptions| (b.batch_size, b.max_queued_batches, b.max_queued_bytes) = (10, 1, 1);
     let mut rig = Rig::new([
         sliced.egress("sliced", small),
         whole.egress("whole", |b| b.pass_through = (small(b), true).1),

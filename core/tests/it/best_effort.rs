@@ -7,7 +7,7 @@ use millpond::*;
 
 use crate::probe::*;
 
-fn optional(batching: &mut Batching) {
+fn optional(batching: &mut BatchingOptions) {
     (batching.required, batching.batch_size, batching.max_queued_batches) = (false, 1, 4);
 }
 
@@ -39,7 +39,7 @@ fn switched(is_broken: &Arc<AtomicBool>, taken: &List<u64>, error: fn() -> Error
 #[test]
 fn a_sink_that_hangs_holds_up_no_publish_flush_ack_or_close() {
     let (archive, hung, hooks) = (Probe::default(), Probe::held(), List::default());
-    let hasty = |batching: &mut Batching| (optional(batching), batching.drain_stall = millis(50)).1;
+    let hasty = |batching: &mut BatchingOptions| (optional(batching), batching.drain_stall = millis(50)).1;
     let mut rig = Rig::new([hung.egress("live", hasty), archive.egress("archive", |_| ())]);
     rig.publisher.push(delivery([0], hooks.ack("first"))).unwrap();
     wait_until(|| hung.ids() == [0]);
@@ -64,7 +64,7 @@ fn a_sink_that_cannot_open_or_fails_for_good_is_opened_again_and_rejoins() {
         true => Err(Error::fatal("no such topic")),
         false => Ok(Box::new(switched(&flag, &list, || Error::fatal("fenced"))) as Box<dyn Sink>),
     };
-    let mut live = Egress::best_effort("live", Box::new(open));
+    let mut live = EgressOptions::best_effort("live", Box::new(open));
     optional(&mut live.batching);
     let mut rig = Rig::new([archive.egress("archive", |_| ()), live]);
     let mut published = 0;
@@ -114,7 +114,8 @@ fn a_hosts_own_sink_is_called_again_after_an_error_of_any_kind_or_a_panic() {
 
 #[test]
 fn close_reports_why_a_sink_could_not_be_opened_and_succeeds() {
-    let mut rig = Rig::new([Egress::best_effort("live", Box::new(|| Err(Error::transient("no broker"))))]);
+    let mut rig =
+        Rig::new([EgressOptions::best_effort("live", Box::new(|| Err(Error::transient("no broker"))))]);
     rig.publish(0..3).unwrap();
     let line = &rig.pipeline.close().unwrap().egress[0];
     assert_eq!(line.to_string(), "live: 0 delivered, 3 dropped (failed: no broker)");

@@ -69,8 +69,8 @@ fn every_publish_that_races_close_is_delivered_or_refused() {
 #[test]
 fn a_stuck_sink_is_given_up_and_costs_the_others_nothing() {
     let (first, stuck, last, hooks) = (Probe::default(), Probe::held(), Probe::default(), List::default());
-    let stall = |b: &mut Batching| (b.batch_size, b.drain_stall) = (10, millis(1000));
-    let patient = |b: &mut Batching| (b.batch_size, b.drain_stall) = (10, HOUR);
+    let stall = |b: &mut BatchingOptions| (b.batch_size, b.drain_stall) = (10, millis(1000));
+    let patient = |b: &mut BatchingOptions| (b.batch_size, b.drain_stall) = (10, HOUR);
     let mut rig = Rig::new([
         first.egress("first", patient),
         stuck.egress("stuck", stall),
@@ -152,7 +152,7 @@ fn dropping_the_pipeline_closes_it_and_its_publishers_outlive_it() {
 }
 
 /// A rig whose one egress is stuck in a write, and whose `error_output` has been given one line.
-fn stuck_beside(errors: Egress, stuck: &Probe, stall: Duration) -> Rig {
+fn stuck_beside(errors: EgressOptions, stuck: &Probe, stall: Duration) -> Rig {
     let egress = stuck.egress("stuck", |b| (b.batch_size, b.drain_stall) = (1, stall));
     let mut rig = Rig::with([egress], |options| options.error_output = Some(errors));
     let line = Rejected { error: "no".into(), source: "test".into(), line: None, raw: Vec::new() };

@@ -19,18 +19,18 @@ struct Place {
     value: Json<&'static str>,
 }
 
-fn with_template(template: &str) -> Egress {
+fn with_template(template: &str) -> EgressOptions {
     let mut egress = Probe::default().egress("out", |_| ());
     egress.templates.push(Template::parse(template).unwrap());
     egress
 }
 
-fn with_when(expression: &str) -> Egress {
+fn with_when(expression: &str) -> EgressOptions {
     when(Probe::default().egress("out", |_| ()), expression)
 }
 
 /// Publishes a row for each JSON text. Gives the rows delivered, the warnings and the egress's error.
-fn run(egress: Egress, values: &[&'static str]) -> (u64, Vec<String>, Option<String>) {
+fn run(egress: EgressOptions, values: &[&'static str]) -> (u64, Vec<String>, Option<String>) {
     let mut rig = Rig::new([egress]);
     let layout = rig.pipeline.layout("places").unwrap();
     for value in values {

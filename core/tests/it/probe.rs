@@ -121,7 +121,7 @@ impl Probe {
         Arc::strong_count(&self.held) == 1
     }
 
-    pub fn egress(&self, name: &str, change: impl FnOnce(&mut Batching)) -> Egress {
+    pub fn egress(&self, name: &str, change: impl FnOnce(&mut BatchingOptions)) -> EgressOptions {
         let probe = self.clone();
         let write = move |flush: &Flush| {
             probe.flushes.add(flush.clone());
@@ -157,14 +157,14 @@ impl Sink for Holding {
 }
 
 /// An egress that never ticks, unless `change` says so.
-pub fn egress(name: &str, sink: impl Sink, change: impl FnOnce(&mut Batching)) -> Egress {
-    let mut egress = Egress::new(name, sink);
+pub fn egress(name: &str, sink: impl Sink, change: impl FnOnce(&mut BatchingOptions)) -> EgressOptions {
+    let mut egress = EgressOptions::new(name, sink);
     egress.batching.flush_interval = Some(HOUR);
     change(&mut egress.batching);
     egress
 }
 
-pub fn when(mut egress: Egress, expression: &str) -> Egress {
+pub fn when(mut egress: EgressOptions, expression: &str) -> EgressOptions {
     egress.when = When::Expression(Expression::parse(expression).unwrap());
     egress
 }
@@ -178,11 +178,14 @@ pub struct Rig {
 }
 
 impl Rig {
-    pub fn new(egresses: impl IntoIterator<Item = Egress>) -> Self {
+    pub fn new(egresses: impl IntoIterator<Item = EgressOptions>) -> Self {
         Self::with(egresses, |_| ())
     }
 
-    pub fn with(egresses: impl IntoIterator<Item = Egress>, change: impl FnOnce(&mut Options)) -> Self {
+    pub fn with(
+        egresses: impl IntoIterator<Item = EgressOptions>,
+        change: impl FnOnce(&mut Options),
+    ) -> Self {
         let (mut options, warnings) = (Options::default(), List::default());
         let log = warnings.clone();
         options.log =

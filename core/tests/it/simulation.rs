@@ -15,10 +15,10 @@ fn at(millis: u64) -> Time {
 }
 
 fn start(
-    egresses: impl IntoIterator<Item = Egress>,
-    change: impl FnOnce(&mut SimulationSettings),
+    egresses: impl IntoIterator<Item = EgressOptions>,
+    change: impl FnOnce(&mut SimulationOptions),
 ) -> (Rig, Simulation) {
-    let mut settings = SimulationSettings::default();
+    let mut settings = SimulationOptions::default();
     (settings.pace, settings.logical_start_time, settings.lag_monitor_interval) = (false, at(0), None);
     change(&mut settings);
     let rig = Rig::with(egresses, |options| options.simulation = Some(settings));

@@ -26,7 +26,7 @@ impl Sink for Particular {
     }
 }
 
-fn particular(calls: &List<String>, change: impl FnOnce(&mut Batching)) -> Egress {
+fn particular(calls: &List<String>, change: impl FnOnce(&mut BatchingOptions)) -> EgressOptions {
     egress("hot", Particular(Holding::default(), calls.clone()), change)
 }
 
@@ -41,7 +41,7 @@ fn a_sink_refuses_a_table_when_its_layout_is_declared_if_it_would_get_the_rows()
 #[test]
 fn a_sink_with_a_schedule_of_its_own_is_not_told_to_confirm_by_the_engines_interval() {
     let (calls, hasty) =
-        (List::default(), |b: &mut Batching| (b.batch_size, b.max_unconfirmed) = (1, millis(1)));
+        (List::default(), |b: &mut BatchingOptions| (b.batch_size, b.max_unconfirmed) = (1, millis(1)));
     let mut rig = Rig::new([particular(&calls, hasty), egress("plain", Holding::default(), hasty)]);
     for id in 0..20 {
         rig.publish([id]).unwrap();

@@ -54,7 +54,7 @@ fn random_trees_arrive_as_their_plain_values_by_every_route_and_a_bad_value_is_r
 fn a_random_tree_is_a_simulation_s_value() {
     for seed in 0..SEEDS / 4 {
         let (mut rng, probe, mut settings) =
-            (Rng::with_seed(seed), Probe::default(), SimulationSettings::default());
+            (Rng::with_seed(seed), Probe::default(), SimulationOptions::default());
         (settings.factor, settings.lag_monitor_interval) = (0.0, None);
         let rig = Rig::with([probe.egress("out", |_| ())], |options| options.simulation = Some(settings));
         let (mut simulation, mut pick) = (rig.pipeline.simulation().unwrap(), |below| rng.usize(..below));

@@ -12,17 +12,17 @@ use super::{Seen, model, thread};
 use crate::column::cells::{describe_cells, lend};
 use crate::*;
 
-fn open(sink: impl Sink, change: impl FnOnce(&mut Batching)) -> (Arc<Pipeline>, RawLayout) {
+fn open(sink: impl Sink, change: impl FnOnce(&mut BatchingOptions)) -> (Arc<Pipeline>, RawLayout) {
     open_logging(sink, Seen::default(), change)
 }
 
 fn open_logging(
     sink: impl Sink,
     lines: Seen<String>,
-    change: impl FnOnce(&mut Batching),
+    change: impl FnOnce(&mut BatchingOptions),
 ) -> (Arc<Pipeline>, RawLayout) {
     let log = Logger::new(move |_, line| lines.add(line.into()));
-    let mut egress = Egress::new("out", sink);
+    let mut egress = EgressOptions::new("out", sink);
     egress.batching.flush_interval = None;
     change(&mut egress.batching);
     let pipeline = Pipeline::open(Options { egress: vec![egress], log, ..Options::default() }).unwrap();
