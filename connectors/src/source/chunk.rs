@@ -12,7 +12,7 @@ use millpond_core::pool::Bytes;
 use millpond_core::position::{Position, with_positions};
 use millpond_core::{Ack, Error, ErrorKind, Result};
 
-use crate::json::decode::{Decoder, Part, too_long};
+use crate::json::decode::{DecodedPart, Decoder, too_long};
 use crate::json::{Original, json_text};
 
 /// How much is kept of a message that is too long.
@@ -187,7 +187,7 @@ impl Chunk {
     }
 
     /// The rows of some messages, from number `first` on: decoded, or opaque if there is no decoder.
-    pub fn part(&self, first: usize, decoder: Option<&mut Decoder>) -> Result<Part> {
+    pub fn part(&self, first: usize, decoder: Option<&mut Decoder>) -> Result<DecodedPart> {
         let messages = &self.messages[first..];
         let mut part = match decoder {
             Some(decoder) => decoder.decode(&self.bytes, messages.iter().map(Message::value)),
@@ -201,9 +201,8 @@ impl Chunk {
     }
 
     /// Gives the decoded `part` that starts at message `first` a column with each row's JSON text.
-    pub fn add_json_text(&self, first: usize, part: &mut Part) -> Result<()> {
-        let (Some(evidence), messages @ [start, ..]) =
-            (&part.evidence, &self.messages[first..][..part.taken])
+    pub fn add_json_text(&self, first: usize, part: &mut DecodedPart) -> Result<()> {
+        let (Some(usage), messages @ [start, ..]) = (&part.usage, &self.messages[first..][..part.taken])
         else {
             return Ok(());
         };
@@ -217,7 +216,7 @@ impl Chunk {
         });
         let bytes = &self.bytes[start.start as usize..end as usize];
         let added = self.columns.as_ref().map_or(0, RecordBatch::num_columns);
-        let text = json_text(bytes, originals, &part.batch, &evidence.types.pinned_columns(), added)?;
+        let text = json_text(bytes, originals, &part.batch, &usage.types.pinned_columns(), added)?;
 
         let field = Arc::new(Field::new(JSON_TEXT_COLUMN, DataType::Binary, true));
         let fields = Vec::from_iter(part.batch.schema_ref().fields().iter().cloned().chain([field]));
@@ -228,7 +227,7 @@ impl Chunk {
     }
 
     /// Gives the `part` that starts at message `first` a column with each row's position, if the messages have any.
-    pub fn add_positions(&self, first: usize, part: &mut Part) -> Result<()> {
+    pub fn add_positions(&self, first: usize, part: &mut DecodedPart) -> Result<()> {
         if !self.positions.is_empty() {
             let mut rejected = part.rejected.iter().map(|(index, _)| *index).peekable();
             let each = self.positions[first..][..part.taken].iter().enumerate();
@@ -240,7 +239,7 @@ impl Chunk {
     }
 
     /// Ends at the first rejected message.
-    fn opaque(&self, messages: &[Message]) -> Part {
+    fn opaque(&self, messages: &[Message]) -> DecodedPart {
         let good = messages.iter().take_while(|message| message.value().is_ok()).count();
         let bytes = messages[..good].iter().map(|message| message.range().len()).sum();
         let mut values = BinaryBuilder::with_capacity(good, bytes);
@@ -251,7 +250,7 @@ impl Chunk {
         let batch = RecordBatch::try_from_iter_with_nullable([column]).expect("one column makes a batch");
         let rejected =
             Vec::from_iter(messages.get(good).and_then(|message| Some((good, message.value().err()?))));
-        Part {
+        DecodedPart {
             taken: good + rejected.len(),
             batch,
             rejected,
@@ -259,13 +258,13 @@ impl Chunk {
             rescued: Vec::new(),
             repaired: Vec::new(),
             split: None,
-            evidence: None,
+            usage: None,
         }
     }
 }
 
 /// The rows of `part`, followed by the source's `columns` for the messages that were not rejected.
-fn beside(part: &Part, columns: &RecordBatch) -> Result<RecordBatch> {
+fn beside(part: &DecodedPart, columns: &RecordBatch) -> Result<RecordBatch> {
     let failed = |cause: String| Error::new(ErrorKind::Source, cause);
     let (own, added) = (part.batch.schema_ref().fields(), columns.schema_ref().fields());
     if let Some(field) = added.iter().find(|field| own.find(field.name()).is_some()) {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::Scope;
 
 use crossbeam_channel::{Receiver, SendTimeoutError, Sender, bounded};
-use millpond_connectors::json::decode::{Audit, DecodeOptions, Decoder, Part, Types};
+use millpond_connectors::json::decode::{Audit, DecodeOptions, DecodedPart, Decoder, Types};
 use millpond_connectors::source::{Chunk, Next, PATIENCE, Source};
 use millpond_core::{Logger, Pipeline, Result};
 use millpond_platform::lock::Mutex;
@@ -19,7 +19,7 @@ pub(super) type Arrival = Result<(Chunk, Option<Attempt>)>;
 
 /// A worker's decoding of a chunk's first part.
 pub(super) struct Attempt {
-    pub(super) part: Part,
+    pub(super) part: DecodedPart,
     /// The types that it began with and ended with, unless messages are opaque.
     pub(super) types: Option<(Types, Types)>,
 }
@@ -67,7 +67,7 @@ impl Intake {
     }
 
     /// Decodes the part of `chunk` that starts at message `first`.
-    pub(super) fn decode(&self, chunk: &Chunk, first: usize, decoder: &mut Decoder) -> Result<Part> {
+    pub(super) fn decode(&self, chunk: &Chunk, first: usize, decoder: &mut Decoder) -> Result<DecodedPart> {
         let mut part = chunk.part(first, Some(decoder))?;
         if self.keeps_text {
             chunk.add_json_text(first, &mut part)?;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crossbeam_channel::Receiver;
-use millpond_connectors::json::decode::{Audit, Decoder, Part, Split};
+use millpond_connectors::json::decode::{Audit, DecodedPart, Decoder, Split};
 use millpond_connectors::source::{Chunk, Message, WrapperCheck};
 use millpond_core::{Error, ErrorKind, FlushReason, Pipeline, Rejected, Result};
 
@@ -109,7 +109,7 @@ impl<'a> Sequence<'a> {
         &mut self,
         chunk: &Chunk,
         first: usize,
-        part: &Part,
+        part: &DecodedPart,
         shares: &mut Shares,
         feed: &mut Feed<'_>,
     ) -> Result<()> {
@@ -157,7 +157,7 @@ impl<'a> Sequence<'a> {
     }
 
     /// The worker's part if it began with the right types, or else one decoded here.
-    fn part(&mut self, chunk: &Chunk, first: usize, attempt: Option<Attempt>) -> Result<Part> {
+    fn part(&mut self, chunk: &Chunk, first: usize, attempt: Option<Attempt>) -> Result<DecodedPart> {
         let Some(decoder) = &mut self.decoder else {
             return attempt.map_or_else(|| chunk.part(first, None), |attempt| Ok(attempt.part));
         };

@@ -1,161 +1,189 @@
-//! Judges a whole run, where the decoder judges one message.
+//! Checks that concern a whole run, whereas the decoder sees one message at a time.
 //!
-//! It stops a run in which a few odd messages have the good ones rejected, and it finds pins whose
-//! paths are misspelt. It is given the parts in their order.
+//! The audit stops a run in which a few odd messages have set types that reject all the good messages. It
+//! also finds pins whose paths are misspelt. It must be given the parts in order.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use millpond_core::{Error, ErrorKind, Logger, Missing, Result};
 
-use super::evidence::{Evidence, Ground, Objection, WELL_FOUNDED};
-use super::path::{Path, Step};
-use super::types::{Kind, Origin, Presence, Types};
-use super::{DecodeOptions, Part};
+use super::column_info::{JsonKind, KeyState, TypeOrigin, path_within};
+use super::options::DecodeOptions;
+use super::part::DecodedPart;
+use super::path::ColumnPath;
+use super::types::Types;
+use super::usage::{ColumnUsage, ESTABLISHED, SchemaRejection, SchemaRejectionCause};
 
-/// A run stops when a type that is not well founded has refused this many messages.
+/// A run stops when a type that is not [established](ESTABLISHED) has refused this many messages.
 const MOST_REFUSALS: usize = 1000;
-/// Past this many at once, pins that no message has had are only counted.
+/// The most warnings about unseen pins that are logged at once. The rest are only counted.
 const MOST_WARNINGS: usize = 10;
-/// A longer path is not near that of a pin.
+/// A column with a longer path is never suggested as the correct spelling of a pin.
 const LONGEST_PATH: usize = 256;
 
 /// The messages that have had a value in one column.
 #[derive(Clone, Default)]
-struct Support {
-    /// It stops growing soon after [`WELL_FOUNDED`].
+struct FittingMessages {
+    /// The count is exact only up to [`ESTABLISHED`].
     messages: usize,
+    /// The source and line of the first such message.
     first: Option<Arc<str>>,
 }
 
-/// What a column's type has refused while it was not well founded.
+/// The messages that a column's type has refused while the type was not established.
 #[derive(Default)]
-struct Refusals {
+struct RefusedMessages {
     messages: usize,
     has_fraction: bool,
 }
 
-/// Adds up what the parts of one stream show: types that refuse more than they take, and misspelt pins.
+/// The message that brought the most new columns.
+#[derive(Default)]
+struct WidestMessage {
+    /// The message's source and line.
+    place: String,
+    new_columns: usize,
+}
+
+/// A pin whose field no message has had so far.
+struct UnseenPin {
+    field: Missing,
+    path: ColumnPath,
+}
+
+/// Watches the parts of one stream for types that refuse far more messages than they fit, and for misspelt
+/// pins.
 pub struct Audit {
     log: Logger,
     max_columns: usize,
     rows: u64,
-    /// By the number of the column.
-    support: Vec<Support>,
-    /// By the path of the column.
-    refusals: HashMap<String, Refusals>,
+    /// Indexed by the number of the column.
+    fitting: Vec<FittingMessages>,
+    /// Keyed by the path of the column.
+    refusals: HashMap<String, RefusedMessages>,
+    /// How many messages `max_columns` has refused.
     refused_for_room: usize,
-    /// The place of the message that brought the most columns, and how many.
-    widest: (String, usize),
-    /// The pins that no message has had, with their paths, by their numbers.
-    missing: Vec<Option<(Missing, Path)>>,
-    /// The last types that were searched for those pins and for names near them.
+    widest: WidestMessage,
+    /// Indexed like the pins. An entry becomes `None` when a message has the pin's field.
+    unseen_pins: Vec<Option<UnseenPin>>,
+    /// The types that were last searched for the unseen pins and for similar names.
     searched: Option<Types>,
 }
 
 impl Audit {
-    /// For the decoders of these options.
+    /// Creates an audit for the parts of decoders that have these options.
     pub fn new(options: &DecodeOptions, log: &Logger) -> Self {
-        let missing = |((path, _), (written, _)): (&(Path, _), (&str, &str))| {
-            let (name, setting) = (path.to_string(), "a pin".to_owned());
+        let mut unseen_pins = Vec::new();
+        for ((path, _), (written, _)) in options.schema.pins.iter().zip(options.schema.iter()) {
+            let name = path.to_string();
+            // Quotes that the path does not need are how a user says that the name is not misspelt.
             let deliberate = written.matches('"').count() > name.matches('"').count();
-            Some((Missing::new(name, setting, deliberate), path.clone()))
-        };
+            let field = Missing::new(name, "a pin".to_owned(), deliberate);
+            unseen_pins.push(Some(UnseenPin { field, path: path.clone() }));
+        }
         Self {
             log: log.clone(),
             max_columns: options.max_columns,
             rows: 0,
-            support: Vec::new(),
+            fitting: Vec::new(),
             refusals: HashMap::new(),
             refused_for_room: 0,
-            widest: (String::new(), 0),
-            missing: options.schema.pins.iter().zip(options.schema.iter()).map(missing).collect(),
+            widest: WidestMessage::default(),
+            unseen_pins,
             searched: None,
         }
     }
 
-    /// Takes in the next part. `place` names one of its messages by index.
+    /// Counts the next part. `place` gives the source and line of one of the part's messages, by index.
     ///
-    /// If the run must stop at a message, this cuts the part off before it and gives the error. It never
-    /// stops at one of the first `skipped`, which an earlier run has dealt with.
+    /// If the run must stop at a message, this cuts the part off before that message and returns the error.
+    /// The run never stops at one of the first `skipped` messages, which an earlier run has handled.
     pub fn review(
         &mut self,
-        part: &mut Part,
+        part: &mut DecodedPart,
         skipped: usize,
         place: impl Fn(usize) -> String,
     ) -> Option<Error> {
-        let evidence = part.evidence.as_ref()?;
-        let place_of_row = |row: usize| {
-            place(
-                part.rejected
-                    .iter()
-                    .fold(row, |index, (rejected, _)| index + usize::from(*rejected <= index)),
-            )
-        };
-        self.support.resize(evidence.types.shapes.len(), Support::default());
-        let mut places = HashMap::new();
-        for &(id, row) in &evidence.values {
-            let first = || Arc::clone(places.entry(row).or_insert_with(|| place_of_row(row as usize).into()));
-            self.support[id as usize].first.get_or_insert_with(first);
+        let usage = part.usage.as_ref()?;
+        let place_of_row = |row: usize| place(part.message_of_row(row));
+        self.fitting.resize(usage.types.columns.len(), FittingMessages::default());
+        let mut places = HashMap::<u32, Arc<str>>::new();
+        for cell in &usage.values {
+            let first = &mut self.fitting[cell.column as usize].first;
+            if first.is_none() {
+                let place = places.entry(cell.row).or_insert_with(|| place_of_row(cell.row as usize).into());
+                *first = Some(place.clone());
+            }
         }
-        if evidence.widest.1 > self.widest.1 {
-            self.widest = (place_of_row(evidence.widest.0), evidence.widest.1);
+        let widest = usage.widest;
+        if widest.new_columns > self.widest.new_columns {
+            self.widest = WidestMessage { place: place_of_row(widest.row), new_columns: widest.new_columns };
         }
-        let stop = evidence.objections.iter().find_map(|objection| {
-            let error = self.weigh(objection, evidence).filter(|_| objection.message >= skipped)?;
-            Some((objection.message, error))
+        let stop = usage.schema_rejections.iter().find_map(|rejection| {
+            let error = self.count_rejection(rejection, usage).filter(|_| rejection.message >= skipped)?;
+            Some((rejection.message, error))
         });
         if let Some((message, error)) = stop {
             part.truncate(message);
             return Some(error);
         }
-        evidence.values.iter().for_each(|&(id, _)| self.support[id as usize].messages += 1);
+        for cell in &usage.values {
+            self.fitting[cell.column as usize].messages += 1;
+        }
 
         self.rows += part.batch.num_rows() as u64;
-        self.look_for_pins(&evidence.types);
+        self.look_for_pins(&usage.types);
         let overdue =
-            self.missing.iter_mut().flatten().filter_map(|(pin, _)| pin.warning_if_overdue(self.rows));
+            self.unseen_pins.iter_mut().flatten().filter_map(|pin| pin.field.warning_if_overdue(self.rows));
         warn(&self.log, overdue.collect());
 
         if let Some(split) = &part.split {
             if split.error.kind() == ErrorKind::Limit {
-                let (place, columns) = &self.widest;
+                let WidestMessage { place, new_columns: columns } = &self.widest;
                 self.log.warn(format_args!(
                     "{place} alone brought {columns} columns, which left no room under max_columns ({}); columns \
                      are counted anew from here, once. If its keys are data, pin their object to `json`",
                     self.max_columns
                 ));
             }
-            // The columns are numbered anew.
-            (self.support, self.widest.1, self.searched) = (Vec::new(), 0, None);
+            // After a split, the decoder numbers its columns anew.
+            self.fitting.clear();
+            self.widest.new_columns = 0;
+            self.searched = None;
         }
         None
     }
 
-    /// Counts a rejection, and gives the error if the run must stop at it.
-    fn weigh(&mut self, objection: &Objection, evidence: &Evidence) -> Option<Error> {
-        let support = &self.support;
-        let messages = |id: usize| support[id].messages + evidence.rows_with_value(id, objection.rows).len();
-        match &objection.ground {
-            Ground::Type { id, path, known, found, is_earlier } => {
-                let count = Some(id.map_or(0, messages)).filter(|&count| count < WELL_FOUNDED)?;
+    /// Counts a rejected message. Returns an error if the run must stop at that message.
+    fn count_rejection(&mut self, rejection: &SchemaRejection, usage: &ColumnUsage) -> Option<Error> {
+        let fitting = &self.fitting;
+        let messages = |id: usize| fitting[id].messages + usage.rows_with_value(id, rejection.rows);
+        match &rejection.cause {
+            SchemaRejectionCause::Type { id, path, known, found, is_earlier } => {
+                let count = id.map_or(0, messages);
+                if count >= ESTABLISHED {
+                    return None;
+                }
                 let refusals = self.refusals.entry(path.clone()).or_default();
                 refusals.messages += 1;
-                refusals.has_fraction |= *found == Kind::Float64;
+                refusals.has_fraction |= *found == JsonKind::Float64;
                 if !refusals.messages.is_multiple_of(MOST_REFUSALS) {
                     return None;
                 }
                 let pin = match found {
-                    Kind::Int64 | Kind::UInt64 | Kind::Float64 if refusals.has_fraction => "float64",
-                    Kind::Int64 => "int64",
-                    Kind::UInt64 => "uint64",
-                    Kind::Bool => "bool",
-                    Kind::Utf8 => "text",
-                    Kind::Converted => "timestamp",
+                    JsonKind::Int64 | JsonKind::UInt64 | JsonKind::Float64 if refusals.has_fraction => {
+                        "float64"
+                    }
+                    JsonKind::Int64 => "int64",
+                    JsonKind::UInt64 => "uint64",
+                    JsonKind::Bool => "bool",
+                    JsonKind::Utf8 => "text",
+                    JsonKind::Converted => "timestamp",
                     _ => "json",
                 };
-                let teacher = id.and_then(|id| support[id].first.as_deref()).filter(|_| !is_earlier);
-                let (source, folder) = match teacher {
+                let first_message = id.and_then(|id| fitting[id].first.as_deref()).filter(|_| !is_earlier);
+                let (source, folder) = match first_message {
                     Some(place) => (place, ""),
                     None => ("the rows already written", ", and write to a new folder"),
                 };
@@ -168,16 +196,16 @@ impl Audit {
                 );
                 Some(Error::new(ErrorKind::Conflict, message))
             }
-            Ground::Columns(columns) => {
+            SchemaRejectionCause::Columns(columns) => {
                 self.refused_for_room += 1;
                 if !self.refused_for_room.is_multiple_of(MOST_REFUSALS) {
                     return None;
                 }
-                let rare = (1..=*columns).filter(|&id| messages(id) < WELL_FOUNDED).count();
-                let (place, widest) = &self.widest;
+                let rare = (1..=*columns).filter(|&id| messages(id) < ESTABLISHED).count();
+                let WidestMessage { place, new_columns: widest } = &self.widest;
                 let message = format!(
                     "max_columns ({}) has refused {} messages, while {rare} columns have had a value in fewer \
-                     than {WELL_FOUNDED}; {place} brought the most, {widest}. If such keys are data, pin their \
+                     than {ESTABLISHED}; {place} brought the most, {widest}. If such keys are data, pin their \
                      object to `json`, or else raise max_columns",
                     self.max_columns, self.refused_for_room
                 );
@@ -187,43 +215,43 @@ impl Audit {
         }
     }
 
+    /// Crosses off the pins that messages have now had, and compares the other pins with the names of new
+    /// columns.
     fn look_for_pins(&mut self, types: &Types) {
         let searched = self.searched.replace(types.clone());
         if searched.as_ref().is_some_and(|searched| searched.is(types)) {
             return;
         }
-        let first_new = searched.map_or(1, |searched| searched.shapes.len());
-        let came = || types.shapes.iter().enumerate().filter(|(_, shape)| shape.presence == Presence::Came);
-        for (_, shape) in came() {
-            if let Origin::Pin(number) = shape.origin {
-                self.missing[number as usize] = None;
+        let first_new = searched.map_or(1, |searched| searched.columns.len());
+        let seen_columns =
+            || types.columns.iter().enumerate().filter(|(_, info)| info.key_state == KeyState::Seen);
+        for (_, info) in seen_columns() {
+            if let TypeOrigin::Pin(number) = info.origin {
+                self.unseen_pins[number as usize] = None;
             }
         }
-        let mut missing = Vec::from_iter(self.missing.iter_mut().flatten());
-        if missing.is_empty() {
+        let mut unseen_pins = Vec::from_iter(self.unseen_pins.iter_mut().flatten());
+        if unseen_pins.is_empty() {
             return;
         }
-        // A column that has a pin of its own is no evidence that another pin is misspelt.
+        // A column that has a pin of its own does not suggest that another pin is misspelt.
         for (id, _) in
-            came().filter(|(id, shape)| *id >= first_new && !matches!(shape.origin, Origin::Pin(_)))
+            seen_columns().filter(|(id, info)| *id >= first_new && !matches!(info.origin, TypeOrigin::Pin(_)))
         {
-            if let Some(path) = Path::within(id, LONGEST_PATH, |id| &types.shapes[id]) {
-                let name = path.plain();
-                missing.iter_mut().for_each(|(pin, _)| pin.consider(&name));
+            if let Some(path) = path_within(id, LONGEST_PATH, |id| &types.columns[id]) {
+                let name = path.unquoted();
+                unseen_pins.iter_mut().for_each(|pin| pin.field.consider(&name));
             }
         }
     }
 
-    /// At the end of the input: warns of each pin that no message had, and fails if one looks misspelt.
+    /// Call this at the end of the input. It warns of each pin that no message had, and fails if such a pin
+    /// looks misspelt.
     pub fn finish(&mut self) -> Result<()> {
         let (mut outcome, mut warnings) = (Ok(()), Vec::new());
-        for (pin, path) in self.missing.iter_mut().flatten().filter(|_| self.rows > 0) {
-            let quoted = String::from_iter(path.0.iter().enumerate().map(|(index, step)| match step {
-                Step::Key(key) => {
-                    format!("{}{}", if index > 0 { "." } else { "" }, serde_json::Value::from(&**key))
-                }
-                Step::Item => "[]".into(),
-            }));
+        for UnseenPin { field: pin, path } in self.unseen_pins.iter_mut().flatten().filter(|_| self.rows > 0)
+        {
+            let quoted = path.fully_quoted();
             match pin.failure(format_args!("in double quotes, as in {quoted}")) {
                 Some(error) if outcome.is_ok() => outcome = Err(error),
                 _ => warnings.extend(pin.take_warning()),

@@ -1,98 +1,111 @@
-//! One column while it is filled.
+//! The buffers of one column while the decoder fills it.
 
 use std::collections::HashMap;
 use std::ops::Range;
 
 use millpond_core::pool::Bytes;
 
-use super::scan::{self, BLOCK, Block};
-use super::types::{Kind, Shape};
+use super::column_info::{ColumnInfo, JsonKind};
+use super::scan::{self, BLOCK, ScanBlock};
 
-/// The bytes that last led from a comma or a brace to this column's value, such as ` "name": `.
-pub(super) struct Lead {
-    head: Block,
-    /// A bit for each byte of `head` that counts. With a bit above those, nothing matches.
-    wanted: u64,
+/// The bytes that stood between the comma or brace and this column's value the last time, such as ` "name":
+/// `. Comparing them with the input recognises the key without parsing it.
+pub(super) struct KeyPrefix {
+    /// The first [`BLOCK`] bytes of the prefix.
+    head: ScanBlock,
+    /// One bit for each byte of `head` that is in use. `u64::MAX` matches no input, because a comparison sets
+    /// only the low [`BLOCK`] bits.
+    head_mask: u64,
     len: usize,
+    /// The bytes that do not fit in `head`.
     tail: Vec<u8>,
 }
 
-impl Lead {
+impl KeyPrefix {
     #[inline(always)]
-    fn starts(&self, block: &Block) -> bool {
-        self.wanted & !u64::from(scan::equal(block, &self.head)) == 0
+    fn head_matches(&self, block: &ScanBlock) -> bool {
+        self.head_mask & !u64::from(scan::equal(block, &self.head)) == 0
     }
 
-    /// Its length, if it lies whole at the start of `block`.
+    /// Returns the prefix's length if `block` starts with the whole prefix.
     #[inline(always)]
-    pub(super) fn short_len(&self, block: &Block) -> Option<usize> {
-        (self.starts(block) && self.len <= BLOCK).then_some(self.len)
+    pub(super) fn short_len(&self, block: &ScanBlock) -> Option<usize> {
+        (self.head_matches(block) && self.len <= BLOCK).then_some(self.len)
     }
 
-    /// Where the value starts, if the same bytes stand at `at`.
+    /// Returns the offset of the value if the prefix stands at `at`.
     #[inline]
     pub(super) fn skip(&self, bytes: &[u8], at: usize) -> Option<usize> {
-        let head = self.starts(scan::array(bytes, at)?);
-        (head && (self.len <= BLOCK || bytes[at + BLOCK..].starts_with(&self.tail))).then_some(at + self.len)
+        let head_matches = self.head_matches(scan::array(bytes, at)?);
+        let matches = head_matches && (self.len <= BLOCK || bytes[at + BLOCK..].starts_with(&self.tail));
+        matches.then_some(at + self.len)
     }
 
     pub(super) fn forget(&mut self) {
-        self.wanted = u64::MAX;
+        self.head_mask = u64::MAX;
     }
 
-    pub(super) fn remember(&mut self, lead: &[u8]) {
-        let (head, tail) = lead.split_at(lead.len().min(BLOCK));
+    pub(super) fn remember(&mut self, key_prefix: &[u8]) {
+        let (head, tail) = key_prefix.split_at(key_prefix.len().min(BLOCK));
         self.head[..head.len()].copy_from_slice(head);
-        (self.wanted, self.len) = ((1 << head.len()) - 1, lead.len());
+        self.head_mask = (1 << head.len()) - 1;
+        self.len = key_prefix.len();
         tail.clone_into(&mut self.tail);
     }
 }
 
-/// The columns that came at some place the last two times, the latest first. 0 is none.
-pub(super) type Guesses = [u32; 2];
+/// The last two columns that were found at some position of an object, the latest first. 0 means no column.
+pub(super) type KeyGuesses = [u32; 2];
 
-/// A null takes no room until the batch ends, and is noted only when the column's next value comes.
-/// So a row costs nothing in the columns that it lacks.
-// What the hot loop touches comes first.
+/// Nulls take no space in `values`. They are recorded as ranges, and only when the column's next value
+/// arrives or the batch ends. A row therefore costs nothing in the columns that it lacks.
+// The fields that the hot loop uses come first, so that they share cache lines.
 #[repr(C, align(64))]
-pub(super) struct Column {
-    pub(super) lead: Lead,
-    /// How many values and nulls it holds.
+pub(super) struct JsonColumn {
+    pub(super) key_prefix: KeyPrefix,
+    /// The number of values and nulls.
     pub(super) len: usize,
-    /// The key that follows this one.
-    pub(super) next: Guesses,
-    /// The values; a byte for each boolean; the offsets of texts and lists.
+    /// The keys that are likely to follow this column's key.
+    pub(super) next: KeyGuesses,
+    /// The values that are not null. A boolean takes one byte. For texts and lists these are the offsets.
     pub(super) values: Bytes,
-    pub(super) shape: Shape,
+    pub(super) info: ColumnInfo,
     pub(super) text: Bytes,
     nulls: Vec<Range<usize>>,
     pub(super) null_count: usize,
-    /// A struct's first key.
-    pub(super) first: Guesses,
+    /// For a struct, the keys that are likely to come first.
+    pub(super) first: KeyGuesses,
     pub(super) children: Vec<usize>,
     pub(super) by_name: HashMap<Box<[u8]>, usize>,
-    /// The withdrawn column whose name it has taken.
+    /// The superseded column that had this column's name in the parent's `by_name`.
     pub(super) replaced: Option<usize>,
-    /// Of a list: the row that each of its values is in.
+    /// For a list, the row of the batch that each of its values belongs to.
     pub(super) rows: Vec<u32>,
-    /// The nearest list above it, or the row: the one whose items it has a value for.
+    /// The nearest enclosing list, or the root column. This column has one slot for each item of that column.
     pub(super) level: usize,
-    /// Of a list or the row: how many items it has, and how many columns have a value for each.
+    /// For a list or the root column, the number of items or rows so far.
     pub(super) items: usize,
+    /// For a list or the root column, the number of columns that have a slot for each item.
     pub(super) width: usize,
-    /// In a column that became Float64: how many values still are integers, and of which kind.
-    /// They are converted last, so that taking the widening back costs nothing.
-    pub(super) integers: Option<(usize, Kind)>,
+    pub(super) integers: Option<UnconvertedIntegers>,
 }
 
-impl Column {
-    pub(super) fn new(shape: Shape, level: usize) -> Self {
+/// The leading values of a column that has widened to Float64, which are still stored as integers. They are
+/// converted when the batch ends, so that undoing the widening costs nothing.
+pub(super) struct UnconvertedIntegers {
+    pub(super) count: usize,
+    /// Int64 or UInt64.
+    pub(super) kind: JsonKind,
+}
+
+impl JsonColumn {
+    pub(super) fn new(info: ColumnInfo, level: usize) -> Self {
         let mut column = Self {
-            lead: Lead { head: [0; BLOCK], wanted: u64::MAX, len: 0, tail: Vec::new() },
+            key_prefix: KeyPrefix { head: [0; BLOCK], head_mask: u64::MAX, len: 0, tail: Vec::new() },
             len: 0,
             next: [0; 2],
             values: Bytes::default(),
-            shape,
+            info,
             text: Bytes::default(),
             first: [0; 2],
             children: Vec::new(),
@@ -110,9 +123,12 @@ impl Column {
         column
     }
 
-    /// Empties it, for the kind that it has now.
+    /// Empties the column, and prepares it for values of its current kind.
     pub(super) fn clear(&mut self) {
-        (self.len, self.null_count, self.items, self.integers) = (0, 0, 0, None);
+        self.len = 0;
+        self.null_count = 0;
+        self.items = 0;
+        self.integers = None;
         self.nulls.clear();
         self.rows.clear();
         self.text.truncate(0);
@@ -123,16 +139,18 @@ impl Column {
     }
 
     pub(super) fn has_offsets(&self) -> bool {
-        matches!(self.shape.kind, Kind::Utf8 | Kind::Json | Kind::List)
+        matches!(self.info.kind, JsonKind::Utf8 | JsonKind::Json | JsonKind::List)
     }
 
     pub(super) fn value_bytes(&self) -> usize {
-        match self.shape.kind {
-            Kind::Null | Kind::Struct => 0,
-            Kind::Bool => 1,
-            Kind::Utf8 | Kind::Json | Kind::List => 4,
-            Kind::Int64 | Kind::UInt64 | Kind::Float64 => 8,
-            Kind::Converted => self.shape.pin.and_then(|pin| pin.data_type().primitive_width()).unwrap_or(0),
+        match self.info.kind {
+            JsonKind::Null | JsonKind::Struct => 0,
+            JsonKind::Bool => 1,
+            JsonKind::Utf8 | JsonKind::Json | JsonKind::List => 4,
+            JsonKind::Int64 | JsonKind::UInt64 | JsonKind::Float64 => 8,
+            JsonKind::Converted => {
+                self.info.pin.and_then(|pin| pin.data_type().primitive_width()).unwrap_or(0)
+            }
         }
     }
 
@@ -148,7 +166,7 @@ impl Column {
         self.push(self.text.len() as i32);
     }
 
-    /// Adds nulls until it holds `len` values.
+    /// Appends nulls until the column's length is `len`.
     #[inline(never)]
     pub(super) fn pad(&mut self, len: usize) {
         if len == self.len {
@@ -162,9 +180,10 @@ impl Column {
         self.len = len;
     }
 
-    /// Makes `row` the index of its next value. Fails if it has one there: the key came twice.
+    /// Appends nulls so that the next value gets the index `row`. Returns false if the column already has a
+    /// value there, which means that the object has the key twice.
     #[inline(always)]
-    pub(super) fn catch_up(&mut self, row: usize) -> bool {
+    pub(super) fn pad_to_row(&mut self, row: usize) -> bool {
         if self.len != row {
             if self.len > row {
                 return false;
@@ -174,14 +193,19 @@ impl Column {
         true
     }
 
-    /// The ranges between the nulls.
+    /// The ranges of indices that hold values and not nulls.
     pub(super) fn value_runs(&self) -> impl Iterator<Item = Range<usize>> {
         let mut start = 0;
         let nulls = self.nulls.iter().cloned().chain(std::iter::once(self.len..self.len));
-        nulls.map(move |run| std::mem::replace(&mut start, run.end)..run.start).filter(|run| !run.is_empty())
+        let values_before = move |null_run: Range<usize>| {
+            let values = start..null_run.start;
+            start = null_run.end;
+            values
+        };
+        nulls.map(values_before).filter(|run| !run.is_empty())
     }
 
-    /// Keeps the first `len` values, and nothing of a value that was begun.
+    /// Keeps the first `len` slots. Also drops the bytes of a value that was only partly appended.
     pub(super) fn truncate(&mut self, len: usize) {
         self.len = self.len.min(len);
         while let Some(run) = self.nulls.pop_if(|run| run.end > self.len) {
@@ -193,33 +217,43 @@ impl Column {
         let values = self.len - self.null_count + usize::from(self.has_offsets());
         self.rows.truncate(self.len - self.null_count);
         self.values.truncate(values * self.value_bytes());
-        if let (true, Some(end)) = (self.has_offsets(), self.values.last_chunk()) {
+        if self.has_offsets()
+            && let Some(end) = self.values.last_chunk()
+        {
             let end = i32::from_ne_bytes(*end) as usize;
             self.text.truncate(end);
             self.items = self.items.min(end);
         }
     }
 
-    /// Of a list: the row that `item` is in, and the first item of a later row.
-    pub(super) fn row_of(&self, item: usize) -> (u32, usize) {
-        let ends = &self.values.as_chunks().0[1..];
-        let end = |bytes: &[u8; 4]| i32::from_ne_bytes(*bytes) as usize;
-        let row = self.rows[ends.partition_point(|bytes| end(bytes) <= item)];
-        (row, end(&ends[self.rows.partition_point(|&other| other <= row) - 1]))
+    /// For a list, returns the row of the batch that `item` belongs to.
+    pub(super) fn row_of_item(&self, item: usize) -> u32 {
+        self.rows[self.list_ends().partition_point(|end| i32::from_ne_bytes(*end) as usize <= item)]
     }
 
-    /// Brings all its values to the type that it has at the end of the batch. A `timestamp` is
-    /// gathered as nanoseconds.
+    /// For a list that has a value in `row`, returns the index of the first item after that row.
+    pub(super) fn first_item_after(&self, row: u32) -> usize {
+        let last_list = self.rows.partition_point(|&other| other <= row) - 1;
+        i32::from_ne_bytes(self.list_ends()[last_list]) as usize
+    }
+
+    fn list_ends(&self) -> &[[u8; 4]] {
+        &self.values.as_chunks().0[1..]
+    }
+
+    /// Converts all values to the type that the column has at the end of the batch. A `timestamp` is stored
+    /// as nanoseconds until then.
     pub(super) fn convert_values(&mut self) {
-        if self.shape.has_microseconds() {
+        if self.info.has_microseconds() {
             for value in self.values.as_chunks_mut().0 {
                 *value = (i64::from_ne_bytes(*value) / 1000).to_ne_bytes();
             }
         }
-        let Some((count, kind)) = self.integers.take() else { return };
+        let Some(UnconvertedIntegers { count, kind }) = self.integers.take() else { return };
         for value in &mut self.values.as_chunks_mut().0[..count] {
             let integer = i64::from_ne_bytes(*value);
-            *value = if kind == Kind::Int64 { integer as f64 } else { integer as u64 as f64 }.to_ne_bytes();
+            *value =
+                if kind == JsonKind::Int64 { integer as f64 } else { integer as u64 as f64 }.to_ne_bytes();
         }
     }
 }

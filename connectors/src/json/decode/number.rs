@@ -4,27 +4,33 @@ use super::scan::byte;
 
 /// The text of a well-formed number, or of `NaN`, `Infinity` or `-Infinity`.
 #[derive(Clone, Copy)]
-pub(super) struct Number<'a>(&'a str);
+pub(super) struct JsonNumber<'a>(&'a str);
 
-impl<'a> Number<'a> {
+impl<'a> JsonNumber<'a> {
+    /// Reads the number that starts at `at`.
     pub(super) fn read(bytes: &'a [u8], at: usize) -> Option<Self> {
         let rest = bytes.get(at..)?;
-        let some_digits = |start: usize| {
+        let end_of_digits = |start: usize| {
             let count = rest.get(start..)?.iter().take_while(|byte| byte.is_ascii_digit()).count();
             (count > 0).then_some(start + count)
         };
         let sign = usize::from(byte(rest, 0) == b'-');
-        let Some(mut end) = some_digits(sign).filter(|&end| end == sign + 1 || rest[sign] != b'0') else {
+        let Some(mut end) = end_of_digits(sign).filter(|&end| end == sign + 1 || rest[sign] != b'0') else {
             let mut words = ["NaN", "Infinity", "-Infinity"].into_iter();
             return words.find(|word| rest.starts_with(word.as_bytes())).map(Self);
         };
         if byte(rest, end) == b'.' {
-            end = some_digits(end + 1)?;
+            end = end_of_digits(end + 1)?;
         }
-        if byte(rest, end) | 0x20 == b'e' {
-            end = some_digits(end + 1 + usize::from(matches!(byte(rest, end + 1), b'+' | b'-')))?;
+        if matches!(byte(rest, end), b'e' | b'E') {
+            end = end_of_digits(end + 1 + usize::from(matches!(byte(rest, end + 1), b'+' | b'-')))?;
         }
         str::from_utf8(&rest[..end]).ok().map(Self)
+    }
+
+    /// Returns the number if `text` is one number and nothing else.
+    pub(super) fn from_text(text: &'a str) -> Option<Self> {
+        Self::read(text.as_bytes(), 0).filter(|number| number.text() == text)
     }
 
     pub(super) fn text(self) -> &'a str {
@@ -35,17 +41,18 @@ impl<'a> Number<'a> {
         self.0.bytes().all(|byte| byte == b'-' || byte.is_ascii_digit())
     }
 
-    pub(super) fn is_word(self) -> bool {
+    /// Whether this is `NaN`, `Infinity` or `-Infinity`.
+    pub(super) fn is_non_finite(self) -> bool {
         !self.0.ends_with(|c: char| c.is_ascii_digit())
     }
 
-    /// Whether `float`, read from this number, keeps it. A fraction may round, though not to zero or to
-    /// infinity. An integer may not round.
+    /// Whether `float`, which was parsed from this number, is close enough to stand for it. A fraction may be
+    /// rounded, though not to zero or infinity. An integer must be exact.
     pub(super) fn is_kept_by(self, float: f64) -> bool {
         if !self.is_integer() {
             let mut digits = self.0.bytes().take_while(|byte| !matches!(byte, b'e' | b'E'));
             let has_vanished = float == 0.0 && digits.any(|digit| matches!(digit, b'1'..=b'9'));
-            return float.is_finite() && !has_vanished || self.is_word();
+            return float.is_finite() && !has_vanished || self.is_non_finite();
         }
         match self.0.parse::<i128>() {
             Ok(integer) if integer != i128::MAX => float.is_finite() && float as i128 == integer,
@@ -57,13 +64,14 @@ impl<'a> Number<'a> {
         self.0.parse().ok().filter(|&float| self.is_kept_by(float))
     }
 
-    /// The number times ten to the `scale`, if that is a whole number of 128 bits.
+    /// Returns the number times ten to the power of `scale`, if the result is whole and fits an `i128`.
     pub(super) fn scaled(self, scale: u8) -> Option<i128> {
-        if self.is_word() {
+        if self.is_non_finite() {
             return None;
         }
         let (mantissa, exponent) = self.0.split_once(['e', 'E']).unwrap_or((self.0, "0"));
         let decimals = mantissa.split_once('.').map_or(0, |(_, fraction)| fraction.len());
+        // Trailing zeros are counted and not multiplied in, so that `1.000…0` cannot overflow.
         let (mut value, mut zeros) = (0i128, 0);
         for digit in mantissa.bytes().filter(u8::is_ascii_digit) {
             zeros += 1;
@@ -81,7 +89,8 @@ impl<'a> Number<'a> {
     }
 }
 
-/// The JSON number `text` times ten to the `scale`, if that is a whole number of 128 bits.
+/// Returns the JSON number `text` times ten to the power of `scale`, if the result is whole and fits an
+/// `i128`.
 pub fn scaled_number(text: &str, scale: u8) -> Option<i128> {
-    Number::read(text.as_bytes(), 0).filter(|number| number.text() == text)?.scaled(scale)
+    JsonNumber::from_text(text)?.scaled(scale)
 }

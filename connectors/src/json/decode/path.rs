@@ -4,64 +4,57 @@ use std::fmt;
 
 use millpond_core::metadata::spell_key;
 
-use super::tree::ROW;
-use super::types::{Kind, Shape};
-
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Step {
+pub(super) enum ColumnPathStep {
     Key(String),
     /// The items of a list.
     Item,
 }
 
-/// The steps from a row to one of its columns. What `Display` writes, `parse` reads.
+/// The steps from a row to one of its columns. `parse` reads the form that `Display` writes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Path(pub(super) Vec<Step>);
+pub(super) struct ColumnPath(pub(super) Vec<ColumnPathStep>);
 
-impl Path {
-    /// The path of the column `id`, unless it has more [`bytes`](Self::bytes) than `most`.
-    pub(super) fn within<'a>(
-        mut id: usize,
-        mut most: usize,
-        shape: impl Fn(usize) -> &'a Shape,
-    ) -> Option<Self> {
-        let mut steps = Vec::new();
-        while id != ROW {
-            let Shape { parent, name, .. } = shape(id);
-            let is_item = shape(*parent).kind == Kind::List;
-            most = most.checked_sub(1 + if is_item { 0 } else { name.len() })?;
-            steps.push(if is_item { Step::Item } else { Step::Key(name.to_string()) });
-            id = *parent;
-        }
-        steps.reverse();
-        Some(Self(steps))
+impl ColumnPath {
+    /// The number of bytes in the path's keys, plus one for each step.
+    pub(super) fn size(&self) -> usize {
+        let step_size = |step: &ColumnPathStep| match step {
+            ColumnPathStep::Key(key) => 1 + key.len(),
+            ColumnPathStep::Item => 1,
+        };
+        self.0.iter().map(step_size).sum()
     }
 
-    /// The bytes of its keys, and one for each step.
-    pub(super) fn bytes(&self) -> usize {
-        self.0.iter().map(|step| 1 + if let Step::Key(key) = step { key.len() } else { 0 }).sum()
+    /// The path without quotes, so that the key `"a.b"` is written like the nested keys `a.b`.
+    pub(super) fn unquoted(&self) -> String {
+        self.to_text(str::to_owned)
     }
 
-    /// The path with no quotes, so that a key that holds dots reads as nested keys do.
-    pub(super) fn plain(&self) -> String {
+    /// The path with double quotes around every key.
+    pub(super) fn fully_quoted(&self) -> String {
+        self.to_text(|key| serde_json::Value::from(key).to_string())
+    }
+
+    fn to_text(&self, write_key: impl Fn(&str) -> String) -> String {
         let mut text = String::new();
         for (index, step) in self.0.iter().enumerate() {
             match step {
-                Step::Key(key) => text.extend([if index == 0 { "" } else { "." }, key]),
-                Step::Item => text.push_str("[]"),
+                ColumnPathStep::Key(key) => text.extend([if index == 0 { "" } else { "." }, &write_key(key)]),
+                ColumnPathStep::Item => text.push_str("[]"),
             }
         }
         text
     }
 
-    /// Whether this is the path `column`, where one key of that may be several of these with dots between.
-    pub(super) fn spells(&self, column: &Self) -> bool {
+    /// Whether this path, which a pin gives, names `column`. One key of `column` may match several steps of
+    /// this path joined by dots, so the pin `a.b` names the key `"a.b"` too.
+    pub(super) fn names_column(&self, column: &Self) -> bool {
         let mut ours = self.0.iter();
-        let matches = |theirs: &Step| {
-            let Step::Key(key) = theirs else { return ours.next() == Some(theirs) };
+        let matches = |theirs: &ColumnPathStep| {
+            let ColumnPathStep::Key(key) = theirs else { return ours.next() == Some(theirs) };
             let mut rest = Some(key.as_str());
             while let Some(left) = rest
-                && let Some(Step::Key(step)) = ours.next()
+                && let Some(ColumnPathStep::Key(step)) = ours.next()
             {
                 match left.strip_prefix(step.as_str()) {
                     Some("") => return true,
@@ -79,18 +72,18 @@ impl Path {
         loop {
             if rest.starts_with('"') {
                 let mut strings = serde_json::Deserializer::from_str(rest).into_iter();
-                steps.push(Step::Key(strings.next()?.ok()?));
+                steps.push(ColumnPathStep::Key(strings.next()?.ok()?));
                 rest = &rest[strings.byte_offset()..];
             } else {
                 let end = rest.find(['.', '[']).unwrap_or(rest.len());
                 if end == 0 {
                     return None;
                 }
-                steps.push(Step::Key(rest[..end].into()));
+                steps.push(ColumnPathStep::Key(rest[..end].into()));
                 rest = &rest[end..];
             }
             while let Some(after) = rest.strip_prefix("[]") {
-                steps.push(Step::Item);
+                steps.push(ColumnPathStep::Item);
                 rest = after;
             }
             if rest.is_empty() {
@@ -101,15 +94,8 @@ impl Path {
     }
 }
 
-impl fmt::Display for Path {
+impl fmt::Display for ColumnPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, step) in self.0.iter().enumerate() {
-            let dot = if index == 0 { "" } else { "." };
-            match step {
-                Step::Item => f.write_str("[]")?,
-                Step::Key(key) => write!(f, "{dot}{}", spell_key(key))?,
-            }
-        }
-        Ok(())
+        f.write_str(&self.to_text(|key| spell_key(key).to_string()))
     }
 }

@@ -3,7 +3,7 @@
 use arrow_schema::{DECIMAL128_MAX_PRECISION, DataType, TimeUnit};
 use millpond_core::{Error, ErrorKind, Result};
 
-use super::path::{Path, Step};
+use super::path::{ColumnPath, ColumnPathStep};
 
 const TYPE_NAMES: &str = "bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float32, float64, \
      text, timestamp, timestamp[s|ms|us|ns], decimal(PRECISION,SCALE) and json";
@@ -19,7 +19,8 @@ pub(super) enum Pin {
     Float32,
     Float64,
     Text,
-    /// With no unit, a number counts seconds, and the column holds microseconds until a value is finer.
+    /// Without a unit, a number counts seconds, and the column holds microseconds until a value needs
+    /// nanoseconds.
     Timestamp(Option<TimeUnit>),
     Decimal {
         precision: u8,
@@ -81,7 +82,8 @@ impl Pin {
 /// The columns whose types are fixed from the start. All others are learned.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PinnedSchema {
-    pub(super) pins: Vec<(Path, Pin)>,
+    pub(super) pins: Vec<(ColumnPath, Pin)>,
+    /// Each pin's path and type as the user wrote them, in the order of `pins`.
     written: Vec<(String, String)>,
 }
 
@@ -89,15 +91,16 @@ impl PinnedSchema {
     /// Fixes the type of the column at `path`, such as `user.id`, `items[].price` or `"a.b"`.
     pub fn pin(&mut self, path: &str, type_name: &str) -> Result<()> {
         let wrong = |message: String| Error::new(ErrorKind::Config, message);
-        let steps = Path::parse(path).ok_or_else(|| {
+        let steps = ColumnPath::parse(path).ok_or_else(|| {
             wrong(format!("`{path}` is not a path such as user.id, items[].price or \"key.with.dots\""))
         })?;
         let pin = Pin::parse(type_name).ok_or_else(|| {
             wrong(format!("`{path}` cannot be pinned to `{type_name}`: the types are {TYPE_NAMES}"))
         })?;
         for (other, _) in &self.pins {
-            let parting = steps.0.iter().zip(&other.0).find(|(ours, theirs)| ours != theirs);
-            if !matches!(parting, Some((Step::Key(_), Step::Key(_)))) {
+            // Two pins can coexist only if their paths diverge at two keys of one object.
+            let first_difference = steps.0.iter().zip(&other.0).find(|(ours, theirs)| ours != theirs);
+            if !matches!(first_difference, Some((ColumnPathStep::Key(_), ColumnPathStep::Key(_)))) {
                 return Err(wrong(format!("`{path}` cannot be pinned, since `{other}` already is")));
             }
         }
@@ -106,7 +109,7 @@ impl PinnedSchema {
         Ok(())
     }
 
-    /// Each path with its type's name, as they were given.
+    /// Returns each pin's path and the name of its type, as the user wrote them.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.written.iter().map(|(path, name)| (path.as_str(), name.as_str()))
     }

@@ -1,5 +1,5 @@
-//! Looks at 32 bytes at once: with SSE2, which every x86-64 has, and in 64-bit words elsewhere.
-//! Each function returns a mask with bit `n` for byte `n`.
+//! Examines 32 bytes at once, with SSE2 on x86-64 and with 64-bit words elsewhere. `equal` and `string_stops`
+//! return a mask in which bit `n` stands for byte `n`.
 
 #[cfg(not(target_arch = "x86_64"))]
 pub(super) use portable::{equal, string_stops};
@@ -7,15 +7,15 @@ pub(super) use portable::{equal, string_stops};
 pub(super) use sse2::{equal, string_stops};
 
 pub(super) const BLOCK: usize = 32;
-pub(super) type Block = [u8; BLOCK];
+pub(super) type ScanBlock = [u8; BLOCK];
 
-/// The `N` bytes at `at`, unless the input ends among them.
+/// Returns the `N` bytes at `at`, or `None` if the input is too short.
 #[inline(always)]
 pub(super) fn array<const N: usize>(bytes: &[u8], at: usize) -> Option<&[u8; N]> {
     bytes.get(at..)?.first_chunk()
 }
 
-/// The byte at `at`. Past the end it is NUL, which no JSON holds.
+/// Returns the byte at `at`. Past the end of the input it returns NUL, which valid JSON never contains.
 #[inline(always)]
 pub(super) fn byte(bytes: &[u8], at: usize) -> u8 {
     bytes.get(at).copied().unwrap_or(0)
@@ -36,11 +36,11 @@ pub(super) fn skip_space(bytes: &[u8], mut at: usize) -> usize {
 mod sse2 {
     use std::arch::x86_64::*;
 
-    use super::Block;
+    use super::ScanBlock;
 
     #[inline(always)]
-    fn halves(block: &Block) -> [__m128i; 2] {
-        // SAFETY: the sizes are equal, and any bits are a valid vector.
+    fn halves(block: &ScanBlock) -> [__m128i; 2] {
+        // SAFETY: Both types have 32 bytes, and any bit pattern is a valid vector.
         unsafe { std::mem::transmute(*block) }
     }
 
@@ -50,23 +50,24 @@ mod sse2 {
         unsafe { _mm_movemask_epi8(low) as u32 | (_mm_movemask_epi8(high) as u32) << 16 }
     }
 
-    /// The bytes that are the same in both blocks.
+    /// Marks the bytes that are equal in both blocks.
     #[inline(always)]
-    pub(in super::super) fn equal(a: &Block, b: &Block) -> u32 {
+    pub(in super::super) fn equal(a: &ScanBlock, b: &ScanBlock) -> u32 {
         let (a, b) = (halves(a), halves(b));
         // SAFETY: SSE2 is part of x86-64.
         unsafe { mask(_mm_cmpeq_epi8(a[0], b[0]), _mm_cmpeq_epi8(a[1], b[1])) }
     }
 
-    /// Quotes, backslashes, control characters and, if `ASCII`, all that is not ASCII.
+    /// Marks quotes, backslashes and control characters. If `ASCII` is set, it also marks every non-ASCII
+    /// byte.
     #[inline(always)]
-    pub(in super::super) fn string_stops<const ASCII: bool>(block: &Block) -> u32 {
+    pub(in super::super) fn string_stops<const ASCII: bool>(block: &ScanBlock) -> u32 {
         // SAFETY: SSE2 is part of x86-64.
         let stops = |half| unsafe {
             let quote = _mm_cmpeq_epi8(half, _mm_set1_epi8(b'"' as i8));
             let backslash = _mm_cmpeq_epi8(half, _mm_set1_epi8(b'\\' as i8));
             let other = if ASCII {
-                // As signed numbers, the bytes above ASCII are below the space too.
+                // The comparison is signed, so non-ASCII bytes also count as less than a space.
                 _mm_cmplt_epi8(half, _mm_set1_epi8(0x20))
             } else {
                 _mm_cmpeq_epi8(_mm_min_epu8(half, _mm_set1_epi8(0x1f)), half)
@@ -80,7 +81,7 @@ mod sse2 {
 
 #[cfg(any(test, not(target_arch = "x86_64")))]
 mod portable {
-    use super::Block;
+    use super::ScanBlock;
 
     const ONES: u64 = u64::from_ne_bytes([1; 8]);
     const TOPS: u64 = ONES * 0x80;
@@ -92,7 +93,7 @@ mod portable {
     }
 
     #[inline(always)]
-    fn word(block: &Block, index: usize) -> u64 {
+    fn word(block: &ScanBlock, index: usize) -> u64 {
         u64::from_le_bytes(block.as_chunks().0[index])
     }
 
@@ -104,12 +105,12 @@ mod portable {
     }
 
     #[inline(always)]
-    pub(in super::super) fn equal(a: &Block, b: &Block) -> u32 {
+    pub(in super::super) fn equal(a: &ScanBlock, b: &ScanBlock) -> u32 {
         mask(|index| zeros(word(a, index) ^ word(b, index)))
     }
 
     #[inline(always)]
-    pub(in super::super) fn string_stops<const ASCII: bool>(block: &Block) -> u32 {
+    pub(in super::super) fn string_stops<const ASCII: bool>(block: &ScanBlock) -> u32 {
         mask(|index| {
             let word = word(block, index);
             let is = |byte: u8| zeros(word ^ (ONES * u64::from(byte)));
@@ -126,7 +127,7 @@ mod tests {
     fn the_vector_and_the_portable_scans_agree_with_a_loop_over_bytes() {
         let mut random = fastrand::Rng::with_seed(1);
         for (place, value) in (0..BLOCK).flat_map(|place| (0..=255).map(move |value| (place, value))) {
-            let other: Block = std::array::from_fn(|_| random.u8(..));
+            let other: ScanBlock = std::array::from_fn(|_| random.u8(..));
             let mut block = other;
             block[place] = value;
             let by_loop = |test: &dyn Fn(usize) -> bool| (0..BLOCK).map(|n| u32::from(test(n)) << n).sum();

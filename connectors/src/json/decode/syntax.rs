@@ -1,27 +1,18 @@
-//! JSON's grammar, apart from any column. The hot loop knows only that it failed; this knows why.
+//! Checks JSON's grammar, without regard to columns. The parser reports only that a message failed, and this
+//! file finds the cause.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use millpond_core::pool::Bytes;
 use millpond_core::{Error, ErrorKind, Result};
 
-use super::number::Number;
+use super::number::JsonNumber;
 use super::scan::{byte, is_space, skip_space};
+use super::syntax_error::JsonSyntaxError;
 use super::text;
 
 const TOO_DEEP: &str = "too deep";
-
-/// What is wrong, and at which byte.
-pub(super) struct Fault {
-    at: usize,
-    what: &'static str,
-}
-
-impl Fault {
-    pub(super) fn new(at: usize, what: &'static str) -> Self {
-        Self { at, what }
-    }
-}
 
 /// Checks that `message` is one object and nothing else.
 pub(super) fn check(message: &[u8], max_depth: usize) -> Result<()> {
@@ -30,10 +21,10 @@ pub(super) fn check(message: &[u8], max_depth: usize) -> Result<()> {
     if start == message.len() {
         return Err(invalid("the message is empty, where a JSON object was expected".into()));
     }
-    let fault = match skip_value(message, start, max_depth, &mut Bytes::default()) {
-        Err(fault) => fault,
+    let error = match skip_value(message, start, max_depth, &mut Bytes::default()) {
+        Err(error) => error,
         Ok(end) if skip_space(message, end) < message.len() => {
-            Fault::new(skip_space(message, end), "more follows the end of the value")
+            JsonSyntaxError::new(skip_space(message, end), "more follows the end of the value")
         }
         Ok(_) if message[start] == b'{' => return Ok(()),
         Ok(_) => {
@@ -47,36 +38,41 @@ pub(super) fn check(message: &[u8], max_depth: usize) -> Result<()> {
             return Err(invalid(format!("a row must be a JSON object, and this is {found}")));
         }
     };
-    Err(if fault.what == TOO_DEEP {
+    Err(if error.what == TOO_DEEP {
         Error::new(ErrorKind::Limit, format!("objects and arrays nest deeper than max_depth ({max_depth})"))
             .with_key("limits.max_depth")
-    } else if fault.at >= message.len() {
+    } else if error.at >= message.len() {
         invalid(format!("invalid JSON: it is cut off after {} bytes", message.len()))
     } else {
-        let advice = match (message[start], message[fault.at]) {
+        let advice = match (message[start], message[error.at]) {
             (_, 0) => "; this is a NUL byte, as in binary data, or in UTF-16 that has no byte-order mark",
             (b'{' | b'[', _) => "",
             _ => "; a record must be a JSON object, not CSV or plain text",
         };
-        invalid(format!("invalid JSON at byte {}: {}{advice}", fault.at + 1, fault.what))
+        invalid(format!("invalid JSON at byte {}: {}{advice}", error.at + 1, error.what))
     })
 }
 
-/// A message that a decoder would take, as JSON that any reader does: `NaN` and `Infinity` are
-/// null, half a surrogate pair is U+FFFD, and of a doubled key only the last is left.
+/// Rewrites a message that the decoder accepts as standard JSON. `NaN` and `Infinity` become null, a lone
+/// surrogate becomes U+FFFD, and only the last member with a duplicate key is kept.
 pub fn standardise(message: &[u8], max_depth: usize) -> Result<Vec<u8>> {
     let repaired = text::without_lone_surrogates(message);
     let message = repaired.as_deref().unwrap_or(message);
     check(message, max_depth)?;
     let mut standard = Bytes::default();
-    append_compact(without_doubled_keys(message).as_deref().unwrap_or(message), &mut standard);
+    append_compact(without_duplicate_keys(message).as_deref().unwrap_or(message), &mut standard);
     Ok(standard.to_vec())
 }
 
-/// The end of the value at `at`, which may open `depth` levels.
-pub(super) fn skip_value(bytes: &[u8], at: usize, depth: usize, scratch: &mut Bytes) -> Result<usize, Fault> {
+/// Checks the value at `at`, which may nest `depth` levels deep, and returns the offset after the value.
+pub(super) fn skip_value(
+    bytes: &[u8],
+    at: usize,
+    depth: usize,
+    scratch: &mut Bytes,
+) -> Result<usize, JsonSyntaxError> {
     let close = match byte(bytes, at) {
-        b'{' | b'[' if depth == 0 => return Err(Fault::new(at, TOO_DEEP)),
+        b'{' | b'[' if depth == 0 => return Err(JsonSyntaxError::new(at, TOO_DEEP)),
         b'{' => b'}',
         b'[' => b']',
         b'"' => {
@@ -86,8 +82,8 @@ pub(super) fn skip_value(bytes: &[u8], at: usize, depth: usize, scratch: &mut By
         _ => {
             let rest = bytes.get(at..).unwrap_or_default();
             let word = ["true", "false", "null"].into_iter().find(|word| rest.starts_with(word.as_bytes()));
-            let text = word.or_else(|| Number::read(bytes, at).map(Number::text));
-            return text.map(|text| at + text.len()).ok_or(Fault::new(at, "a value was expected"));
+            let text = word.or_else(|| JsonNumber::read(bytes, at).map(JsonNumber::text));
+            return text.map(|text| at + text.len()).ok_or(JsonSyntaxError::new(at, "a value was expected"));
         }
     };
     let mut at = skip_space(bytes, at + 1);
@@ -102,34 +98,36 @@ pub(super) fn skip_value(bytes: &[u8], at: usize, depth: usize, scratch: &mut By
         match byte(bytes, at) {
             b',' => at = skip_space(bytes, at + 1),
             other if other == close => return Ok(at + 1),
-            _ => return Err(Fault::new(at, "a comma or a closing bracket was expected")),
+            _ => return Err(JsonSyntaxError::new(at, "a comma or a closing bracket was expected")),
         }
     }
 }
 
-/// Puts the key at `at` into `key`, and returns where its value starts.
-pub(super) fn read_key(bytes: &[u8], at: usize, key: &mut Bytes) -> Result<usize, Fault> {
+/// Copies the key at `at` into `key`, and returns the offset of the key's value.
+pub(super) fn read_key(bytes: &[u8], at: usize, key: &mut Bytes) -> Result<usize, JsonSyntaxError> {
     if byte(bytes, at) != b'"' {
-        return Err(Fault::new(at, "a key in double quotes was expected"));
+        return Err(JsonSyntaxError::new(at, "a key in double quotes was expected"));
     }
     key.truncate(0);
     let colon = skip_space(bytes, text::read(bytes, at, key)?);
     if byte(bytes, colon) != b':' {
-        return Err(Fault::new(colon, "a colon was expected"));
+        return Err(JsonSyntaxError::new(colon, "a colon was expected"));
     }
     Ok(skip_space(bytes, colon + 1))
 }
 
-/// A checked message with only the last member of each name in each object, if any name is doubled.
-pub(super) fn without_doubled_keys(message: &[u8]) -> Option<Vec<u8>> {
+/// Removes each member whose key occurs again later in the same object. Returns `None` if there is no such
+/// member. `message` must have passed [`check`].
+pub(super) fn without_duplicate_keys(message: &[u8]) -> Option<Vec<u8>> {
     let mut overridden = Vec::new();
     find_overridden(message, skip_space(message, 0), &mut overridden, &mut Bytes::default()).ok()?;
     if overridden.is_empty() {
         return None;
     }
-    overridden.sort_unstable();
+    overridden.sort_unstable_by_key(|member| member.start);
     let (mut kept, mut at) = (Vec::with_capacity(message.len()), 0);
-    for (start, end) in overridden {
+    // One removed member may lie inside another.
+    for Range { start, end } in overridden {
         kept.extend_from_slice(&message[at..start.max(at)]);
         at = at.max(end);
     }
@@ -137,13 +135,14 @@ pub(super) fn without_doubled_keys(message: &[u8]) -> Option<Vec<u8>> {
     Some(kept)
 }
 
-/// Lists each member that a later one overrides, with the comma that therefore follows it.
+/// Adds to `overridden` the range of each member that a later member overrides, including the comma after it.
+/// Returns the offset after the value at `start`.
 fn find_overridden(
     bytes: &[u8],
     start: usize,
-    overridden: &mut Vec<(usize, usize)>,
+    overridden: &mut Vec<Range<usize>>,
     scratch: &mut Bytes,
-) -> Result<usize, Fault> {
+) -> Result<usize, JsonSyntaxError> {
     let open = byte(bytes, start);
     if !matches!(open, b'{' | b'[') {
         return skip_value(bytes, start, 0, scratch);
@@ -158,12 +157,17 @@ fn find_overridden(
         }
         at = skip_space(bytes, find_overridden(bytes, at, overridden, scratch)?);
         at = skip_space(bytes, at + usize::from(byte(bytes, at) == b','));
-        overridden.extend(key.and_then(|key| members.insert(key, (member, at))));
+        if let Some(key) = key
+            && let Some(earlier) = members.insert(key, member..at)
+        {
+            overridden.push(earlier);
+        }
     }
     Ok(at + 1)
 }
 
-/// Appends a checked value as standard JSON on one line: no spaces, and null for `NaN` and `Infinity`.
+/// Appends a well-formed value as standard JSON on one line, without spaces and with null for `NaN` and
+/// `Infinity`.
 pub(super) fn append_compact(value: &[u8], out: &mut Bytes) {
     let mut at = 0;
     while let Some(&first) = value.get(at) {
@@ -177,9 +181,9 @@ pub(super) fn append_compact(value: &[u8], out: &mut Bytes) {
                 end += 1;
             }
             out.extend(&value[at..end]);
-        } else if let Some(number) = Number::read(value, at) {
+        } else if let Some(number) = JsonNumber::read(value, at) {
             end = at + number.text().len();
-            out.extend(if number.is_word() { b"null" } else { &value[at..end] });
+            out.extend(if number.is_non_finite() { b"null" } else { &value[at..end] });
         } else if !is_space(first) {
             out.push(first);
         }

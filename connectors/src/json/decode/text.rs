@@ -1,13 +1,13 @@
-//! JSON strings: finds the end, checks the UTF-8 and resolves escapes while copying.
+//! Reads JSON strings. One pass finds the end of a string, resolves its escapes and copies it.
 
 use millpond_core::pool::Bytes;
 
 use super::scan::{self, BLOCK};
-use super::syntax::Fault;
+use super::syntax_error::JsonSyntaxError;
 
-/// Appends the string whose opening quote is at `at`, and returns the place after its closing one.
+/// Appends the string whose opening quote is at `at`, and returns the offset after its closing quote.
 #[inline(always)]
-pub(super) fn read(bytes: &[u8], mut at: usize, out: &mut Bytes) -> Result<usize, Fault> {
+pub(super) fn read(bytes: &[u8], mut at: usize, out: &mut Bytes) -> Result<usize, JsonSyntaxError> {
     at += 1;
     while let Some(block) = scan::array(bytes, at) {
         let plain = scan::string_stops::<true>(block).trailing_zeros() as usize;
@@ -22,20 +22,23 @@ pub(super) fn read(bytes: &[u8], mut at: usize, out: &mut Bytes) -> Result<usize
     read_rest(bytes, at, out)
 }
 
-/// A copy of a fixed size is two instructions, where one of the right size is a call.
+/// Appends the first `count` bytes of `block`. It copies the whole block, because a copy of a fixed size
+/// takes two instructions and a copy of a variable size is a function call.
 #[inline(always)]
-fn append_first(block: &scan::Block, count: usize, out: &mut Bytes) {
+fn append_first(block: &scan::ScanBlock, count: usize, out: &mut Bytes) {
     out.reserve(BLOCK);
-    // SAFETY: a block's room is reserved, and no more is taken in than was written.
+    // SAFETY: `reserve` has made room for `BLOCK` bytes after the end of `out`. All of those bytes are
+    // written, and the length grows by at most `BLOCK`.
     unsafe {
-        out.end().cast::<scan::Block>().write(*block);
+        out.end().cast::<scan::ScanBlock>().write(*block);
         out.advance(count.min(BLOCK));
     }
 }
 
-/// Goes on from the first byte that is an escape, is not ASCII, or is near the input's end.
+/// Continues a string from its first escape or non-ASCII byte, or from near the end of the input. It
+/// validates the UTF-8 from `start` on.
 #[inline(never)]
-fn read_rest(bytes: &[u8], start: usize, out: &mut Bytes) -> Result<usize, Fault> {
+fn read_rest(bytes: &[u8], start: usize, out: &mut Bytes) -> Result<usize, JsonSyntaxError> {
     let mut at = start;
     loop {
         while let Some(block) = scan::array(bytes, at) {
@@ -49,7 +52,7 @@ fn read_rest(bytes: &[u8], start: usize, out: &mut Bytes) -> Result<usize, Fault
         match scan::byte(bytes, at) {
             b'"' => break,
             b'\\' => at = unescape(bytes, at, out)?,
-            ..0x20 => return Err(Fault::new(at, "a control character in a string is not escaped")),
+            ..0x20 => return Err(JsonSyntaxError::new(at, "a control character in a string is not escaped")),
             other => {
                 out.push(other);
                 at += 1;
@@ -58,11 +61,11 @@ fn read_rest(bytes: &[u8], start: usize, out: &mut Bytes) -> Result<usize, Fault
     }
     match simdutf8::compat::from_utf8(&bytes[start..at]) {
         Ok(_) => Ok(at + 1),
-        Err(error) => Err(Fault::new(start + error.valid_up_to(), "the text is not UTF-8")),
+        Err(error) => Err(JsonSyntaxError::new(start + error.valid_up_to(), "the text is not UTF-8")),
     }
 }
 
-fn unescape(bytes: &[u8], at: usize, out: &mut Bytes) -> Result<usize, Fault> {
+fn unescape(bytes: &[u8], at: usize, out: &mut Bytes) -> Result<usize, JsonSyntaxError> {
     out.push(match scan::byte(bytes, at + 1) {
         same @ (b'"' | b'\\' | b'/') => same,
         b'b' => 8,
@@ -71,7 +74,7 @@ fn unescape(bytes: &[u8], at: usize, out: &mut Bytes) -> Result<usize, Fault> {
         b'r' => b'\r',
         b't' => b'\t',
         b'u' => return unescape_code(bytes, at, out),
-        _ => return Err(Fault::new(at + 1, "a backslash starts no known escape")),
+        _ => return Err(JsonSyntaxError::new(at + 1, "a backslash starts no known escape")),
     });
     Ok(at + 2)
 }
@@ -82,22 +85,24 @@ fn code_unit(bytes: &[u8], at: usize) -> Option<u16> {
     digits.iter().try_fold(0, |unit, &digit| Some(unit << 4 | char::from(digit).to_digit(16)? as u16))
 }
 
-/// The character whose escape at `at` has the unit `first`. None if that is half of a surrogate pair.
+/// Returns the character of the escape at `at`, whose code unit is `first`. Returns `None` for a lone
+/// surrogate.
 fn escaped_character(bytes: &[u8], at: usize, first: u16) -> Option<char> {
     let second = if (0xd800..0xdc00).contains(&first) { code_unit(bytes, at + 6) } else { None };
     char::decode_utf16([first].into_iter().chain(second)).next()?.ok()
 }
 
-fn unescape_code(bytes: &[u8], at: usize, out: &mut Bytes) -> Result<usize, Fault> {
-    let first = code_unit(bytes, at).ok_or(Fault::new(at, "\\u needs four hexadecimal digits"))?;
-    let character =
-        escaped_character(bytes, at, first).ok_or(Fault::new(at, "\\u gives half of a surrogate pair"))?;
+fn unescape_code(bytes: &[u8], at: usize, out: &mut Bytes) -> Result<usize, JsonSyntaxError> {
+    let first = code_unit(bytes, at).ok_or(JsonSyntaxError::new(at, "\\u needs four hexadecimal digits"))?;
+    let character = escaped_character(bytes, at, first)
+        .ok_or(JsonSyntaxError::new(at, "\\u gives half of a surrogate pair"))?;
     out.extend(character.encode_utf8(&mut [0; 4]).as_bytes());
     Ok(at + 6 * character.len_utf16())
 }
 
-/// `message` with `\ufffd` for each escape that gives half of a surrogate pair, if it has any. Programs
-/// write those when they cut text in the middle of an emoji. Every other byte keeps its place.
+/// Replaces each escape of a lone surrogate with `\ufffd`, or returns `None` if there is no such escape.
+/// Programs write lone surrogates when they cut text in the middle of an emoji. Every other byte keeps its
+/// offset.
 pub(super) fn without_lone_surrogates(message: &[u8]) -> Option<Vec<u8>> {
     let (mut repaired, mut at) = (None, 0);
     while let Some(distance) = message.get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {

@@ -1,4 +1,4 @@
-//! A decoder's columns, with a journal of what the current line has taught them.
+//! All the columns of a decoder, with a journal that can undo the changes that the current message made.
 
 use std::sync::Arc;
 
@@ -6,59 +6,67 @@ use arrow_array::{ArrayRef, ListArray, NullArray, RecordBatch, RecordBatchOption
 use arrow_buffer::Buffer;
 use arrow_schema::{DataType, Fields};
 
-use super::column::Column;
-use super::layout::{Laid, Slab};
-use super::path::Path;
-use super::types::{Kind, Presence, Shape, Types};
+use super::arrays::{FinishedColumn, Slab};
+use super::column::{JsonColumn, UnconvertedIntegers};
+use super::column_info::{self, ColumnInfo, JsonKind, KeyState, ROW};
+use super::path::ColumnPath;
+use super::types::Types;
 
-pub(super) const ROW: usize = 0;
-/// This many new columns in one message are a crowd.
-const CROWD: usize = 1000;
+/// A message that brings this many new columns is called wide.
+const WIDE_MESSAGE_COLUMNS: usize = 1000;
 
-pub(super) struct Tree {
-    pub(super) columns: Vec<Column>,
-    /// The values and nulls that the batch would have if it ended now.
+/// The row of a batch that brought the most new columns.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct WidestRow {
+    pub(super) row: usize,
+    pub(super) new_columns: usize,
+}
+
+pub(super) struct ColumnTree {
+    pub(super) columns: Vec<JsonColumn>,
+    /// The number of values and nulls that the batch would have if it ended now.
     pub(super) cells: usize,
-    /// See [`Types::crowd`].
-    pub(super) crowd: Option<usize>,
-    /// The row of this batch that brought the most new columns, and how many.
-    pub(super) widest: (usize, usize),
+    /// See [`Types::wide_message_columns`].
+    pub(super) wide_message_columns: Option<usize>,
+    pub(super) widest: WidestRow,
     types: Types,
-    /// Whether `columns` know more than `types`.
-    learned: bool,
-    /// Each column that the current line changed, with the shape that it had.
-    journal: Vec<(usize, Shape)>,
+    /// Whether the columns' types have changed since the snapshot in `types` was taken.
+    types_changed: bool,
+    /// The number and the previous description of each column that the current message has changed.
+    journal: Vec<(usize, ColumnInfo)>,
     slab: Slab,
 }
 
-/// The state before a line.
+/// The size of the tree before a message.
 #[derive(Clone, Copy)]
-pub(super) struct Mark {
+pub(super) struct TreeCheckpoint {
     rows: usize,
     columns: usize,
     cells: usize,
 }
 
-impl Tree {
+impl ColumnTree {
     pub(super) fn new(types: &Types) -> Self {
         let mut tree = Self {
-            columns: vec![Column::new(types.shapes[ROW].clone(), ROW)],
+            columns: vec![JsonColumn::new(types.columns[ROW].clone(), ROW)],
             cells: 0,
-            crowd: types.crowd,
-            widest: (0, 0),
+            wide_message_columns: types.wide_message_columns,
+            widest: WidestRow::default(),
             types: types.clone(),
-            learned: false,
+            types_changed: false,
             journal: Vec::new(),
             slab: Slab::default(),
         };
-        tree.columns.reserve(types.shapes.len());
-        types.shapes[1..].iter().for_each(|shape| _ = tree.add(shape.clone()));
+        tree.columns.reserve(types.columns.len());
+        for info in &types.columns[1..] {
+            tree.add(info.clone());
+        }
         tree
     }
 
     pub(super) fn snapshot(&self) -> Types {
-        let shapes = self.columns.iter().map(|column| column.shape.clone()).collect();
-        Types::new(shapes, self.types.guide.clone(), self.crowd)
+        let columns = self.columns.iter().map(|column| column.info.clone()).collect();
+        Types::new(columns, self.types.hints.clone(), self.wide_message_columns)
     }
 
     /// The types of the last batch.
@@ -71,118 +79,123 @@ impl Tree {
     }
 
     /// Adds a column, and returns its number.
-    pub(super) fn add(&mut self, shape: Shape) -> usize {
+    pub(super) fn add(&mut self, info: ColumnInfo) -> usize {
         let id = self.columns.len();
-        let parent = &mut self.columns[shape.parent];
+        let parent = &mut self.columns[info.parent];
         parent.children.push(id);
-        let replaced = parent.by_name.insert(shape.name.as_bytes().into(), id);
-        let level = if parent.shape.kind == Kind::List { shape.parent } else { parent.level };
+        let replaced = parent.by_name.insert(info.name.as_bytes().into(), id);
+        let level = if parent.info.kind == JsonKind::List { info.parent } else { parent.level };
         self.columns[level].width += 1;
         self.cells += self.columns[level].items;
-        self.columns.push(Column::new(shape, level));
+        self.columns.push(JsonColumn::new(info, level));
         self.columns[id].replaced = replaced;
         id
     }
 
-    /// A column's shape, to be changed in a way that can be taken back.
-    pub(super) fn change(&mut self, id: usize) -> &mut Shape {
-        let shape = &mut self.columns[id].shape;
-        self.journal.push((id, shape.clone()));
-        shape
+    /// Returns a column's description for changing, and saves the old description in the journal.
+    pub(super) fn change(&mut self, id: usize) -> &mut ColumnInfo {
+        let info = &mut self.columns[id].info;
+        self.journal.push((id, info.clone()));
+        info
     }
 
-    /// Changes what is known of a column.
-    pub(super) fn teach(&mut self, id: usize, kind: Kind, seen: u8) {
+    /// Sets a column's kind and its `seen` bits, and saves the old ones in the journal.
+    pub(super) fn set_kind(&mut self, id: usize, kind: JsonKind, seen: u8) {
         let column = &mut self.columns[id];
-        let before = column.shape.kind;
-        if (before, column.shape.seen) == (kind, seen) {
+        let before = column.info.kind;
+        if (before, column.info.seen) == (kind, seen) {
             return;
         }
-        self.journal.push((id, column.shape.clone()));
-        (column.shape.kind, column.shape.seen) = (kind, seen);
-        if before == Kind::Null {
+        self.journal.push((id, column.info.clone()));
+        (column.info.kind, column.info.seen) = (kind, seen);
+        if before == JsonKind::Null {
             column.clear();
-        } else if kind == Kind::Float64 {
-            column.integers = Some((column.len - column.null_count, before));
+        } else if kind == JsonKind::Float64 {
+            column.integers =
+                Some(UnconvertedIntegers { count: column.len - column.null_count, kind: before });
         }
     }
 
     #[inline(always)]
-    pub(super) fn mark(&self) -> Mark {
-        Mark { rows: self.rows(), columns: self.columns.len(), cells: self.cells }
+    pub(super) fn checkpoint(&self) -> TreeCheckpoint {
+        TreeCheckpoint { rows: self.rows(), columns: self.columns.len(), cells: self.cells }
     }
 
-    /// Keeps the line since `mark`.
+    /// Makes the changes since `checkpoint` permanent.
     #[inline(always)]
-    pub(super) fn keep(&mut self, mark: Mark) {
-        if !self.journal.is_empty() | (self.columns.len() > mark.columns) {
-            self.keep_lessons(mark);
+    pub(super) fn commit(&mut self, checkpoint: TreeCheckpoint) {
+        if !self.journal.is_empty() | (self.columns.len() > checkpoint.columns) {
+            self.commit_type_changes(checkpoint);
         }
     }
 
     #[cold]
-    fn keep_lessons(&mut self, mark: Mark) {
-        self.learned = true;
+    fn commit_type_changes(&mut self, checkpoint: TreeCheckpoint) {
+        self.types_changed = true;
         self.journal.clear();
-        let added = self.columns.len() - mark.columns;
-        if added > self.widest.1 {
-            self.widest = (mark.rows, added);
+        let added = self.columns.len() - checkpoint.columns;
+        if added > self.widest.new_columns {
+            self.widest = WidestRow { row: checkpoint.rows, new_columns: added };
         }
-        if added >= CROWD {
-            self.crowd = self.crowd.map(|crowd| crowd + added);
+        if added >= WIDE_MESSAGE_COLUMNS
+            && let Some(columns) = &mut self.wide_message_columns
+        {
+            *columns += added;
         }
     }
 
-    /// Takes back the line since `mark`: its values, its new columns and its widenings.
-    pub(super) fn roll_back(&mut self, mark: Mark) {
-        self.truncate(ROW, mark.rows, mark.columns as u32);
-        (self.columns[ROW].items, self.cells) = (mark.rows, mark.cells);
-        while let Some((id, shape)) = self.journal.pop() {
+    /// Undoes the message that began at `checkpoint`: its values, its new columns and its changes of type.
+    pub(super) fn roll_back(&mut self, checkpoint: TreeCheckpoint) {
+        self.truncate(ROW, checkpoint.rows, checkpoint.columns as u32);
+        (self.columns[ROW].items, self.cells) = (checkpoint.rows, checkpoint.cells);
+        while let Some((id, info)) = self.journal.pop() {
             let column = &mut self.columns[id];
-            (column.shape, column.integers) = (shape, None);
-            if column.shape.kind == Kind::Null {
+            (column.info, column.integers) = (info, None);
+            if column.info.kind == JsonKind::Null {
                 column.clear();
             }
-            if column.shape.presence == Presence::Awaited {
-                // A key that is guessed is not seen to come.
-                column.lead.forget();
+            if column.info.key_state == KeyState::Unseen {
+                // A correct guess skips `column_of_key`, so the key would never be marked as seen again.
+                column.key_prefix.forget();
             }
         }
-        while self.columns.len() > mark.columns
+        while self.columns.len() > checkpoint.columns
             && let Some(column) = self.columns.pop()
         {
             self.columns[column.level].width -= 1;
-            let parent = &mut self.columns[column.shape.parent];
+            let parent = &mut self.columns[column.info.parent];
             parent.children.pop();
             match column.replaced {
-                Some(replaced) => parent.by_name.insert(column.shape.name.as_bytes().into(), replaced),
-                None => parent.by_name.remove(column.shape.name.as_bytes()),
+                Some(replaced) => parent.by_name.insert(column.info.name.as_bytes().into(), replaced),
+                None => parent.by_name.remove(column.info.name.as_bytes()),
             };
         }
     }
 
-    /// Cuts a column and those below it to `len`, and drops their guesses at columns from `kept` on.
+    /// Truncates a column and its descendants to `len`, and drops their guesses of columns numbered `kept` or
+    /// higher.
     fn truncate(&mut self, id: usize, len: usize, kept: u32) {
         let column = &mut self.columns[id];
-        let touched = column.len > len || column.shape.kind == Kind::List;
+        let touched = column.len > len || column.info.kind == JsonKind::List;
         column.truncate(len);
         for guess in column.next.iter_mut().chain(&mut column.first).filter(|guess| **guess >= kept) {
             *guess = 0;
         }
-        let len = if column.shape.kind == Kind::List { column.items } else { len };
-        for index in 0..if touched { column.children.len() } else { 0 } {
+        let len = if column.info.kind == JsonKind::List { column.items } else { len };
+        let children_to_truncate = if touched { column.children.len() } else { 0 };
+        for index in 0..children_to_truncate {
             self.truncate(self.columns[id].children[index], len, kept);
         }
     }
 
-    /// The path of the column `id`, unless it has more than `most` bytes.
-    pub(super) fn path_within(&self, id: usize, most: usize) -> Option<Path> {
-        Path::within(id, most, |id| &self.columns[id].shape)
+    /// Returns the path of the column `id`, or `None` if the path's size exceeds `max_size`.
+    pub(super) fn path_within(&self, id: usize, max_size: usize) -> Option<ColumnPath> {
+        column_info::path_within(id, max_size, |id| &self.columns[id].info)
     }
 
-    /// Takes out the rows, with every column known so far.
+    /// Returns the rows as a batch that has every column known so far, and empties the columns.
     pub(super) fn finish(&mut self) -> RecordBatch {
-        if std::mem::take(&mut self.learned) {
+        if std::mem::take(&mut self.types_changed) {
             let mut types = self.snapshot();
             if types.schema == self.types.schema {
                 // Later stages compare schemas by address first.
@@ -191,15 +204,15 @@ impl Tree {
             self.types = types;
         }
         let (schema, rows) = (self.types.schema.clone(), self.rows());
-        // Children first, since a list's count of items goes when it is taken.
-        let mut laid = Vec::from_iter((1..self.columns.len()).rev().map(|id| {
+        // Children are taken first, because taking a list resets the count of items that its children need.
+        let mut finished = Vec::from_iter((1..self.columns.len()).rev().map(|id| {
             let len = self.columns[self.columns[id].level].items;
             self.slab.take(&mut self.columns[id], len)
         }));
-        laid.push(Laid::default());
-        laid.reverse();
+        finished.push(FinishedColumn::default());
+        finished.reverse();
         let slab = self.slab.close();
-        let arrays = self.arrays(ROW, schema.fields(), &mut laid, &slab);
+        let arrays = self.arrays(ROW, schema.fields(), &mut finished, &slab);
         self.columns[ROW].clear();
         self.cells = 0;
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
@@ -207,27 +220,39 @@ impl Tree {
             .expect("the schema is that of the columns")
     }
 
-    fn arrays(&self, parent: usize, fields: &Fields, laid: &mut [Laid], slab: &Buffer) -> Vec<ArrayRef> {
-        let in_schema = |id: &&usize| self.columns[**id].shape.is_in_schema();
+    fn arrays(
+        &self,
+        parent: usize,
+        fields: &Fields,
+        finished: &mut [FinishedColumn],
+        slab: &Buffer,
+    ) -> Vec<ArrayRef> {
+        let in_schema = |id: &&usize| self.columns[**id].info.is_in_schema();
         let children = self.columns[parent].children.iter().filter(in_schema).zip(fields);
-        children.map(|(&id, field)| self.array(id, field.data_type(), laid, slab)).collect()
+        children.map(|(&id, field)| self.array(id, field.data_type(), finished, slab)).collect()
     }
 
-    fn array(&self, id: usize, data_type: &DataType, laid: &mut [Laid], slab: &Buffer) -> ArrayRef {
-        let mut own = std::mem::take(&mut laid[id]);
+    fn array(
+        &self,
+        id: usize,
+        data_type: &DataType,
+        finished: &mut [FinishedColumn],
+        slab: &Buffer,
+    ) -> ArrayRef {
+        let mut column = std::mem::take(&mut finished[id]);
         match data_type {
-            DataType::Null => Arc::new(NullArray::new(own.len)),
+            DataType::Null => Arc::new(NullArray::new(column.len)),
             DataType::Struct(fields) => {
-                let arrays = self.arrays(id, fields, laid, slab);
+                let arrays = self.arrays(id, fields, finished, slab);
                 let array =
-                    StructArray::try_new_with_length(fields.clone(), arrays, own.nulls(slab), own.len);
+                    StructArray::try_new_with_length(fields.clone(), arrays, column.nulls(slab), column.len);
                 Arc::new(array.expect("the fields are those of the columns"))
             }
             DataType::List(item) => {
-                let items = self.array(self.columns[id].children[0], item.data_type(), laid, slab);
-                Arc::new(ListArray::new(item.clone(), own.offsets(slab), items, own.nulls(slab)))
+                let items = self.array(self.columns[id].children[0], item.data_type(), finished, slab);
+                Arc::new(ListArray::new(item.clone(), column.offsets(slab), items, column.nulls(slab)))
             }
-            _ => own.into_leaf(data_type, slab),
+            _ => column.into_leaf(data_type, slab),
         }
     }
 }

@@ -1,6 +1,7 @@
-//! Brings rows that were decoded before a column widened up to its new type.
+//! Converts rows that were decoded before a column widened to the column's new type.
 //!
-//! The decoder widens only when every value that the column has held fits, so this is exact.
+//! The decoder widens a column only if every value that it has held fits the new type, so the conversion is
+//! exact.
 
 use std::sync::Arc;
 
@@ -11,10 +12,12 @@ use arrow_array::types::{
 use arrow_array::{Array, ArrayRef, ListArray, RecordBatch, StructArray};
 use arrow_schema::{DataType, FieldRef, Fields, Schema, TimeUnit};
 
-/// The type in `later` of the field at `index`, which is usually at the same index there.
+/// Returns the type that `field` has in `later`, or its own type if `later` lacks it. The field is usually at
+/// the same `index` in `later`.
 fn later_type<'a>(field: &'a FieldRef, index: usize, later: &'a Fields) -> &'a DataType {
     let same_name = |other: &&FieldRef| other.name() == field.name();
-    later.get(index).filter(same_name).or_else(|| later.iter().find(same_name)).unwrap_or(field).data_type()
+    let later_field = later.get(index).filter(same_name).or_else(|| later.iter().find(same_name));
+    later_field.unwrap_or(field).data_type()
 }
 
 /// Whether an integer or `timestamp` column of `earlier` has a wider type in `later`.
@@ -37,7 +40,7 @@ fn type_widens(earlier: &DataType, later: &DataType) -> bool {
     }
 }
 
-/// `batch`, with each column that has widened in `later` converted.
+/// Converts each column of `batch` that has a wider type in `later`.
 pub fn widen(batch: &RecordBatch, later: &Schema) -> RecordBatch {
     if !widens(batch.schema_ref(), later) {
         return batch.clone();

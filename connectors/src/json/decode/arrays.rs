@@ -1,7 +1,8 @@
-//! Lays finished columns out as Arrow wants them, with a slot for each null.
+//! Turns filled columns into Arrow arrays, in which each null has a slot.
 //!
-//! Nested records have thousands of columns with a few values each. So all that is small, or must be
-//! spread out anyway, is copied into one slab for the batch, and the column keeps its own memory.
+//! Nested records can have thousands of columns with a few values each. So every buffer that is small, or
+//! that must be copied anyway to make room for nulls, is copied into one slab for the whole batch. The column
+//! then keeps its own memory for the next batch.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,8 +13,8 @@ use arrow_data::ArrayData;
 use arrow_schema::DataType;
 use millpond_core::pool::Bytes;
 
-use super::column::Column;
-use super::types::Kind;
+use super::column::JsonColumn;
+use super::column_info::JsonKind;
 
 /// From this size on, a column's memory is handed over instead of copied.
 const LARGE: usize = 16 << 10;
@@ -21,14 +22,14 @@ const ALIGN: usize = align_of::<i128>();
 
 /// One buffer of a finished column.
 #[derive(Default)]
-enum Piece {
+enum FinishedBuffer {
     #[default]
     None,
     Own(Buffer),
     InSlab(Range<usize>),
 }
 
-impl Piece {
+impl FinishedBuffer {
     fn buffer(self, slab: &Buffer) -> Buffer {
         match self {
             Self::None => slab.slice_with_length(0, 0),
@@ -46,72 +47,75 @@ pub(super) struct Slab {
 }
 
 impl Slab {
-    /// Takes `len` values out of `column`, and leaves it empty.
-    pub(super) fn take(&mut self, column: &mut Column, len: usize) -> Laid {
-        let (kind, width, first) =
-            (column.shape.kind, column.value_bytes(), usize::from(column.has_offsets()));
-        let mut laid = Laid { len, ..Laid::default() };
-        if kind == Kind::Null {
+    /// Moves the values out of `column`, padded with nulls to the length `len`, and leaves the column empty.
+    pub(super) fn take(&mut self, column: &mut JsonColumn, len: usize) -> FinishedColumn {
+        let kind = column.info.kind;
+        let width = column.value_bytes();
+        let leading_offsets = usize::from(column.has_offsets());
+        let mut finished = FinishedColumn { len, ..FinishedColumn::default() };
+        if kind == JsonKind::Null {
             column.clear();
-            return laid;
+            return finished;
         }
         if column.len == column.null_count {
-            (laid.values, laid.valid) = (self.zeros((first + len) * width), self.zeros(len.div_ceil(8)));
+            finished.values = self.zeros((leading_offsets + len) * width);
+            finished.validity = self.zeros(len.div_ceil(8));
             column.clear();
-            return laid;
+            return finished;
         }
         column.pad(len);
         column.convert_values();
         if column.null_count > 0 {
-            laid.valid =
+            finished.validity =
                 self.add(len.div_ceil(8), |bits| column.value_runs().for_each(|run| set_bits(bits, run)));
         }
-        laid.values = match kind {
-            Kind::Struct => Piece::None,
-            Kind::Bool => self.add_booleans(column),
-            _ if column.null_count == 0 => self.adopt(&mut column.values),
+        finished.values = match kind {
+            JsonKind::Struct => FinishedBuffer::None,
+            JsonKind::Bool => self.add_booleans(column),
+            _ if column.null_count == 0 => self.copy_or_take(&mut column.values),
             _ if column.has_offsets() => self.add((1 + len) * 4, |out| spread_offsets(column, out)),
             _ => self.add(len * width, |out| spread(column, width, out)),
         };
-        laid.text = self.adopt(&mut column.text);
+        finished.text = self.copy_or_take(&mut column.text);
         column.clear();
-        laid
+        finished
     }
 
-    /// The buffer that the pieces taken so far lie in.
+    /// Ends the batch, and returns the buffer that every [`FinishedBuffer::InSlab`] so far refers to.
     pub(super) fn close(&mut self) -> Buffer {
         self.bytes.take_buffer()
     }
 
-    fn zeros(&mut self, bytes: usize) -> Piece {
+    fn zeros(&mut self, bytes: usize) -> FinishedBuffer {
         if bytes > self.zeros.len() {
             self.zeros = MutableBuffer::from_len_zeroed(bytes.next_power_of_two()).into();
         }
-        Piece::Own(self.zeros.slice_with_length(0, bytes))
+        FinishedBuffer::Own(self.zeros.slice_with_length(0, bytes))
     }
 
-    /// Adds `bytes` zeros, for `write` to change.
-    fn add(&mut self, bytes: usize, write: impl FnOnce(&mut [u8])) -> Piece {
+    /// Appends `bytes` zero bytes to the slab, and lets `write` fill them.
+    fn add(&mut self, bytes: usize, write: impl FnOnce(&mut [u8])) -> FinishedBuffer {
         let start = self.bytes.len().next_multiple_of(ALIGN);
         self.bytes.fill(0, start + bytes - self.bytes.len());
         write(&mut self.bytes[start..]);
-        Piece::InSlab(start..start + bytes)
+        FinishedBuffer::InSlab(start..start + bytes)
     }
 
-    fn adopt(&mut self, bytes: &mut Bytes) -> Piece {
+    fn copy_or_take(&mut self, bytes: &mut Bytes) -> FinishedBuffer {
         match bytes.len() {
-            0 => Piece::None,
+            0 => FinishedBuffer::None,
             small @ ..LARGE => self.add(small, |out| out.copy_from_slice(bytes)),
-            _ => Piece::Own(bytes.take_buffer()),
+            _ => FinishedBuffer::Own(bytes.take_buffer()),
         }
     }
 
-    /// Spreads the bytes, then packs them into bits at the start of the same room.
-    fn add_booleans(&mut self, column: &Column) -> Piece {
+    /// Writes one byte for each slot, and then packs those bytes into bits in place.
+    fn add_booleans(&mut self, column: &JsonColumn) -> FinishedBuffer {
         self.add(column.len.next_multiple_of(8), |out| {
             spread(column, 1, out);
             for index in 0..out.len() / 8 {
                 let eight = u64::from_le_bytes(out.as_chunks().0[index]);
+                // The multiplication gathers the lowest bit of each of the eight bytes in the top byte.
                 out[index] = (eight.wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8;
             }
         })
@@ -130,7 +134,8 @@ fn set_bits(bits: &mut [u8], run: Range<usize>) {
     }
 }
 
-fn spread(column: &Column, width: usize, out: &mut [u8]) {
+/// Copies each value to its slot in `out`, and skips the slots of nulls.
+fn spread(column: &JsonColumn, width: usize, out: &mut [u8]) {
     let mut values = &column.values[..];
     for run in column.value_runs() {
         let (these, rest) = values.split_at(run.len() * width);
@@ -139,39 +144,44 @@ fn spread(column: &Column, width: usize, out: &mut [u8]) {
     }
 }
 
-/// A null ends where the value before it does.
-fn spread_offsets(column: &Column, out: &mut [u8]) {
-    let (out, mut ends) = (&mut out.as_chunks_mut::<4>().0[1..], &column.values.as_chunks().0[1..]);
-    let (mut filled, mut end) = (0, [0; 4]);
+/// Writes an offset for each slot. A null repeats the offset before it.
+fn spread_offsets(column: &JsonColumn, out: &mut [u8]) {
+    // The first offset is 0 on both sides.
+    let out = &mut out.as_chunks_mut::<4>().0[1..];
+    let mut ends = &column.values.as_chunks().0[1..];
+    let (mut filled, mut last_end) = (0, [0; 4]);
     for run in column.value_runs() {
         let (these, rest) = ends.split_at(run.len());
-        out[filled..run.start].fill(end);
-        (filled, end, ends) = (run.end, these[these.len() - 1], rest);
+        out[filled..run.start].fill(last_end);
+        filled = run.end;
+        last_end = these[these.len() - 1];
+        ends = rest;
         out[run].copy_from_slice(these);
     }
-    out[filled..].fill(end);
+    out[filled..].fill(last_end);
 }
 
-/// A finished column, until its slab is closed.
+/// The buffers of a finished column. They can become an array once the slab is closed.
 #[derive(Default)]
-pub(super) struct Laid {
+pub(super) struct FinishedColumn {
     pub(super) len: usize,
-    values: Piece,
-    text: Piece,
-    valid: Piece,
+    values: FinishedBuffer,
+    text: FinishedBuffer,
+    validity: FinishedBuffer,
 }
 
-impl Laid {
+impl FinishedColumn {
     pub(super) fn nulls(&mut self, slab: &Buffer) -> Option<NullBuffer> {
-        match std::mem::take(&mut self.valid) {
-            Piece::None => None,
-            valid => Some(NullBuffer::new(BooleanBuffer::new(valid.buffer(slab), 0, self.len))),
+        match std::mem::take(&mut self.validity) {
+            FinishedBuffer::None => None,
+            validity => Some(NullBuffer::new(BooleanBuffer::new(validity.buffer(slab), 0, self.len))),
         }
     }
 
     pub(super) fn offsets(&mut self, slab: &Buffer) -> OffsetBuffer<i32> {
-        // SAFETY: they start at 0, and each is the length of something that only grew since the last.
-        // The decoder's limits keep those lengths within 31 bits.
+        // SAFETY: The offsets start at 0 and never decrease, because each is the length of a text buffer or a
+        // count of items that has only grown since the offset before. The decoder's limits keep those lengths
+        // within 31 bits.
         unsafe { OffsetBuffer::new_unchecked(std::mem::take(&mut self.values).buffer(slab).into()) }
     }
 
@@ -180,7 +190,8 @@ impl Laid {
         let nulls = self.nulls(slab);
         if matches!(data_type, DataType::Utf8) {
             let offsets = self.offsets(slab);
-            // SAFETY: each value was checked as UTF-8 when it was read, and the offsets are their ends.
+            // SAFETY: Each value was validated as UTF-8 when it was read, and each offset is the end of a
+            // value.
             return Arc::new(unsafe { StringArray::new_unchecked(offsets, self.text.buffer(slab), nulls) });
         }
         let values = self.values.buffer(slab);
