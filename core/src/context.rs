@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::column::Shape;
+use crate::column::LayoutShape;
 use crate::gate::Gate;
 use crate::layout::{Layouts, Origin};
 use crate::os::Process;
@@ -14,7 +14,8 @@ use crate::{Error, ErrorKind, Flush, Limits, Logger, RawField, RawLayout, Result
 /// Sees each flush once, with its egress's name, before the sink does.
 pub type Observer = Arc<dyn Fn(&str, &Flush) + Send + Sync>;
 
-/// Says whether a sink can take the rows of a table, given its name. See [`Sink::table_check`](crate::Sink::table_check).
+/// Says whether a sink can take the rows of a table, given its name. See
+/// [`Sink::table_check`](crate::Sink::table_check).
 pub type TableCheck = Box<dyn Fn(&str) -> Result<()> + Send + Sync>;
 
 pub(crate) struct Context {
@@ -125,7 +126,7 @@ impl Context {
     ) -> Result<RawLayout> {
         // A layout that is wrong in itself goes straight to the error that says so.
         if !self.table_checks.is_empty() && !table.is_empty() && fields.len() <= self.limits.max_columns {
-            let shape = Shape::compile(0, table, fields, size, self.limits.max_columns)?;
+            let shape = LayoutShape::compile(0, table, fields, size, self.limits.max_columns)?;
             for EgressCheck { egress, name, check } in &self.table_checks {
                 let test = self.layouts.filters[*egress].for_shape(&shape, &self.layouts.names);
                 if !matches!(test, Test::Known([false, false])) {
@@ -137,7 +138,7 @@ impl Context {
         self.layouts.declare(table, fields, size, &self.limits, origin)
     }
 
-    pub(crate) fn shape(&self, id: u32) -> Arc<Shape> {
+    pub(crate) fn shape(&self, id: u32) -> Arc<LayoutShape> {
         self.layouts.shape(id)
     }
 

@@ -41,7 +41,7 @@ pub(crate) enum Count {
 /// The part of a publisher that other threads see.
 #[derive(Default)]
 #[repr(align(128))]
-pub(crate) struct Presence {
+pub(crate) struct PublisherStatus {
     busy: AtomicBool,
     counts: [AtomicU64; 3],
     pub interrupted: AtomicBool,
@@ -49,7 +49,7 @@ pub(crate) struct Presence {
 
 #[derive(Default)]
 struct Publishers {
-    present: Vec<Arc<Presence>>,
+    present: Vec<Arc<PublisherStatus>>,
     retired: [u64; 3],
 }
 
@@ -67,7 +67,7 @@ pub(crate) struct Gate {
 
 /// Leave to commit. Close waits until it is dropped.
 #[must_use]
-pub(crate) struct Pass<'a>(&'a Presence);
+pub(crate) struct Pass<'a>(&'a PublisherStatus);
 
 impl Pass<'_> {
     #[inline(always)]
@@ -94,9 +94,9 @@ impl Gate {
 
     /// None if the pipeline is closed, or one of `egresses` has ended.
     #[inline(always)]
-    pub(crate) fn enter<'a>(&self, presence: &'a Presence, egresses: u64) -> Option<Pass<'a>> {
-        presence.busy.store(true, Ordering::Relaxed);
-        let pass = Pass(presence);
+    pub(crate) fn enter<'a>(&self, status: &'a PublisherStatus, egresses: u64) -> Option<Pass<'a>> {
+        status.busy.store(true, Ordering::Relaxed);
+        let pass = Pass(status);
         self.latch.0.fences.frequent();
         (self.shut_among(egresses | CLOSED) == 0).then_some(pass)
     }
@@ -122,9 +122,9 @@ impl Gate {
         self.latch.0.fences.rare();
         // A publisher that joins after this look took the lock later, and so sees the gate closed.
         let present = self.publishers.lock().present.clone();
-        for presence in present {
+        for status in present {
             // Pairs with the store that drops a `Pass`.
-            while presence.busy.load(Ordering::Acquire) {
+            while status.busy.load(Ordering::Acquire) {
                 if gives_up() {
                     return false;
                 }
@@ -134,29 +134,26 @@ impl Gate {
         true
     }
 
-    pub(crate) fn join(&self) -> Arc<Presence> {
-        let presence = Arc::<Presence>::default();
-        self.publishers.lock().present.push(presence.clone());
-        presence
+    pub(crate) fn join(&self) -> Arc<PublisherStatus> {
+        let status = Arc::<PublisherStatus>::default();
+        self.publishers.lock().present.push(status.clone());
+        status
     }
 
-    pub(crate) fn retire(&self, presence: &Arc<Presence>) {
+    pub(crate) fn retire(&self, status: &Arc<PublisherStatus>) {
         let mut publishers = self.publishers.lock();
-        publishers.present.retain(|other| !Arc::ptr_eq(other, presence));
-        add(&mut publishers.retired, presence);
+        publishers.present.retain(|other| !Arc::ptr_eq(other, status));
+        add(&mut publishers.retired, status);
     }
 
     pub(crate) fn counts(&self) -> [u64; 3] {
         let publishers = self.publishers.lock();
         let mut counts = publishers.retired;
-        publishers.present.iter().for_each(|presence| add(&mut counts, presence));
+        publishers.present.iter().for_each(|status| add(&mut counts, status));
         counts
     }
 }
 
-fn add(totals: &mut [u64; 3], presence: &Presence) {
-    totals
-        .iter_mut()
-        .zip(&presence.counts)
-        .for_each(|(total, count)| *total += count.load(Ordering::Relaxed));
+fn add(totals: &mut [u64; 3], status: &PublisherStatus) {
+    totals.iter_mut().zip(&status.counts).for_each(|(total, count)| *total += count.load(Ordering::Relaxed));
 }

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use arrow_schema::Schema;
 
 use crate::column::row::kind;
-use crate::column::{Shape, Texts};
+use crate::column::{LayoutShape, TextForms};
 use crate::route::{Filter, Names, Test};
 use crate::sync::Mutex;
 use crate::{Error, Limits, RawField, Result, Row, union_schema};
@@ -77,7 +77,7 @@ pub(crate) struct Owner(u64);
 #[derive(Clone, Copy)]
 pub(crate) enum Route {
     /// In the lane of this egress, which alone takes them, and takes them all.
-    One(usize, Texts),
+    One(usize, TextForms),
     /// In the lane of this egress, from where each is copied to the other lanes that want it.
     Several(usize),
     /// In scratch memory, since a log or the host's own predicate must see them first.
@@ -88,7 +88,7 @@ pub(crate) struct Declared {
     pub owner: Owner,
     /// Before going live, and after.
     pub routes: [Route; 2],
-    pub shape: Arc<Shape>,
+    pub shape: Arc<LayoutShape>,
     /// The egresses that take every row, before going live and after.
     pub known: [u64; 2],
     /// The egresses that must look at each row.
@@ -153,7 +153,7 @@ impl Layouts {
         layout.0.owner.0 / 2 == self.pipeline
     }
 
-    pub(crate) fn shape(&self, id: u32) -> Arc<Shape> {
+    pub(crate) fn shape(&self, id: u32) -> Arc<LayoutShape> {
         self.known.lock().layouts[id as usize].0.shape.clone()
     }
 
@@ -190,7 +190,8 @@ impl Layouts {
             ))
             .with_key("limits.max_layouts"));
         }
-        let shape = Shape::compile(known.layouts.len() as u32, table, fields, size, limits.max_columns)?;
+        let shape =
+            LayoutShape::compile(known.layouts.len() as u32, table, fields, size, limits.max_columns)?;
         if origin == Origin::Declared {
             let before = known.tables.get(table).unwrap_or(&shape.schema);
             let union = union_schema(before, &shape.schema).map_err(|error| {
@@ -214,14 +215,14 @@ impl Layouts {
         if let Some(layout) = known.find(table, fields, size, Origin::Declared) {
             return Ok(layout.clone());
         }
-        let shape = Shape::compile(known.layouts.len() as u32, table, fields, size, usize::MAX)?;
+        let shape = LayoutShape::compile(known.layouts.len() as u32, table, fields, size, usize::MAX)?;
         let layout = RawLayout(Arc::new(self.route(shape, fields, Origin::Declared)), size);
         known.layouts.push(layout.clone());
         known.stored += 1;
         Ok(layout)
     }
 
-    fn route(&self, shape: Shape, fields: &[RawField], origin: Origin) -> Declared {
+    fn route(&self, shape: LayoutShape, fields: &[RawField], origin: Origin) -> Declared {
         let (mut known, mut tests) = ([0u64; 2], Vec::new());
         for (egress, filter) in self.filters.iter().enumerate() {
             match filter.for_shape(&shape, &self.names) {

@@ -12,17 +12,24 @@ use super::copy::SHORT;
 use super::field::FieldType;
 use super::field::Integer;
 use super::frame::Frame;
-use super::plan::{Bounds, Column, Flag};
+use super::plan::{FlagByte, PartBounds, PlanColumn};
 use crate::pool::Bytes;
 
-/// A buffer that starts each batch at the size at which it ended the last.
+/// A buffer that reserves, at the start of each batch, as many bytes as the previous batch used.
 #[derive(Default)]
-pub(super) struct Growing {
+pub(super) struct GrowingBuffer {
     pub bytes: Bytes,
     expected: usize,
 }
 
-impl Growing {
+/// The number of packed items in some lists, and the size of each item.
+#[derive(Clone, Copy)]
+pub(super) struct PackedItems {
+    pub count: usize,
+    pub stride: usize,
+}
+
+impl GrowingBuffer {
     #[inline]
     fn reserve(&mut self, more: usize) -> *mut u8 {
         self.bytes.reserve(if self.bytes.is_empty() { more.max(self.expected) } else { more });
@@ -35,12 +42,12 @@ impl Growing {
         self.bytes.extend(bytes);
     }
 
-    /// Appends what `value` reads from each frame.
+    /// Appends the value that `value` reads from each frame.
     #[inline(always)]
     pub(super) fn gather<F: Copy, T: Copy>(&mut self, frames: &[F], value: impl Fn(F) -> T) {
         let bytes = frames.len() * size_of::<T>();
         let to = self.reserve(bytes).cast::<T>();
-        // SAFETY: there is room for one value a frame, and each is written.
+        // SAFETY: Room for one value per frame was reserved, and each value is written.
         unsafe {
             let (groups, rest) = frames.as_chunks::<4>();
             for (index, group) in groups.iter().enumerate() {
@@ -53,20 +60,21 @@ impl Growing {
         }
     }
 
-    /// Appends the `T` at `at` in each of some packed items, which are `count` in all.
+    /// Appends the `T` at offset `at` of each packed item in `runs`. There are `count` items in all.
     ///
     /// # Safety
-    /// Each run is the start and the length of whole items of `stride` bytes, each with a `T` set at `at`.
+    /// Each run is the start and the byte length of whole items of `stride` bytes. Each item has an
+    /// initialised `T` at `at`.
     #[inline(always)]
     pub(super) unsafe fn gather_items<T: Copy, U>(
         &mut self,
         runs: &[(*const u8, usize)],
-        (count, stride): (usize, usize),
+        PackedItems { count, stride }: PackedItems,
         at: usize,
         map: impl Fn(T) -> U,
     ) {
         let mut to = self.reserve(count * size_of::<U>()).cast::<U>();
-        // SAFETY: there is room for one value an item, and each is written.
+        // SAFETY: Room for one value per item was reserved, and each value is written.
         unsafe {
             for &(start, len) in runs {
                 let mut at = at;
@@ -88,8 +96,9 @@ impl Growing {
     fn take_bits(&mut self) -> BooleanBuffer {
         let bytes = self.take();
         let (groups, rest) = bytes.as_chunks::<8>();
-        let pack =
-            |group: [u8; 8]| (u64::from_le_bytes(group).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8;
+        // The multiplication moves the low bit of byte `i` to bit `56 + i`.
+        const GATHER_LOW_BITS: u64 = 0x0102_0408_1020_4080;
+        let pack = |group: [u8; 8]| (u64::from_le_bytes(group).wrapping_mul(GATHER_LOW_BITS) >> 56) as u8;
         let mut bits = Vec::with_capacity(groups.len() + 1);
         bits.extend(groups.iter().map(|&group| pack(group)));
         bits.push(pack(std::array::from_fn(|index| rest.get(index).copied().unwrap_or(0))));
@@ -97,27 +106,29 @@ impl Growing {
     }
 }
 
-/// Booleans and validity are a byte a row here, and bits once the batch is whole.
+/// The buffers of one column. Booleans and validity take one byte per row until `finish` packs them.
 #[derive(Default)]
-pub(super) struct Buffers {
-    pub values: Growing,
-    pub offsets: Growing,
-    pub validity: Growing,
+pub(super) struct ColumnBuffers {
+    pub values: GrowingBuffer,
+    pub offsets: GrowingBuffer,
+    pub validity: GrowingBuffer,
 }
 
-impl Buffers {
+impl ColumnBuffers {
+    /// Appends a fixed-width value from each frame, passing it through `map`.
+    ///
     /// # Safety
-    /// A `T` lies at `at` in each frame, and `flag` is of the frames' plan.
+    /// A `T` lies at `at` in each frame, and `flag` belongs to the frames' plan.
     #[inline(always)]
     pub(super) unsafe fn fixed<T: Copy + Default, U: Copy>(
         &mut self,
         frames: &[Frame],
         at: usize,
-        flag: Option<Flag>,
+        flag: Option<FlagByte>,
         map: impl Fn(T) -> U,
     ) {
-        // SAFETY: the value and its flag are inside each frame. The host need not have initialised a null, so zero is
-        // chosen in its place before anything looks at it.
+        // SAFETY: The value and its flag are inside each frame. The value of a null may be uninitialised, so
+        // zero is selected in its place before the value is used.
         unsafe {
             let Some(flag) = flag else {
                 return self.values.gather(frames, |frame| map(frame.read::<T>(at)));
@@ -130,11 +141,13 @@ impl Buffers {
         }
     }
 
+    /// Appends the text or bytes of one part of each frame.
+    ///
     /// # Safety
-    /// `bounds` is of the frames' plan. They lie in one allocation in the order of their addresses, and all
-    /// from the first to the last is readable.
+    /// `bounds` belongs to the frames' plan. The frames lie in one allocation in the order of their
+    /// addresses, and all memory from the first frame to the last is readable.
     #[inline(always)]
-    pub(super) unsafe fn texts(&mut self, frames: &[Frame], bounds: Bounds, nullable: bool) {
+    pub(super) unsafe fn texts(&mut self, frames: &[Frame], bounds: PartBounds, nullable: bool) {
         let (Some(first), Some(last)) = (frames.first(), frames.last()) else { return };
         let readable_end = last.start().addr() + last.len();
         let mut len = self.values.bytes.len();
@@ -142,10 +155,10 @@ impl Buffers {
         let values = self.values.reserve(readable_end - first.start().addr() + SHORT).wrapping_sub(len);
         self.begin_offsets();
         let offsets = self.offsets.reserve(4 * frames.len()).cast::<i32>();
-        // SAFETY: the texts are no longer than their frames, so they fit what was reserved, with
-        // `SHORT` to spare. A short one is moved as `SHORT` bytes only where those are readable.
+        // SAFETY: The texts are no longer than their frames, so they fit the reservation with `SHORT` bytes
+        // to spare. A short text is copied as `SHORT` bytes only where that many bytes are readable.
         unsafe {
-            // Frames are longer than 8 bytes, so all but the last few have `SHORT` more after them.
+            // Frames are longer than 8 bytes, so all but the last few are followed by `SHORT` readable bytes.
             let (early, late) = frames.split_at(frames.len().saturating_sub(SHORT / 8));
             for (row, frame) in early.iter().enumerate() {
                 let (from, count, _) = frame.part(bounds);
@@ -177,8 +190,9 @@ impl Buffers {
         }
     }
 
-    /// Takes the `rows` values so far. `children` are the arrays of the column's own plan.
-    pub(super) fn finish(&mut self, column: &Column, rows: usize, children: Vec<ArrayData>) -> ArrayData {
+    /// Takes the `rows` values appended so far as an array. `children` are the arrays of the column's inner
+    /// plan.
+    pub(super) fn finish(&mut self, column: &PlanColumn, rows: usize, children: Vec<ArrayData>) -> ArrayData {
         let buffers = match &column.field.kind {
             FieldType::Bool => vec![self.values.take_bits().into_inner()],
             FieldType::Constant(text) => {
@@ -192,7 +206,7 @@ impl Buffers {
                 }
                 vec![self.values.take().into_buffer()]
             }
-            FieldType::Enum { integer, .. } => spell(column, *integer, &self.values.take()),
+            FieldType::Enum { integer, .. } => enum_names(column, *integer, &self.values.take()),
             FieldType::List { .. } | FieldType::Map { .. } => vec![self.take_offsets()],
             kind if kind.members().is_some() => Vec::new(),
             kind if kind.form().is_some() => vec![self.take_offsets(), self.values.take().into_buffer()],
@@ -208,8 +222,8 @@ impl Buffers {
     }
 }
 
-/// The offsets and the text of an enum's column, from its staged integers.
-fn spell(column: &Column, integer: Integer, values: &[u8]) -> Vec<Buffer> {
+/// Turns the staged integers of an enum column into the offsets and the text of its names.
+fn enum_names(column: &PlanColumn, integer: Integer, values: &[u8]) -> Vec<Buffer> {
     let (mut offsets, mut text) =
         (Bytes::with_capacity(4 * (values.len() / integer.bytes + 1)), Bytes::default());
     offsets.push(0i32);
@@ -218,7 +232,7 @@ fn spell(column: &Column, integer: Integer, values: &[u8]) -> Vec<Buffer> {
             Some(name) => text.extend(name.as_bytes()),
             None => {
                 let mut digits = std::io::Cursor::new([0u8; 20]);
-                write!(digits, "{value}").expect("an integer of 64 bits has 20 signs at most");
+                write!(digits, "{value}").expect("an integer of 64 bits has 20 characters at most");
                 text.extend(&digits.get_ref()[..digits.position() as usize]);
             }
         }
@@ -227,14 +241,15 @@ fn spell(column: &Column, integer: Integer, values: &[u8]) -> Vec<Buffer> {
     vec![offsets.into_buffer(), text.into_buffer()]
 }
 
-/// Two neighbouring words at a time, which is half the loads and stores.
+/// Appends two neighbouring words of each frame to two columns, with half the loads and stores of two passes.
 ///
 /// # Safety
 /// Two initialised words lie at `at` in each frame.
-pub(super) unsafe fn gather_pair(columns: &mut [Buffers; 2], frames: &[Frame], at: usize) {
+pub(super) unsafe fn gather_pair(columns: &mut [ColumnBuffers; 2], frames: &[Frame], at: usize) {
     let (groups, rest) = frames.as_chunks::<4>();
     let to = columns.each_mut().map(|column| column.values.reserve(8 * frames.len()).cast::<[u64; 4]>());
-    // SAFETY: the words are inside each frame. There is room for one value a frame, and each is written.
+    // SAFETY: The words are inside each frame. Room for one value per frame was reserved, and each is
+    // written.
     unsafe {
         for (index, group) in groups.iter().enumerate() {
             let words = group.map(|frame| frame.read::<[u64; 2]>(at));
@@ -247,18 +262,18 @@ pub(super) unsafe fn gather_pair(columns: &mut [Buffers; 2], frames: &[Frame], a
     }
 }
 
-/// Out of line, so that the loop over short texts keeps its values in registers.
+/// Copies a long text. It is not inlined, so that the loop over short texts keeps its values in registers.
 ///
 /// # Safety
-/// As for [`ptr::copy_nonoverlapping`].
+/// `from` is readable and `to` is writable for `count` bytes, and the two ranges do not overlap.
 #[cold]
 #[inline(never)]
 unsafe fn copy_long(from: *const u8, to: *mut u8, count: usize) {
-    // SAFETY: the conditions are the same.
+    // SAFETY: Both ranges are valid for `count` bytes, and they do not overlap.
     unsafe { ptr::copy_nonoverlapping(from, to, count) }
 }
 
-/// An array of buffers and children that transposing made for this type.
+/// Builds an array from the buffers and children that transposing made for `data_type`.
 pub(super) fn array(
     data_type: &DataType,
     rows: usize,
@@ -266,10 +281,10 @@ pub(super) fn array(
     nulls: Option<NullBuffer>,
     children: Vec<ArrayData>,
 ) -> ArrayData {
-    // Offsets only grow, so if the bytes fit an `i32` then each offset did.
+    // Offsets only grow, so if the total length fits an `i32`, every offset fits too.
     assert!(buffers.get(1).is_none_or(|text| i32::try_from(text.len()).is_ok()), "a batch's text fits 2 GiB");
     let builder = ArrayData::builder(data_type.clone()).len(rows).buffers(buffers).nulls(nulls);
-    // SAFETY: each buffer has one entry a row, each child has the rows that the offsets count, and
+    // SAFETY: Each buffer has one entry per row, each child has as many rows as the offsets count, and
     // staging validated the text.
     unsafe { builder.child_data(children).build_unchecked() }
 }

@@ -1,15 +1,14 @@
-//! What may be wrong with a tree of fields. Staging trusts one that has passed.
+//! Validates a tree of fields. Staging trusts a tree that has passed these checks.
 
 use std::collections::HashSet;
 
-use super::field::{FieldType, Form, MAX_DEPTH, Nulls, RawField, join};
-use super::field::{Integer, Items};
+use super::field::{FieldType, Form, Integer, Items, MAX_DEPTH, Nulls, RawField, join};
 use crate::{Error, Result};
 
 const MAX_STRUCT_BYTES: usize = 1 << 30;
 const MAX_ENUM_NAME_BYTES: usize = 255;
 
-/// Checks the fields of a row of `size` bytes. None of its columns may hold more than `max_fields`.
+/// Checks the fields of a row of `size` bytes. No field may contain more than `max_fields` leaf fields.
 pub(super) fn check(fields: &[RawField], size: usize, max_fields: usize) -> Result<()> {
     if fields.is_empty() {
         return Err(Error::invalid("it has no fields"));
@@ -19,15 +18,15 @@ pub(super) fn check(fields: &[RawField], size: usize, max_fields: usize) -> Resu
             "the struct's size of {size} is past the limit of {MAX_STRUCT_BYTES} bytes"
         )));
     }
-    Checker { max_fields }.members(fields, size, "", 0).map(drop)
+    FieldChecker { max_fields }.members(fields, size, "", 0).map(drop)
 }
 
-struct Checker {
+struct FieldChecker {
     max_fields: usize,
 }
 
-impl Checker {
-    /// Checks the fields of one struct, and counts those in or under it that hold no others.
+impl FieldChecker {
+    /// Checks the fields of one struct, and returns the number of leaf fields in it, at any depth.
     fn members(&self, fields: &[RawField], size: usize, parent: &str, depth: usize) -> Result<usize> {
         let (mut names, mut leaves) = (HashSet::new(), 0);
         for (index, field) in fields.iter().enumerate() {
@@ -71,7 +70,7 @@ impl Checker {
     }
 }
 
-/// What is wrong with a field's type, in a struct of `size` bytes.
+/// Returns the problem with a field's type, if there is one. The field is in a struct of `size` bytes.
 fn type_fault(RawField { kind, notes, .. }: &RawField, size: usize) -> Option<String> {
     if kind.form() == Some(Form::Array(0)) {
         return Some("is an array of no bytes".into());
@@ -82,7 +81,8 @@ fn type_fault(RawField { kind, notes, .. }: &RawField, size: usize) -> Option<St
         return Some(format!("has its length at offset {at}, past the struct's size of {size}"));
     }
     if let Some((items, stride)) = kind.items() {
-        if matches!(kind, FieldType::Map { key, .. } if !matches!(key.kind, FieldType::Text(_)) || key.nulls != Nulls::Never)
+        if let FieldType::Map { key, .. } = kind
+            && (!matches!(key.kind, FieldType::Text(_)) || key.nulls != Nulls::Never)
         {
             return Some("is a map whose keys are not text, or can be null".into());
         }
@@ -121,10 +121,11 @@ fn enum_fault(integer: Integer, names: &[(i64, String)]) -> Option<String> {
         if name.len() > MAX_ENUM_NAME_BYTES {
             return Some(format!("has a name for {value} that is longer than {MAX_ENUM_NAME_BYTES} bytes"));
         }
-        // A value may be given with either sign, since C does not say which an enum has.
+        // A value may be given as signed or unsigned, since C does not say which of the two an enum is.
         let bits = 8 * integer.bytes;
-        (!(-(1i128 << (bits - 1))..1 << bits).contains(&i128::from(*value)))
-            .then(|| format!("has the name {name:?} for {value}, which does not fit {bits} bits"))
+        let (least_signed, past_unsigned) = (-(1i128 << (bits - 1)), 1i128 << bits);
+        let fits = (least_signed..past_unsigned).contains(&i128::from(*value));
+        (!fits).then(|| format!("has the name {name:?} for {value}, which does not fit {bits} bits"))
     };
     integer_fault(integer).or_else(|| names.iter().find_map(name_fault))
 }
@@ -144,7 +145,7 @@ fn items_fault(items: Items, stride: usize, size: usize) -> Option<String> {
     }
 }
 
-/// What is wrong with where a field lies, in a struct of `size` bytes.
+/// Returns the problem with a field's offsets, if there is one. The field is in a struct of `size` bytes.
 fn place_fault(field: &RawField, size: usize) -> Option<String> {
     let (width, offset) = (field.kind.width(), field.offset);
     if offset.saturating_add(width) > size {
@@ -166,6 +167,5 @@ fn is_pointer(kind: &FieldType) -> bool {
         return matches!(items, Items::Counted { .. } | Items::Slice | Items::Range | Items::Framed { .. });
     }
     matches!(kind, FieldType::StructPointer { .. } | FieldType::StructFrame { .. })
-        || matches!(kind.form(), Some(Form::Counted(_)))
-        || matches!(kind.form(), Some(Form::CString | Form::Slice | Form::Framed(_)))
+        || matches!(kind.form(), Some(Form::Counted(_) | Form::CString | Form::Slice | Form::Framed(_)))
 }

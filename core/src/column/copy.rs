@@ -1,26 +1,27 @@
-//! Copies of text that also say whether it was all ASCII.
+//! Routines that copy text and report whether it was all ASCII.
 //!
-//! `memcpy` and a validator are two calls, each with a branch on the length that real data makes
-//! unpredictable. These are inline, and never read outside the source.
+//! `memcpy` and a validator would be two calls, each with a branch on the length, which real data makes
+//! unpredictable. These routines are inlined, and never read outside the source.
 
 use millpond_platform::cache::prefetch_for_reading;
 
 /// The longest text that [`ShortCopy::copy`] takes.
 pub(super) const SHORT: usize = 32;
 
-/// How far ahead frames are prefetched.
-const AHEAD: usize = 2048;
+/// How many bytes ahead of the current frame memory is prefetched.
+const PREFETCH_DISTANCE: usize = 2048;
 
-/// A value of such a type shows that the processor has its instructions.
+/// A way to copy text. A value of such a type exists only if the processor has the instructions that it uses.
 pub(crate) trait ShortCopy: Copy {
-    /// Copies `len` bytes, and says whether all are ASCII.
+    /// Copies `len` bytes, and returns whether all of them are ASCII.
     ///
     /// # Safety
     /// `len` is at most [`SHORT`]. `from` is readable for `len` bytes, and `to` is writable for
     /// `SHORT`. The processor has the instructions of the implementation.
     unsafe fn copy(from: *const u8, to: *mut u8, len: usize) -> bool;
 
-    /// The same for more than [`SHORT`] bytes, in whole moves of that many. The last one overlaps.
+    /// Like [`Self::copy`], for more than [`SHORT`] bytes. It moves `SHORT` bytes at a time, and the last
+    /// move overlaps the one before.
     ///
     /// # Safety
     /// `len` is more than `SHORT`. `from` is readable and `to` is writable for `len` bytes.
@@ -44,7 +45,8 @@ pub(crate) trait ShortCopy: Copy {
 /// [`ShortCopy::copy_long`] with AVX2.
 ///
 /// # Safety
-/// The same, and the processor has AVX2.
+/// `len` is more than [`SHORT`]. `from` is readable and `to` is writable for `len` bytes, and the processor
+/// has AVX2.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 unsafe fn copy_vectors(from: *const u8, to: *mut u8, len: usize) -> bool {
@@ -62,7 +64,7 @@ unsafe fn copy_vectors(from: *const u8, to: *mut u8, len: usize) -> bool {
     }
 }
 
-/// Overlapping moves, on any processor.
+/// Copies with overlapping moves, on any processor.
 #[derive(Clone, Copy)]
 pub(crate) struct Portable;
 
@@ -92,16 +94,16 @@ impl ShortCopy for Portable {
     }
 }
 
-/// One masked move of AVX-512, with no branch at all.
+/// Copies with one masked move of AVX-512, and no branch.
 #[cfg(target_arch = "x86_64")]
 #[derive(Clone, Copy)]
-pub(crate) struct Masked(());
+pub(crate) struct Avx512Copy(());
 
 #[cfg(target_arch = "x86_64")]
-impl ShortCopy for Masked {
+impl ShortCopy for Avx512Copy {
     #[inline(always)]
     unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) -> bool {
-        // SAFETY: the conditions are the same, and this kind of processor has AVX2.
+        // SAFETY: `len` is more than `SHORT`, both ranges are valid, and a processor with AVX-512 has AVX2.
         unsafe { copy_vectors(from, to, len) }
     }
 
@@ -117,23 +119,23 @@ impl ShortCopy for Masked {
     }
 }
 
-/// The whole words by one masked move of AVX2, and the last four bytes by another move.
+/// Copies the whole 4-byte words with one masked move of AVX2, and the last four bytes with another move.
 #[cfg(target_arch = "x86_64")]
 #[derive(Clone, Copy)]
-pub(crate) struct Words(());
+pub(crate) struct Avx2Copy(());
 
 #[cfg(target_arch = "x86_64")]
-impl ShortCopy for Words {
+impl ShortCopy for Avx2Copy {
     #[inline(always)]
     unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) -> bool {
-        // SAFETY: the conditions are the same, and this kind of processor has AVX2.
+        // SAFETY: `len` is more than `SHORT`, both ranges are valid, and the processor has AVX2.
         unsafe { copy_vectors(from, to, len) }
     }
 
     #[inline(always)]
     unsafe fn copy(from: *const u8, to: *mut u8, len: usize) -> bool {
         use std::arch::x86_64::*;
-        /// A word is loaded if its last byte is set, so these, from `SHORT - len` on, are the mask.
+        /// The 32 bytes from `SHORT - len` on are the mask, since a word is loaded if its last byte is set.
         #[repr(align(64))]
         struct Masks([[u8; SHORT]; 2]);
         static MASKS: Masks = Masks([[0xff; SHORT], [0; SHORT]]);
@@ -152,32 +154,32 @@ impl ShortCopy for Words {
     }
 }
 
-/// Asks for two cache lines some way ahead of `frame`, which are in the other core's cache. A publisher too
-/// asks only to read them, since asking to own them measures slower.
+/// Prefetches two cache lines some way ahead of `frame`, since they are in the other core's cache. A
+/// publisher also prefetches them only for reading, because a prefetch for writing measures slower.
 #[inline(always)]
 pub(crate) fn prefetch(frame: *const u8) {
-    prefetch_for_reading(frame.wrapping_add(AHEAD));
-    prefetch_for_reading(frame.wrapping_add(AHEAD + 64));
+    prefetch_for_reading(frame.wrapping_add(PREFETCH_DISTANCE));
+    prefetch_for_reading(frame.wrapping_add(PREFETCH_DISTANCE + 64));
 }
 
-/// After [`prefetch`], asks for as many more lines as a long frame has.
+/// Follows [`prefetch`] for a long frame, and prefetches as many further lines as the frame has.
 #[inline(always)]
 pub(crate) fn prefetch_rest(frame: *const u8, len: usize) {
     let mut done = 128;
-    while done < len && done < AHEAD {
+    while done < len && done < PREFETCH_DISTANCE {
         prefetch(frame.wrapping_add(done));
         done += 128;
     }
 }
 
-/// The best copy that this processor has.
+/// The fastest way to copy text that this processor supports.
 #[derive(Clone, Copy)]
 pub(crate) enum Copier {
     Portable(Portable),
     #[cfg(target_arch = "x86_64")]
-    Words(Words),
+    Avx2(Avx2Copy),
     #[cfg(target_arch = "x86_64")]
-    Masked(Masked),
+    Avx512(Avx512Copy),
 }
 
 impl Copier {
@@ -185,15 +187,15 @@ impl Copier {
         Self::available().last().unwrap_or(Self::Portable(Portable))
     }
 
-    /// Those with vector instructions that this processor has, the best last.
+    /// The copiers with vector instructions that this processor supports, with the fastest last.
     fn available() -> impl Iterator<Item = Self> {
         #[cfg(target_arch = "x86_64")]
         let all = [
-            is_x86_feature_detected!("avx2").then_some(Self::Words(Words(()))),
+            is_x86_feature_detected!("avx2").then_some(Self::Avx2(Avx2Copy(()))),
             (is_x86_feature_detected!("avx512bw")
                 && is_x86_feature_detected!("avx512vl")
                 && is_x86_feature_detected!("bmi2"))
-            .then_some(Self::Masked(Masked(()))),
+            .then_some(Self::Avx512(Avx512Copy(()))),
         ];
         #[cfg(not(target_arch = "x86_64"))]
         let all: [Option<Self>; 0] = [];
@@ -201,7 +203,8 @@ impl Copier {
     }
 }
 
-/// Defines a function that takes a [`Copier`] first, with its body compiled once for each kind.
+/// Defines a function whose first argument is a [`Copier`]. Its body is compiled once for each kind of
+/// copier.
 macro_rules! with_copier {
     ($(#[$doc:meta])* fn $name:ident$(<const $constant:ident: $kind:ty>)?($copier:ident, $($argument:ident: $type:ty),* $(,)?) -> $result:ty $body:block) => {
         $(#[$doc])*
@@ -214,20 +217,20 @@ macro_rules! with_copier {
 
             #[cfg(target_arch = "x86_64")]
             #[target_feature(enable = "avx512bw,avx512vl,bmi2")]
-            fn masked$(<const $constant: $kind>)?($copier: Masked, $($argument: $type),*) -> $result $body
+            fn avx512$(<const $constant: $kind>)?($copier: Avx512Copy, $($argument: $type),*) -> $result $body
 
             #[cfg(target_arch = "x86_64")]
             #[target_feature(enable = "avx2")]
-            fn words$(<const $constant: $kind>)?($copier: Words, $($argument: $type),*) -> $result $body
+            fn avx2$(<const $constant: $kind>)?($copier: Avx2Copy, $($argument: $type),*) -> $result $body
 
             match copier {
                 Copier::Portable(copier) => portable$(::<$constant>)?(copier, $($argument),*),
                 #[cfg(target_arch = "x86_64")]
-                // SAFETY: a `Words` is made only where the processor has AVX2.
-                Copier::Words(copier) => unsafe { words$(::<$constant>)?(copier, $($argument),*) },
+                // SAFETY: An `Avx2Copy` is made only if the processor has AVX2.
+                Copier::Avx2(copier) => unsafe { avx2$(::<$constant>)?(copier, $($argument),*) },
                 #[cfg(target_arch = "x86_64")]
-                // SAFETY: a `Masked` is made only where the processor has those instructions.
-                Copier::Masked(copier) => unsafe { masked$(::<$constant>)?(copier, $($argument),*) },
+                // SAFETY: An `Avx512Copy` is made only if the processor has AVX-512 BW, AVX-512 VL and BMI2.
+                Copier::Avx512(copier) => unsafe { avx512$(::<$constant>)?(copier, $($argument),*) },
             }
         }
     };

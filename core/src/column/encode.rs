@@ -1,40 +1,42 @@
-//! The frame encoder: it copies a struct and all that it leads to. `verify` then checks the values.
+//! The frame encoder, which copies a struct and everything that it points to. `verify` then checks the
+//! values.
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ptr;
 
 use super::copy::{Portable, SHORT, ShortCopy};
-use super::fault::{Cause, Fault};
-use super::host::{Inner, Run, Struct};
-use super::plan::{HEADER, LAST_WORD, NULL_END, Plan, Source, WORD};
+use super::fault::{FaultCause, RowFault};
+use super::host::{HostStruct, InnerValue, RawSlice};
+use super::plan::{HEADER, LAST_WORD, NULL_END, PartSource, StructPlan, WORD};
 use super::shape::{C_STRINGS, MIXED, NO_TEXTS, SLICES};
 
-/// How far past the room that it was given staging may write.
+/// How many bytes past the end of its room staging may write.
 pub(crate) const SLACK: usize = SHORT;
 
-/// Memory that is being filled.
-pub(super) struct Output {
+/// The memory into which a frame or a block is being written.
+pub(super) struct FrameOutput {
     start: *mut u8,
-    /// How much is filled. It never passes `room`.
+    /// The number of bytes written. It never exceeds `room`.
     pub len: usize,
     room: usize,
     /// Whether all the text and bytes so far are ASCII.
     pub is_ascii: bool,
-    /// Whether a lack of room is an error, and so worth the allocation of its path.
+    /// Whether running out of room is final. Only then is the field's path worth allocating for the error.
     is_last_try: bool,
 }
 
-impl Output {
+impl FrameOutput {
     /// # Safety
-    /// `room` is below 2 GiB. Unless it is 0, `start` is writable for `room + SLACK` bytes while this
-    /// lives, and nothing that is copied to it lies there.
+    /// `room` is below 2 GiB. Unless `room` is 0, `start` is writable for `room + SLACK` bytes while the
+    /// output lives. No source of a copy lies in that memory.
     #[inline(always)]
     pub(super) unsafe fn new(start: *mut u8, room: usize, is_last_try: bool) -> Self {
         Self { start, len: 0, room, is_ascii: true, is_last_try }
     }
 
-    /// The room that is left, as an empty output. What is filled of that must be added to `len`.
+    /// Returns the unused room as an empty output. The caller must add the bytes that it writes there to
+    /// `len`.
     #[inline(always)]
     pub(super) fn rest(&self) -> Self {
         Self {
@@ -46,11 +48,11 @@ impl Output {
         }
     }
 
-    /// Counts `bytes` as filled, and says where they go. `SLACK` more after them may be written too.
+    /// Counts `bytes` as written, and returns their address. The `SLACK` bytes after them may be written too.
     #[inline(always)]
-    pub(super) fn claim(&mut self, bytes: usize) -> Result<*mut u8, Cause> {
+    pub(super) fn claim(&mut self, bytes: usize) -> Result<*mut u8, FaultCause> {
         if bytes > self.room - self.len {
-            return Err(Cause::NeedsRoom(self.len.saturating_add(bytes)));
+            return Err(FaultCause::NeedsRoom(self.len.saturating_add(bytes)));
         }
         let at = self.start.wrapping_add(self.len);
         self.len += bytes;
@@ -60,9 +62,9 @@ impl Output {
     /// Appends text or bytes.
     ///
     /// # Safety
-    /// The run is readable and initialised, something has been claimed, and a `C` exists.
+    /// The slice is readable and initialised, a claim has succeeded before, and the processor supports `C`.
     #[inline(always)]
-    pub(super) unsafe fn append<C: ShortCopy>(&mut self, (from, len): Run) -> Result<(), Cause> {
+    pub(super) unsafe fn append<C: ShortCopy>(&mut self, (from, len): RawSlice) -> Result<(), FaultCause> {
         let to = self.claim(len)?;
         // SAFETY: the bytes fit what was claimed, and a short copy's overshoot fits the slack.
         self.is_ascii &=
@@ -70,15 +72,16 @@ impl Output {
         Ok(())
     }
 
-    /// Appends text that a NUL follows. A short copy takes the NUL along, so that three letters are a
-    /// whole word, and go the same way as longer text.
+    /// Appends text that is followed by a NUL. A short copy includes the NUL, so that three letters make a
+    /// whole word and take the same branch as longer text.
     ///
     /// # Safety
-    /// As for [`Self::append`], and the byte after the run is readable and zero.
+    /// The conditions of [`Self::append`] hold, and the byte after the slice is readable and zero.
     #[inline(always)]
-    unsafe fn append_c_string<C: ShortCopy>(&mut self, (from, len): Run) -> Result<(), Cause> {
+    unsafe fn append_c_string<C: ShortCopy>(&mut self, (from, len): RawSlice) -> Result<(), FaultCause> {
         if len >= SHORT {
-            // SAFETY: the conditions are the same.
+            // SAFETY: The slice is readable and initialised, a claim has succeeded, and the processor
+            // supports `C`.
             return unsafe { self.append::<C>((from, len)) };
         }
         let to = self.claim(len)?;
@@ -87,12 +90,12 @@ impl Output {
         Ok(())
     }
 
-    /// Appends bytes without looking at them, so some may be unset.
+    /// Appends bytes without inspecting them, so some may be uninitialised.
     ///
     /// # Safety
-    /// The run is readable, and something has been claimed.
+    /// The slice is readable, and a claim has succeeded before.
     #[inline(always)]
-    unsafe fn append_unseen(&mut self, (from, len): Run) -> Result<(), Cause> {
+    unsafe fn append_unchecked(&mut self, (from, len): RawSlice) -> Result<(), FaultCause> {
         let to = self.claim(len)?;
         // SAFETY: the bytes fit what was claimed.
         unsafe { ptr::copy_nonoverlapping(from, to, len) };
@@ -100,23 +103,24 @@ impl Output {
     }
 }
 
-/// Appends the frame of one struct, with the layout's number `id`.
+/// Appends the frame of one struct, with `id` as its layout number.
 ///
 /// # Safety
-/// `row` is a struct of `plan`, which is not packed, and a `C` exists. `TEXTS` is `MIXED`, or else
-/// the `texts` of the plan's shape.
+/// `row` is a struct of `plan`, the plan is not packed, and the processor supports `C`. `TEXTS` is either
+/// `MIXED` or the `texts` of the plan's shape.
 #[inline(always)]
 pub(super) unsafe fn encode<C: ShortCopy, const TEXTS: u8>(
-    plan: &Plan,
+    plan: &StructPlan,
     id: u32,
-    row: Struct,
-    out: &mut Output,
-) -> Result<(), Fault> {
+    row: HostStruct,
+    out: &mut FrameOutput,
+) -> Result<(), RowFault> {
     let before = out.len;
     let frame = out.claim(plan.fixed_len).map_err(|cause| cause.of(None))?;
-    // SAFETY: the header, the words and the ends lie in the `fixed_len` bytes that were claimed, and
-    // the filler word in those or the slack. The words lie inside the struct if it has a whole one, and
-    // move as `MaybeUninit`, since they may hold padding. Each part is read in its declared form.
+    // SAFETY: The header, the words and the ends lie in the `fixed_len` bytes that were claimed. The filler
+    // word lies in those bytes or in the slack. The words lie inside the struct if the struct is at least a
+    // word long, and they are moved as `MaybeUninit`, since they may hold padding. Each part is read in its
+    // declared form.
     unsafe {
         let (mut word, mut offset) = (frame.add(HEADER).cast::<MaybeUninit<u64>>(), plan.words.as_ptr());
         if TEXTS != MIXED || plan.size >= WORD {
@@ -130,19 +134,19 @@ pub(super) unsafe fn encode<C: ShortCopy, const TEXTS: u8>(
         }
         let mut end = frame.add(plan.ends_at).cast::<u32>();
         for part in if TEXTS == NO_TEXTS { &[] } else { &*plan.parts } {
-            let fault = |cause: Cause| cause.of(Some(part.column));
+            let fault = |cause: FaultCause| cause.of(Some(part.column));
             let is_valid = if TEXTS == SLICES {
                 out.append::<C>(row.slice(part.offset, part.length_at).map_err(fault)?).map_err(fault)?;
                 true
             } else if TEXTS == C_STRINGS {
                 out.append_c_string::<C>(row.c_string(part.offset).map_err(fault)?).map_err(fault)?;
                 true
-            } else if let Source::Packed(len) = part.source {
-                out.append_unseen((row.start.add(part.offset), len)).map_err(fault)?;
+            } else if let PartSource::Packed(len) = part.source {
+                out.append_unchecked((row.start.add(part.offset), len)).map_err(fault)?;
                 true
-            } else if matches!(part.source, Source::Inner) {
+            } else if matches!(part.source, PartSource::Inner) {
                 // The call gets a copy, so that `out` itself can stay in registers.
-                let mut inner = Output { ..*out };
+                let mut inner = FrameOutput { ..*out };
                 let is_valid = encode_inner(plan, part.column, row, &mut inner)?;
                 (out.len, out.is_ascii) = (inner.len, inner.is_ascii);
                 is_valid
@@ -160,74 +164,81 @@ pub(super) unsafe fn encode<C: ShortCopy, const TEXTS: u8>(
     Ok(())
 }
 
-/// Appends what a column with a plan of its own holds, and says whether it is not null.
+/// Appends the value of a column that has an inner plan. Returns false if the value is null.
 ///
 /// # Safety
-/// `row` is a struct of `plan`, and its frame has been begun.
+/// `row` is a struct of `plan`, and the fixed part of its frame has been claimed in `out`.
 #[inline(never)]
-unsafe fn encode_inner(plan: &Plan, column: usize, row: Struct, out: &mut Output) -> Result<bool, Fault> {
-    let (holder, fault) = (&plan.columns[column], |cause: Cause| cause.of(Some(column)));
-    let mut structs = Structs { holder: (plan, column), arena: row.arena, out, count: 0, outcome: Ok(()) };
-    // SAFETY: the column is of the struct's plan, so what it holds are structs of its inner plan.
+unsafe fn encode_inner(
+    plan: &StructPlan,
+    column: usize,
+    row: HostStruct,
+    out: &mut FrameOutput,
+) -> Result<bool, RowFault> {
+    let (holder, fault) = (&plan.columns[column], |cause: FaultCause| cause.of(Some(column)));
+    let mut appender =
+        StructAppender { outer: plan, column, arena: row.arena, out, count: 0, outcome: Ok(()) };
+    // SAFETY: The column belongs to the struct's plan, so its value consists of structs of its inner plan.
     unsafe {
         match row.inner(&holder.field).map_err(fault)? {
             None => {
                 let blank = holder.blank();
-                return structs
-                    .out
-                    .append_unseen((blank.as_ptr(), blank.len()))
-                    .map(|()| false)
-                    .map_err(fault);
+                appender.out.append_unchecked((blank.as_ptr(), blank.len())).map_err(fault)?;
+                return Ok(false);
             }
-            Some(Inner::Structs(run)) => structs.outcome = structs.append(run),
-            Some(Inner::Frames(frames)) => structs.outcome = structs.append_frames(frames),
-            Some(Inner::Walk(walker)) => {
-                (walker.walk)(walker.data, walker.length, visit, ptr::from_mut(&mut structs).cast());
+            Some(InnerValue::Structs(run)) => appender.outcome = appender.append(run),
+            Some(InnerValue::Frames(frames)) => appender.outcome = appender.append_frames(frames),
+            Some(InnerValue::Walk(walker)) => {
+                (walker.walk)(walker.data, walker.length, visit, ptr::from_mut(&mut appender).cast());
             }
         }
     }
-    structs.outcome?;
-    if structs.count != 1 && holder.field.kind.members().is_some() {
-        return Err(fault(Cause::Other("is not one struct".into())));
+    appender.outcome?;
+    if appender.count != 1 && holder.field.kind.members().is_some() {
+        return Err(fault(FaultCause::Other("is not one struct".into())));
     }
     Ok(true)
 }
 
-/// The structs of one column's value, while they are appended.
-struct Structs<'a> {
-    /// The plan that has the column, and its index there.
-    holder: (&'a Plan, usize),
+/// Appends the structs of one column's value: the items of a list or map, or a single nested struct.
+struct StructAppender<'a> {
+    /// The plan that contains the column.
+    outer: &'a StructPlan,
+    /// The index of the column in `outer`.
+    column: usize,
     arena: &'a [u8],
-    out: &'a mut Output,
+    out: &'a mut FrameOutput,
     count: usize,
-    outcome: Result<(), Fault>,
+    outcome: Result<(), RowFault>,
 }
 
-impl<'a> Structs<'a> {
-    fn plan(&self) -> &'a Plan {
-        self.holder.0.columns[self.holder.1].inner.as_ref().expect("the column has a plan of its own")
+impl<'a> StructAppender<'a> {
+    fn plan(&self) -> &'a StructPlan {
+        self.outer.columns[self.column].inner.as_ref().expect("the column has a plan of its own")
     }
 
     /// # Safety
-    /// The run is of structs of the column's plan, unless they are too many for the room.
-    unsafe fn append(&mut self, (first, count): Run) -> Result<(), Fault> {
-        let (plan, (outer, column), out) = (self.plan(), self.holder, &mut *self.out);
-        // A count that is far too great is refused before anything is read.
+    /// The slice holds structs of the column's inner plan, unless their count is too large for the room.
+    unsafe fn append(&mut self, (first, count): RawSlice) -> Result<(), RowFault> {
+        let (plan, outer, column) = (self.plan(), self.outer, self.column);
+        let out = &mut *self.out;
+        // A count that is far too large is refused before any struct is read.
         let least = count.saturating_mul(plan.fixed_len);
         if least > out.room - out.len {
-            return Err(Cause::NeedsRoom(least.saturating_add(out.len)).of(Some(column)));
+            return Err(FaultCause::NeedsRoom(least.saturating_add(out.len)).of(Some(column)));
         }
         if plan.is_packed {
             self.count += count;
-            // SAFETY: a packed item's `fixed_len` is its stride, so these are the run's bytes.
-            return unsafe { out.append_unseen((first, least)) }.map_err(|cause| cause.of(Some(column)));
+            // SAFETY: The `fixed_len` of a packed item is its stride, so `least` is the length of the slice
+            // in bytes.
+            return unsafe { out.append_unchecked((first, least)) }.map_err(|cause| cause.of(Some(column)));
         }
         for index in 0..count {
-            let row = Struct { start: first.wrapping_add(index * plan.size), arena: self.arena };
-            // SAFETY: that is one of the run's structs.
+            let row = HostStruct { start: first.wrapping_add(index * plan.size), arena: self.arena };
+            // SAFETY: `row` is one of the structs of the slice.
             let outcome = unsafe { encode::<Portable, MIXED>(plan, 0, row, out) };
             outcome.map_err(|fault| match fault.cause {
-                Cause::NeedsRoom(_) if !out.is_last_try => fault.cause.of(Some(column)),
+                FaultCause::NeedsRoom(_) if !out.is_last_try => fault.cause.of(Some(column)),
                 _ => fault.within(outer, column, self.count),
             })?;
             self.count += 1;
@@ -235,34 +246,38 @@ impl<'a> Structs<'a> {
         Ok(())
     }
 
+    /// Appends the structs of a stored row, each of which is a frame.
+    ///
     /// # Safety
-    /// The column's plan is a stored one, which has no pointers.
-    unsafe fn append_frames(&mut self, mut frames: &'a [u8]) -> Result<(), Fault> {
+    /// The column's inner plan comes from a stored layout, so it has no pointers.
+    unsafe fn append_frames(&mut self, mut frames: &'a [u8]) -> Result<(), RowFault> {
         while !frames.is_empty() {
             let len = frames.first_chunk().map_or(0, |len| u32::from_ne_bytes(*len) as usize);
             let frame = frames.split_off(..len).filter(|_| len >= self.plan().size.max(HEADER));
-            self.arena = frame.ok_or_else(|| Cause::OutsideArena(frames.len()).of(Some(self.holder.1)))?;
-            // SAFETY: the frame is as long as the plan's struct, and its parts are looked for inside it.
+            self.arena = frame.ok_or_else(|| FaultCause::OutsideArena(frames.len()).of(Some(self.column)))?;
+            // SAFETY: The frame is at least as long as the plan's struct, and its parts are looked up only
+            // inside it.
             unsafe { self.append((self.arena.as_ptr(), 1)) }?;
         }
         Ok(())
     }
 }
 
-/// The [`Visit`](super::host::Visit) of a walk.
+/// The [`Visit`](super::host::Visit) callback that a host's walker calls for each run of items.
 ///
 /// # Safety
-/// `state` is the [`Structs`] that was given to the walk, and the items are structs of its plan.
+/// `state` is the [`StructAppender`] that was given to the walker, and the items are structs of its inner
+/// plan.
 unsafe extern "C-unwind" fn visit(state: *mut c_void, items: *const c_void, count: usize) -> bool {
     // SAFETY: nothing else uses the state until the walk returns.
     unsafe {
-        let structs = &mut *state.cast::<Structs>();
-        if structs.outcome.is_ok() && count > 0 {
-            structs.outcome = match items.is_null() {
-                true => Err(Cause::NullPointer.of(Some(structs.holder.1))),
-                false => structs.append((items.cast(), count)),
+        let appender = &mut *state.cast::<StructAppender>();
+        if appender.outcome.is_ok() && count > 0 {
+            appender.outcome = match items.is_null() {
+                true => Err(FaultCause::NullPointer.of(Some(appender.column))),
+                false => appender.append((items.cast(), count)),
             };
         }
-        structs.outcome.is_ok()
+        appender.outcome.is_ok()
     }
 }

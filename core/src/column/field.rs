@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::metadata;
 
-/// How deep a layout's fields may lie inside each other.
+/// How deeply the fields of a layout may be nested.
 pub const MAX_DEPTH: usize = 16;
 
 const POINTER: usize = size_of::<usize>();
@@ -23,8 +23,8 @@ pub enum Form {
     Counted(usize),
     /// A `uint32_t` offset into the call's arena, then a `uint32_t` length.
     Arena,
-    /// A `uint32_t` end in the arena, whose top bit is its null pointer. It starts at the given
-    /// offset, or else at the end just before it. Only the rows of a log are like this.
+    /// A `uint32_t` end offset in the arena, whose top bit means null. The value starts at the given offset,
+    /// or else where the previous part ends. Only rows stored in a write-ahead log have this form.
     Framed(Option<usize>),
 }
 
@@ -38,7 +38,7 @@ pub struct Integer {
 }
 
 impl Integer {
-    /// The number that `bytes` hold in their native form.
+    /// Reads an integer of this type from native-endian `bytes`.
     #[inline]
     pub(crate) fn value(self, bytes: &[u8]) -> i128 {
         self.fit(match *bytes {
@@ -49,7 +49,7 @@ impl Integer {
         })
     }
 
-    /// The number of this type that has the low bits of `bits`.
+    /// Truncates `bits` to this type's width, and extends the result by this type's sign.
     #[inline]
     pub(crate) fn fit(self, bits: i64) -> i128 {
         let unused = 64 - 8 * self.bytes;
@@ -64,9 +64,9 @@ impl Integer {
 /// Where the items of a list or the entries of a map lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Items {
-    /// `T[N]`, all of them.
+    /// `T[N]`, with every item in use.
     Array(usize),
-    /// `T[N]`, of which another member of the struct says how many are in use.
+    /// `T[N]`, with the number of items in use in another member of the struct.
     Filled {
         /// `N`.
         capacity: usize,
@@ -90,7 +90,7 @@ pub enum Items {
     Arena,
     /// A [`Walker`](crate::Walker), through which the host hands the items over.
     Walk,
-    /// A part of a frame. Only the rows of a log are like this.
+    /// A part of a frame. Only rows stored in a write-ahead log have this form.
     Framed {
         /// As in [`Form::Framed`].
         start: Option<usize>,
@@ -118,7 +118,7 @@ pub enum FieldType {
     Timestamp(TimeUnit),
     /// An `i64` count of the unit since 1970, in no zone.
     LocalTime(TimeUnit),
-    /// An `i64` of nanoseconds since 1970. Its column has whole microseconds, and this zone.
+    /// An `i64` of nanoseconds since 1970. Its column has whole microseconds in this time zone.
     ZonedTime(Option<String>),
     Text(Form),
     Bytes(Form),
@@ -137,7 +137,7 @@ pub enum FieldType {
         fields: Vec<RawField>,
         size: usize,
     },
-    /// A struct that is a frame of its own, found as [`Form::Framed`] says.
+    /// A struct that is stored as a frame of its own, and is located as in [`Form::Framed`].
     StructFrame {
         fields: Vec<RawField>,
         size: usize,
@@ -147,30 +147,31 @@ pub enum FieldType {
     Date,
     /// An `i64` count of the unit.
     Duration(TimeUnit),
-    /// 16 bytes, in the order in which a UUID is spelled.
+    /// The 16 bytes of a UUID, in the order of its text form.
     Uuid,
     /// An `i64` of at most `precision` digits, of which the last `scale` follow the point.
     Decimal64 {
         precision: u8,
         scale: u8,
     },
-    /// The same in an `i128`.
+    /// Like `Decimal64`, in an `i128`.
     Decimal128 {
         precision: u8,
         scale: u8,
     },
-    /// An integer whose column is text: the first name that it has, or else its number.
+    /// An integer whose column is text. The text is the first name listed for the value, or else its digits.
     Enum {
         integer: Integer,
         names: Vec<(i64, String)>,
     },
-    /// Items of `stride` bytes, in each of which lies `item`. Its name is ignored.
+    /// Items of `stride` bytes, each of which contains the field `item`. That field's name is ignored.
     List {
         items: Items,
         stride: usize,
         item: Box<RawField>,
     },
-    /// Entries of `stride` bytes, in each of which lie `key` and `value`. Their names are ignored.
+    /// Entries of `stride` bytes, each of which contains the fields `key` and `value`. Their names are
+    /// ignored.
     Map {
         items: Items,
         stride: usize,
@@ -179,32 +180,32 @@ pub enum FieldType {
     },
 }
 
-/// How a field says that it is null.
+/// How a field indicates that it is null.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Nulls {
-    /// It never is.
+    /// The field is never null.
     Never,
-    /// The byte at this offset is zero.
+    /// The field is null if the byte at this offset is zero.
     ValidFlag(usize),
-    /// The byte at this offset is not zero.
+    /// The field is null if the byte at this offset is not zero.
     NullFlag(usize),
-    /// Its pointer is null.
+    /// The field is null if its pointer is null.
     NullPointer,
 }
 
-/// What the engine's own fields say of themselves beyond their type. A log stores it as it is.
+/// Properties beyond the type, which only fields made by the engine have. A log stores them unchanged.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Notes {
-    /// Its column is nullable even if the field is never null.
+pub(crate) struct FieldNotes {
+    /// The column is nullable even if the field is never null.
     pub nullable: bool,
-    /// The metadata of its column.
+    /// The metadata of the column.
     pub metadata: Vec<(String, String)>,
-    /// It is an `f64` with the row's own time in seconds, which stands in for the wall clock.
+    /// The field is an `f64` with the row's own time in seconds, which replaces the wall clock.
     pub is_clock: bool,
-    /// It is an `i64` whose least and greatest values stand for one that did not fit.
+    /// The field is an `i64` whose least and greatest values mean that the real value did not fit.
     pub saturates: bool,
-    /// It was learned from records, so it may be a struct that has had no member yet.
+    /// The field was learned from records, so it may be a struct that has no member yet.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_learned: bool,
 }
@@ -214,13 +215,13 @@ pub(crate) struct Notes {
 pub struct RawField {
     /// The column's name.
     pub name: String,
-    /// Its type.
+    /// The field's type.
     pub kind: FieldType,
-    /// Where it starts in the struct that holds it.
+    /// The field's offset in the struct that contains it.
     pub offset: usize,
-    /// How it says that it is null.
+    /// How the field indicates that it is null.
     pub nulls: Nulls,
-    pub(crate) notes: Notes,
+    pub(crate) notes: FieldNotes,
 }
 
 impl FieldType {
@@ -231,7 +232,7 @@ impl FieldType {
         }
     }
 
-    /// The fields and the size of a struct, wherever it lies.
+    /// The fields and the size of a struct, whether it is inline, behind a pointer or in a frame.
     pub(crate) fn members(&self) -> Option<(&[RawField], usize)> {
         match self {
             Self::Struct { fields, size }
@@ -249,7 +250,7 @@ impl FieldType {
         }
     }
 
-    /// The field in each item of a list, or the struct that each entry of a map is, under Arrow's name.
+    /// The item of a list, or the entry struct of a map, under the name that Arrow gives it.
     pub(super) fn item(&self) -> Option<RawField> {
         let named = |name: &str, field: &RawField| RawField { name: name.into(), ..field.clone() };
         match self {
@@ -262,7 +263,7 @@ impl FieldType {
         }
     }
 
-    /// The bytes that it takes in the struct.
+    /// The number of bytes that a field of this type takes in its struct.
     pub fn width(&self) -> usize {
         match self {
             Self::Constant(_) | Self::Null => 0,
@@ -329,7 +330,8 @@ impl FieldType {
                 DataType::Decimal128(*precision, *scale as i8)
             }
             Self::Enum { .. } => DataType::Utf8,
-            // A fixed array is an ordinary list, since pyarrow cannot read a null fixed-size list from Parquet.
+            // A fixed array is an ordinary list, since pyarrow cannot read a null fixed-size list from
+            // Parquet.
             Self::List { .. } => DataType::List(self.item().expect("it is a list").arrow().into()),
             Self::Map { .. } => DataType::Map(self.item().expect("it is a map").arrow().into(), false),
         }
@@ -339,21 +341,20 @@ impl FieldType {
 impl RawField {
     /// A field that is never null.
     pub fn new(name: impl Into<String>, kind: FieldType, offset: usize) -> Self {
-        Self { name: name.into(), kind, offset, nulls: Nulls::Never, notes: Notes::default() }
+        Self { name: name.into(), kind, offset, nulls: Nulls::Never, notes: FieldNotes::default() }
     }
 
-    /// The same field, null in this way.
+    /// Sets how the field indicates that it is null.
     pub fn with_nulls(self, nulls: Nulls) -> Self {
         Self { nulls, ..self }
     }
 
-    /// The same field, as one that was learned from records. Its column is nullable, since a later
-    /// record may lack it.
+    /// Marks the field as learned from records. Its column is nullable, since a later record may lack it.
     pub fn learned(self) -> Self {
-        Self { notes: Notes { nullable: true, is_learned: true, ..self.notes }, ..self }
+        Self { notes: FieldNotes { nullable: true, is_learned: true, ..self.notes }, ..self }
     }
 
-    /// The same field, seen from `by` bytes before the struct that holds it.
+    /// Adds `by` to each of the field's offsets, for a struct that lies `by` bytes into another.
     pub(crate) fn moved(mut self, by: usize) -> Self {
         self.offset += by;
         if let Nulls::ValidFlag(at) | Nulls::NullFlag(at) = &mut self.nulls {

@@ -3,19 +3,19 @@
 use std::marker::PhantomData;
 
 use super::field::FieldType;
-use super::plan::{Bounds, Column, Flag, NULL_END, Place, Plan};
-use super::shape::{Shape, find};
+use super::plan::{FlagByte, NULL_END, PartBounds, PlanColumn, StructPlan, ValuePlace};
+use super::shape::{LayoutShape, find};
 
-/// A whole frame, as staging wrote it.
+/// A complete frame that staging wrote.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub(crate) struct Frame<'a>(*const u8, PhantomData<&'a [u8]>);
 
 /// One value in a frame.
-pub(crate) enum Cell<'a> {
+pub(crate) enum FrameValue<'a> {
     Null,
     Bool(bool),
-    /// A number in its native form, text, or bytes.
+    /// The bytes of a native-endian number, of text, or of a binary value.
     Bytes(&'a [u8]),
     /// A value that has fields or items.
     Nested,
@@ -23,8 +23,8 @@ pub(crate) enum Cell<'a> {
 
 impl<'a> Frame<'a> {
     /// # Safety
-    /// `start` points to a frame that stays as it is for `'a`. Its layout's number must mean the
-    /// same shape to whoever reads it as to whoever staged it.
+    /// `start` points to a frame that does not change during `'a`. Its layout number must name the same shape
+    /// for its reader as it did for its writer.
     #[inline(always)]
     pub(crate) unsafe fn new(start: *const u8) -> Self {
         Self(start, PhantomData)
@@ -41,10 +41,10 @@ impl<'a> Frame<'a> {
         unsafe { self.read::<u32>(0) as usize }
     }
 
-    /// The number of its layout.
+    /// The number of the frame's layout.
     #[inline(always)]
     pub(crate) fn layout(self) -> u32 {
-        // SAFETY: that is every frame's second word.
+        // SAFETY: The second `u32` of every frame is its layout number.
         unsafe { self.read(4) }
     }
 
@@ -57,20 +57,20 @@ impl<'a> Frame<'a> {
     }
 
     /// # Safety
-    /// `flag` is of this frame's plan.
+    /// `flag` belongs to this frame's plan.
     #[inline(always)]
-    pub(super) unsafe fn is_valid(self, flag: Flag) -> bool {
+    pub(super) unsafe fn is_valid(self, flag: FlagByte) -> bool {
         // SAFETY: the plan's words hold the flag, which the host always sets.
         (unsafe { self.read::<u8>(flag.at) } == 0) != flag.zero_is_null
     }
 
-    /// Where a part starts, its length, and whether it is not null.
+    /// Returns the start of a part, its length, and whether it is valid (not null).
     ///
     /// # Safety
-    /// `bounds` is of this frame's plan.
+    /// `bounds` belongs to this frame's plan.
     #[inline(always)]
-    pub(super) unsafe fn part(self, bounds: Bounds) -> (*const u8, usize, bool) {
-        // SAFETY: the frame has an end for each part, and each lies inside it.
+    pub(super) unsafe fn part(self, bounds: PartBounds) -> (*const u8, usize, bool) {
+        // SAFETY: The frame stores an end offset for each part, and each part lies inside the frame.
         unsafe {
             let start =
                 bounds.start.unwrap_or_else(|| (self.read::<u32>(bounds.end_at - 4) & !NULL_END) as usize);
@@ -79,19 +79,20 @@ impl<'a> Frame<'a> {
         }
     }
 
-    /// The staged structs that a column holds, and whether it is not null. A null struct has its blank.
+    /// Returns the staged structs of a column's value, and whether the value is valid (not null). A null
+    /// struct is staged as the blank frame of its plan.
     ///
     /// # Safety
-    /// `place` is that of a column of this frame's plan, and `inner` is that column's own plan.
+    /// `place` belongs to a column of this frame's plan, and `inner` is that column's inner plan.
     #[inline(always)]
-    pub(super) unsafe fn inner(self, place: Place, inner: &Plan) -> (Frames<'a>, bool) {
+    pub(super) unsafe fn inner(self, place: ValuePlace, inner: &StructPlan) -> (InnerFrames<'a>, bool) {
         let (next, len, is_valid) = match place {
-            // SAFETY: the bounds are of this frame's plan.
-            Place::Part(bounds) => unsafe { self.part(bounds) },
-            Place::Array { at, count } => (self.0.wrapping_add(at), count * inner.size, true),
+            // SAFETY: The bounds belong to this frame's plan.
+            ValuePlace::Part(bounds) => unsafe { self.part(bounds) },
+            ValuePlace::Array { at, count } => (self.0.wrapping_add(at), count * inner.size, true),
             _ => (self.0, 0, false),
         };
-        let frames = Frames {
+        let frames = InnerFrames {
             next: Self(next, PhantomData),
             end: next.addr() + len,
             stride: inner.is_packed.then_some(inner.size),
@@ -100,47 +101,53 @@ impl<'a> Frame<'a> {
     }
 
     /// # Safety
-    /// `place` is that of a column of this frame's plan, which has no plan of its own.
+    /// `place` belongs to a column of this frame's plan, and that column has no inner plan.
     #[inline(always)]
-    pub(super) unsafe fn cell_at(self, place: Place) -> Cell<'a> {
+    pub(super) unsafe fn cell_at(self, place: ValuePlace) -> FrameValue<'a> {
         // SAFETY: the place lies inside the frame. A value that is not null was set by the host.
         unsafe {
             match place {
-                Place::Fixed { flag: Some(flag), .. } | Place::Bool { flag: Some(flag), .. }
+                ValuePlace::Fixed { flag: Some(flag), .. } | ValuePlace::Bool { flag: Some(flag), .. }
                     if !self.is_valid(flag) =>
                 {
-                    Cell::Null
+                    FrameValue::Null
                 }
-                Place::Fixed { at, width, .. } => {
-                    Cell::Bytes(std::slice::from_raw_parts(self.0.add(at), width))
+                ValuePlace::Fixed { at, width, .. } => {
+                    FrameValue::Bytes(std::slice::from_raw_parts(self.0.add(at), width))
                 }
-                Place::Bool { at, .. } => Cell::Bool(self.read::<u8>(at) != 0),
-                Place::Part(bounds) => match self.part(bounds) {
-                    (start, len, true) => Cell::Bytes(std::slice::from_raw_parts(start, len)),
-                    _ => Cell::Null,
+                ValuePlace::Bool { at, .. } => FrameValue::Bool(self.read::<u8>(at) != 0),
+                ValuePlace::Part(bounds) => match self.part(bounds) {
+                    (start, len, true) => FrameValue::Bytes(std::slice::from_raw_parts(start, len)),
+                    _ => FrameValue::Null,
                 },
-                _ => Cell::Nested,
+                _ => FrameValue::Nested,
             }
         }
     }
 
-    /// The value at the schema's field `indices[0]`, its member `indices[1]` and so on, with its column.
-    /// A struct that is never null has no column.
-    pub(crate) fn cell(mut self, shape: &'a Shape, mut indices: &[usize]) -> Option<(Cell<'a>, &'a Column)> {
+    /// Returns the value and the column at a path: the schema's field `indices[0]`, its member `indices[1]`,
+    /// and so on. Returns `None` if the path ends at an inline struct that is never null, which has no
+    /// column.
+    pub(crate) fn cell(
+        mut self,
+        shape: &'a LayoutShape,
+        mut indices: &[usize],
+    ) -> Option<(FrameValue<'a>, &'a PlanColumn)> {
         assert_eq!(self.layout(), shape.id);
         let mut plan = &shape.plan;
         loop {
             let column;
             (column, indices) = find(plan, indices)?;
-            // SAFETY: the frame is of `plan`: at first by its number, and then as the one struct of a column.
+            // SAFETY: The frame belongs to `plan`. The assertion shows that for the row, and each later frame
+            // is the single struct of a column whose inner plan is `plan`.
             let cell = unsafe {
                 match (&column.inner, &column.field.kind) {
-                    (None, FieldType::Constant(text)) => Cell::Bytes(text.as_bytes()),
-                    (None, FieldType::Null) => Cell::Null,
+                    (None, FieldType::Constant(text)) => FrameValue::Bytes(text.as_bytes()),
+                    (None, FieldType::Null) => FrameValue::Null,
                     (None, _) => self.cell_at(column.place),
                     (Some(inner), kind) => match self.inner(column.place, inner) {
-                        (_, false) => Cell::Null,
-                        _ if indices.is_empty() || kind.members().is_none() => Cell::Nested,
+                        (_, false) => FrameValue::Null,
+                        _ if indices.is_empty() || kind.members().is_none() => FrameValue::Nested,
                         (mut frames, true) => {
                             (self, plan) = (frames.next()?, inner);
                             continue;
@@ -153,24 +160,24 @@ impl<'a> Frame<'a> {
     }
 }
 
-/// The staged structs of one column's value.
-/// A packed item has no header, so only its columns may be read.
+/// Iterates over the staged structs of one column's value. A packed item has no header, so only its columns
+/// may be read.
 #[derive(Clone)]
-pub(super) struct Frames<'a> {
+pub(super) struct InnerFrames<'a> {
     next: Frame<'a>,
     end: usize,
     stride: Option<usize>,
 }
 
-impl Frames<'_> {
-    /// Where those that are left start, and their length.
+impl InnerFrames<'_> {
+    /// The start and the length in bytes of the remaining structs.
     #[inline(always)]
     pub(super) fn bytes(&self) -> (*const u8, usize) {
         (self.next.0, self.end - self.next.0.addr())
     }
 }
 
-impl<'a> Iterator for Frames<'a> {
+impl<'a> Iterator for InnerFrames<'a> {
     type Item = Frame<'a>;
 
     #[inline(always)]
@@ -183,25 +190,27 @@ impl<'a> Iterator for Frames<'a> {
     }
 }
 
-/// Reads one column of a layout's frames, with nothing to look up.
+/// Reads one column from the frames of one layout, at a place that was looked up beforehand.
 #[derive(Clone, Copy)]
-pub(crate) struct Probe {
+pub(crate) struct ColumnReader {
     layout: u32,
-    place: Place,
+    place: ValuePlace,
 }
 
-impl Probe {
-    /// For [`Shape::column`], if that is one plain value in the frame.
-    pub(crate) fn new<'s>(shape: &'s Shape, indices: &[usize]) -> Option<(Self, &'s Column)> {
+impl ColumnReader {
+    /// Makes a reader for the column that [`LayoutShape::column`] finds. Returns `None` for a nested or
+    /// constant
+    /// column.
+    pub(crate) fn new<'s>(shape: &'s LayoutShape, indices: &[usize]) -> Option<(Self, &'s PlanColumn)> {
         let column = shape.column(indices)?;
-        let is_plain = column.inner.is_none() && !matches!(column.place, Place::Constant);
+        let is_plain = column.inner.is_none() && !matches!(column.place, ValuePlace::Constant);
         is_plain.then_some((Self { layout: shape.id, place: column.place }, column))
     }
 
     #[inline(always)]
-    pub(crate) fn read<'a>(&self, frame: Frame<'a>) -> Cell<'a> {
+    pub(crate) fn read<'a>(&self, frame: Frame<'a>) -> FrameValue<'a> {
         assert!(frame.layout() == self.layout);
-        // SAFETY: the frame is of the shape that has this column.
+        // SAFETY: The frame has the layout that contains this column.
         unsafe { frame.cell_at(self.place) }
     }
 }

@@ -1,13 +1,11 @@
 //! Reading a host's structs, and following their pointers.
 
-use std::ffi::CStr;
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::marker::PhantomData;
 
-use super::fault::Cause;
-use super::field::{FieldType, Form, Nulls, RawField};
-use super::field::{Integer, Items};
-use super::plan::{NULL_END, Part, Source};
+use super::fault::FaultCause;
+use super::field::{FieldType, Form, Integer, Items, Nulls, RawField};
+use super::plan::{NULL_END, PartPlan, PartSource};
 
 /// Structs in a host's memory.
 #[derive(Clone, Copy)]
@@ -22,10 +20,10 @@ impl<'a> RawRows<'a> {
     /// `count` structs, `stride` bytes apart, whose `Form::Arena` fields point into `arena`.
     ///
     /// # Safety
-    /// For `'a`, each struct must be readable for the size of the layout that it is published with,
-    /// and be what that layout says: its fields initialised and their pointers readable, except
-    /// where a flag says null. The same holds for each struct that it holds or leads to. Nothing may
-    /// write to any of it meanwhile.
+    /// During `'a`, each struct must be readable for the size of the layout that it is published with, and
+    /// must match that layout: its fields are initialised and their pointers are readable, except where a
+    /// flag says null. The same holds for each struct that it contains or points to. Nothing may write to any
+    /// of that memory meanwhile.
     #[inline(always)]
     pub unsafe fn new(first: *const u8, stride: usize, count: usize, arena: &'a [u8]) -> Self {
         Self { first, stride, count, arena }
@@ -57,7 +55,7 @@ impl<'a> RawRows<'a> {
         (self.count > 0).then_some(RawRow(self.first, PhantomData))
     }
 
-    /// Leaves out the first `count`.
+    /// Skips the first `count` rows.
     #[inline(always)]
     pub(crate) fn skip(&mut self, count: usize) {
         self.count = self.count.checked_sub(count).expect("no more rows are skipped than there are");
@@ -65,7 +63,7 @@ impl<'a> RawRows<'a> {
     }
 }
 
-/// One of some [`RawRows`], small enough to pass in a register.
+/// One row of a [`RawRows`], small enough to pass in a register.
 #[derive(Clone, Copy)]
 pub(crate) struct RawRow<'a>(*const u8, PhantomData<&'a [u8]>);
 
@@ -76,8 +74,8 @@ impl<'a> From<RawRow<'a>> for RawRows<'a> {
     }
 }
 
-/// Takes `count` items that lie side by side, and says whether the walk should go on. They need to
-/// live only during the call.
+/// Receives `count` adjacent items, and returns whether the walk should go on. The items need to live only
+/// during the call.
 pub type Visit = unsafe extern "C-unwind" fn(state: *mut c_void, items: *const c_void, count: usize) -> bool;
 
 /// A container that the host walks itself. One row may be walked more than once.
@@ -93,26 +91,26 @@ pub struct Walker {
         unsafe extern "C-unwind" fn(data: *const c_void, length: usize, visit: Visit, state: *mut c_void),
 }
 
-/// The first of some bytes or items, and their count.
-pub(super) type Run = (*const u8, usize);
+/// A pointer to the first of some bytes or items, and their count.
+pub(super) type RawSlice = (*const u8, usize);
 
-/// What a field with a plan of its own holds.
-pub(super) enum Inner<'a> {
-    /// Structs at their stride.
-    Structs(Run),
+/// The value of a field that has an inner plan.
+pub(super) enum InnerValue<'a> {
+    /// Adjacent structs.
+    Structs(RawSlice),
     /// The frames of a stored row, one after another.
     Frames(&'a [u8]),
     Walk(Walker),
 }
 
-/// One struct that is as [`RawRows::new`] requires.
+/// One host struct that meets the requirements of [`RawRows::new`].
 #[derive(Clone, Copy)]
-pub(super) struct Struct<'a> {
+pub(super) struct HostStruct<'a> {
     pub start: *const u8,
     pub arena: &'a [u8],
 }
 
-impl<'a> Struct<'a> {
+impl<'a> HostStruct<'a> {
     #[inline(always)]
     pub(super) fn of(rows: &RawRows<'a>, index: usize) -> Self {
         Self { start: rows.row(index), arena: rows.arena }
@@ -127,7 +125,7 @@ impl<'a> Struct<'a> {
     }
 
     /// # Safety
-    /// `offset` and `nulls` are those of one of the struct's fields, which is not framed.
+    /// `offset` and `nulls` belong to one of the struct's fields, and that field is not framed.
     #[inline(always)]
     pub(super) unsafe fn is_null(self, offset: usize, nulls: Nulls) -> bool {
         // SAFETY: the layout's check put the flag inside the struct, and allows `NullPointer` only
@@ -142,48 +140,56 @@ impl<'a> Struct<'a> {
         }
     }
 
-    /// The run of a pointer and a count. The pointer may be null only if the count is 0.
+    /// Checks a pointer and a count. The pointer may be null only if the count is 0.
     #[inline(always)]
-    fn run(self, first: *const u8, count: usize) -> Result<Run, Cause> {
+    fn checked_slice(self, first: *const u8, count: usize) -> Result<RawSlice, FaultCause> {
         match (first.is_null(), count) {
             (false, _) => Ok((first, count)),
             (true, 0) => Ok((self.start, 0)),
-            (true, _) => Err(Cause::NullPointer),
+            (true, _) => Err(FaultCause::NullPointer),
         }
     }
 
     /// # Safety
     /// The struct has a pointer at `offset`, and a `usize` at `count_at`.
     #[inline(always)]
-    pub(super) unsafe fn slice(self, offset: usize, count_at: usize) -> Result<Run, Cause> {
+    pub(super) unsafe fn slice(self, offset: usize, count_at: usize) -> Result<RawSlice, FaultCause> {
         // SAFETY: both are inside the struct.
-        unsafe { self.run(self.read(offset), self.read(count_at)) }
+        unsafe { self.checked_slice(self.read(offset), self.read(count_at)) }
     }
 
     /// # Safety
     /// The struct has a pointer at `offset`, which is null or leads to text that ends in NUL.
     #[inline(always)]
-    pub(super) unsafe fn c_string(self, offset: usize) -> Result<Run, Cause> {
+    pub(super) unsafe fn c_string(self, offset: usize) -> Result<RawSlice, FaultCause> {
         // SAFETY: the text is read only if the pointer is not null.
         unsafe {
-            let (text, _) = self.run(self.read(offset), 1)?;
+            let (text, _) = self.checked_slice(self.read(offset), 1)?;
             Ok((text, CStr::from_ptr(text.cast()).count_bytes()))
         }
     }
 
+    /// Returns the items of `stride` bytes that a field refers to in the arena.
+    ///
     /// # Safety
-    /// The struct has an offset into the arena and then a count at `offset`.
+    /// At `offset` the struct has two `u32`s: an offset into the arena, and a count.
     #[inline(always)]
-    pub(super) unsafe fn span(self, offset: usize, stride: usize) -> Result<Run, Cause> {
+    pub(super) unsafe fn span(self, offset: usize, stride: usize) -> Result<RawSlice, FaultCause> {
         // SAFETY: both are inside the struct.
         let [start, count] = unsafe { self.read::<[u32; 2]>(offset) }.map(|n| n as usize);
         let span = self.arena.get(start..start.saturating_add(count.saturating_mul(stride)));
-        span.map(|span| (span.as_ptr(), count)).ok_or(Cause::OutsideArena(self.arena.len()))
+        span.map(|span| (span.as_ptr(), count)).ok_or(FaultCause::OutsideArena(self.arena.len()))
     }
 
-    /// The part of a stored row whose end is at `end_at`, or none if it is null. The arena is the row.
+    /// Returns the part of a stored row whose end offset is at `end_at`, or `None` if the part is null. For a
+    /// stored row, the arena is the row's own frame.
     #[inline(always)]
-    fn framed(self, end_at: usize, start: Option<usize>, nulls: Nulls) -> Result<Option<&'a [u8]>, Cause> {
+    fn framed(
+        self,
+        end_at: usize,
+        start: Option<usize>,
+        nulls: Nulls,
+    ) -> Result<Option<&'a [u8]>, FaultCause> {
         let read_end = |at: usize| Some(u32::from_ne_bytes(*self.arena.get(at..)?.first_chunk()?));
         let find = || {
             let end = read_end(end_at)?;
@@ -193,54 +199,54 @@ impl<'a> Struct<'a> {
             let start = start.or_else(|| Some((read_end(end_at.checked_sub(4)?)? & !NULL_END) as usize))?;
             self.arena.get(start..end as usize).map(Some)
         };
-        find().ok_or(Cause::OutsideArena(self.arena.len()))
+        find().ok_or(FaultCause::OutsideArena(self.arena.len()))
     }
 
-    /// A field's text or bytes, or none if it is null.
+    /// Returns a field's text or bytes, or `None` if the field is null.
     ///
     /// # Safety
-    /// `part` is of the struct's plan, and has no plan of its own.
+    /// `part` belongs to the struct's plan, and has no inner plan.
     #[inline(always)]
-    pub(super) unsafe fn bytes(self, part: &Part) -> Result<Option<Run>, Cause> {
-        let Part { offset, source, nulls, .. } = *part;
-        if let Source::Bytes(Form::Framed(start)) = source {
+    pub(super) unsafe fn bytes(self, part: &PartPlan) -> Result<Option<RawSlice>, FaultCause> {
+        let PartPlan { offset, source, nulls, .. } = *part;
+        if let PartSource::Bytes(Form::Framed(start)) = source {
             return Ok(self.framed(offset, start, nulls)?.map(|bytes| (bytes.as_ptr(), bytes.len())));
         }
-        // SAFETY: the field is inside the struct and has this form. It is read only if it is not
-        // null, and then the host has set it, and a C string has its NUL.
+        // SAFETY: The field is inside the struct and has this form. It is read only if it is not null, in
+        // which case the host has initialised it, and a C string ends in NUL.
         unsafe {
             if self.is_null(offset, nulls) {
                 return Ok(None);
             }
             let field = self.start.add(offset);
             Ok(Some(match source {
-                Source::Bytes(Form::CString) => self.c_string(offset)?,
-                Source::Bytes(Form::Slice | Form::Counted(_)) => self.slice(offset, part.length_at)?,
-                Source::Bytes(Form::Arena) => self.span(offset, 1)?,
-                Source::Bytes(Form::Array(len)) => (field, len),
+                PartSource::Bytes(Form::CString) => self.c_string(offset)?,
+                PartSource::Bytes(Form::Slice | Form::Counted(_)) => self.slice(offset, part.length_at)?,
+                PartSource::Bytes(Form::Arena) => self.span(offset, 1)?,
+                PartSource::Bytes(Form::Array(len)) => (field, len),
                 // Miri has no `strnlen`.
-                Source::Terminated(len) if cfg!(miri) => {
+                PartSource::Terminated(len) if cfg!(miri) => {
                     (field, (0..len).take_while(|&at| *field.add(at) != 0).count())
                 }
-                Source::Terminated(len) => (field, libc::strnlen(field.cast(), len)),
-                Source::Bytes(Form::Framed(_)) | Source::Packed(_) | Source::Inner => (field, 0),
+                PartSource::Terminated(len) => (field, libc::strnlen(field.cast(), len)),
+                PartSource::Bytes(Form::Framed(_)) | PartSource::Packed(_) | PartSource::Inner => (field, 0),
             }))
         }
     }
 
-    /// What a field with a plan of its own holds, or none if it is null.
+    /// Returns the value of a field that has an inner plan, or `None` if the field is null.
     ///
     /// # Safety
-    /// `field` is that of a column of the struct's plan.
-    pub(super) unsafe fn inner(self, field: &RawField) -> Result<Option<Inner<'a>>, Cause> {
+    /// `field` belongs to a column of the struct's plan.
+    pub(super) unsafe fn inner(self, field: &RawField) -> Result<Option<InnerValue<'a>>, FaultCause> {
         let RawField { offset, nulls, ref kind, .. } = *field;
         if let FieldType::StructFrame { start, .. } = *kind {
-            return Ok(self.framed(offset, start, nulls)?.map(Inner::Frames));
+            return Ok(self.framed(offset, start, nulls)?.map(InnerValue::Frames));
         }
         if let Some((Items::Framed { start, packed }, stride)) = kind.items() {
             let items = |bytes: &'a [u8]| match packed {
-                true => Inner::Structs((bytes.as_ptr(), bytes.len() / stride)),
-                false => Inner::Frames(bytes),
+                true => InnerValue::Structs((bytes.as_ptr(), bytes.len() / stride)),
+                false => InnerValue::Frames(bytes),
             };
             return Ok(self.framed(offset, start, nulls)?.map(items));
         }
@@ -255,42 +261,45 @@ impl<'a> Struct<'a> {
             }
             let is_pointer = matches!(kind, FieldType::StructPointer { .. });
             let start = if is_pointer { self.read(offset) } else { self.start.add(offset) };
-            Ok(Some(Inner::Structs(self.run(start, 1)?)))
+            Ok(Some(InnerValue::Structs(self.checked_slice(start, 1)?)))
         }
     }
 
     /// # Safety
-    /// The struct has such a list at `offset`, which is not null.
-    unsafe fn items(self, offset: usize, items: Items, stride: usize) -> Result<Inner<'a>, Cause> {
+    /// At `offset` the struct has a list that is not null, and that `items` and `stride` describe.
+    unsafe fn items(self, offset: usize, items: Items, stride: usize) -> Result<InnerValue<'a>, FaultCause> {
         // SAFETY: the layout's check put the list's members and its count inside the struct.
         unsafe {
             let read_count = |at: usize, count: Integer| {
                 let count = count.value(std::slice::from_raw_parts(self.start.add(at), count.bytes));
-                usize::try_from(count).map_err(|_| Cause::Other(format!("has a count of {count}")))
+                usize::try_from(count).map_err(|_| FaultCause::Other(format!("has a count of {count}")))
             };
-            Ok(Inner::Structs(match items {
+            Ok(InnerValue::Structs(match items {
                 Items::Array(count) => (self.start.add(offset), count),
                 Items::Filled { capacity, count_at, count } => match read_count(count_at, count)? {
                     count if count <= capacity => (self.start.add(offset), count),
                     count => {
-                        return Err(Cause::Other(format!("has a count of {count}, and room for {capacity}")));
+                        return Err(FaultCause::Other(format!(
+                            "has a count of {count}, and room for {capacity}"
+                        )));
                     }
                 },
                 Items::Counted { count_at, count } => {
-                    self.run(self.read(offset), read_count(count_at, count)?)?
+                    self.checked_slice(self.read(offset), read_count(count_at, count)?)?
                 }
                 Items::Slice => self.slice(offset, offset + size_of::<usize>())?,
                 Items::Range => {
                     let [begin, end] = self.read::<[*const u8; 2]>(offset);
                     let bytes = end.addr().checked_sub(begin.addr()).filter(|bytes| bytes % stride == 0);
-                    let wrong = || Cause::Other("ends before it begins, or inside an item".into());
-                    self.run(begin, bytes.ok_or_else(wrong)? / stride)?
+                    let wrong = || FaultCause::Other("ends before it begins, or inside an item".into());
+                    self.checked_slice(begin, bytes.ok_or_else(wrong)? / stride)?
                 }
                 Items::Arena => self.span(offset, stride)?,
                 Items::Walk => {
+                    // Refuse a null function pointer before it is read as a `Walker`.
                     let walk = offset + std::mem::offset_of!(Walker, walk);
-                    self.run(self.read(walk), 1)?;
-                    return Ok(Inner::Walk(self.read(offset)));
+                    self.checked_slice(self.read(walk), 1)?;
+                    return Ok(InnerValue::Walk(self.read(offset)));
                 }
                 Items::Framed { .. } => (self.start, 0),
             }))

@@ -1,35 +1,34 @@
-//! One struct compiled: what to copy from it, and where each of its columns then lies.
+//! The plan of one struct: which of its bytes to copy, and where each column then lies in the frame.
 //!
-//! A struct that is inline and never null is merged into the plan of the struct around it. Any
-//! other has a plan of its own.
+//! A nested struct that is inline and never null is merged into the plan of the struct around it. Any other
+//! nested struct, and the item of a list or map, has an *inner plan*.
 
 use std::collections::HashMap;
 use std::ops::Range;
 
 use arrow_schema::DataType;
 
-use super::field::Items;
-use super::field::{FieldType, Form, Nulls, RawField, join};
+use super::field::{FieldType, Form, Items, Nulls, RawField, join};
 
-/// A frame's length and the number of its layout.
+/// The bytes of a frame's header, which holds its length and its layout number.
 pub(super) const HEADER: usize = 8;
 pub(super) const WORD: usize = 8;
-/// The top bit of an end.
+/// The bit of a part's end offset that means null.
 pub(super) const NULL_END: u32 = 1 << 31;
-/// Ends the list of words. The compiler does not unroll a loop that it cannot count, and the list
-/// is too short for that to pay.
+/// The sentinel that ends the list of words. With a sentinel the compiler cannot count the loop, and so does
+/// not unroll it. The list is too short for unrolling to pay.
 pub(super) const LAST_WORD: u32 = u32::MAX;
-/// A larger item is never copied whole, padding and all.
+/// The largest item that may be packed, which means copied whole with its padding.
 const MAX_PACKED_BYTES: usize = 64 << 10;
 
 /// A byte that says whether a value is null.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Flag {
+pub(crate) struct FlagByte {
     pub at: usize,
     pub zero_is_null: bool,
 }
 
-impl Flag {
+impl FlagByte {
     pub(super) fn of(nulls: Nulls) -> Option<Self> {
         match nulls {
             Nulls::ValidFlag(at) => Some(Self { at, zero_is_null: true }),
@@ -39,147 +38,152 @@ impl Flag {
     }
 }
 
-/// Where a frame says where one of its parts lies.
+/// Where to find the start and the end of one part of a frame.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Bounds {
+pub(crate) struct PartBounds {
     pub end_at: usize,
-    /// Where the first part starts. The others start where the one before ends.
+    /// The start of the first part. Each other part starts where the previous part ends.
     pub start: Option<usize>,
 }
 
 /// Where a column's value lies once it is staged.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Place {
+pub(crate) enum ValuePlace {
     Fixed {
         at: usize,
         width: usize,
-        flag: Option<Flag>,
+        flag: Option<FlagByte>,
     },
     Bool {
         at: usize,
-        flag: Option<Flag>,
+        flag: Option<FlagByte>,
     },
-    Part(Bounds),
+    Part(PartBounds),
     /// A fixed array inside a packed item.
     Array {
         at: usize,
         count: usize,
     },
-    /// Nowhere, since its type has the value.
+    /// The value is not staged, since the column's type determines it.
     Constant,
 }
 
 /// A field that is staged as one value.
 #[derive(Debug)]
-pub(crate) struct Column {
-    /// With its offsets counted from the start of the plan's struct.
+pub(crate) struct PlanColumn {
+    /// The field, with its offsets counted from the start of the plan's struct.
     pub field: RawField,
     pub data_type: DataType,
-    /// Its dotted name in the plan's struct.
+    /// The column's dotted name within the plan's struct.
     pub(super) path: String,
-    pub place: Place,
-    /// The plan of what it holds, if that has fields.
-    pub inner: Option<Plan>,
-    /// The greatest magnitude that it may have, if its integer can hold a greater one.
+    pub place: ValuePlace,
+    /// The inner plan, if the value is a struct, a list or a map.
+    pub inner: Option<StructPlan>,
+    /// The greatest magnitude allowed, if the column's integer could hold a greater one.
     pub(super) largest: Option<u128>,
-    /// An enum's values and their names, in the order of the values.
+    /// An enum's values and their names, sorted by value.
     names: Vec<(i128, String)>,
 }
 
 /// A field of a plan's struct.
 #[derive(Debug)]
-pub(crate) enum Node {
+pub(crate) enum PlanNode {
     /// An index into the plan's columns.
     Column(usize),
     /// A struct that is merged into the plan.
-    Group(RawField, DataType, Vec<Node>),
+    Group { field: RawField, data_type: DataType, members: Vec<PlanNode> },
 }
 
 /// How the encoder finds a part in the host's struct.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Source {
+pub(super) enum PartSource {
     Bytes(Form),
     /// Text in a `char[N]`.
     Terminated(usize),
     /// A fixed array of packed items that is never null, with its length in bytes.
     Packed(usize),
-    /// What has a plan of its own. The column's type says more.
+    /// A value with an inner plan. The column's type says how to find it.
     Inner,
 }
 
-/// A part of a frame, with no more than the encoder needs for each row.
+/// What the encoder needs to know for each row about one part of a frame.
 #[derive(Debug)]
-pub(super) struct Part {
+pub(super) struct PartPlan {
     pub offset: usize,
-    /// Where a slice has its length.
+    /// The offset of the length, if the part is a slice.
     pub length_at: usize,
-    pub source: Source,
+    pub source: PartSource,
     pub nulls: Nulls,
     pub column: usize,
 }
 
-/// Some 64-bit integers at fixed places in the host's struct, whose magnitude has a limit.
+/// Evenly spaced 64-bit integers in the host's struct, whose magnitude must not exceed `largest`.
 #[derive(Debug)]
-pub(super) struct Limited {
-    /// The first one's offset, and an offset that is past the last one's by at most `stride`.
+pub(super) struct BoundedIntegers {
+    /// From the offset of the first integer to at most `stride` past the offset of the last.
     pub offsets: Range<usize>,
     pub stride: usize,
     pub largest: u64,
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Plan {
+pub(crate) struct StructPlan {
     /// The size of the host's struct.
     pub size: usize,
-    /// Whether the struct is staged as it lies, with no header. Only an item with no parts can be.
+    /// Whether the struct is copied whole, with no header. Only a list item with no parts can be packed.
     pub is_packed: bool,
-    /// The struct's offset of each word, made even in number, and then [`LAST_WORD`].
+    /// The offset in the struct of each word to copy, padded to an even count, and then [`LAST_WORD`].
     pub(super) words: Box<[u32]>,
-    pub(super) parts: Box<[Part]>,
+    pub(super) parts: Box<[PartPlan]>,
     pub(super) ends_at: usize,
     /// The length of a staged struct without its parts.
     pub fixed_len: usize,
-    pub columns: Vec<Column>,
-    pub nodes: Vec<Node>,
-    /// The columns whose values can be wrong.
-    pub(super) suspects: Vec<usize>,
-    /// Whether a value can be wrong even if all the text is ASCII.
+    pub columns: Vec<PlanColumn>,
+    pub nodes: Vec<PlanNode>,
+    /// The indices of the columns whose values can be invalid.
+    pub(super) checked_columns: Vec<usize>,
+    /// Whether a value can be invalid even if all the text is ASCII.
     pub(super) is_always_verified: bool,
-    /// All the values that can be wrong though the text is ASCII, if each is such an integer.
-    pub(super) limited: Option<Vec<Limited>>,
-    /// The frame that stands for a null struct: all zero and empty.
+    /// The integers to check, if they are the only values that can be invalid while the text is ASCII.
+    pub(super) bounded: Option<Vec<BoundedIntegers>>,
+    /// The frame that stands for a null struct. Its numbers are zero and its parts are empty.
     pub(super) blank: Vec<u8>,
-    /// The staged bytes that belong to no column.
+    /// The offsets of the staged bytes that belong to no column.
     pub(super) padding: Vec<usize>,
-    /// The columns that may have unset bytes, and share none with another.
-    pub(super) maybe_unset: Vec<usize>,
+    /// The indices of the columns that may have uninitialised bytes, and share no byte with another column.
+    pub(super) maybe_uninit: Vec<usize>,
 }
 
-impl Plan {
+impl StructPlan {
     /// The plan that stages a struct as a frame. Its fields must have been checked.
     pub(super) fn framed(fields: &[RawField], size: usize) -> Self {
         let plan = Self::flatten(fields, size).lay_out_frame();
-        Self { limited: plan.find_limited(), ..plan }
+        Self { bounded: plan.find_bounded(), ..plan }
     }
 
-    fn find_limited(&self) -> Option<Vec<Limited>> {
+    fn find_bounded(&self) -> Option<Vec<BoundedIntegers>> {
         let mut found = Vec::new();
-        // A column is one value at its offset, or one in each item of the array at `items`.
-        let mut add = |column: &Column, items: Range<usize>, stride| match *column {
-            Column { place: Place::Fixed { width: 8, flag: None, .. }, largest: Some(largest), .. } => {
+        // Adds one value of `column` for each struct of `stride` bytes in `items`. Returns `None` if the
+        // column is not a bounded 64-bit integer that is never null.
+        let mut add = |column: &PlanColumn, items: Range<usize>, stride| match *column {
+            PlanColumn {
+                place: ValuePlace::Fixed { width: 8, flag: None, .. },
+                largest: Some(largest),
+                ..
+            } => {
                 let offsets = items.start + column.field.offset..items.end;
-                found.push(Limited { offsets, stride, largest: largest as u64 });
+                found.push(BoundedIntegers { offsets, stride, largest: largest as u64 });
                 Some(())
             }
             _ => None,
         };
-        for column in self.suspects.iter().map(|&index| &self.columns[index]) {
+        for column in self.checked_columns.iter().map(|&index| &self.columns[index]) {
             match (&column.inner, source(column)) {
                 (None, _) if matches!(column.field.kind, FieldType::Text(_)) => {}
                 (None, _) => add(column, 0..self.size, self.size)?,
                 (Some(inner), _) if !inner.is_always_verified => {}
-                (Some(inner), Some(Source::Packed(len))) => {
-                    for &index in &inner.suspects {
+                (Some(inner), Some(PartSource::Packed(len))) => {
+                    for &index in &inner.checked_columns {
                         add(
                             &inner.columns[index],
                             column.field.offset..column.field.offset + len,
@@ -199,24 +203,33 @@ impl Plan {
         plan
     }
 
-    fn add(&mut self, field: RawField, path: String) -> Node {
+    fn add(&mut self, field: RawField, path: String) -> PlanNode {
         let data_type = field.arrow().data_type().clone();
         if let (FieldType::Struct { fields, .. }, Nulls::Never) = (&field.kind, field.nulls) {
             let add =
                 |member: &RawField| self.add(member.clone().moved(field.offset), join(&path, &member.name));
-            let nodes = fields.iter().map(add).collect();
-            return Node::Group(field, data_type, nodes);
+            let members = fields.iter().map(add).collect();
+            return PlanNode::Group { field, data_type, members };
         }
         let inner = field.kind.members().map(|(fields, size)| Self::framed(fields, size));
         let inner = inner.or_else(|| Self::for_items(&field.kind, self.is_packed));
         let (largest, names) = (largest(&field), sorted_names(&field.kind));
-        self.columns.push(Column { field, data_type, path, place: Place::Constant, inner, largest, names });
-        Node::Column(self.columns.len() - 1)
+        self.columns.push(PlanColumn {
+            field,
+            data_type,
+            path,
+            place: ValuePlace::Constant,
+            inner,
+            largest,
+            names,
+        });
+        PlanNode::Column(self.columns.len() - 1)
     }
 
     /// The plan of each item of a list or a map. Inside a packed item, the items are packed too.
     fn for_items(kind: &FieldType, is_in_packed: bool) -> Option<Self> {
         let ((_, size), item) = (kind.items()?, kind.item()?);
+        // Packing copies the padding too, so it pays only if a fair share of the item is in use.
         let is_dense = |used: usize| size <= MAX_PACKED_BYTES.min(used.saturating_mul(4).saturating_add(16));
         let is_packed = is_in_packed || packed_bytes(&item).is_some_and(is_dense);
         let mut plan = Self { size, is_packed, ..Self::default() };
@@ -226,18 +239,18 @@ impl Plan {
         }
         for column in &mut plan.columns {
             column.place = match column.field.kind.items() {
-                Some((Items::Array(count), _)) => Place::Array { at: column.field.offset, count },
+                Some((Items::Array(count), _)) => ValuePlace::Array { at: column.field.offset, count },
                 _ => fixed_place(&column.field, |offset, _| offset),
             };
         }
         plan.fixed_len = size;
-        Some(plan.survey(0..size))
+        Some(plan.find_checks(0..size))
     }
 
     /// Chooses the words and the parts, and gives each column its place.
     fn lay_out_frame(mut self) -> Self {
         let fixed = self.columns.iter().filter(|column| source(column).is_none()).map(|column| &column.field);
-        let (words, copied_to) = cover(fixed, self.size);
+        let (words, copied_to) = choose_words(fixed, self.size);
         let in_frame = |offset, width| HEADER + copied_to[&(offset, width)];
         self.ends_at = HEADER + words.len() * WORD;
         self.fixed_len = self.ends_at + 4 * self.columns.iter().filter_map(source).count();
@@ -249,55 +262,56 @@ impl Plan {
                 continue;
             };
             let end_at = self.ends_at + 4 * parts.len();
-            column.place = Place::Part(Bounds { end_at, start: parts.is_empty().then_some(self.fixed_len) });
+            column.place =
+                ValuePlace::Part(PartBounds { end_at, start: parts.is_empty().then_some(self.fixed_len) });
             let RawField { offset, nulls, .. } = column.field;
             let length_at = match column.field.kind.form() {
                 Some(Form::Counted(at)) => at,
                 _ => offset + size_of::<usize>(),
             };
-            parts.push(Part { offset, length_at, source, nulls, column: index });
+            parts.push(PartPlan { offset, length_at, source, nulls, column: index });
             self.blank.extend_from_slice(column.blank());
             let end = self.blank.len() as u32;
             self.blank[end_at..][..4].copy_from_slice(&end.to_ne_bytes());
         }
         let len = self.blank.len() as u32;
         self.blank[..4].copy_from_slice(&len.to_ne_bytes());
-        // A word too many lands where the ends or the slack are, and is written over.
+        // The filler word is copied over the ends or the slack, and is overwritten afterwards.
         let filler = (words.len() % 2 == 1).then_some(0);
         self.words = words.iter().map(|&offset| offset as u32).chain(filler).chain([LAST_WORD]).collect();
         self.parts = parts.into();
         let words = HEADER..self.ends_at;
-        self.survey(words)
+        self.find_checks(words)
     }
 
-    /// Finds what must be verified, and which of the `copied` bytes the host may have left unset.
-    fn survey(mut self, copied: Range<usize>) -> Self {
-        let mut users = vec![0u32; copied.end];
-        for (bytes, flag) in self.columns.iter().filter_map(Column::fixed_bytes) {
-            bytes.chain(flag.map(|flag| flag.at)).for_each(|byte| users[byte] += 1);
+    /// Finds the columns to verify, and the `copied` bytes that the host may have left uninitialised.
+    fn find_checks(mut self, copied: Range<usize>) -> Self {
+        let mut uses = vec![0u32; copied.end];
+        for (bytes, flag) in self.columns.iter().filter_map(PlanColumn::fixed_bytes) {
+            bytes.chain(flag.map(|flag| flag.at)).for_each(|byte| uses[byte] += 1);
         }
-        self.padding = copied.filter(|&byte| users[byte] == 0).collect();
+        self.padding = copied.filter(|&byte| uses[byte] == 0).collect();
         for (index, column) in self.columns.iter().enumerate() {
             let inner = column.inner.as_ref();
             let holds_unset =
-                inner.is_some_and(|inner| !inner.padding.is_empty() || !inner.maybe_unset.is_empty());
+                inner.is_some_and(|inner| !inner.padding.is_empty() || !inner.maybe_uninit.is_empty());
             let (bytes, flag) = column.fixed_bytes().unwrap_or_default();
-            if (flag.is_some() || holds_unset) && users[bytes].iter().all(|&count| count == 1) {
-                self.maybe_unset.push(index);
+            if (flag.is_some() || holds_unset) && uses[bytes].iter().all(|&count| count == 1) {
+                self.maybe_uninit.push(index);
             }
             let is_always = matches!(column.field.kind, FieldType::Json(_))
                 || column.largest.is_some()
                 || inner.is_some_and(|inner| inner.is_always_verified);
             let has_text = matches!(column.field.kind, FieldType::Text(_))
-                || inner.is_some_and(|inner| !inner.suspects.is_empty());
+                || inner.is_some_and(|inner| !inner.checked_columns.is_empty());
             self.is_always_verified |= is_always;
-            self.suspects.extend((is_always || has_text).then_some(index));
+            self.checked_columns.extend((is_always || has_text).then_some(index));
         }
         self
     }
 }
 
-impl Column {
+impl PlanColumn {
     pub(crate) fn is_nullable(&self) -> bool {
         self.field.nulls != Nulls::Never
     }
@@ -309,62 +323,69 @@ impl Column {
         Some(&self.names[index].1)
     }
 
-    /// What its part holds where it is null. A struct's columns need a value even then.
+    /// The content of the column's part when it is null. The members of a null struct still need values.
     pub(super) fn blank(&self) -> &[u8] {
-        self.inner.as_ref().filter(|_| self.field.kind.members().is_some()).map_or(&[], |inner| &inner.blank)
+        match &self.inner {
+            Some(inner) if self.field.kind.members().is_some() => &inner.blank,
+            _ => &[],
+        }
     }
 
-    /// Its staged bytes and its flag, if they lie at a fixed place.
-    pub(super) fn fixed_bytes(&self) -> Option<(Range<usize>, Option<Flag>)> {
+    /// The column's staged bytes and its null flag, if they lie at a fixed place.
+    pub(super) fn fixed_bytes(&self) -> Option<(Range<usize>, Option<FlagByte>)> {
         match self.place {
-            Place::Fixed { at, width, flag } => Some((at..at + width, flag)),
-            Place::Bool { at, flag } => Some((at..at + 1, flag)),
-            Place::Array { at, .. } => Some((at..at + self.field.kind.width(), None)),
-            Place::Part(_) | Place::Constant => None,
+            ValuePlace::Fixed { at, width, flag } => Some((at..at + width, flag)),
+            ValuePlace::Bool { at, flag } => Some((at..at + 1, flag)),
+            ValuePlace::Array { at, .. } => Some((at..at + self.field.kind.width(), None)),
+            ValuePlace::Part(_) | ValuePlace::Constant => None,
         }
     }
 }
 
-/// How a column is found, if it is a part of its frame.
-fn source(column: &Column) -> Option<Source> {
+/// How the encoder finds a column's value, or `None` if the column is not a part of the frame.
+fn source(column: &PlanColumn) -> Option<PartSource> {
     match column.field.kind {
         FieldType::Text(Form::Array(len)) | FieldType::Json(Form::Array(len)) => {
-            Some(Source::Terminated(len))
+            Some(PartSource::Terminated(len))
         }
         FieldType::List { items: Items::Array(count), stride, .. }
             if !column.is_nullable() && column.inner.as_ref().is_some_and(|inner| inner.is_packed) =>
         {
-            Some(Source::Packed(count * stride))
+            Some(PartSource::Packed(count * stride))
         }
-        _ if column.inner.is_some() => Some(Source::Inner),
-        ref kind if matches!(kind.form(), Some(Form::Counted(_))) => Some(Source::Bytes(Form::Slice)),
-        ref kind => kind.form().map(Source::Bytes),
+        _ if column.inner.is_some() => Some(PartSource::Inner),
+        ref kind if matches!(kind.form(), Some(Form::Counted(_))) => Some(PartSource::Bytes(Form::Slice)),
+        ref kind => kind.form().map(PartSource::Bytes),
     }
 }
 
-/// `staged` says where the bytes of an offset and a width go.
-fn fixed_place(field: &RawField, staged: impl Fn(usize, usize) -> usize) -> Place {
-    let flag = || Flag::of(field.nulls).map(|flag| Flag { at: staged(flag.at, 1), ..flag });
+/// The place of a fixed-width field. `staged` maps an offset and a width in the struct to an offset in the
+/// frame.
+fn fixed_place(field: &RawField, staged: impl Fn(usize, usize) -> usize) -> ValuePlace {
+    let flag = || FlagByte::of(field.nulls).map(|flag| FlagByte { at: staged(flag.at, 1), ..flag });
     match &field.kind {
-        FieldType::Constant(_) | FieldType::Null => Place::Constant,
-        FieldType::Bool => Place::Bool { at: staged(field.offset, 1), flag: flag() },
-        kind => Place::Fixed { at: staged(field.offset, kind.width()), width: kind.width(), flag: flag() },
+        FieldType::Constant(_) | FieldType::Null => ValuePlace::Constant,
+        FieldType::Bool => ValuePlace::Bool { at: staged(field.offset, 1), flag: flag() },
+        kind => {
+            ValuePlace::Fixed { at: staged(field.offset, kind.width()), width: kind.width(), flag: flag() }
+        }
     }
 }
 
-/// The struct's offsets of a few words that hold each of `fields` and each flag whole. With them comes
-/// where a copy of those words has each value, by its offset and width.
-fn cover<'a>(
+/// Chooses a few words of the struct that contain each of `fields`, and each null flag, whole. Returns the
+/// offsets of those words, and a map from each value's offset and width to its offset in the copied words.
+fn choose_words<'a>(
     fields: impl Iterator<Item = &'a RawField>,
     size: usize,
 ) -> (Vec<usize>, HashMap<(usize, usize), usize>) {
     let spans = fields.flat_map(|field| {
-        [Some((field.offset, field.kind.width())), Flag::of(field.nulls).map(|flag| (flag.at, 1))]
+        [Some((field.offset, field.kind.width())), FlagByte::of(field.nulls).map(|flag| (flag.at, 1))]
     });
     let mut spans = Vec::from_iter(spans.flatten().filter(|&(_, width)| width > 0));
     spans.sort_unstable();
     let (mut words, mut copied_to) = (Vec::new(), HashMap::new());
-    // The last run of bytes that the words copy all in a row. The spans come in order, so no other matters.
+    // The latest range of bytes that is copied contiguously. The spans are sorted, so earlier ranges cannot
+    // cover a later span.
     let mut run = 0..0;
     for (offset, width) in spans {
         if offset + width > run.end {
@@ -377,7 +398,7 @@ fn cover<'a>(
     (words, copied_to)
 }
 
-/// The bytes of a field that hold values, if a copy of its own bytes says everything.
+/// The number of a field's bytes that hold values. Returns `None` if copying the field would not be enough.
 fn packed_bytes(field: &RawField) -> Option<usize> {
     let is_never_null = field.nulls == Nulls::Never;
     match &field.kind {

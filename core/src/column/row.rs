@@ -7,18 +7,17 @@ use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
-use std::time::Duration;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use arrow_schema::TimeUnit;
 
 use super::block::{FEWEST_ROWS, STRUCT_BYTES};
-use super::cells::{Cells, Maybe, OneCell, Sealed, Span, describe_cells};
-use super::cells::{Pair, Walk, named_fields};
-use super::field::Integer;
-use super::field::{FieldType, RawField};
-use super::host::RawRows;
-use super::host::{Visit, Walker};
+use super::cells::{
+    BYTES, Cells, JSON, OneCell, OptionCell, Pair, Sealed, SliceCell, TEXT, WalkCell, describe_cells,
+    named_fields,
+};
+use super::field::{FieldType, Integer, RawField};
+use super::host::{RawRows, Visit, Walker};
 use crate::Result;
 
 /// A struct that can be published. Derive it.
@@ -73,7 +72,7 @@ pub struct Decimal<const SCALE: u8>(pub i64);
 #[repr(transparent)]
 pub struct Decimal128<const SCALE: u8>(pub i128);
 
-/// The bytes of a UUID, in the order in which it is spelled.
+/// The bytes of a UUID, in the order of its text form.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(transparent)]
 pub struct Uuid(pub [u8; 16]);
@@ -89,7 +88,7 @@ pub struct Date(pub i32);
     note = "see the documentation of `Row` for the types that can, or add `#[row(skip)]`"
 )]
 pub trait Column {
-    /// Its cell.
+    /// The cell through which a value of this type is lent.
     type Cell<'a>: OneCell
     where
         Self: 'a;
@@ -97,13 +96,13 @@ pub trait Column {
     fn cell(&self) -> Self::Cell<'_>;
 }
 
-/// A type that the items of a list may have. That is every column but `u8`, whose runs are bytes.
+/// A type that the items of a list may have: every column type but `u8`, whose slices are binary values.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be an item of a list",
     note = "see the documentation of `Row` for the types that can, or add `#[row(skip)]`"
 )]
 pub trait Item: Column + Sized {
-    /// Shows `visit` the cells of all the items, for as long as it returns true.
+    /// Passes the cells of all the items to `visit`, and stops when `visit` returns false.
     #[inline]
     fn lend_all<'a>(items: &'a [Self], mut visit: impl FnMut(&[Self::Cell<'a>]) -> bool) -> bool {
         items.iter().all(|item| visit(&[item.cell()]))
@@ -123,7 +122,7 @@ pub struct Variant<E>(pub u32, pub PhantomData<fn() -> E>);
 impl<E> Sealed for Variant<E> {}
 
 impl<E: Variants> OneCell for Variant<E> {
-    type Kind = Variant<()>;
+    type Static = Variant<()>;
 
     fn field() -> RawField {
         let names = (0..).zip(E::NAMES.iter().map(|&name| name.into())).collect();
@@ -138,7 +137,7 @@ pub struct Group<'a, T: Row + 'a>(pub T::Cells<'a>);
 impl<'a, T: Row + 'a> Sealed for Group<'a, T> {}
 
 impl<'a, T: Row + 'a> OneCell for Group<'a, T> {
-    type Kind = (<T::Cells<'a> as Cells>::Kind,);
+    type Static = (<T::Cells<'a> as Cells>::Static,);
 
     fn field() -> RawField {
         let fields = named_fields::<T::Cells<'a>>(T::NAMES);
@@ -146,14 +145,14 @@ impl<'a, T: Row + 'a> OneCell for Group<'a, T> {
     }
 }
 
-/// The cell of a time (false) or a duration (true) in nanoseconds, which saturate if they do not fit.
+/// The cell of a time or a duration in nanoseconds. A value that does not fit is saturated.
 #[repr(transparent)]
 pub struct Nanos<const IS_DURATION: bool>(i64);
 
 impl<const IS_DURATION: bool> Sealed for Nanos<IS_DURATION> {}
 
 impl<const IS_DURATION: bool> OneCell for Nanos<IS_DURATION> {
-    type Kind = Self;
+    type Static = Self;
 
     fn field() -> RawField {
         let kind = if IS_DURATION { FieldType::Duration } else { FieldType::Timestamp };
@@ -177,7 +176,7 @@ macro_rules! column {
     };
 }
 
-/// A column that may be an item of a list too.
+/// Implements `Column` and `Item` for a type.
 macro_rules! item {
     ([$($generics:tt)*] $type:ty => $($rest:tt)+) => {
         column!([$($generics)*] $type => $($rest)+);
@@ -185,12 +184,12 @@ macro_rules! item {
     };
 }
 
-/// A type that is its own cell.
+/// Implements `Column` for a type that is its own cell.
 macro_rules! scalar {
     ([$($generics:tt)*] $type:ty => $kind:expr) => {
         impl<$($generics)*> Sealed for $type {}
         impl<$($generics)*> OneCell for $type {
-            type Kind = Self;
+            type Static = Self;
 
             fn field() -> RawField {
                 RawField::new("", $kind, 0)
@@ -200,7 +199,7 @@ macro_rules! scalar {
     };
 }
 
-/// Scalars whose lists are lent as they lie.
+/// Implements `Column` and `Item` for types that are their own cells, so that a slice is lent whole.
 macro_rules! scalars {
     ($([$($generics:tt)*] $type:ty => $kind:expr,)+) => {$(
         scalar!([$($generics)*] $type => $kind);
@@ -227,43 +226,44 @@ item!([] usize => u64, |value| *value as u64);
 item!([] isize => i64, |value| *value as i64);
 item!([] SystemTime => Nanos<false>, |value| Nanos(Timestamp::from(*value).0));
 item!([] Duration => Nanos<true>, |value| Nanos(value.as_nanos().try_into().unwrap_or(i64::MAX)));
-column!([] str => Span<'a, 0>, |value| Span::new(value.as_bytes()));
-item!([] String => Span<'a, 0>, |value| value.as_str().cell());
-item!([] Cow<'_, str> => Span<'a, 0>, |value| (**value).cell());
-column!([] [u8] => Span<'a, 1>, |value| Span::new(value));
-item!([] Vec<u8> => Span<'a, 1>, |value| Span::new(value));
-item!([const N: usize] [u8; N] => Span<'a, 1>, |value| Span::new(value));
-item!([T: AsRef<str>] Json<T> => Span<'a, 2>, |value| Span::new(value.0.as_ref().as_bytes()));
+column!([] str => SliceCell<'a, TEXT>, |value| SliceCell::new(value.as_bytes()));
+item!([] String => SliceCell<'a, TEXT>, |value| value.as_str().cell());
+item!([] Cow<'_, str> => SliceCell<'a, TEXT>, |value| (**value).cell());
+column!([] [u8] => SliceCell<'a, BYTES>, |value| SliceCell::new(value));
+item!([] Vec<u8> => SliceCell<'a, BYTES>, |value| SliceCell::new(value));
+item!([const N: usize] [u8; N] => SliceCell<'a, BYTES>, |value| SliceCell::new(value));
+item!([T: AsRef<str>] Json<T> => SliceCell<'a, JSON>, |value| SliceCell::new(value.0.as_ref().as_bytes()));
 item!([T: Column + ?Sized] &T => T::Cell<'a>, |value| (**value).cell());
 item!([T: Column + ?Sized] Box<T> => T::Cell<'a>, |value| (**value).cell());
 item!([T: Column + ?Sized] Arc<T> => T::Cell<'a>, |value| (**value).cell());
-item!([T: Column] Option<T> => Maybe<T::Cell<'a>>, |value| Maybe::new(value.as_ref().map(T::cell)));
+item!([T: Column] Option<T> => OptionCell<T::Cell<'a>>, |value| OptionCell::new(value.as_ref().map(T::cell)));
 item!([T: Item, const N: usize] [T; N] => [T::Cell<'a>; N], |value| std::array::from_fn(|at| value[at].cell()));
-column!([T: Item] [T] => Walk<'a, T::Cell<'a>, false>, |value| lend_list(value));
-item!([T: Item] Vec<T> => Walk<'a, T::Cell<'a>, false>, |value| lend_list(value));
-item!([K: AsRef<str>, V: Column, S] HashMap<K, V, S> => Walk<'a, V::Cell<'a>, true>, |value| lend_map(value));
-item!([K: AsRef<str>, V: Column] BTreeMap<K, V> => Walk<'a, V::Cell<'a>, true>, |value| lend_map(value));
+column!([T: Item] [T] => WalkCell<'a, T::Cell<'a>, false>, |value| lend_list(value));
+item!([T: Item] Vec<T> => WalkCell<'a, T::Cell<'a>, false>, |value| lend_list(value));
+item!([K: AsRef<str>, V: Column, S] HashMap<K, V, S> => WalkCell<'a, V::Cell<'a>, true>, |value| lend_map(value));
+item!([K: AsRef<str>, V: Column] BTreeMap<K, V> => WalkCell<'a, V::Cell<'a>, true>, |value| lend_map(value));
 
 #[inline(always)]
-fn lend_list<'a, T: Item>(items: &'a [T]) -> Walk<'a, T::Cell<'a>, false> {
+fn lend_list<'a, T: Item>(items: &'a [T]) -> WalkCell<'a, T::Cell<'a>, false> {
     unsafe extern "C-unwind" fn walk<T: Item>(
         data: *const c_void,
         length: usize,
         visit: Visit,
         state: *mut c_void,
     ) {
-        // SAFETY: these are the parts of the slice that the cell borrows, and `visit` expects its cells.
+        // SAFETY: `data` and `length` describe the slice that the cell borrows, and `visit` expects cells of
+        // `T`.
         unsafe {
             let items = std::slice::from_raw_parts(data.cast::<T>(), length);
             T::lend_all(items, |cells| visit(state, cells.as_ptr().cast(), cells.len()));
         }
     }
     // SAFETY: the walk gives the cells of `T`, and the slice is borrowed for as long as the cell lives.
-    unsafe { Walk::new(Walker { data: items.as_ptr().cast(), length: items.len(), walk: walk::<T> }) }
+    unsafe { WalkCell::new(Walker { data: items.as_ptr().cast(), length: items.len(), walk: walk::<T> }) }
 }
 
 #[inline(always)]
-fn lend_map<'a, M, K: AsRef<str> + 'a, V: Column + 'a>(map: &'a M) -> Walk<'a, V::Cell<'a>, true>
+fn lend_map<'a, M, K: AsRef<str> + 'a, V: Column + 'a>(map: &'a M) -> WalkCell<'a, V::Cell<'a>, true>
 where
     &'a M: IntoIterator<Item = (&'a K, &'a V)>,
 {
@@ -275,7 +275,8 @@ where
     ) where
         &'a M: IntoIterator<Item = (&'a K, &'a V)>,
     {
-        // SAFETY: this is the map that the cell borrows, and `visit` expects its entries.
+        // SAFETY: `data` points to the map that the cell borrows, and `visit` expects entries with cells of
+        // `V`.
         unsafe {
             (&*data.cast::<M>()).into_iter().all(|(key, value)| {
                 let entry = Pair(key.as_ref().cell(), value.cell());
@@ -283,38 +284,41 @@ where
             });
         }
     }
-    // SAFETY: the walk gives entries with the cells of `V`, and the map is borrowed for as long as the cell lives.
-    unsafe { Walk::new(Walker { data: std::ptr::from_ref(map).cast(), length: 0, walk: walk::<M, K, V> }) }
+    // SAFETY: the walk gives entries with the cells of `V`, and the map is borrowed for as long as the cell
+    // lives.
+    unsafe {
+        WalkCell::new(Walker { data: std::ptr::from_ref(map).cast(), length: 0, walk: walk::<M, K, V> })
+    }
 }
 
-/// The fields and the size of the struct that the cells of a `T` make.
+/// Returns the fields and the size of the struct that the cells of a `T` form.
 pub(crate) fn describe<'a, T: Row + 'a>() -> Result<(Vec<RawField>, usize)> {
     describe_cells::<T::Cells<'a>>(T::NAMES)
 }
 
-/// Equal for two rows only if their cells lie alike.
+/// An identifier that is equal for two row types only if their cells have the same layout.
 #[inline(always)]
 pub(crate) fn kind<'a, T: Row + 'a>() -> TypeId {
-    TypeId::of::<<T::Cells<'a> as Cells>::Kind>()
+    TypeId::of::<<T::Cells<'a> as Cells>::Static>()
 }
 
-/// Room for the cells of as many rows as make a block.
-pub(crate) struct CellRoom(MaybeUninit<[u128; STRUCT_BYTES / 16]>);
+/// Stack memory for the cells of as many rows as go into one block.
+pub(crate) struct CellBuffer(MaybeUninit<[u128; STRUCT_BYTES / 16]>);
 
-impl CellRoom {
+impl CellBuffer {
     #[inline(always)]
     pub(crate) fn new() -> Self {
         Self(MaybeUninit::uninit())
     }
 
-    /// Lends as many rows from the start as fit. None if they are too few for a block.
+    /// Writes the cells of as many leading rows as fit. Returns `None` if they are too few for a block.
     #[inline(always)]
     pub(crate) fn lend<'a, T: Row>(&'a mut self, rows: &'a [T]) -> Option<RawRows<'a>> {
         const { assert!(align_of::<T::Cells<'a>>() <= align_of::<Self>()) };
         let (first, size) = (self.0.as_mut_ptr().cast::<T::Cells<'a>>(), size_of::<T::Cells<'a>>());
         let rows = &rows[..rows.len().min(size_of::<Self>() / size.max(1))];
-        // SAFETY: the room is aligned for cells, and holds that many. Cells are what they describe, and
-        // borrow what they point to.
+        // SAFETY: The memory is aligned for cells, and is large enough for these rows. The cells match their
+        // own description, and they borrow the memory that they point to.
         (rows.len() >= FEWEST_ROWS).then(|| unsafe {
             rows.iter().enumerate().for_each(|(index, row)| first.add(index).write(row.cells()));
             RawRows::new(first.cast(), size, rows.len(), &[])

@@ -7,27 +7,27 @@ use arrow_array::{RecordBatch, make_array};
 use arrow_data::ArrayData;
 
 use super::block::Block;
-use super::buffers::{Buffers, array, gather_pair};
+use super::buffers::{ColumnBuffers, PackedItems, array, gather_pair};
 use super::field::FieldType;
 use super::frame::Frame;
-use super::plan::{Bounds, Column, Node, Place, Plan, WORD};
-use super::shape::Shape;
+use super::plan::{PartBounds, PlanColumn, PlanNode, StructPlan, ValuePlace, WORD};
+use super::shape::LayoutShape;
 
-/// How many frames are picked out at a time, to be transposed together.
+/// How many frames or items are collected before they are transposed together.
 const GROUP: usize = 128;
 
-/// Frames that lie in one allocation, in order, with nothing between them that is being written.
+/// Frames that lie in order in one allocation. No memory between them is being written.
 #[derive(Clone, Copy)]
-pub(crate) struct Chunk<'a> {
+pub(crate) struct FrameChunk<'a> {
     frames: &'a [Frame<'a>],
-    /// The layout of every frame, if they have one.
+    /// The layout number of the frames, if all have the same one.
     layout: Option<u32>,
 }
 
-impl<'a> Chunk<'a> {
+impl<'a> FrameChunk<'a> {
     /// # Safety
-    /// All from the start of the first frame to the end of the last is readable for `'a`, the
-    /// frames are in the order of their addresses, and `layout`, if given, is that of each.
+    /// All memory from the start of the first frame to the end of the last is readable during `'a`. The
+    /// frames are in the order of their addresses. If `layout` is given, every frame has that layout.
     pub(crate) unsafe fn new(frames: &'a [Frame<'a>], layout: Option<u32>) -> Self {
         Self { frames, layout }
     }
@@ -41,45 +41,46 @@ impl<'a> Chunk<'a> {
     }
 }
 
-/// The structs of one plan so far.
-struct Level {
-    /// One for each column.
-    buffers: Vec<Buffers>,
-    /// One for each column that has a plan of its own, at that column's index.
-    inner: Vec<Option<Level>>,
+/// The column buffers for the structs of one plan.
+struct StructBuffers {
+    /// The buffers of each column.
+    buffers: Vec<ColumnBuffers>,
+    /// For each column that has an inner plan, the buffers of that plan.
+    inner: Vec<Option<StructBuffers>>,
     rows: usize,
 }
 
-/// Whether the column has 16 bytes for each 8 that were staged.
-fn is_widened(column: &Column) -> bool {
+/// Whether the column's 8-byte values become 16 bytes in Arrow.
+fn is_widened(column: &PlanColumn) -> bool {
     matches!(column.field.kind, FieldType::Decimal64 { .. })
 }
 
-/// Where a column lies, if it is a whole word that is never null and stays as it is.
-fn word(column: &Column) -> Option<usize> {
+/// The offset of a column, if it is a whole word that is never null and is not widened.
+fn word(column: &PlanColumn) -> Option<usize> {
     match column.place {
-        Place::Fixed { at, width: WORD, flag: None } if !is_widened(column) => Some(at),
+        ValuePlace::Fixed { at, width: WORD, flag: None } if !is_widened(column) => Some(at),
         _ => None,
     }
 }
 
-impl Level {
-    fn new(plan: &Plan) -> Self {
+impl StructBuffers {
+    fn new(plan: &StructPlan) -> Self {
         Self {
-            buffers: plan.columns.iter().map(|_| Buffers::default()).collect(),
+            buffers: plan.columns.iter().map(|_| ColumnBuffers::default()).collect(),
             inner: plan.columns.iter().map(|column| column.inner.as_ref().map(Self::new)).collect(),
             rows: 0,
         }
     }
 
     /// # Safety
-    /// This level was made for `plan`. The frames are of that plan, and lie as [`Chunk::new`] requires.
-    unsafe fn append(&mut self, plan: &Plan, frames: &[Frame]) {
+    /// These buffers were made for `plan`. The frames belong to that plan, and meet the requirements of
+    /// [`FrameChunk::new`].
+    unsafe fn append(&mut self, plan: &StructPlan, frames: &[Frame]) {
         self.rows += frames.len();
         let mut columns = plan.columns.iter().enumerate().peekable();
         while let Some((index, column)) = columns.next() {
-            let is_next_word = |at: usize, next: &Column| word(next) == Some(at + WORD);
-            // SAFETY: each place is of the frames' plan, and is read at its own width.
+            let is_next_word = |at: usize, next: &PlanColumn| word(next) == Some(at + WORD);
+            // SAFETY: Each place belongs to the frames' plan, and is read at its own width.
             unsafe {
                 if let Some(at) = word(column)
                     && columns.next_if(|(_, next)| is_next_word(at, next)).is_some()
@@ -89,53 +90,62 @@ impl Level {
                     continue;
                 }
                 let buffers = &mut self.buffers[index];
-                if let (Some(level), Some(inner)) = (&mut self.inner[index], &column.inner) {
-                    level.append_inner(inner, column, frames, buffers);
+                if let (Some(nested), Some(inner)) = (&mut self.inner[index], &column.inner) {
+                    nested.append_inner(inner, column, frames, buffers);
                     continue;
                 }
                 let nullable = column.is_nullable();
                 match column.place {
-                    Place::Fixed { at, flag, .. } if is_widened(column) => {
+                    ValuePlace::Fixed { at, flag, .. } if is_widened(column) => {
                         buffers.fixed(frames, at, flag, |value: i64| i128::from(value))
                     }
-                    Place::Fixed { at, width: 16, flag } => {
+                    ValuePlace::Fixed { at, width: 16, flag } => {
                         buffers.fixed(frames, at, flag, |value: u128| value)
                     }
-                    Place::Fixed { at, width: 8, flag } => {
+                    ValuePlace::Fixed { at, width: 8, flag } => {
                         buffers.fixed(frames, at, flag, |value: u64| value)
                     }
-                    Place::Fixed { at, width: 4, flag } => {
+                    ValuePlace::Fixed { at, width: 4, flag } => {
                         buffers.fixed(frames, at, flag, |value: u32| value)
                     }
-                    Place::Fixed { at, width: 2, flag } => {
+                    ValuePlace::Fixed { at, width: 2, flag } => {
                         buffers.fixed(frames, at, flag, |value: u16| value)
                     }
-                    Place::Fixed { at, flag, .. } => buffers.fixed(frames, at, flag, |value: u8| value),
-                    Place::Bool { at, flag } => {
+                    ValuePlace::Fixed { at, flag, .. } => buffers.fixed(frames, at, flag, |value: u8| value),
+                    ValuePlace::Bool { at, flag } => {
                         buffers.fixed(frames, at, flag, |value: u8| u8::from(value != 0))
                     }
-                    // Two arms, so that neither loop asks for each row where its text starts.
-                    Place::Part(bounds @ Bounds { start: Some(_), .. }) => {
+                    // With two arms, neither loop has to test for each row whether its part is the first.
+                    ValuePlace::Part(bounds @ PartBounds { start: Some(_), .. }) => {
                         buffers.texts(frames, bounds, nullable)
                     }
-                    Place::Part(bounds) => buffers.texts(frames, Bounds { start: None, ..bounds }, nullable),
+                    ValuePlace::Part(bounds) => {
+                        buffers.texts(frames, PartBounds { start: None, ..bounds }, nullable)
+                    }
                     _ => {}
                 }
             }
         }
     }
 
-    /// Appends the structs that `column` holds in each frame. `own` are the buffers of that column.
+    /// Appends the structs of `column` in each frame. `own` are that column's buffers for offsets and
+    /// validity.
     ///
     /// # Safety
-    /// This level was made for `plan`, which is the column's own. The column is of the frames' plan, and
-    /// they lie as [`Chunk::new`] requires.
+    /// These buffers were made for `plan`, which is the column's inner plan. The column belongs to the
+    /// frames' plan, and the frames meet the requirements of [`FrameChunk::new`].
     #[inline(never)]
-    unsafe fn append_inner(&mut self, plan: &Plan, column: &Column, frames: &[Frame], own: &mut Buffers) {
+    unsafe fn append_inner(
+        &mut self,
+        plan: &StructPlan,
+        column: &PlanColumn,
+        frames: &[Frame],
+        own: &mut ColumnBuffers,
+    ) {
         let Some(&first) = frames.first() else { return };
         let (mut group, mut count) = ([first; GROUP], 0);
         let is_list = column.field.kind.members().is_none();
-        let is_number = |column: &Column| matches!(column.place, Place::Fixed { flag: None, .. });
+        let is_number = |column: &PlanColumn| matches!(column.place, ValuePlace::Fixed { flag: None, .. });
         if is_list {
             own.begin_offsets();
         }
@@ -169,18 +179,25 @@ impl Level {
     /// [`Self::append_inner`] for at most [`GROUP`] lists whose items hold only numbers that are never null.
     ///
     /// # Safety
-    /// The same, and the plan is packed.
-    unsafe fn append_numbers(&mut self, plan: &Plan, column: &Column, frames: &[Frame], own: &mut Buffers) {
+    /// The conditions of [`Self::append_inner`] hold, and the plan is packed.
+    unsafe fn append_numbers(
+        &mut self,
+        plan: &StructPlan,
+        column: &PlanColumn,
+        frames: &[Frame],
+        own: &mut ColumnBuffers,
+    ) {
         let (mut runs, before) = ([(std::ptr::null(), 0); GROUP], self.rows);
-        // SAFETY: each run is the items of one list, and each column is read at its own width.
+        // SAFETY: Each run holds the items of one list, and each column is read at its own width.
         unsafe {
             for (run, frame) in runs.iter_mut().zip(frames) {
                 *run = frame.inner(column.place, plan).0.bytes();
                 self.rows += (run.1 as u32 / plan.size as u32) as usize;
                 own.offsets.bytes.push(self.rows as i32);
             }
-            let (runs, items) = (&runs[..frames.len()], (self.rows - before, plan.size));
-            for (Buffers { values, .. }, column) in self.buffers.iter_mut().zip(&plan.columns) {
+            let runs = &runs[..frames.len()];
+            let items = PackedItems { count: self.rows - before, stride: plan.size };
+            for (ColumnBuffers { values, .. }, column) in self.buffers.iter_mut().zip(&plan.columns) {
                 let at = column.field.offset;
                 match column.field.kind.width() {
                     _ if is_widened(column) => {
@@ -201,21 +218,21 @@ impl Level {
     }
 
     /// Takes the rows so far, as an array for each field of `plan`.
-    fn finish(&mut self, plan: &Plan) -> Vec<ArrayData> {
+    fn finish(&mut self, plan: &StructPlan) -> Vec<ArrayData> {
         let arrays = self.finish_nodes(plan, &plan.nodes);
         self.rows = 0;
         arrays
     }
 
-    fn finish_nodes(&mut self, plan: &Plan, nodes: &[Node]) -> Vec<ArrayData> {
-        let finish = |node: &Node| match node {
-            Node::Group(_, data_type, members) => {
+    fn finish_nodes(&mut self, plan: &StructPlan, nodes: &[PlanNode]) -> Vec<ArrayData> {
+        let finish = |node: &PlanNode| match node {
+            PlanNode::Group { data_type, members, .. } => {
                 array(data_type, self.rows, Vec::new(), None, self.finish_nodes(plan, members))
             }
-            &Node::Column(index) => {
+            &PlanNode::Column(index) => {
                 let column = &plan.columns[index];
                 let inner = self.inner[index].as_mut().zip(column.inner.as_ref());
-                let children = inner.map(|(level, inner)| level.finish(inner)).unwrap_or_default();
+                let children = inner.map(|(nested, inner)| nested.finish(inner)).unwrap_or_default();
                 self.buffers[index].finish(column, self.rows, children)
             }
         };
@@ -223,36 +240,37 @@ impl Level {
     }
 }
 
-/// The rows of one layout so far.
-pub(crate) struct Columns {
-    shape: Arc<Shape>,
-    level: Level,
+/// Collects the rows of one layout into columns, until they are taken as a batch.
+pub(crate) struct Transposer {
+    shape: Arc<LayoutShape>,
+    root: StructBuffers,
 }
 
-impl Columns {
-    pub(crate) fn new(shape: Arc<Shape>) -> Self {
-        Self { level: Level::new(&shape.plan), shape }
+impl Transposer {
+    pub(crate) fn new(shape: Arc<LayoutShape>) -> Self {
+        Self { root: StructBuffers::new(&shape.plan), shape }
     }
 
-    pub(crate) fn shape(&self) -> &Shape {
+    pub(crate) fn shape(&self) -> &LayoutShape {
         &self.shape
     }
 
     /// Appends the frames of `chunk` that are of this layout.
-    pub(crate) fn append(&mut self, chunk: Chunk) {
-        let Shape { id, ref plan, .. } = *self.shape;
+    pub(crate) fn append(&mut self, chunk: FrameChunk) {
+        let LayoutShape { id, ref plan, .. } = *self.shape;
         if chunk.layout == Some(id) {
             // SAFETY: every frame is of this shape.
-            return unsafe { self.level.append(plan, chunk.frames) };
+            return unsafe { self.root.append(plan, chunk.frames) };
         }
         for frames in chunk.frames.chunks(GROUP) {
             let (mut own, mut count) = ([frames[0]; GROUP], 0);
             for &frame in frames {
+                // Without a branch: a frame of another layout is overwritten by the next frame.
                 own[count % GROUP] = frame;
                 count += usize::from(frame.layout() == id);
             }
-            // SAFETY: these are the chunk's frames of this shape, in its order.
-            unsafe { self.level.append(plan, &own[..count]) };
+            // SAFETY: These are the chunk's frames of this shape, in the chunk's order.
+            unsafe { self.root.append(plan, &own[..count]) };
         }
     }
 
@@ -261,12 +279,12 @@ impl Columns {
         assert_eq!(block.layout(), self.shape.id);
         let (rows, mut rest) = (block.rows(), block.columns());
         let mut next = |bytes: usize| rest.split_off(..bytes).expect("a block has each of its columns");
-        self.level.rows += rows;
-        for (buffers, column) in self.level.buffers.iter_mut().zip(&self.shape.plan.columns) {
+        self.root.rows += rows;
+        for (buffers, column) in self.root.buffers.iter_mut().zip(&self.shape.plan.columns) {
             if column.is_nullable() {
                 buffers.validity.extend(next(rows));
             }
-            if let Place::Part(_) = column.place {
+            if let ValuePlace::Part(_) = column.place {
                 let (ends, start) = (next(4 * rows).as_chunks().0, buffers.values.bytes.len() as u32);
                 buffers.begin_offsets();
                 buffers.offsets.gather(ends, |end| u32::from_ne_bytes(end).wrapping_add(start));
@@ -281,9 +299,9 @@ impl Columns {
         }
     }
 
-    /// Takes the rows so far, of which there must be some.
+    /// Takes the rows appended so far as a batch. There must be at least one row.
     pub(crate) fn finish(&mut self) -> RecordBatch {
-        let arrays = self.level.finish(&self.shape.plan).into_iter().map(make_array);
+        let arrays = self.root.finish(&self.shape.plan).into_iter().map(make_array);
         RecordBatch::try_new(self.shape.schema.clone(), arrays.collect())
             .expect("the columns were made from the schema")
     }

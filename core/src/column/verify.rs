@@ -1,25 +1,25 @@
 //! Checking the values of a frame that has been written and not yet committed.
 
-use super::fault::{Cause, Fault};
+use super::fault::{FaultCause, RowFault};
 use super::field::FieldType;
-use super::frame::{Cell, Frame, Frames};
-use super::plan::{Column, Limited, Place, Plan};
+use super::frame::{Frame, FrameValue, InnerFrames};
+use super::plan::{BoundedIntegers, PlanColumn, StructPlan, ValuePlace};
 
-/// What is wrong with the bytes of a field of this type.
-pub(super) fn check_text(text: &[u8], kind: &FieldType) -> Result<(), Cause> {
+/// Checks the bytes of a text, JSON or binary field.
+pub(super) fn check_text(text: &[u8], kind: &FieldType) -> Result<(), FaultCause> {
     if matches!(kind, FieldType::Bytes(_)) {
         return Ok(());
     }
     if simdutf8::basic::from_utf8(text).is_err() {
         let at = str::from_utf8(text).err().map_or(0, |error| error.valid_up_to());
-        return Err(Cause::Other(format!(
+        return Err(FaultCause::Other(format!(
             "is not UTF-8 at byte {at}; declare it as bytes if it is not text"
         )));
     }
     if matches!(kind, FieldType::Json(_))
         && let Err(error) = serde_json::from_slice::<serde::de::IgnoredAny>(text)
     {
-        return Err(Cause::Other(format!("is not JSON: {error}")));
+        return Err(FaultCause::Other(format!("is not JSON: {error}")));
     }
     Ok(())
 }
@@ -34,8 +34,8 @@ pub(super) fn is_within(value: &[u8], largest: u128) -> bool {
 }
 
 #[cold]
-fn out_of_range(column: &Column) -> Cause {
-    Cause::Other(match column.field.kind {
+fn out_of_range(column: &PlanColumn) -> FaultCause {
+    FaultCause::Other(match column.field.kind {
         FieldType::Decimal64 { precision, .. } | FieldType::Decimal128 { precision, .. } => {
             format!("has more digits than its precision of {precision}")
         }
@@ -44,56 +44,65 @@ fn out_of_range(column: &Column) -> Cause {
     })
 }
 
-/// Whether each of some integers is within its limit, by a loop with no branch on their values.
+/// Whether each of the integers is within its bound. The loop does not branch on their values.
 ///
 /// # Safety
-/// An initialised 64-bit integer lies at each of their offsets from `start`.
+/// An initialised 64-bit integer lies at each of the offsets from `start`.
 #[inline(always)]
-pub(super) unsafe fn are_within(start: *const u8, Limited { offsets, stride, largest }: &Limited) -> bool {
+pub(super) unsafe fn are_within(
+    start: *const u8,
+    BoundedIntegers { offsets, stride, largest }: &BoundedIntegers,
+) -> bool {
     let (mut at, mut beyond) = (offsets.start, 0_usize);
     while at < offsets.end {
-        // SAFETY: that is one of the offsets.
+        // SAFETY: `at` is one of the offsets.
         let value = unsafe { start.add(at).cast::<u64>().read_unaligned() };
-        // The sum is at most twice `largest` exactly if the value is in range.
+        // The wrapping sum is at most twice `largest` if and only if the value is in range.
         beyond += usize::from(value.wrapping_add(*largest) > 2 * largest);
         at += stride;
     }
     beyond == 0
 }
 
-/// Whether packed items are sure to be right. If not, [`verify`] looks closer.
+/// A quick check of packed items. If it returns false, [`verify`] must check them one by one.
 ///
 /// # Safety
-/// The items are of `plan`.
+/// The items belong to `plan`.
 #[inline(always)]
-unsafe fn are_in_range(plan: &Plan, items: &Frames) -> bool {
+unsafe fn are_in_range(plan: &StructPlan, items: &InnerFrames) -> bool {
     let (start, len) = items.bytes();
     plan.is_packed
-        && plan.suspects.iter().all(|&index| match plan.columns[index] {
-            Column { place: Place::Fixed { at, width: 8, flag: None }, largest: Some(largest), .. } => {
-                let limited = Limited { offsets: at..len, stride: plan.size, largest: largest as u64 };
-                // SAFETY: those are the column's values in the items, and it is never null.
-                unsafe { are_within(start, &limited) }
+        && plan.checked_columns.iter().all(|&index| match plan.columns[index] {
+            PlanColumn {
+                place: ValuePlace::Fixed { at, width: 8, flag: None },
+                largest: Some(largest),
+                ..
+            } => {
+                let bounded =
+                    BoundedIntegers { offsets: at..len, stride: plan.size, largest: largest as u64 };
+                // SAFETY: The offsets are those of the column's values in the items, and the column is never
+                // null.
+                unsafe { are_within(start, &bounded) }
             }
             _ => false,
         })
 }
 
-/// Checks some frames a column at a time. A fault comes with the index of its frame. Text that
-/// `is_ascii` is known to be UTF-8.
+/// Checks frames one column at a time, and returns a fault with the index of its frame. If `is_ascii`, all
+/// text is known to be valid UTF-8.
 ///
 /// # Safety
-/// The frames are of `plan`.
+/// The frames belong to `plan`.
 #[inline(never)]
 pub(super) unsafe fn verify<'a>(
-    plan: &Plan,
+    plan: &StructPlan,
     frames: impl Iterator<Item = Frame<'a>> + Clone,
     is_ascii: bool,
-) -> Result<(), (usize, Fault)> {
-    for &index in &plan.suspects {
+) -> Result<(), (usize, RowFault)> {
+    for &index in &plan.checked_columns {
         let column = &plan.columns[index];
         let mut frames = frames.clone().enumerate();
-        // SAFETY: the column is of the frames' plan, and what it holds is of its own plan.
+        // SAFETY: The column belongs to the frames' plan, and its nested structs belong to its inner plan.
         unsafe {
             match (&column.inner, &column.field.kind) {
                 (Some(inner), _) if is_ascii && !inner.is_always_verified => {}
@@ -108,11 +117,11 @@ pub(super) unsafe fn verify<'a>(
                 (None, _) if column.largest.is_some() => {
                     let largest = column.largest.unwrap_or(u128::MAX);
                     let is_wrong = |frame: Frame| match column.place {
-                        Place::Fixed { at, width: 8, flag: None } => {
+                        ValuePlace::Fixed { at, width: 8, flag: None } => {
                             !is_within(&frame.read::<[u8; 8]>(at), largest)
                         }
                         place => {
-                            matches!(frame.cell_at(place), Cell::Bytes(value) if !is_within(value, largest))
+                            matches!(frame.cell_at(place), FrameValue::Bytes(value) if !is_within(value, largest))
                         }
                     };
                     if let Some((row, _)) = frames.find(|&(_, frame)| is_wrong(frame)) {
@@ -120,7 +129,9 @@ pub(super) unsafe fn verify<'a>(
                     }
                 }
                 (None, kind) => frames.try_for_each(|(row, frame)| match frame.cell_at(column.place) {
-                    Cell::Bytes(text) => check_text(text, kind).map_err(|cause| (row, cause.of(Some(index)))),
+                    FrameValue::Bytes(text) => {
+                        check_text(text, kind).map_err(|cause| (row, cause.of(Some(index))))
+                    }
                     _ => Ok(()),
                 })?,
             }

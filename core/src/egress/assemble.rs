@@ -7,8 +7,8 @@ use arrow_array::{RecordBatch, UInt64Array};
 use arrow_schema::SchemaRef;
 
 use super::buffer::Part;
-use super::ring::Staging;
-use crate::column::Columns;
+use super::ring::StagedRows;
+use crate::column::Transposer;
 use crate::context::Context;
 use crate::position::TrackRecords;
 use crate::{Error, Flush, FlushReason, Merger, Result, Run, TableBatch, union_schema};
@@ -36,7 +36,7 @@ struct Stretch {
 
 /// A layout's columns, and its place among the inputs of the cut at hand.
 struct Transposed {
-    columns: Columns,
+    columns: Transposer,
     input: Option<usize>,
     rows: usize,
     last_chunk: u64,
@@ -106,8 +106,8 @@ impl Assembler {
                         let layout = self.layout(context, id);
                         if std::mem::replace(&mut layout.last_chunk, number) != number {
                             match staged {
-                                Staging::Frames(chunk) => layout.columns.append(chunk),
-                                Staging::Block(block) => layout.columns.append_block(block),
+                                StagedRows::Frames(chunk) => layout.columns.append(chunk),
+                                StagedRows::Block(block) => layout.columns.append_block(block),
                             }
                         }
                         let input =
@@ -119,8 +119,8 @@ impl Assembler {
                         layout.rows += rows;
                     };
                     match staged {
-                        Staging::Block(block) => take(block.layout(), block.rows()),
-                        Staging::Frames(chunk) => match chunk.layout() {
+                        StagedRows::Block(block) => take(block.layout(), block.rows()),
+                        StagedRows::Frames(chunk) => match chunk.layout() {
                             Some(id) => take(id, chunk.frames().len()),
                             None => chunk.frames().iter().for_each(|frame| take(frame.layout(), 1)),
                         },
@@ -147,7 +147,7 @@ impl Assembler {
             self.layouts.resize_with(id as usize + 1, || None);
         }
         self.layouts[id as usize].get_or_insert_with(|| Transposed {
-            columns: Columns::new(context.shape(id)),
+            columns: Transposer::new(context.shape(id)),
             input: None,
             rows: 0,
             last_chunk: 0,

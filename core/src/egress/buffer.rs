@@ -9,7 +9,7 @@ use arrow_array::RecordBatch;
 
 use super::account::Account;
 use super::age::{PublishTime, earliest};
-use super::ring::{Ring, Totals};
+use super::ring::{Ring, RingTotals};
 use crate::ack::{Ack, Share};
 use crate::position::TrackRecords;
 use crate::{FlushReason, sync};
@@ -70,7 +70,7 @@ pub(super) struct Slot(u64);
 pub(super) struct Buffer {
     ring: Arc<Ring>,
     /// How much of the ring is in `open` or in a cut.
-    collected: Totals,
+    collected: RingTotals,
     collected_dropped: u64,
     open: Parts,
     /// The number of cuts up to and including this lane's last.

@@ -1,10 +1,10 @@
-//! One publisher's way into one egress.
+//! A lane carries the records of one publisher into one egress.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::buffer::{Buffer, Receipts, Rows, Slot};
-use super::ring::{Totals, Writer};
+use super::ring::{RingTotals, RingWriter};
 use super::state::State;
 use super::{Queue, WaitLimit};
 use crate::ack::Share;
@@ -14,38 +14,38 @@ use crate::sync::{self, NEVER};
 use crate::{Error, ErrorKind, FlushReason, Result};
 
 pub(crate) struct Lane {
-    writer: Writer,
-    /// The ring's totals at which the buffer may be full. A tick may have emptied it since, so
-    /// they are a time to look under the lock, and no more.
-    look_at: Totals,
+    writer: RingWriter,
+    /// The ring's totals at which the buffer may be full. A tick may have emptied the buffer since, so
+    /// reaching them only means that the lane must check under the queue's lock.
+    check_at: RingTotals,
     /// How many cuts must be admitted before the lane takes a record, or 0 once they have been.
     blocked_on: u64,
     /// The ring's rows when the buffer was last known to be empty.
     empty_at: Option<u64>,
-    /// The time that its cuts report, if that is not the clock's.
+    /// The time that the lane's cuts report, if it differs from the clock's time.
     pub at: Option<f64>,
     queue: Arc<Queue>,
     slot: Slot,
 }
 
 impl Lane {
-    /// A lane that a log feeds has `receipts`, through which the log hears what is confirmed.
+    /// Adds a lane to `queue`. A lane that a log feeds has `receipts`, which tell the log what is confirmed.
     pub(crate) fn new(queue: Arc<Queue>, wall_ticks: bool, receipts: Option<Receipts>) -> Self {
-        let writer = Writer::new();
+        let writer = RingWriter::new();
         let mut state = queue.lock();
         let slot = state.add_lane(Buffer::new(writer.ring().clone(), wall_ticks, receipts));
-        // Starting behind the cuts that wait keeps a run of short-lived publishers from piling up more.
+        // A new lane waits behind the existing cuts, so that short-lived publishers cannot pile up more.
         let cuts = state.cuts().made();
         drop(state);
-        let look_at =
-            Totals { rows: queue.batching.batch_size as u64, bytes: queue.batching.batch_bytes as u64 };
-        let mut lane = Self { writer, look_at, blocked_on: 0, empty_at: Some(0), at: None, queue, slot };
+        let check_at =
+            RingTotals { rows: queue.batching.batch_size as u64, bytes: queue.batching.batch_bytes as u64 };
+        let mut lane = Self { writer, check_at, blocked_on: 0, empty_at: Some(0), at: None, queue, slot };
         lane.block_on(cuts);
         lane
     }
 
-    /// Waits until the lane can take a record, or the egress has ended. What is in a log is safe,
-    /// so neither a stall nor close ends the wait. False means that a best-effort egress drops the record.
+    /// Waits until the lane can take a record, or the egress has ended. Records in a log are safe, so neither
+    /// a stall nor close ends the wait. Returns false if a best-effort egress drops the record.
     #[inline]
     pub(crate) fn secure_for_log(&mut self) -> Result<bool> {
         if self.blocked_on != 0 {
@@ -66,7 +66,7 @@ impl Lane {
         Ok(true)
     }
 
-    /// The records that a log feeds from here on have waited in it for `age`.
+    /// Notes that the records which a log feeds from now on have waited in the log for `age`.
     pub(crate) fn note_logged_age(&mut self, age: Duration) {
         self.queue.lock().note_logged_age(self.slot, age);
     }
@@ -75,25 +75,25 @@ impl Lane {
         &self.queue
     }
 
-    /// For staging in place, which it allows only of rows that need no decision: the lane is not
-    /// blocked, and they leave the buffer short of its limits.
+    /// The ring's writer, for staging in place. It accepts rows only while the lane is not blocked and the
+    /// rows leave the buffer below its limits.
     #[inline(always)]
-    pub(crate) fn writer(&mut self) -> &mut Writer {
+    pub(crate) fn writer(&mut self) -> &mut RingWriter {
         &mut self.writer
     }
 
     fn block_on(&mut self, cuts: u64) {
         self.blocked_on = if self.queue.has_admitted(cuts) { 0 } else { cuts };
-        let Totals { rows, bytes } = self.look_at;
+        let RingTotals { rows, bytes } = self.check_at;
         self.writer.allow(if self.blocked_on == 0 {
-            Totals { rows: rows - 1, bytes: bytes - 1 }
+            RingTotals { rows: rows - 1, bytes: bytes - 1 }
         } else {
-            Totals::default()
+            RingTotals::default()
         });
     }
 
-    /// Waits until the lane can take a record. That stays so until this publisher gives it one.
-    /// False means that the record is to be dropped.
+    /// Waits until the lane can take a record. The room stays available until this publisher uses it. Returns
+    /// false if the record is to be dropped.
     #[inline]
     pub(crate) fn secure(&mut self, wait_limit: &mut WaitLimit) -> Result<bool> {
         if self.blocked_on != 0 {
@@ -160,19 +160,20 @@ impl Lane {
     #[inline]
     pub(crate) fn cut_if_full(&mut self) {
         let totals = self.writer.totals();
-        if totals.rows >= self.look_at.rows || totals.bytes >= self.look_at.bytes {
+        if totals.rows >= self.check_at.rows || totals.bytes >= self.check_at.bytes {
             self.locked(State::cut_if_full);
         }
     }
 
-    /// Runs `change` under the queue's lock, with the lane's slot and time. Then it learns where the lane stands.
+    /// Runs `change` under the queue's lock, with the lane's slot and time. Then it updates the lane's limits
+    /// from the state of its buffer.
     fn locked<T>(&mut self, change: impl FnOnce(&mut State, Slot, Option<f64>) -> T) -> T {
         let (batching, totals) = (&self.queue.batching, self.writer.totals());
         let mut state = self.queue.lock();
         let result = change(&mut state, self.slot, self.at);
         let buffer = state.buffer(self.slot);
-        self.look_at.rows = totals.rows.saturating_add((batching.batch_size - buffer.rows()) as u64);
-        self.look_at.bytes = totals.bytes + (batching.batch_bytes - buffer.bytes()) as u64;
+        self.check_at.rows = totals.rows.saturating_add((batching.batch_size - buffer.rows()) as u64);
+        self.check_at.bytes = totals.bytes + (batching.batch_bytes - buffer.bytes()) as u64;
         self.empty_at = (buffer.rows() == 0).then_some(totals.rows);
         let cuts = self.blocked_on.max(buffer.cuts());
         drop(state);
@@ -180,7 +181,8 @@ impl Lane {
         result
     }
 
-    /// Appends a delivery. If the egress has just ended, its error comes back, and the caller owes the abort.
+    /// Appends a delivery. If the egress has just ended, this returns its error, and the caller must abort
+    /// the ack.
     pub(crate) fn push(&mut self, rows: Rows, share: &Share) -> Option<Error> {
         self.locked(|state, slot, at| state.append(slot, rows, share, at))
     }
@@ -190,7 +192,7 @@ impl Lane {
         self.empty_at == Some(self.writer.totals().rows)
     }
 
-    /// Cuts the open buffer, and returns its rows.
+    /// Cuts the open buffer, and returns the number of its rows.
     pub(crate) fn cut(&mut self, reason: FlushReason) -> usize {
         self.locked(|state, slot, at| state.cut(slot, reason, at))
     }
@@ -206,7 +208,7 @@ impl Lane {
         self.wait_for(|state| state.has_confirmed(cuts), failed, wait_limit)
     }
 
-    /// Waits until a log has had the receipts that it wants.
+    /// Waits until `has_them` says that the log has received the receipts that the caller needs.
     pub(crate) fn wait_for_receipts(
         &self,
         has_them: impl Fn() -> bool,
@@ -215,7 +217,7 @@ impl Lane {
         self.wait_for(|_| has_them(), |state| state.phase().has_ended(), wait_limit)
     }
 
-    /// Nobody waits for a best-effort egress.
+    /// Waits until `confirmed` or `failed` holds. For a best-effort egress it returns at once.
     fn wait_for(
         &self,
         confirmed: impl Fn(&State) -> bool,

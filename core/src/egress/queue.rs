@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::buffer::{Buffer, Slot};
 use super::phase::Phase;
-use super::ring::Writer;
+use super::ring::RingWriter;
 use super::state::State;
 use super::{BatchingOptions, Streak};
 use crate::context::Context;
@@ -114,7 +114,10 @@ impl Queue {
         errors: Option<&Arc<Queue>>,
     ) -> Arc<Self> {
         let add_lane = |errors: &Arc<Queue>| {
-            (errors.clone(), errors.lock().add_lane(Buffer::new(Writer::new().ring().clone(), true, None)))
+            (
+                errors.clone(),
+                errors.lock().add_lane(Buffer::new(RingWriter::new().ring().clone(), true, None)),
+            )
         };
         Arc::new(Self {
             state: Mutex::new(State::new(&name, &batching, context.clone())),

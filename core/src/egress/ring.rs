@@ -8,16 +8,16 @@
 //!     └────────────────► spare segments ────────────────┘
 //! ```
 //!
-//! The writer alone touches what lies past the committed rows, and never again what lies before.
-//! So the reader may take the committed part of the open segment with no help from the writer.
-//! A zero in place of a frame's length says that the next row is in the next segment.
+//! Only the writer touches the memory past the committed rows, and it never touches a committed row again. So
+//! the reader may take the committed part of the open segment with no help from the writer. A zero in place
+//! of a frame's length means that the next row is in the next segment.
 
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
 use crate::column::copy::{ShortCopy, prefetch, prefetch_rest};
-use crate::column::{Block, Chunk, Frame, MIXED, RawRows, SLACK, Shape, stage_row, stage_rows};
+use crate::column::{Block, Frame, FrameChunk, LayoutShape, MIXED, RawRows, SLACK, stage_row, stage_rows};
 use crate::sync::{AtomicPtr, AtomicU64, Mutex, Ordering, Padded, Shadow};
 
 // Under loom and Miri a segment holds a few rows, so that short runs wrap and recycle.
@@ -29,21 +29,21 @@ const SEGMENT_BYTES: usize = if cfg!(loom) {
     64 << 10
 };
 const SPARE_SEGMENTS: usize = if cfg!(any(loom, miri)) { 1 } else { 64 };
-/// The most that a ring holds beyond its unread frames, and the room lost at segments' ends.
+/// The most memory that a ring holds beyond its unread frames and the unused ends of their segments.
 pub(super) const IDLE_BYTES: usize = (SPARE_SEGMENTS + 2) * SEGMENT_BYTES;
-/// Frames handed over at a time: few enough to stay in the first-level cache for every column.
+/// The most frames handed over at a time. They must stay in the first-level cache while each column is read.
 const CHUNK_FRAMES: usize = 128;
 const CHUNK_BYTES: usize = 16 << 10;
 
-struct Segment {
+struct RingSegment {
     /// `capacity` bytes for frames, and `SLACK` more for an overshoot or the final zero.
     bytes: *mut [MaybeUninit<u8>],
     capacity: usize,
-    next: AtomicPtr<Segment>,
+    next: AtomicPtr<RingSegment>,
     shadow: Shadow,
 }
 
-impl Segment {
+impl RingSegment {
     fn allocate(capacity: usize) -> *mut Self {
         let bytes = Box::into_raw(Box::new_uninit_slice(capacity + SLACK));
         Box::into_raw(Box::new(Self {
@@ -66,72 +66,73 @@ impl Segment {
     }
 }
 
-/// How much has gone into a ring since it was made.
+/// The rows and bytes that have gone into a ring since it was made.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Totals {
+pub(crate) struct RingTotals {
     pub rows: u64,
     pub bytes: u64,
 }
 
 #[derive(Default)]
-struct Committed {
+struct CommittedCounts {
     rows: AtomicU64,
     bytes: AtomicU64,
     /// Rows that were accepted and not written, because the queue was full.
     dropped: AtomicU64,
 }
 
-struct Reader {
-    segment: *mut Segment,
+struct RingReader {
+    segment: *mut RingSegment,
     offset: usize,
     rows: u64,
     next_spare: usize,
 }
 
-// SAFETY: the segment is plain memory, which the ring's rules give to the reader.
-unsafe impl Send for Reader {}
+// SAFETY: The segment is plain memory, and only the reader accesses its committed part.
+unsafe impl Send for RingReader {}
 
 /// Some rows, in the form in which they were staged.
-pub(crate) enum Staging<'a> {
-    Frames(Chunk<'a>),
+pub(crate) enum StagedRows<'a> {
+    Frames(FrameChunk<'a>),
     Block(Block<'a>),
 }
 
 pub(crate) struct Ring {
-    committed: Padded<Committed>,
-    first: AtomicPtr<Segment>,
-    /// The reader fills an empty slot and the writer empties a full one, each in turn.
-    spares: [AtomicPtr<Segment>; SPARE_SEGMENTS],
-    /// Only the egress's thread takes this, so it never waits.
-    reader: Mutex<Reader>,
+    committed: Padded<CommittedCounts>,
+    first: AtomicPtr<RingSegment>,
+    /// Segments for reuse. The reader fills the empty slots in turn, and the writer empties the full ones in
+    /// turn.
+    spares: [AtomicPtr<RingSegment>; SPARE_SEGMENTS],
+    /// Only the egress's thread takes this lock, so it is never contended.
+    reader: Mutex<RingReader>,
 }
 
 impl Ring {
-    /// What has been committed. The bytes may already include a few rows more.
-    pub(crate) fn committed(&self) -> Totals {
-        // Pairs with the store in `Writer::commit`.
+    /// The committed totals. The bytes may already include a few rows that the row count does not.
+    pub(crate) fn committed(&self) -> RingTotals {
+        // Pairs with the store in `StagedFrames::commit`.
         let rows = self.committed.0.rows.load(Ordering::Acquire);
-        Totals { rows, bytes: self.committed.0.bytes.load(Ordering::Relaxed) }
+        RingTotals { rows, bytes: self.committed.0.bytes.load(Ordering::Relaxed) }
     }
 
     pub(crate) fn dropped(&self) -> u64 {
         self.committed.0.dropped.load(Ordering::Relaxed)
     }
 
-    /// Hands the next `rows` rows to `take`, in order, and recycles the segments behind them.
-    /// They end where a commit did, so no block is divided.
-    pub(crate) fn read(&self, mut rows: usize, mut take: impl FnMut(Staging)) {
+    /// Hands the next `rows` rows to `take`, in order, and recycles the segments that they leave empty. The
+    /// rows must end where a commit ended, so that no block is divided.
+    pub(crate) fn read(&self, mut rows: usize, mut take: impl FnMut(StagedRows)) {
         let mut reader = self.reader.lock();
         reader.rows += rows as u64;
         assert!(reader.rows <= self.committed().rows, "only committed rows are read");
         let mut frames = [MaybeUninit::<Frame>::uninit(); CHUNK_FRAMES];
         while rows > 0 {
             if reader.segment.is_null() {
-                // The load of the committed rows has ordered this, and every `next`.
+                // The acquiring load of the committed rows orders this load, and every load of `next`.
                 reader.segment = self.first.load(Ordering::Relaxed);
             }
-            // SAFETY: a committed row lies ahead, so the reader's offset holds either its frame or
-            // the zero that leads to it, and the writer is done with both.
+            // SAFETY: A committed row lies ahead, so the reader's offset holds either that row's frame or the
+            // zero that leads to the next segment. The writer has finished with both.
             unsafe {
                 let segment = &*reader.segment;
                 let (start, mut wanted) = (segment.at(reader.offset), rows.min(CHUNK_FRAMES));
@@ -140,12 +141,14 @@ impl Ring {
                 {
                     let end = reader.offset + Frame::new(start).len();
                     segment.shadow.read(reader.offset..end);
-                    take(Staging::Block(block));
-                    (reader.offset, rows) =
-                        (end, rows.checked_sub(block.rows()).expect("a block is read whole"));
+                    take(StagedRows::Block(block));
+                    reader.offset = end;
+                    rows = rows.checked_sub(block.rows()).expect("a block is read whole");
                     continue;
                 }
-                let (mut at, mut count, mut any_bits, mut all_bits) = (start, 0, 0, u32::MAX);
+                let (mut at, mut count) = (start, 0);
+                // The OR and the AND of the layout numbers are equal only if all frames have one layout.
+                let (mut any_bits, mut all_bits) = (0, u32::MAX);
                 while count < wanted && at.cast::<u32>().read_unaligned() != 0 {
                     prefetch(at);
                     let frame = Frame::new(at);
@@ -165,7 +168,10 @@ impl Ring {
                 segment.shadow.read(reader.offset..end + if count < wanted { 4 } else { 0 });
                 if count > 0 {
                     let frames = std::slice::from_raw_parts(frames.as_ptr().cast(), count);
-                    take(Staging::Frames(Chunk::new(frames, (any_bits == all_bits).then_some(all_bits))));
+                    take(StagedRows::Frames(FrameChunk::new(
+                        frames,
+                        (any_bits == all_bits).then_some(all_bits),
+                    )));
                 }
                 (reader.offset, rows) = (end, rows - count);
                 if count < wanted {
@@ -179,19 +185,20 @@ impl Ring {
     ///
     /// # Safety
     /// The reader has met the zero at the end of its segment.
-    unsafe fn recycle(&self, reader: &mut Reader) {
+    unsafe fn recycle(&self, reader: &mut RingReader) {
         let done = reader.segment;
-        // SAFETY: the writer has left this segment, so it is the reader's alone.
+        // SAFETY: The writer has left this segment, so only the reader uses it.
         unsafe {
             (reader.segment, reader.offset) = ((*done).next.load(Ordering::Relaxed), 0);
             let slot = &self.spares[reader.next_spare];
             if (*done).capacity == SEGMENT_BYTES && slot.load(Ordering::Relaxed).is_null() {
                 (*done).next.store(null_mut(), Ordering::Relaxed);
-                // Pairs with the load in `Writer::reserve`: these reads come before its writes.
+                // Pairs with the load in `RingWriter::open_segment`, so that the reads of the segment come
+                // before the writer reuses it.
                 slot.store(done, Ordering::Release);
                 reader.next_spare = (reader.next_spare + 1) % SPARE_SEGMENTS;
             } else {
-                Segment::free(done);
+                RingSegment::free(done);
             }
         }
     }
@@ -206,35 +213,37 @@ impl Drop for Ring {
                 // SAFETY: the writer is gone too, and each segment is in one chain only.
                 unsafe {
                     let next = (*segment).next.load(Ordering::Relaxed);
-                    Segment::free(std::mem::replace(&mut segment, next));
+                    RingSegment::free(std::mem::replace(&mut segment, next));
                 }
             }
         }
     }
 }
 
-/// Frames that lie written past the committed ones. Dropping this abandons them.
+/// Frames that are written past the committed rows. Dropping this value abandons them.
 #[must_use]
-pub(crate) struct Staged<'a> {
-    writer: &'a mut Writer,
+pub(crate) struct StagedFrames<'a> {
+    writer: &'a mut RingWriter,
     pub rows: usize,
     pub bytes: usize,
 }
 
-impl Staged<'_> {
+impl StagedFrames<'_> {
     /// The frame, if there is just one row.
     #[inline(always)]
     pub(crate) fn frame(&self) -> Frame<'_> {
         assert!(self.rows == 1);
-        // SAFETY: a block has several rows, so one whole frame lies at the tail, which this borrows.
+        // SAFETY: A block has several rows, so a single row is one complete frame at the tail. `self` borrows
+        // the writer, so the frame cannot change.
         unsafe { Frame::new(self.writer.tail) }
     }
 
-    /// Lets the reader see them.
+    /// Makes the frames visible to the reader.
     #[inline(always)]
     pub(crate) fn commit(self) {
         let writer = self.writer;
-        (writer.tail, writer.rows) = (writer.tail.wrapping_add(self.bytes), writer.rows + self.rows as u64);
+        writer.tail = writer.tail.wrapping_add(self.bytes);
+        writer.rows += self.rows as u64;
         let (totals, committed) = (writer.totals(), &writer.ring.committed.0);
         committed.bytes.store(totals.bytes, Ordering::Relaxed);
         // Pairs with the load in `Ring::committed`.
@@ -242,50 +251,49 @@ impl Staged<'_> {
     }
 }
 
-/// The publisher's end. It keeps addresses and not lengths, so that a commit changes little.
-pub(crate) struct Writer {
+/// The publisher's end of a ring. It keeps addresses and not lengths, so that a commit updates few fields.
+pub(crate) struct RingWriter {
     tail: *mut u8,
     rows: u64,
-    /// What the tail's address is short of the bytes written so far.
-    bias: u64,
+    /// Add this to the address of `tail` to get the total bytes written. It changes at each new segment.
+    tail_to_total: u64,
     /// The totals that staging in place may reach.
-    allowed: Totals,
-    /// The address at which that, or the open segment, ends.
+    allowed: RingTotals,
+    /// The address at which the allowed bytes or the open segment end, whichever comes first.
     allowed_end: usize,
     ring: Arc<Ring>,
-    segment: *mut Segment,
+    segment: *mut RingSegment,
     segment_end: usize,
     next_spare: usize,
 }
 
-// SAFETY: the pointers lead to memory that the ring's rules give to the one writer.
-unsafe impl Send for Writer {}
+// SAFETY: The pointers lead to memory past the committed rows, which only the one writer accesses.
+unsafe impl Send for RingWriter {}
 
-impl Writer {
+impl RingWriter {
     /// A new ring, which has no memory until its first row.
     pub(crate) fn new() -> Self {
         let ring = Arc::new(Ring {
             committed: Padded::default(),
             first: AtomicPtr::new(null_mut()),
             spares: std::array::from_fn(|_| AtomicPtr::new(null_mut())),
-            reader: Mutex::new(Reader { segment: null_mut(), offset: 0, rows: 0, next_spare: 0 }),
+            reader: Mutex::new(RingReader { segment: null_mut(), offset: 0, rows: 0, next_spare: 0 }),
         });
-        let (tail, segment) = (null_mut(), null_mut());
         Self {
-            tail,
+            tail: null_mut(),
             rows: 0,
-            bias: 0,
-            allowed: Totals::default(),
+            tail_to_total: 0,
+            allowed: RingTotals::default(),
             allowed_end: 0,
             ring,
-            segment,
+            segment: null_mut(),
             segment_end: 0,
             next_spare: 0,
         }
     }
 
     /// Sets the totals that staging in place may reach.
-    pub(crate) fn allow(&mut self, allowed: Totals) {
+    pub(crate) fn allow(&mut self, allowed: RingTotals) {
         let bytes = allowed.bytes.saturating_sub(self.totals().bytes).min(self.room() as u64);
         (self.allowed, self.allowed_end) = (allowed, self.tail.addr() + bytes as usize);
     }
@@ -300,8 +308,8 @@ impl Writer {
     }
 
     #[inline(always)]
-    pub(crate) fn totals(&self) -> Totals {
-        Totals { rows: self.rows, bytes: self.bias.wrapping_add(self.tail.addr() as u64) }
+    pub(crate) fn totals(&self) -> RingTotals {
+        RingTotals { rows: self.rows, bytes: self.tail_to_total.wrapping_add(self.tail.addr() as u64) }
     }
 
     pub(crate) fn count_dropped(&mut self, rows: u64) {
@@ -310,7 +318,7 @@ impl Writer {
 
     /// Tells loom of a write at the tail.
     #[inline(always)]
-    fn wrote(&self, _bytes: usize) {
+    fn note_write(&self, _bytes: usize) {
         #[cfg(loom)]
         // SAFETY: the open segment lives as long as the ring.
         if let Some(segment) = unsafe { self.segment.as_ref() } {
@@ -331,25 +339,25 @@ impl Writer {
         self.rows < self.allowed.rows && bytes <= self.allowed_bytes()
     }
 
-    /// Stages the first of `rows` straight into the open segment, if it is allowed, valid and fits. Unless
-    /// `TEXTS` is `MIXED`, it takes only a shape with those texts.
+    /// Stages the first of `rows` directly into the open segment, if the row is allowed, is valid and fits.
+    /// Unless `TEXTS` is `MIXED`, it must equal the shape's `texts`.
     #[inline(always)]
     pub(crate) fn stage_row<C: ShortCopy, const TEXTS: u8>(
         &mut self,
         copier: C,
-        shape: &Shape,
+        shape: &LayoutShape,
         rows: &RawRows,
         max_row_bytes: usize,
-    ) -> Option<Staged<'_>> {
+    ) -> Option<StagedFrames<'_>> {
         if self.rows >= self.allowed.rows || rows.count() == 0 || TEXTS != MIXED && TEXTS != shape.texts as u8
         {
             return None;
         }
         let room = self.allowed_bytes().min(max_row_bytes);
-        // SAFETY: the tail has that room and the slack, and no segment is as large as 2 GiB.
+        // SAFETY: `room + SLACK` bytes at the tail are writable, and no segment is as large as 2 GiB.
         let bytes = unsafe { stage_row::<C, TEXTS>(copier, shape, rows, self.tail, room) }?;
-        self.wrote(bytes);
-        Some(Staged { writer: self, rows: 1, bytes })
+        self.note_write(bytes);
+        Some(StagedFrames { writer: self, rows: 1, bytes })
     }
 
     /// Stages straight into the open segment as many of `rows` as are allowed, valid and fit.
@@ -357,27 +365,27 @@ impl Writer {
     pub(crate) fn stage_rows(
         &mut self,
         copier: impl ShortCopy,
-        shape: &Shape,
+        shape: &LayoutShape,
         rows: &RawRows,
         max_row_bytes: usize,
-    ) -> Staged<'_> {
+    ) -> StagedFrames<'_> {
         let most = self.allowed.rows.saturating_sub(self.rows).try_into().unwrap_or(usize::MAX);
         let room = self.allowed_bytes().min(max_row_bytes);
-        // SAFETY: the tail has that room and the slack, and no segment is as large as 2 GiB.
+        // SAFETY: `room + SLACK` bytes at the tail are writable, and no segment is as large as 2 GiB.
         let (rows, bytes) = unsafe { stage_rows(copier, shape, rows, most, self.tail, room) };
-        self.wrote(bytes);
-        Staged { writer: self, rows, bytes }
+        self.note_write(bytes);
+        StagedFrames { writer: self, rows, bytes }
     }
 
     /// Copies a frame in. After `reserve` for its length this allocates nothing.
     #[inline]
-    pub(crate) fn copy(&mut self, frame: Frame) -> Staged<'_> {
+    pub(crate) fn copy(&mut self, frame: Frame) -> StagedFrames<'_> {
         let bytes = frame.len();
         self.reserve(bytes);
-        // SAFETY: the tail has the room, and is not where the frame lies.
+        // SAFETY: `reserve` made room at the tail, and the frame lies in other memory.
         unsafe { self.tail.copy_from_nonoverlapping(frame.start(), bytes) };
-        self.wrote(bytes);
-        Staged { writer: self, rows: 1, bytes }
+        self.note_write(bytes);
+        StagedFrames { writer: self, rows: 1, bytes }
     }
 
     /// Makes sure that the open segment has `bytes` of room.
@@ -392,29 +400,30 @@ impl Writer {
     fn open_segment(&mut self, bytes: usize) {
         let (slot, written) = (&self.ring.spares[self.next_spare], self.totals().bytes);
         // A row that would leave much of a segment unused gets one of its own size.
-        let own = bytes > SEGMENT_BYTES / 4 && !cfg!(loom) || bytes > SEGMENT_BYTES;
+        let is_large = bytes > SEGMENT_BYTES / 4 && !cfg!(loom) || bytes > SEGMENT_BYTES;
         // Pairs with the store in `Ring::recycle`.
-        let mut fresh = if own { null_mut() } else { slot.load(Ordering::Acquire) };
+        let mut fresh = if is_large { null_mut() } else { slot.load(Ordering::Acquire) };
         if fresh.is_null() {
-            fresh = Segment::allocate(if own { bytes } else { SEGMENT_BYTES });
+            fresh = RingSegment::allocate(if is_large { bytes } else { SEGMENT_BYTES });
         } else {
             slot.store(null_mut(), Ordering::Relaxed);
             self.next_spare = (self.next_spare + 1) % SPARE_SEGMENTS;
         }
-        // SAFETY: the zero fits the slack. The reader meets it only on its way to a row that is
-        // committed later, so the old segment is still alive, and the fresh one is the writer's.
+        // SAFETY: The zero fits the slack. The reader reads the zero only on its way to a row that is
+        // committed later, so the old segment is still alive. Only the writer uses the fresh segment.
         unsafe {
             if self.segment.is_null() {
                 self.ring.first.store(fresh, Ordering::Relaxed);
             } else {
                 self.tail.cast::<u32>().write_unaligned(0);
-                self.wrote(4);
+                self.note_write(4);
                 (*self.segment).next.store(fresh, Ordering::Relaxed);
             }
-            (self.segment, self.tail, self.segment_end) =
-                (fresh, (*fresh).at(0), (*fresh).at((*fresh).capacity).addr());
+            self.segment = fresh;
+            self.tail = (*fresh).at(0);
+            self.segment_end = (*fresh).at((*fresh).capacity).addr();
         }
-        self.bias = written.wrapping_sub(self.tail.addr() as u64);
+        self.tail_to_total = written.wrapping_sub(self.tail.addr() as u64);
         self.allow(self.allowed);
     }
 }

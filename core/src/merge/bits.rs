@@ -2,25 +2,25 @@
 
 use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
 
-/// The most words that a bitmap takes on a guess.
-const MAX_GUESS: usize = 16 << 10;
+/// The most words that a bitmap allocates in advance.
+const MAX_ESTIMATE: usize = 16 << 10;
 
 #[derive(Default)]
 pub(super) struct Bits(Vec<u64>);
 
 impl Bits {
-    /// The words from the one with bit `at` to one past the one with bit `at + len`.
+    /// Returns the words that hold bits `at..=at + len`, and one word more. The bitmap grows if necessary.
     #[inline]
     fn words(&mut self, at: usize, len: usize, growth: usize) -> &mut [u64] {
         let end = (at + len) / 64 + 2;
         if self.0.len() < end {
-            let guess = (len.saturating_mul(growth) / 64 + 2).min(MAX_GUESS);
+            let guess = (len.saturating_mul(growth) / 64 + 2).min(MAX_ESTIMATE);
             self.0.resize(end.max(guess).max(2 * self.0.len()), 0);
         }
         &mut self.0[at / 64..end]
     }
 
-    /// Sets `len` bits from `at`. No later bit is set yet.
+    /// Sets `len` bits from bit `at`. No later bit may be set yet.
     #[inline]
     fn set(&mut self, at: usize, len: usize, growth: usize) {
         let (words, end) = (self.words(at, len, growth), at % 64 + len);
@@ -31,7 +31,7 @@ impl Bits {
         words[end / 64] &= !(u64::MAX << (end % 64));
     }
 
-    /// Copies `bits` to `at`. No later bit is set yet.
+    /// Copies `bits` to bit `at`. No later bit may be set yet.
     #[inline]
     pub(super) fn copy(&mut self, at: usize, bits: &BooleanBuffer, growth: usize) {
         let (words, chunks) = (self.words(at, bits.len(), growth), bits.bit_chunks());
@@ -39,6 +39,7 @@ impl Bits {
         let mut carried = words[0];
         let mut put = |word: &mut u64, chunk: u64| {
             *word = carried | chunk << shift;
+            // Two shifts, since a single shift by 64 would overflow.
             carried = chunk >> 1 >> (63 - shift);
         };
         if shift == 0 && bits.offset().is_multiple_of(8) {
@@ -62,7 +63,7 @@ impl Bits {
     }
 }
 
-/// Which rows are not null, and how many.
+/// A column's validity bitmap, and the number of its rows that are not null.
 #[derive(Default)]
 pub(super) struct Validity {
     bits: Bits,
@@ -70,7 +71,7 @@ pub(super) struct Validity {
 }
 
 impl Validity {
-    /// Takes `len` rows from row `at` on, which is not before the end.
+    /// Appends the validity of `len` rows at row `at`, which must not be before the last appended row's end.
     #[inline]
     pub(super) fn append(&mut self, at: usize, len: usize, nulls: Option<&NullBuffer>, growth: usize) {
         match nulls {

@@ -9,116 +9,111 @@ use arrow_schema::{DataType, FieldRef, Fields};
 
 use super::bits::{Bits, Validity};
 use super::conform::nulls;
-use super::dictionary::Dictionary;
-use super::flat::{Fixed, Offsets, Text, assemble};
-use super::general::General;
+use super::dictionary::DictionaryKeys;
+use super::flat::{FixedWidthValues, OffsetBuilder, TextValues, assemble};
+use super::general::GeneralColumn;
+use super::mismatch::{MergeCheck, arrow_error};
 use super::prefetch::prefetch;
 use super::schema::holds_only_nulls;
 use super::size::{items, null_width};
-use super::{Checked, arrow_error};
 use crate::{Error, Result};
 
-/// The rows so far. Those that no array was appended for are null.
+/// The rows of one column so far. A row for which no array was appended is null.
 ///
-/// The types of the arrays must unite, each must pass `check` before `append`, and `finish` takes
-/// their united type.
+/// The types of the arrays must unite. Each array must pass `check` before `append`, and `finish` takes the
+/// united type.
 #[derive(Default)]
-pub(super) struct Column {
+pub(super) struct MergedColumn {
     valid: Validity,
-    values: Values,
-    /// The bytes of one null.
+    values: ColumnValues,
+    /// The bytes that one null takes.
     width: usize,
 }
 
 #[derive(Default)]
-enum Values {
-    /// No value has come, so the type is still open.
+enum ColumnValues {
+    /// No value has arrived, so the type is still unknown.
     #[default]
     Null,
-    Fixed(Fixed),
-    Text(Text<i32>),
-    LargeText(Text<i64>),
+    Fixed(FixedWidthValues),
+    Text(TextValues<i32>),
+    LargeText(TextValues<i64>),
     Boolean(Bits),
-    Struct(HashMap<String, Column>),
-    List(Offsets, Box<Column>),
+    Struct(HashMap<String, MergedColumn>),
+    List(OffsetBuilder, Box<MergedColumn>),
     /// The keys, and the values.
-    Dictionary(Box<Dictionary>, Box<Column>),
-    General(General),
+    Dictionary(Box<DictionaryKeys>, Box<MergedColumn>),
+    General(GeneralColumn),
 }
 
-impl Values {
+impl ColumnValues {
     fn new(data_type: &DataType) -> Self {
         match data_type {
             DataType::Boolean => Self::Boolean(Bits::default()),
             DataType::Struct(_) => Self::Struct(HashMap::new()),
-            DataType::List(_) | DataType::LargeList(_) => Self::List(Offsets::default(), Box::default()),
-            _ => (Fixed::new(data_type).map(Self::Fixed))
-                .or_else(|| Text::new(data_type).map(Self::Text))
-                .or_else(|| Text::new(data_type).map(Self::LargeText))
+            DataType::List(_) | DataType::LargeList(_) => {
+                Self::List(OffsetBuilder::default(), Box::default())
+            }
+            _ => (FixedWidthValues::new(data_type).map(Self::Fixed))
+                .or_else(|| TextValues::new(data_type).map(Self::Text))
+                .or_else(|| TextValues::new(data_type).map(Self::LargeText))
                 .or_else(|| {
-                    Dictionary::new(data_type).map(|keys| Self::Dictionary(keys.into(), Box::default()))
+                    DictionaryKeys::new(data_type).map(|keys| Self::Dictionary(keys.into(), Box::default()))
                 })
-                .unwrap_or_else(|| Self::General(General::new(data_type))),
+                .unwrap_or_else(|| Self::General(GeneralColumn::new(data_type))),
         }
     }
 }
 
-impl Column {
-    /// Refuses an array that would overflow offsets or keys if it were appended at row `at`.
-    /// Otherwise gives the bytes of nulls that it would add, and starts to load its buffers.
+impl MergedColumn {
+    /// Refuses an array that would overflow offsets or keys if it were appended at row `at`. Otherwise it
+    /// returns the bytes of nulls that appending would add, and prefetches the array's buffers.
     #[inline]
-    pub(super) fn check(&self, at: usize, shared: &ArrayRef) -> Checked<usize> {
+    pub(super) fn check(&self, at: usize, shared: &ArrayRef) -> MergeCheck<usize> {
         let flat = match &self.values {
-            Values::Fixed(fixed) => fixed.check(shared.as_ref()),
-            Values::Text(text) => text.check(shared.as_ref()),
-            Values::LargeText(text) => text.check(shared.as_ref()),
+            ColumnValues::Fixed(fixed) => fixed.check(shared.as_ref()),
+            ColumnValues::Text(text) => text.check(shared.as_ref()),
+            ColumnValues::LargeText(text) => text.check(shared.as_ref()),
             _ => None,
         };
         flat.map_or_else(|| self.check_other(at, shared), |checked| checked.map(|()| 0))
     }
 
-    fn check_other(&self, at: usize, shared: &ArrayRef) -> Checked<usize> {
+    fn check_other(&self, at: usize, shared: &ArrayRef) -> MergeCheck<usize> {
         let array = shared.as_ref();
         array.nulls().inspect(|nulls| prefetch(nulls.validity()));
         match &self.values {
-            Values::Null => return Ok(at.saturating_mul(null_width(array.data_type()))),
+            ColumnValues::Null => return Ok(at.saturating_mul(null_width(array.data_type()))),
             _ if holds_only_nulls(array.data_type()) => return Ok(array.len().saturating_mul(self.width)),
-            Values::Fixed(_) | Values::Text(_) | Values::LargeText(_) => {}
-            Values::Boolean(_) => prefetch(array.as_boolean().values().values()),
-            Values::Struct(members) => {
+            ColumnValues::Fixed(_) | ColumnValues::Text(_) | ColumnValues::LargeText(_) => {}
+            ColumnValues::Boolean(_) => prefetch(array.as_boolean().values().values()),
+            ColumnValues::Struct(members) => {
                 let array = array.as_struct();
                 let columns = array.fields().iter().map(|field| members.get(field.name()));
-                return check_side_by_side(
-                    columns,
-                    self.width,
-                    at,
-                    array.fields(),
-                    array.columns(),
-                    array.len(),
-                );
+                return check_columns(columns, self.width, at, array.fields(), array.columns(), array.len());
             }
-            Values::List(offsets, item) => {
+            ColumnValues::List(offsets, item) => {
                 return match array.as_list_opt::<i32>() {
                     Some(list) => check_list(offsets, item, list),
                     None => check_list(offsets, item, array.as_list::<i64>()),
                 };
             }
-            Values::Dictionary(keys, values) => {
+            ColumnValues::Dictionary(keys, values) => {
                 keys.check(array.as_any_dictionary(), |at, new| values.check(at, new).map(drop))?
             }
-            Values::General(general) => general.check(at, shared)?,
+            ColumnValues::General(general) => general.check(at, shared)?,
         }
         Ok(0)
     }
 
-    /// Puts `array` at row `at`, which is not before the end, and gives the bytes by which that
-    /// widened a null. The column is expected to reach `growth` times the array's size.
+    /// Appends an array at row `at`, which must not be before the column's end. Returns the bytes by which
+    /// one null has become wider. The column is expected to reach `growth` times the array's size.
     #[inline]
     pub(super) fn append(&mut self, at: usize, shared: &ArrayRef, growth: usize) -> usize {
         match &mut self.values {
-            Values::Fixed(fixed) => fixed.append(at, shared.as_ref(), &mut self.valid, growth),
-            Values::Text(text) => text.append(at, shared.as_ref(), &mut self.valid, growth),
-            Values::LargeText(text) => text.append(at, shared.as_ref(), &mut self.valid, growth),
+            ColumnValues::Fixed(fixed) => fixed.append(at, shared.as_ref(), &mut self.valid, growth),
+            ColumnValues::Text(text) => text.append(at, shared.as_ref(), &mut self.valid, growth),
+            ColumnValues::LargeText(text) => text.append(at, shared.as_ref(), &mut self.valid, growth),
             _ => return self.append_other(at, shared, growth),
         }
         0
@@ -131,29 +126,32 @@ impl Column {
             return 0;
         }
         match &mut self.values {
-            Values::Null => {
-                self.values = Values::new(data_type);
-                // A struct is as wide as the members that it gets.
-                self.width = if let Values::Struct(_) = self.values { 0 } else { null_width(data_type) };
+            ColumnValues::Null => {
+                self.values = ColumnValues::new(data_type);
+                // A struct's width grows as its members are appended.
+                self.width =
+                    if let ColumnValues::Struct(_) = self.values { 0 } else { null_width(data_type) };
                 self.append(at, shared, growth);
                 return self.width;
             }
-            Values::Fixed(_) | Values::Text(_) | Values::LargeText(_) => unreachable!("`append` takes these"),
-            Values::Boolean(bits) => bits.copy(at, array.as_boolean().values(), growth),
-            Values::Struct(members) => {
+            ColumnValues::Fixed(_) | ColumnValues::Text(_) | ColumnValues::LargeText(_) => {
+                unreachable!("`append` takes these")
+            }
+            ColumnValues::Boolean(bits) => bits.copy(at, array.as_boolean().values(), growth),
+            ColumnValues::Struct(members) => {
                 self.width =
                     self.width.saturating_add(append_members(members, at, array.as_struct(), growth));
             }
-            Values::List(offsets, item) => match array.as_list_opt::<i32>() {
+            ColumnValues::List(offsets, item) => match array.as_list_opt::<i32>() {
                 Some(list) => append_list(offsets, item, at, list, growth),
                 None => append_list(offsets, item, at, array.as_list::<i64>(), growth),
             },
-            Values::Dictionary(keys, values) => {
+            ColumnValues::Dictionary(keys, values) => {
                 if let Some((at, new)) = keys.append(at, array.as_any_dictionary(), growth) {
                     values.append(at, &new, 1);
                 }
             }
-            Values::General(general) => {
+            ColumnValues::General(general) => {
                 general.append(at, shared);
                 return 0;
             }
@@ -164,9 +162,9 @@ impl Column {
 
     pub(super) fn finish(self, data_type: &DataType, len: usize) -> Result<ArrayRef> {
         let (buffers, child) = match (self.values, data_type) {
-            (Values::Null, _) => return nulls(data_type, len),
-            (Values::General(general), _) => return general.finish(data_type, len),
-            (Values::Struct(mut members), DataType::Struct(fields)) => {
+            (ColumnValues::Null, _) => return nulls(data_type, len),
+            (ColumnValues::General(general), _) => return general.finish(data_type, len),
+            (ColumnValues::Struct(mut members), DataType::Struct(fields)) => {
                 let member = |field: &FieldRef| {
                     members.remove(field.name()).unwrap_or_default().finish(field.data_type(), len)
                 };
@@ -175,11 +173,11 @@ impl Column {
                     StructArray::try_new_with_length(fields.clone(), members, self.valid.finish(len), len);
                 return Ok(Arc::new(array.map_err(arrow_error)?));
             }
-            (Values::Fixed(fixed), _) => (vec![fixed.finish(len)], None),
-            (Values::Text(text), _) => (text.finish(len), None),
-            (Values::LargeText(text), _) => (text.finish(len), None),
-            (Values::Boolean(bits), _) => (vec![bits.finish(len).into_inner()], None),
-            (Values::List(offsets, item), DataType::List(field) | DataType::LargeList(field)) => {
+            (ColumnValues::Fixed(fixed), _) => (vec![fixed.finish(len)], None),
+            (ColumnValues::Text(text), _) => (text.finish(len), None),
+            (ColumnValues::LargeText(text), _) => (text.finish(len), None),
+            (ColumnValues::Boolean(bits), _) => (vec![bits.finish(len).into_inner()], None),
+            (ColumnValues::List(offsets, item), DataType::List(field) | DataType::LargeList(field)) => {
                 let items = item.finish(field.data_type(), offsets.end())?;
                 let large = matches!(data_type, DataType::LargeList(_));
                 (
@@ -187,7 +185,7 @@ impl Column {
                     Some(items),
                 )
             }
-            (Values::Dictionary(keys, values), DataType::Dictionary(_, value_type)) => {
+            (ColumnValues::Dictionary(keys, values), DataType::Dictionary(_, value_type)) => {
                 let (keys, count) = keys.finish(len);
                 let values = values.finish(value_type, count)?;
                 (vec![keys], Some(values))
@@ -200,17 +198,17 @@ impl Column {
 }
 
 fn check_list<O: OffsetSizeTrait>(
-    offsets: &Offsets,
-    item: &Column,
+    offsets: &OffsetBuilder,
+    item: &MergedColumn,
     list: &GenericListArray<O>,
-) -> Checked<usize> {
+) -> MergeCheck<usize> {
     offsets.check(list.value_offsets(), "list items")?;
     item.check(offsets.end(), &items(list)).map_err(|mismatch| mismatch.within("[]"))
 }
 
 fn append_list<O: OffsetSizeTrait>(
-    offsets: &mut Offsets,
-    item: &mut Column,
+    offsets: &mut OffsetBuilder,
+    item: &mut MergedColumn,
     at: usize,
     list: &GenericListArray<O>,
     growth: usize,
@@ -219,17 +217,18 @@ fn append_list<O: OffsetSizeTrait>(
     offsets.append(at, list.value_offsets(), growth);
 }
 
-/// [`Column::check`] for the arrays of a batch or a struct, `len` rows long. `columns` has the
-/// column of each, if there is one yet, and a null in all the columns there are is `width` wide.
+/// Runs [`MergedColumn::check`] on the arrays of a batch or a struct, which are `len` rows long. `columns`
+/// yields
+/// the column for each array, if it exists yet. `width` is the size of one null in all existing columns.
 #[inline]
-pub(super) fn check_side_by_side<'a>(
-    columns: impl Iterator<Item = Option<&'a Column>>,
+pub(super) fn check_columns<'a>(
+    columns: impl Iterator<Item = Option<&'a MergedColumn>>,
     width: usize,
     at: usize,
     fields: &Fields,
     arrays: &[ArrayRef],
     len: usize,
-) -> Checked<usize> {
+) -> MergeCheck<usize> {
     let (mut null_bytes, mut missing) = (0usize, width);
     for (index, (column, array)) in columns.zip(arrays).enumerate() {
         let added = match column {
@@ -245,7 +244,7 @@ pub(super) fn check_side_by_side<'a>(
 }
 
 fn append_members(
-    members: &mut HashMap<String, Column>,
+    members: &mut HashMap<String, MergedColumn>,
     at: usize,
     array: &StructArray,
     growth: usize,

@@ -9,14 +9,14 @@ use arrow_array::{
 };
 use arrow_schema::{DataType, Fields, SchemaRef};
 
-use super::arrow_error;
-use super::schema::{child_types, holds_only_nulls, unite_types};
+use super::mismatch::arrow_error;
+use super::schema::{child_types, holds_only_nulls, union_schema, unite_types};
 use super::size::max_len;
 use crate::{Error, Result, catch_panic};
 
-/// The rows of `batch` under `schema`, which covers its own as the result of
-/// [`union_schema`](super::union_schema) does. Columns are reordered and null-filled at any
-/// depth, and no values are copied.
+/// Returns the rows of `batch` under `schema`, which must cover the batch's own schema, as a result of
+/// [`union_schema`] does. Columns are reordered and null-filled at any depth, and no
+/// values are copied.
 ///
 /// # Errors
 /// `Invalid` or `Conflict` if `schema` has no place for some column of the batch.
@@ -25,7 +25,7 @@ pub fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let columns = if fields == schema.fields() {
         batch.columns().to_vec()
     } else {
-        super::union_schema(schema, batch.schema_ref())?;
+        union_schema(schema, batch.schema_ref())?;
         catch_panic("the merge", || by_name(fields, batch.columns(), schema.fields(), rows))?
     };
     let options = RecordBatchOptions::new().with_row_count(Some(rows));

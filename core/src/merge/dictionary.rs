@@ -7,30 +7,30 @@ use arrow_array::{AnyDictionaryArray, Array, ArrayRef, UInt64Array};
 use arrow_buffer::Buffer;
 use arrow_schema::DataType;
 
-use super::flat::{Fixed, Text};
+use super::flat::{FixedWidthValues, TextValues};
+use super::mismatch::{MergeCheck, Mismatch};
 use super::size::max_values;
-use super::{Checked, Mismatch};
 
-/// The keys. The values are a column of their own, which the caller keeps.
-pub(super) struct Dictionary {
-    keys: Fixed,
+/// The keys of a merged dictionary. The caller keeps the values in a separate column.
+pub(super) struct DictionaryKeys {
+    keys: FixedWidthValues,
     max_values: usize,
-    reader: Reader,
-    /// Each value's key. Null is empty here, and any other value has one byte before its own.
+    reader: ValueReader,
+    /// The key of each value. A null is stored as no bytes, and any other value as a 1 followed by its bytes.
     known: HashMap<Vec<u8>, usize>,
 }
 
-enum Reader {
-    Fixed(Fixed),
-    Text(Text<i32>),
-    LargeText(Text<i64>),
+enum ValueReader {
+    Fixed(FixedWidthValues),
+    Text(TextValues<i32>),
+    LargeText(TextValues<i64>),
 }
 
-impl Reader {
+impl ValueReader {
     fn new(data_type: &DataType) -> Option<Self> {
-        (Fixed::new(data_type).map(Self::Fixed))
-            .or_else(|| Text::new(data_type).map(Self::Text))
-            .or_else(|| Text::new(data_type).map(Self::LargeText))
+        (FixedWidthValues::new(data_type).map(Self::Fixed))
+            .or_else(|| TextValues::new(data_type).map(Self::Text))
+            .or_else(|| TextValues::new(data_type).map(Self::LargeText))
     }
 
     fn value<'a>(&self, values: &'a dyn Array, index: usize) -> Option<&'a [u8]> {
@@ -43,34 +43,34 @@ impl Reader {
     }
 }
 
-/// An input, in the keys of the merged dictionary.
+/// One input, translated to the keys of the merged dictionary.
 #[derive(Default)]
-struct Translated {
+struct TranslatedKeys {
     keys: Vec<usize>,
-    fresh: HashMap<Vec<u8>, usize>,
-    /// Where each fresh value is in the input's dictionary, in the order of the new keys.
+    new_values: HashMap<Vec<u8>, usize>,
+    /// The index of each new value in the input's dictionary, in the order of the new keys.
     sources: Vec<u64>,
 }
 
-impl Dictionary {
+impl DictionaryKeys {
     pub(super) fn new(data_type: &DataType) -> Option<Self> {
         let DataType::Dictionary(keys, values) = data_type else { return None };
         Some(Self {
-            keys: Fixed::new(keys)?,
+            keys: FixedWidthValues::new(keys)?,
             max_values: max_values(keys),
-            reader: Reader::new(values)?,
+            reader: ValueReader::new(values)?,
             known: HashMap::new(),
         })
     }
 
-    fn translate(&self, array: &dyn AnyDictionaryArray) -> Translated {
+    fn translate(&self, array: &dyn AnyDictionaryArray) -> TranslatedKeys {
         let values = array.values().as_ref();
         if values.is_empty() {
-            return Translated { keys: vec![0; array.len()], ..Translated::default() };
+            return TranslatedKeys { keys: vec![0; array.len()], ..TranslatedKeys::default() };
         }
-        let mut out = Translated { keys: array.normalized_keys(), ..Translated::default() };
-        // A few rows of a large dictionary must not cost as much as the dictionary.
-        let mut memo = vec![None; values.len().min(4 * array.len())];
+        let mut out = TranslatedKeys { keys: array.normalized_keys(), ..TranslatedKeys::default() };
+        // The cache is bounded by the rows, so that a few rows of a large dictionary stay cheap.
+        let mut cache = vec![None; values.len().min(4 * array.len())];
         let (nulls, mut value) = (array.nulls(), Vec::new());
         for (row, key) in out.keys.iter_mut().enumerate() {
             let source = std::mem::take(key);
@@ -83,14 +83,14 @@ impl Dictionary {
                     value.push(1);
                     value.extend_from_slice(bytes);
                 }
-                self.known.get(&value).or_else(|| out.fresh.get(&value)).copied().unwrap_or_else(|| {
+                self.known.get(&value).or_else(|| out.new_values.get(&value)).copied().unwrap_or_else(|| {
                     let new = self.known.len() + out.sources.len();
-                    out.fresh.insert(value.clone(), new);
+                    out.new_values.insert(value.clone(), new);
                     out.sources.push(source as u64);
                     new
                 })
             };
-            *key = match memo.get_mut(source) {
+            *key = match cache.get_mut(source) {
                 Some(remembered) => *remembered.get_or_insert_with(look_up),
                 None => look_up(),
             };
@@ -98,22 +98,24 @@ impl Dictionary {
         out
     }
 
-    /// `check_values` says whether values fit their column after so many others.
+    /// Refuses an array whose values would overflow the keys. `check_values` checks that values fit their
+    /// column when appended at a given row.
     pub(super) fn check(
         &self,
         array: &dyn AnyDictionaryArray,
-        check_values: impl Fn(usize, &ArrayRef) -> Checked,
-    ) -> Checked {
+        check_values: impl Fn(usize, &ArrayRef) -> MergeCheck,
+    ) -> MergeCheck {
         let fits = |values: &ArrayRef| {
             if values.len() > self.max_values - self.known.len() {
                 return Err(Mismatch::overflow(self.max_values, "dictionary values"));
             }
             check_values(self.known.len(), values)
         };
+        // Translating is costly, so first try whether the input's whole dictionary fits.
         fits(array.values()).or_else(|_| fits(&pick(array, self.translate(array).sources)))
     }
 
-    /// Returns the values that are new, if any are, and how many come before them.
+    /// Appends the keys. If there are new values, returns the number of earlier values and the new ones.
     pub(super) fn append(
         &mut self,
         at: usize,
@@ -122,7 +124,7 @@ impl Dictionary {
     ) -> Option<(usize, ArrayRef)> {
         let (translated, known) = (self.translate(array), self.known.len());
         self.keys.append_keys(at, &translated.keys, growth);
-        self.known.extend(translated.fresh);
+        self.known.extend(translated.new_values);
         (!translated.sources.is_empty()).then(|| (known, pick(array, translated.sources)))
     }
 

@@ -1,7 +1,7 @@
 //! The copy kernels: values of one width, offsets, and text.
 //!
-//! Each takes the row `at` which the input starts, and first pads up to it. `growth` is how many
-//! times this input's size the column is expected to reach, so that its memory is taken once.
+//! Each kernel takes the row `at` which the input starts, and first pads its buffer up to that row. `growth`
+//! is the expected size of the column as a multiple of this input, so that memory is allocated once.
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{ByteArrayType, GenericBinaryType, GenericStringType};
@@ -11,52 +11,56 @@ use arrow_data::ArrayData;
 use arrow_schema::DataType;
 
 use super::bits::Validity;
+use super::mismatch::{MergeCheck, Mismatch, arrow_error};
 use super::prefetch::{prefetch, prefetch_past};
 use super::size::{MAX_OFFSET, null_width, span};
-use super::{Checked, Mismatch, arrow_error};
 use crate::Result;
 use crate::pool::Bytes;
 
-/// The most that a buffer takes on a guess.
-const MAX_GUESS: usize = 32 << 20;
+/// The most bytes that a buffer allocates in advance.
+const MAX_ESTIMATE: usize = 32 << 20;
 
-/// Pooled bytes whose first size is a guess.
+/// Pooled bytes whose first allocation is an estimate of their final size.
 #[derive(Default)]
-struct Guessed {
+struct PresizedBytes {
     bytes: Bytes,
-    guess: usize,
+    estimate: usize,
 }
 
-impl Guessed {
-    /// The bytes, which `more` are about to join.
+impl PresizedBytes {
+    /// Returns the buffer, to which `more` bytes are about to be added. The first call reserves the estimate.
     #[inline]
-    fn before(&mut self, more: usize, growth: usize) -> &mut Bytes {
-        if self.guess == 0 {
-            self.guess = more.saturating_mul(growth).min(MAX_GUESS);
-            self.bytes.reserve(self.guess);
+    fn reserve_for(&mut self, more: usize, growth: usize) -> &mut Bytes {
+        if self.estimate == 0 {
+            self.estimate = more.saturating_mul(growth).min(MAX_ESTIMATE);
+            self.bytes.reserve(self.estimate);
         }
         &mut self.bytes
     }
 
     fn finish(self) -> Buffer {
-        // A batch may wait in a queue for long, and must not hold much more than it is counted as.
-        if self.bytes.len() < self.guess / 4 { Buffer::from(&*self.bytes) } else { self.bytes.into_buffer() }
+        // A batch may wait long in a queue, so it must not hold much more memory than is counted for it.
+        if self.bytes.len() < self.estimate / 4 {
+            Buffer::from(&*self.bytes)
+        } else {
+            self.bytes.into_buffer()
+        }
     }
 }
 
-/// What a kernel reads of an array. One downcast gives it all, where each method of
-/// `dyn Array` would be a call of its own.
-struct Parts<'a, O> {
+/// The buffers of an array that a kernel reads. One downcast yields them all, whereas each method of `dyn
+/// Array` would be a virtual call.
+struct ArrayParts<'a, O> {
     len: usize,
     nulls: Option<&'a NullBuffer>,
     offsets: &'a [O],
     data: &'a [u8],
 }
 
-/// Gives nothing for an array of another type, which can only be `Null`.
-type Read<O> = fn(&dyn Array) -> Option<Parts<'_, O>>;
+/// Downcasts an array. Returns `None` for an array of another type, which can only be `Null`.
+type Downcast<O> = fn(&dyn Array) -> Option<ArrayParts<'_, O>>;
 
-impl<'a, O> Parts<'a, O> {
+impl<'a, O> ArrayParts<'a, O> {
     #[inline]
     fn of(array: &'a impl Array, offsets: &'a [O], data: &'a [u8]) -> Self {
         Self { len: array.len(), nulls: array.nulls(), offsets, data }
@@ -70,44 +74,44 @@ impl<'a, O> Parts<'a, O> {
 }
 
 /// Values of one width.
-pub(super) struct Fixed {
+pub(super) struct FixedWidthValues {
     width: usize,
-    read: Read<()>,
-    values: Guessed,
+    read: Downcast<()>,
+    values: PresizedBytes,
 }
 
-impl Fixed {
+impl FixedWidthValues {
     pub(super) fn new(data_type: &DataType) -> Option<Self> {
         macro_rules! reader {
             ($t:ty) => {
-                |array| array.as_primitive_opt::<$t>().map(|a| Parts::of(a, &[], a.values().inner()))
+                |array| array.as_primitive_opt::<$t>().map(|a| ArrayParts::of(a, &[], a.values().inner()))
             };
         }
-        let read: Read<()> = downcast_primitive! {
+        let read: Downcast<()> = downcast_primitive! {
             data_type => (reader),
             DataType::FixedSizeBinary(_) => {
-                |array| array.as_fixed_size_binary_opt().map(|a| Parts::of(a, &[], a.value_data()))
+                |array| array.as_fixed_size_binary_opt().map(|a| ArrayParts::of(a, &[], a.value_data()))
             }
             _ => return None,
         };
-        Some(Self { width: null_width(data_type), read, values: Guessed::default() })
+        Some(Self { width: null_width(data_type), read, values: PresizedBytes::default() })
     }
 
     pub(super) fn value<'a>(&self, array: &'a dyn Array, row: usize) -> Option<&'a [u8]> {
         Some(&(self.read)(array)?.data[row * self.width..][..self.width])
     }
 
-    /// Gives nothing for an array of type `Null`.
+    /// Returns `None` for an array of type `Null`.
     #[inline]
-    pub(super) fn check(&self, array: &dyn Array) -> Option<Checked> {
+    pub(super) fn check(&self, array: &dyn Array) -> Option<MergeCheck> {
         (self.read)(array)?.prefetch();
         Some(Ok(()))
     }
 
     #[inline]
     pub(super) fn append(&mut self, at: usize, array: &dyn Array, valid: &mut Validity, growth: usize) {
-        let Some(Parts { len, nulls, data, .. }) = (self.read)(array) else { return };
-        let bytes = self.values.before(len * self.width, growth);
+        let Some(ArrayParts { len, nulls, data, .. }) = (self.read)(array) else { return };
+        let bytes = self.values.reserve_for(len * self.width, growth);
         pad(bytes, at * self.width);
         bytes.extend(&data[..len * self.width]);
         prefetch_past(bytes.end());
@@ -116,7 +120,7 @@ impl Fixed {
 
     /// Appends integers that fit the width.
     pub(super) fn append_keys(&mut self, at: usize, keys: &[usize], growth: usize) {
-        let bytes = self.values.before(keys.len() * self.width, growth);
+        let bytes = self.values.reserve_for(keys.len() * self.width, growth);
         pad(bytes, at * self.width);
         match self.width {
             1 => extend_mapped(bytes, keys, |key| key as u8),
@@ -150,21 +154,21 @@ fn extend_mapped<T: Copy, U: ArrowNativeType>(bytes: &mut Bytes, from: &[T], map
     }
 }
 
-/// Where each row of a list or of text starts. All calls on one value use the same `O`.
+/// The start offset of each row of a list or a text column. All calls on one value use the same `O`.
 #[derive(Default)]
-pub(super) struct Offsets {
-    starts: Guessed,
+pub(super) struct OffsetBuilder {
+    starts: PresizedBytes,
     end: usize,
 }
 
-impl Offsets {
+impl OffsetBuilder {
     pub(super) fn end(&self) -> usize {
         self.end
     }
 
-    /// Refuses rows that the offsets could not reach. They count `what`.
+    /// Refuses rows that would overflow the offsets. `what` names the unit of the offsets for the error.
     #[inline]
-    pub(super) fn check<O: OffsetSizeTrait>(&self, offsets: &[O], what: &str) -> Checked {
+    pub(super) fn check<O: OffsetSizeTrait>(&self, offsets: &[O], what: &str) -> MergeCheck {
         let most = if O::IS_LARGE { isize::MAX as usize } else { MAX_OFFSET };
         if span(offsets) > most - self.end { Err(Mismatch::overflow(most, what)) } else { Ok(()) }
     }
@@ -172,12 +176,14 @@ impl Offsets {
     #[inline]
     fn pad<O: OffsetSizeTrait>(&mut self, entries: usize) {
         let (bytes, end) = (&mut self.starts.bytes, O::usize_as(self.end));
-        extend_mapped(bytes, &vec![(); entries - bytes.len() / size_of::<O>()], |()| end);
+        let missing = entries - bytes.len() / size_of::<O>();
+        // A vector of `()` allocates nothing, and only sets the number of entries.
+        extend_mapped(bytes, &vec![(); missing], |()| end);
     }
 
     #[inline]
     pub(super) fn append<O: OffsetSizeTrait>(&mut self, at: usize, offsets: &[O], growth: usize) {
-        self.starts.before(size_of_val(offsets), growth);
+        self.starts.reserve_for(size_of_val(offsets), growth);
         self.pad::<O>(at);
         let shift = O::usize_as(self.end) - offsets[0];
         extend_mapped(&mut self.starts.bytes, &offsets[..offsets.len() - 1], |start| start + shift);
@@ -192,48 +198,48 @@ impl Offsets {
 }
 
 /// Text or bytes.
-pub(super) struct Text<O> {
-    offsets: Offsets,
-    data: Guessed,
-    read: Read<O>,
+pub(super) struct TextValues<O> {
+    offsets: OffsetBuilder,
+    data: PresizedBytes,
+    read: Downcast<O>,
 }
 
-impl<O: OffsetSizeTrait> Text<O> {
+impl<O: OffsetSizeTrait> TextValues<O> {
     pub(super) fn new(data_type: &DataType) -> Option<Self> {
         Self::of::<GenericStringType<O>>(data_type).or_else(|| Self::of::<GenericBinaryType<O>>(data_type))
     }
 
     fn of<T: ByteArrayType<Offset = O>>(data_type: &DataType) -> Option<Self> {
-        let read: Read<O> =
-            |array| array.as_bytes_opt::<T>().map(|a| Parts::of(a, a.value_offsets(), a.value_data()));
+        let read: Downcast<O> =
+            |array| array.as_bytes_opt::<T>().map(|a| ArrayParts::of(a, a.value_offsets(), a.value_data()));
         (*data_type == T::DATA_TYPE).then(|| Self {
-            offsets: Offsets::default(),
-            data: Guessed::default(),
+            offsets: OffsetBuilder::default(),
+            data: PresizedBytes::default(),
             read,
         })
     }
 
     pub(super) fn value<'a>(&self, array: &'a dyn Array, row: usize) -> Option<&'a [u8]> {
-        let Parts { offsets, data, .. } = (self.read)(array)?;
+        let ArrayParts { offsets, data, .. } = (self.read)(array)?;
         Some(&data[offsets[row].as_usize()..offsets[row + 1].as_usize()])
     }
 
-    /// Gives nothing for an array of type `Null`.
+    /// Returns `None` for an array of type `Null`.
     #[inline]
-    pub(super) fn check(&self, array: &dyn Array) -> Option<Checked> {
+    pub(super) fn check(&self, array: &dyn Array) -> Option<MergeCheck> {
         let parts = (self.read)(array)?;
         parts.prefetch();
         prefetch(parts.offsets);
-        // The whole buffer usually fits, and then the offsets need not be waited for.
+        // The whole buffer usually fits, and then the offsets need not be loaded from memory yet.
         let fits = self.offsets.end + parts.data.len() <= MAX_OFFSET;
         Some(if fits { Ok(()) } else { self.offsets.check(parts.offsets, "bytes") })
     }
 
     #[inline]
     pub(super) fn append(&mut self, at: usize, array: &dyn Array, valid: &mut Validity, growth: usize) {
-        let Some(Parts { len, nulls, offsets, data }) = (self.read)(array) else { return };
+        let Some(ArrayParts { len, nulls, offsets, data }) = (self.read)(array) else { return };
         self.offsets.append(at, offsets, growth);
-        let bytes = self.data.before(span(offsets), growth);
+        let bytes = self.data.reserve_for(span(offsets), growth);
         bytes.extend(&data[offsets[0].as_usize()..][..span(offsets)]);
         prefetch_past(bytes.end());
         valid.append(at, len, nulls, growth);
@@ -244,11 +250,11 @@ impl<O: OffsetSizeTrait> Text<O> {
     }
 }
 
-/// An array over what the kernels wrote. Only debug builds read it through again to validate it.
+/// Builds an array from the buffers that the kernels wrote. Only debug builds validate it.
 ///
 /// # Safety
-/// The buffers and the child must be those of a column that took only arrays which `data_type`
-/// covers, and whose offsets and keys were checked to fit.
+/// The buffers and the child come from a column that took only arrays which `data_type` covers, and whose
+/// offsets and keys were checked to fit.
 pub(super) unsafe fn assemble(
     data_type: &DataType,
     len: usize,

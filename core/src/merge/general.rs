@@ -7,29 +7,29 @@ use arrow_array::{Array, ArrayRef};
 use arrow_schema::DataType;
 
 use super::conform::{conform_array, nulls};
+use super::mismatch::{MergeCheck, Mismatch, MismatchCause, arrow_error};
 use super::schema::unite_types;
 use super::size::{MAX_OFFSET, children, max_len, max_values, span};
-use super::{Cause, Checked, Mismatch, arrow_error};
 use crate::{Result, catch_panic};
 
-pub(super) struct General {
+pub(super) struct GeneralColumn {
     data_type: DataType,
     /// Each array, with its first row.
     pieces: Vec<(usize, ArrayRef)>,
-    load: Load,
-    /// All rows up to the array that was last checked, if checking had to merge them.
-    tried: Cell<Option<ArrayRef>>,
+    load: IndexLoad,
+    /// The merged rows up to the last checked array, if `check` had to merge them.
+    merged_by_check: Cell<Option<ArrayRef>>,
 }
 
-/// How much of the fullest offsets and keys anywhere in an array is used up. Loads that add up to
-/// less than the whole cannot overflow.
+/// How full the fullest offsets and dictionary keys are, anywhere in an array. `keys` is a fraction of the
+/// capacity. Arrays whose loads add up to less than the capacity cannot overflow when they are merged.
 #[derive(Clone, Copy, Default)]
-struct Load {
+struct IndexLoad {
     offsets: usize,
     keys: f64,
 }
 
-impl Load {
+impl IndexLoad {
     fn of(array: &dyn Array) -> Self {
         let children = children(array);
         let child_len = children.first().map_or(0, |child| child.len());
@@ -53,18 +53,18 @@ impl Load {
     }
 }
 
-impl General {
+impl GeneralColumn {
     pub(super) fn new(data_type: &DataType) -> Self {
         Self {
             data_type: data_type.clone(),
             pieces: Vec::new(),
-            load: Load::default(),
-            tried: Cell::new(None),
+            load: IndexLoad::default(),
+            merged_by_check: Cell::new(None),
         }
     }
 
-    pub(super) fn check(&self, at: usize, array: &ArrayRef) -> Checked {
-        self.tried.set(None);
+    pub(super) fn check(&self, at: usize, array: &ArrayRef) -> MergeCheck {
+        self.merged_by_check.set(None);
         let (load, len) = (self.load.with(array.as_ref()), at + array.len());
         if load.offsets > MAX_OFFSET {
             return Err(Mismatch::overflow(MAX_OFFSET, "bytes or list items"));
@@ -73,11 +73,12 @@ impl General {
             return Err(Mismatch::overflow(max_len(array.data_type()), "rows"));
         }
         if load.keys >= 1.0 {
-            // The dictionaries may have values in common, which only merging them shows.
+            // The dictionaries may share values, and only merging them shows whether the keys suffice.
             let pieces = self.pieces.iter().cloned().chain([(at, array.clone())]);
             let merged = concatenate(pieces, &unite_types(&self.data_type, array.data_type())?, len);
             let limit = "the dictionary values that its keys can tell apart";
-            self.tried.set(Some(merged.map_err(|_| Mismatch::new(Cause::Overflow(limit.into())))?));
+            self.merged_by_check
+                .set(Some(merged.map_err(|_| Mismatch::new(MismatchCause::Overflow(limit.into())))?));
         }
         Ok(())
     }
@@ -88,8 +89,8 @@ impl General {
         {
             self.data_type = united;
         }
-        if let Some(merged) = self.tried.take() {
-            self.load = Load::of(merged.as_ref());
+        if let Some(merged) = self.merged_by_check.take() {
+            self.load = IndexLoad::of(merged.as_ref());
             self.pieces = vec![(0, merged)];
         } else {
             self.load = self.load.with(array.as_ref());

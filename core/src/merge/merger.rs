@@ -6,12 +6,12 @@ use std::sync::Arc;
 use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_schema::{Field, FieldRef, Metadata, Schema, SchemaRef};
 
-use super::column::{Column, check_side_by_side};
-use super::plan::{Plan, Plans};
+use super::column::{MergedColumn, check_columns};
+use super::mismatch::{MergeCheck, Mismatch, arrow_error};
+use super::plan::{InputPlan, PlanCache};
 use super::prefetch::prefetch;
 use super::schema::{add_metadata, nullable, unite, unordered};
 use super::size::max_len;
-use super::{Checked, Mismatch, arrow_error};
 use crate::{Result, catch_panic};
 
 /// One batch with the rows of all `inputs`, in order.
@@ -23,7 +23,8 @@ use crate::{Result, catch_panic};
 /// use std::sync::Arc;
 /// use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 ///
-/// let one_row = |name| RecordBatch::try_from_iter([(name, Arc::new(Int64Array::from(vec![7])) as ArrayRef)]);
+/// let one_row = |name| RecordBatch::try_from_iter([(name, Arc::new(Int64Array::from(vec![7])) as
+/// ArrayRef)]);
 /// # use millpond_core as millpond;
 /// let merged = millpond::merge(&[one_row("a")?, one_row("b")?])?;
 /// assert_eq!(**merged.column(1), Int64Array::from(vec![None, Some(7)]));
@@ -40,29 +41,29 @@ pub fn merge(inputs: &[RecordBatch]) -> Result<RecordBatch> {
     merger.finish()
 }
 
-/// Memory is taken ahead for at most this many rows times columns.
+/// Memory is allocated in advance for at most this many values (rows times columns).
 const MAX_EXPECTED_VALUES: usize = 8 << 20;
 
-/// Merges batches as [`merge`](super::merge) does, one input at a time. It is meant to be used
-/// again: what it has learned of schemas and sizes outlasts [`finish`](Self::finish).
+/// Merges batches as [`merge`](super::merge) does, one input at a time. Reuse a merger: it keeps what it has
+/// learned about schemas and sizes after [`finish`](Self::finish).
 pub struct Merger {
-    plans: Plans,
+    plans: PlanCache,
     /// The only input so far. If no other comes, it is the result.
     only: Option<RecordBatch>,
     inputs: usize,
     rows: usize,
-    merged: Merged,
+    merged: MergedRows,
     max_null_bytes: usize,
     last_schema: Option<SchemaRef>,
 }
 
 /// The inputs that have been copied.
 #[derive(Default)]
-struct Merged {
-    /// Counts the merger's batches.
+struct MergedRows {
+    /// The number of this batch among the merger's batches.
     number: u64,
     expected_rows: usize,
-    slots: Vec<Slot>,
+    slots: Vec<ColumnSlot>,
     by_name: HashMap<String, usize>,
     metadata: Metadata,
     inputs: usize,
@@ -70,13 +71,20 @@ struct Merged {
     /// The bytes of one row of nulls.
     width: usize,
     null_bytes: usize,
-    /// The slot whose type allows the fewest rows, and how many.
-    shortest: Option<(usize, usize)>,
+    /// The column whose type allows the fewest rows.
+    row_limit: Option<RowLimit>,
 }
 
-struct Slot {
+/// The most rows that the type of one slot allows.
+#[derive(Clone, Copy)]
+struct RowLimit {
+    slot: usize,
+    most: usize,
+}
+
+struct ColumnSlot {
     field: FieldRef,
-    column: Column,
+    column: MergedColumn,
     /// How many inputs had the column.
     inputs: usize,
 }
@@ -89,11 +97,18 @@ impl Default for Merger {
 }
 
 impl Merger {
-    /// A merger that refuses an input with which the nulls for missing columns would take more
-    /// than `max_null_bytes`. Small inputs with columns of their own can make a huge batch.
+    /// A merger that refuses an input if the nulls for missing columns would then take more than
+    /// `max_null_bytes`. Small inputs that each have their own columns can otherwise make a huge batch.
     pub fn with_max_null_bytes(max_null_bytes: usize) -> Self {
-        let (plans, merged) = Default::default();
-        Self { plans, only: None, inputs: 0, rows: 0, merged, max_null_bytes, last_schema: None }
+        Self {
+            plans: PlanCache::default(),
+            only: None,
+            inputs: 0,
+            rows: 0,
+            merged: MergedRows::default(),
+            max_null_bytes,
+            last_schema: None,
+        }
     }
 
     /// Says how many rows the batch will have. Otherwise it is sized like the one before.
@@ -103,17 +118,16 @@ impl Merger {
 
     /// Adds the rows of `batch`.
     ///
-    /// # Errors
-    /// Each leaves the merger as it was, and an empty merger gives only the first.
+    /// An error leaves the merger unchanged. An empty merger can fail only with `Invalid`.
     /// - `Invalid`: the batch has a name twice.
-    /// - `Conflict`: it has a column with another type than an earlier input.
+    /// - `Conflict`: the batch has a column with another type than an earlier input.
     /// - `Limit`: offsets, dictionary keys or run ends would overflow, or nulls take too much memory.
     pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
         self.try_add(batch).map_err(|mismatch| mismatch.blame(format_args!("input {}", self.inputs + 1)))
     }
 
-    /// [`Self::add`], for a caller that has its own name for the input or needs the column's.
-    pub(crate) fn try_add(&mut self, batch: &RecordBatch) -> Checked {
+    /// Like [`Self::add`], for a caller that has its own name for the input, or needs the column's name.
+    pub(crate) fn try_add(&mut self, batch: &RecordBatch) -> MergeCheck {
         if let Some(only) = self.only.as_ref().filter(|_| self.merged.inputs == 0) {
             self.merged.add(only, self.plans.get(only.schema_ref())?, usize::MAX)?;
         }
@@ -151,7 +165,8 @@ impl Merger {
     /// `Limit` for the one overflow that `add` cannot see: null-filling run-end encoded values
     /// that are themselves list items.
     pub fn finish(&mut self) -> Result<RecordBatch> {
-        let next = Merged { number: self.merged.number + 1, expected_rows: self.rows, ..Merged::default() };
+        let next =
+            MergedRows { number: self.merged.number + 1, expected_rows: self.rows, ..MergedRows::default() };
         let merged = std::mem::replace(&mut self.merged, next);
         (self.inputs, self.rows) = (0, 0);
         match self.only.take() {
@@ -161,8 +176,9 @@ impl Merger {
     }
 }
 
-/// Arrow lets a batch's schema and its arrays disagree on the names of nested fields. The kernels
-/// go by the arrays, so the rules must too. Gives nothing if they agree.
+/// Returns the batch with the types of its arrays in its schema, or `None` if they already agree. Arrow lets
+/// a schema and its arrays disagree on the names of nested fields. The kernels follow the arrays, so the
+/// schema rules must follow them too.
 fn retyped(batch: &RecordBatch) -> Option<RecordBatch> {
     let columns = || batch.schema_ref().fields().iter().zip(batch.columns());
     if columns().all(|(field, array)| field.data_type() == array.data_type()) {
@@ -176,15 +192,15 @@ fn retyped(batch: &RecordBatch) -> Option<RecordBatch> {
     )
 }
 
-/// What an input's schema would make of the merged one.
-struct Change {
-    /// For each of its columns, the slot and that slot's field.
+/// How an input's schema would change the merged schema.
+struct SchemaChange {
+    /// For each column of the input, the index of its slot and the slot's new field.
     fields: Vec<(usize, FieldRef)>,
-    shortest: Option<(usize, usize)>,
+    row_limit: Option<RowLimit>,
 }
 
-impl Merged {
-    fn add(&mut self, batch: &RecordBatch, plan: &mut Plan, max_null_bytes: usize) -> Checked {
+impl MergedRows {
+    fn add(&mut self, batch: &RecordBatch, plan: &mut InputPlan, max_null_bytes: usize) -> MergeCheck {
         batch.columns().iter().for_each(|array| prefetch(array.as_ref()));
         let (schema, len) = (batch.schema_ref(), batch.num_rows());
         let change = if plan.batch == Some(self.number) { None } else { Some(self.change(schema)?) };
@@ -193,15 +209,17 @@ impl Merged {
             plan.targets.extend(change.fields.iter().map(|(target, _)| target));
         }
 
-        let shortest = change.as_ref().map_or(self.shortest, |change| change.shortest);
+        let row_limit = change.as_ref().map_or(self.row_limit, |change| change.row_limit);
         let rows = self.rows.checked_add(len).ok_or_else(|| Mismatch::overflow(usize::MAX, "rows"))?;
-        if let Some((slot, most)) = shortest.filter(|&(_, most)| rows > most) {
+        if let Some(RowLimit { slot, most }) = row_limit
+            && rows > most
+        {
             let own = plan.targets.iter().position(|&target| target == slot);
             let field = own.map_or_else(|| &self.slots[slot].field, |column| &schema.fields[column]);
             return Err(Mismatch::overflow(most, "rows").within(field.name()));
         }
         let columns = plan.targets.iter().map(|&target| self.slots.get(target).map(|slot| &slot.column));
-        let added = check_side_by_side(columns, self.width, self.rows, &schema.fields, batch.columns(), len)?;
+        let added = check_columns(columns, self.width, self.rows, &schema.fields, batch.columns(), len)?;
         let null_bytes = self.null_bytes.saturating_add(added);
         if null_bytes > max_null_bytes {
             return Err(Mismatch::overflow(max_null_bytes, "bytes of nulls for missing columns"));
@@ -224,10 +242,11 @@ impl Merged {
         Ok(())
     }
 
-    /// Takes time for the columns of `schema` only, however many the merged batch has.
-    fn change(&self, schema: &Schema) -> Checked<Change> {
+    /// Works out the change in time proportional to the columns of `schema`, however many the merged batch
+    /// has.
+    fn change(&self, schema: &Schema) -> MergeCheck<SchemaChange> {
         let fields = Vec::with_capacity(schema.fields().len());
-        let mut change = Change { fields, shortest: self.shortest };
+        let mut change = SchemaChange { fields, row_limit: self.row_limit };
         let mut slots = self.slots.len();
         for field in schema.fields() {
             let (target, united) = match self.by_name.get(field.name()) {
@@ -241,31 +260,31 @@ impl Merged {
                 }
             };
             let most = max_len(united.data_type());
-            if most < change.shortest.map_or(usize::MAX, |(_, most)| most) {
-                change.shortest = Some((target, most));
+            if most < change.row_limit.map_or(usize::MAX, |limit| limit.most) {
+                change.row_limit = Some(RowLimit { slot: target, most });
             }
             change.fields.push((target, united));
         }
         Ok(change)
     }
 
-    fn apply(&mut self, change: Change) {
+    fn apply(&mut self, change: SchemaChange) {
         for (target, field) in change.fields {
             match self.slots.get_mut(target) {
                 Some(slot) => slot.field = field,
                 None => {
                     self.by_name.insert(field.name().clone(), target);
-                    self.slots.push(Slot { field, column: Column::default(), inputs: 0 });
+                    self.slots.push(ColumnSlot { field, column: MergedColumn::default(), inputs: 0 });
                 }
             }
         }
-        self.shortest = change.shortest;
+        self.row_limit = change.row_limit;
         self.expected_rows = self.expected_rows.min(MAX_EXPECTED_VALUES / self.slots.len().max(1));
     }
 
     fn finish(self, last_schema: &mut Option<SchemaRef>) -> Result<RecordBatch> {
         let (mut fields, mut columns) = (Vec::new(), Vec::new());
-        for Slot { field, column, inputs } in self.slots {
+        for ColumnSlot { field, column, inputs } in self.slots {
             let field = unordered(&field).unwrap_or(field);
             let array = column.finish(field.data_type(), self.rows);
             let array = array.map_err(|error| error.at(format_args!("column `{}`", field.name())))?;
@@ -276,7 +295,7 @@ impl Merged {
             });
             columns.push(array);
         }
-        // Sinks keep their own plans, and find them soonest by the schema's address.
+        // Reuse an equal schema, since sinks cache their own plans and find them fastest by its address.
         let schema = Schema { fields: fields.into(), metadata: self.metadata };
         let schema = last_schema.take().filter(|last| **last == schema).unwrap_or_else(|| Arc::new(schema));
         *last_schema = Some(schema.clone());

@@ -1,35 +1,35 @@
-//! What a merger remembers of each input schema.
+//! A merger's cache of what it has worked out for each input schema.
 
 use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
 
-use super::Checked;
+use super::mismatch::MergeCheck;
 use super::schema::{check_names, child_types};
 
-/// A schema that is not among these is planned again, at the cost of a look-up per column.
+/// The most plans that are cached. Any other schema is planned again, at the cost of a look-up per column.
 pub(super) const MAX_PLANS: usize = 64;
 
-pub(super) struct Plan {
-    /// It has no name twice.
+pub(super) struct InputPlan {
+    /// The input schema, which has been checked for doubled names.
     schema: SchemaRef,
     fingerprint: u64,
     /// Whether some column has children.
     pub(super) nested: bool,
-    /// The merged batch whose schema already covers this one.
+    /// The number of the merged batch whose schema already covers this schema.
     pub(super) batch: Option<u64>,
-    /// For each column, its place in that batch.
+    /// For each column, the index of its slot in that batch.
     pub(super) targets: Vec<usize>,
 }
 
 #[derive(Default)]
-pub(super) struct Plans {
-    plans: Vec<Plan>,
+pub(super) struct PlanCache {
+    plans: Vec<InputPlan>,
 }
 
-impl Plans {
+impl PlanCache {
     #[inline]
-    pub(super) fn get(&mut self, schema: &SchemaRef) -> Checked<&mut Plan> {
+    pub(super) fn get(&mut self, schema: &SchemaRef) -> MergeCheck<&mut InputPlan> {
         let index = match self.plans.iter().position(|plan| Arc::ptr_eq(&plan.schema, schema)) {
             Some(index) => index,
             None => self.find_equal_or_add(schema)?,
@@ -37,9 +37,9 @@ impl Plans {
         Ok(&mut self.plans[index])
     }
 
-    fn find_equal_or_add(&mut self, schema: &SchemaRef) -> Checked<usize> {
+    fn find_equal_or_add(&mut self, schema: &SchemaRef) -> MergeCheck<usize> {
         let fingerprint = fingerprint(schema);
-        let equal = |plan: &Plan| plan.fingerprint == fingerprint && plan.schema == *schema;
+        let equal = |plan: &InputPlan| plan.fingerprint == fingerprint && plan.schema == *schema;
         if let Some(index) = self.plans.iter().position(equal) {
             // The next input is more likely to share this one's allocation than an older one's.
             self.plans[index].schema = schema.clone();
@@ -47,11 +47,11 @@ impl Plans {
         }
         check_names(schema.fields())?;
         if self.plans.len() == MAX_PLANS {
-            // At random, since by age a cycle of one schema too many would never hit.
+            // Evict at random. If the oldest were evicted, a cycle of one schema too many would never hit.
             self.plans.swap_remove(fastrand::usize(..MAX_PLANS));
         }
         let nested = schema.fields().iter().any(|field| !child_types(field.data_type()).is_empty());
-        self.plans.push(Plan {
+        self.plans.push(InputPlan {
             schema: schema.clone(),
             fingerprint,
             nested,

@@ -1,12 +1,12 @@
-//! Asks for memory before it is needed.
+//! Prefetches the inputs and outputs of a merge.
 //!
-//! A small input is many small allocations, each a cache miss behind another: the array, then its
-//! buffers. Asking for those of all its columns at once makes the misses overlap.
+//! A small input consists of many small allocations, whose cache misses depend on each other: first the
+//! array, then its buffers. Prefetching those of all the columns at once makes the misses overlap.
 
 use millpond_platform::cache::prefetch_for_reading;
 
 const LINE: usize = 64;
-/// Past this the processor sees the pattern by itself.
+/// The most bytes to prefetch. Beyond them the processor detects the pattern by itself.
 const MOST: usize = 4 * LINE;
 
 /// Starts to load the first bytes of `value`.
@@ -17,8 +17,8 @@ pub(super) fn prefetch<T: ?Sized>(value: &T) {
     prefetch_for_reading(start.wrapping_add(len.saturating_sub(1)));
 }
 
-/// Starts to load the memory from `end` on. A merge writes to more places in turn than the
-/// processor follows by itself.
+/// Starts to load the memory from `end` on. A merge writes to more buffers in turn than the processor's own
+/// prefetcher can follow.
 #[inline]
 pub(super) fn prefetch_past(end: *const u8) {
     (LINE - 1..MOST).step_by(LINE).for_each(|offset| prefetch_for_reading(end.wrapping_add(offset)));

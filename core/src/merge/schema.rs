@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef, Fields, Metadata, Schema};
 
-use super::{Cause, Checked, Mismatch};
+use super::mismatch::{MergeCheck, Mismatch, MismatchCause};
 use crate::Result;
 
 /// The schema that merging a batch of `a` and a batch of `b` gives.
@@ -22,18 +22,18 @@ pub fn union_schema(a: &Schema, b: &Schema) -> Result<Schema> {
     Ok(Schema { fields, metadata })
 }
 
-/// Refuses a name that stands twice in `fields`, or in any struct under them.
-pub(super) fn check_names(fields: &Fields) -> Checked {
+/// Refuses a name that occurs twice in `fields`, or in any struct under them.
+pub(super) fn check_names(fields: &Fields) -> MergeCheck {
     let mut names = HashSet::with_capacity(fields.len());
     fields.iter().try_for_each(|field| {
         if !names.insert(field.name()) {
-            return Err(Mismatch::new(Cause::DoubledName).within(field.name()));
+            return Err(Mismatch::new(MismatchCause::DoubledName).within(field.name()));
         }
         check_names_under(field.data_type()).map_err(|mismatch| mismatch.within(field.name()))
     })
 }
 
-fn check_names_under(data_type: &DataType) -> Checked {
+fn check_names_under(data_type: &DataType) -> MergeCheck {
     match data_type {
         DataType::Struct(fields) => check_names(fields),
         DataType::Dictionary(_, values) => check_names_under(values),
@@ -70,8 +70,8 @@ pub(super) fn nullable(field: &FieldRef) -> FieldRef {
     if field.is_nullable() { field.clone() } else { Arc::new(Field::clone(field).with_nullable(true)) }
 }
 
-/// A merged dictionary has its values in order of first use, so it must not claim that their
-/// order means something. Gives nothing if the field makes no such claim.
+/// Clears the "ordered" flag of every dictionary in `field`, or returns `None` if none has it set. A merged
+/// dictionary has its values in order of first use, so that order means nothing.
 pub(super) fn unordered(field: &FieldRef) -> Option<FieldRef> {
     let data_type = match field.data_type() {
         dictionary if field.dict_is_ordered() == Some(true) => dictionary.clone(),
@@ -79,7 +79,9 @@ pub(super) fn unordered(field: &FieldRef) -> Option<FieldRef> {
         DataType::LargeList(item) => DataType::LargeList(unordered(item)?),
         DataType::Struct(fields) => {
             let members: Vec<_> = fields.iter().map(unordered).collect();
-            members.iter().flatten().next()?;
+            if members.iter().all(Option::is_none) {
+                return None;
+            }
             let members =
                 members.into_iter().zip(fields).map(|(new, old)| new.unwrap_or_else(|| old.clone()));
             DataType::Struct(members.collect())
@@ -89,7 +91,7 @@ pub(super) fn unordered(field: &FieldRef) -> Option<FieldRef> {
     Some(Arc::new(Field::clone(field).with_data_type(data_type).with_dict_is_ordered(false)))
 }
 
-fn unite_fields(a: &Fields, b: &Fields) -> Checked<Fields> {
+fn unite_fields(a: &Fields, b: &Fields) -> MergeCheck<Fields> {
     let mut unmatched: HashMap<_, _> = b.iter().map(|field| (field.name(), field)).collect();
     let mut united = Vec::with_capacity(a.len());
     for first in a {
@@ -102,14 +104,14 @@ fn unite_fields(a: &Fields, b: &Fields) -> Checked<Fields> {
     Ok(united.into())
 }
 
-/// The field that holds the values of both, under the name of `a`.
-pub(super) fn unite(a: &FieldRef, b: &FieldRef) -> Checked<FieldRef> {
+/// Returns a field that can hold the values of both fields, under the name of `a`.
+pub(super) fn unite(a: &FieldRef, b: &FieldRef) -> MergeCheck<FieldRef> {
     if a == b {
         return Ok(a.clone());
     }
     let takes_any = |field: &Field| field.data_type().is_null() && extension(field).is_none();
     if extension(a) != extension(b) && !takes_any(a) && !takes_any(b) {
-        return Err(Mismatch::new(Cause::Types { first: describe(a), second: describe(b) }));
+        return Err(Mismatch::new(MismatchCause::Types { first: describe(a), second: describe(b) }));
     }
     let mut metadata = a.metadata().clone();
     add_metadata(&mut metadata, b.metadata());
@@ -128,11 +130,11 @@ pub(super) fn holds_only_nulls(data_type: &DataType) -> bool {
     }
 }
 
-pub(super) fn unite_types(a: &DataType, b: &DataType) -> Checked<DataType> {
+pub(super) fn unite_types(a: &DataType, b: &DataType) -> MergeCheck<DataType> {
     use DataType::*;
     let item = |a, b| unite(a, b).map_err(|mismatch| mismatch.within("[]"));
     let member = |a: &FieldRef, b| unite(a, b).map_err(|mismatch| mismatch.within(a.name()));
-    let conflict = || Mismatch::new(Cause::Types { first: a.to_string(), second: b.to_string() });
+    let conflict = || Mismatch::new(MismatchCause::Types { first: a.to_string(), second: b.to_string() });
     Ok(match (a, b) {
         (Null, other) | (other, Null) => other.clone(),
         (Struct(a), Struct(b)) => Struct(unite_fields(a, b)?),
@@ -149,7 +151,7 @@ pub(super) fn unite_types(a: &DataType, b: &DataType) -> Checked<DataType> {
         (RunEndEncoded(ends, a), RunEndEncoded(other, b)) if ends.data_type() == other.data_type() => {
             RunEndEncoded(ends.clone(), unite(a, b)?)
         }
-        // Writers disagree on what a map's key and value are called, so those go by position.
+        // Writers disagree on the names of a map's key and value, so those fields are matched by position.
         (Map(entries, sorted), Map(other, other_sorted)) => match (entries.data_type(), other.data_type()) {
             (Struct(a), Struct(b)) if a.len() == 2 && b.len() == 2 => {
                 let key = Arc::new(Field::clone(&*member(&a[0], &b[0])?).with_nullable(a[0].is_nullable()));
@@ -163,7 +165,7 @@ pub(super) fn unite_types(a: &DataType, b: &DataType) -> Checked<DataType> {
                 && a.iter().map(|(id, f)| (id, f.name())).eq(b.iter().map(|(id, f)| (id, f.name()))) =>
         {
             let members = a.iter().zip(b.iter()).map(|((id, a), (_, b))| Ok((id, member(a, b)?)));
-            Union(members.collect::<Checked<_>>()?, *mode)
+            Union(members.collect::<MergeCheck<_>>()?, *mode)
         }
         _ if a == b => a.clone(),
         _ => return Err(conflict()),

@@ -6,7 +6,7 @@ use arrow_schema::{DataType, UnionMode};
 
 use super::schema::child_types;
 
-/// The most that 32-bit offsets reach.
+/// The greatest 32-bit offset.
 pub(super) const MAX_OFFSET: usize = i32::MAX as usize;
 
 /// The bytes of a batch's own rows, also where it is a slice of a larger one. Values that rows may
@@ -23,7 +23,7 @@ fn array_bytes(array: &dyn Array) -> usize {
     use DataType::*;
     let len = array.len();
     let children = || sum(children(array).iter().map(|child| array_bytes(child.as_ref())));
-    // What `used` of the children's values take, if all are of one size.
+    // The bytes of `used` child values, assuming that all child values have the same size.
     let share = |used: usize| {
         let all = sum(self::children(array).iter().map(|child| child.len()));
         (children() as f64 * (used as f64 / all.max(1) as f64).min(1.0)) as usize
@@ -52,7 +52,7 @@ fn array_bytes(array: &dyn Array) -> usize {
     values + array.nulls().map_or(0, |_| len.div_ceil(8))
 }
 
-/// How far the offsets of some rows reach.
+/// The number of bytes or items that these offsets cover.
 pub(super) fn span<O: OffsetSizeTrait>(offsets: &[O]) -> usize {
     (offsets[offsets.len() - 1] - offsets[0]).as_usize()
 }
@@ -65,7 +65,7 @@ pub(super) fn items<O: OffsetSizeTrait>(list: &GenericListArray<O>) -> ArrayRef 
     }
 }
 
-/// An array's children, cut down to its own rows where those lie together.
+/// An array's children, sliced to the array's own rows where those are contiguous.
 pub(super) fn children(array: &dyn Array) -> Vec<ArrayRef> {
     use DataType::*;
     match array.data_type() {

@@ -6,7 +6,8 @@ use crate::egress::{REJECTED_TABLE, rejected_batch};
 use crate::{Ack, Delivery, Error, Refused, Rejected, Result};
 
 impl Publisher {
-    /// Hands a delivery's rows to each egress that wants them, with no copy of those it wants whole.
+    /// Hands a delivery's rows to each egress that wants them. An egress that wants all the rows gets no
+    /// copy.
     ///
     /// Its ack is committed once every row is confirmed at every egress that took it, and aborted
     /// otherwise. A delivery that is refused comes back, with its ack unsettled. It waits as

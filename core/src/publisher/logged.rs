@@ -10,21 +10,22 @@ use crate::gate::{Count, Pass, each};
 use crate::sync::{self, Ordering};
 use crate::{Delivery, Error, ErrorKind, FlushReason, Refused, Result};
 
-/// How often a publisher looks whether a full log has room again.
+/// How often a publisher checks whether a full log has room again.
 const POLL: Duration = Duration::from_millis(2);
 
-pub(super) struct Logged {
+pub(super) struct LogOutlet {
     writer: Box<dyn WalWriter>,
-    /// For each egress, how many records the log had at a simulation's last cut.
+    /// For each egress, how many records the log had at this publisher's last cut.
     cut_at: Vec<u64>,
 }
 
-impl Logged {
+impl LogOutlet {
     pub(super) fn new(writer: Box<dyn WalWriter>, egresses: usize) -> Self {
         Self { writer, cut_at: vec![0; egresses] }
     }
 
-    /// Appends an entry that `egresses` need, waiting while the log is full. The pass is for counting it.
+    /// Appends an entry for `egresses`, and waits while the log is full. Returns the gate's pass, with which
+    /// the caller counts the records.
     #[inline]
     fn append<'a>(
         &mut self,
@@ -44,7 +45,8 @@ impl Logged {
                 Appended::Done => return Ok(pass),
                 Appended::Full(laggard) => {
                     drop(pass);
-                    // An egress is asked to confirm only once it is the one that holds the log.
+                    // The stall limit restarts whenever another egress becomes the one that keeps the log
+                    // full.
                     waiting.take_if(|(egress, _)| *egress != laggard);
                     let (_, since) = *waiting.get_or_insert_with(|| (laggard, sync::now()));
                     shared.wait_for_log(laggard, since, wait_limit)?;
@@ -103,32 +105,44 @@ impl Logged {
         wait_limit: &mut WaitLimit,
     ) -> Result<()> {
         let entry = Entry::Cut { egresses, reason, at: shared.context.seconds() };
-        // Counted first, since on a shared track other publishers' records may follow the cut.
-        let logged: Vec<_> = each(egresses).map(|egress| (egress, self.writer.progress(egress).0)).collect();
+        // Count before appending, since on a shared track other publishers' records may follow the cut.
+        let logged: Vec<_> = each(egresses).map(|egress| (egress, self.logged(egress))).collect();
         drop(self.append(shared, 0, &entry, wait_limit)?);
         logged.into_iter().for_each(|(egress, logged)| self.cut_at[egress] = logged);
         Ok(())
     }
 
-    fn all(&self) -> u64 {
+    fn logged(&self, egress: usize) -> u64 {
+        let (logged, _) = self.writer.progress(egress);
+        logged
+    }
+
+    fn confirmed(&self, egress: usize) -> u64 {
+        let (_, confirmed) = self.writer.progress(egress);
+        confirmed
+    }
+
+    fn all_egresses(&self) -> u64 {
         (1 << self.cut_at.len()) - 1
     }
 
-    /// The records since the last cut that this publisher made. Some may have left by size.
+    /// The number of records since this publisher's last cut. Some of them may already have left in full
+    /// batches.
     pub(super) fn uncut(&self, egress: usize) -> u64 {
-        self.writer.progress(egress).0 - self.cut_at[egress]
+        self.logged(egress) - self.cut_at[egress]
     }
 
-    /// A simulation's tick. Returns the rows that have not left by size.
+    /// Runs a simulation's tick. Returns the number of rows that have not already left in full batches.
     pub(super) fn tick(&mut self, shared: &PublisherShared, egress: usize) -> Result<usize> {
         let rows = self.uncut(egress) % shared.queues[egress].batching.batch_size as u64;
         self.cut(shared, 1 << egress, FlushReason::Timer, &mut shared.wait_limit(true))?;
         Ok(rows as usize)
     }
 
-    /// Ends every batch if the log has room to say so. If not, the rows leave with the next tick, or at close.
+    /// Ends every batch, if the log has room for the entry. Otherwise the rows leave at the next tick or at
+    /// close.
     pub(super) fn retire(&mut self, shared: &PublisherShared) {
-        let _ = self.cut(shared, self.all(), FlushReason::Close, &mut shared.wait_limit(false));
+        let _ = self.cut(shared, self.all_egresses(), FlushReason::Close, &mut shared.wait_limit(false));
     }
 
     /// Settles this publisher's acks, and waits until the sinks have confirmed all that it has logged.
@@ -138,12 +152,12 @@ impl Logged {
         lanes: &[Lane],
         wait_limit: &mut WaitLimit,
     ) -> Result<()> {
-        self.cut(shared, self.all(), FlushReason::Barrier, wait_limit)?;
+        self.cut(shared, self.all_egresses(), FlushReason::Barrier, wait_limit)?;
         self.writer.settle_acks()?;
-        let confirmed = |(egress, (lane, &logged)): (usize, (&Lane, &u64))| {
-            lane.wait_for_receipts(|| self.writer.progress(egress).1 >= logged, wait_limit)
-        };
-        lanes.iter().zip(&self.cut_at).enumerate().try_for_each(confirmed)
+        for (egress, (lane, &logged)) in lanes.iter().zip(&self.cut_at).enumerate() {
+            lane.wait_for_receipts(|| self.confirmed(egress) >= logged, wait_limit)?;
+        }
+        Ok(())
     }
 }
 
@@ -154,7 +168,8 @@ fn too_late() -> Error {
 }
 
 impl PublisherShared {
-    /// Sleeps a moment, or says why a publisher that has found the log full since `since` may not.
+    /// Sleeps briefly while the log is full. Fails if the publisher may not wait, or if egress `laggard` has
+    /// stalled. The log has been full since `since`.
     #[cold]
     fn wait_for_log(&self, laggard: usize, since: Duration, wait_limit: &mut WaitLimit) -> Result<()> {
         let queue = &self.queues[laggard];

@@ -1,7 +1,7 @@
 //! One thread's handle on a pipeline.
 //!
-//! Every record goes the same way: evaluate the predicates, validate it, secure room in each lane
-//! that wants it, pass the gate, then write, which cannot fail. So all the egresses that want a
+//! Every record takes the same steps: evaluate the predicates, validate the record, secure room in each lane
+//! that wants it, pass the gate, and write. The write cannot fail. So either all the egresses that want a
 //! record get it or none does, and nothing is ever rolled back.
 
 mod deliveries;
@@ -34,7 +34,7 @@ use crate::{RawField, RawLayout, Result, sync};
 /// Each egress gets one publisher's records in the order in which they were published. Dropping
 /// the publisher hands over what it has buffered, without waiting.
 pub struct Publisher {
-    /// One for each egress, and for `error_output` last.
+    /// One lane for each egress. The lane of `error_output` comes last.
     pub(crate) lanes: Vec<Lane>,
     pub(crate) shared: PublisherShared,
     outlet: Outlet,
@@ -72,9 +72,9 @@ impl Publisher {
         self.outlet.flush(&self.shared, &mut self.lanes)
     }
 
-    /// The first half of [`Self::flush`], which does not wait. Any publisher of the pipeline can then
-    /// pass the result to [`Self::finish_flush`], and this one is free meanwhile. With a log it does nothing
-    /// and gives `None`, since only this publisher can tell what the log has had confirmed.
+    /// The first half of [`Self::flush`], which does not wait. Any publisher of the pipeline can then pass
+    /// the result to [`Self::finish_flush`], and this publisher is free meanwhile. With a log it does nothing
+    /// and returns `None`, since only this publisher knows which of its logged records are confirmed.
     #[doc(hidden)]
     pub fn begin_flush(&mut self) -> Result<Option<Vec<u64>>> {
         self.shared.check_open()?;
@@ -90,8 +90,8 @@ impl Publisher {
         self.lanes.iter().zip(cuts).try_for_each(|(lane, &cuts)| lane.wait_confirmed(cuts, &mut wait_limit))
     }
 
-    /// Declares a struct of `size` bytes whose fields a binding has learned from records. The binding
-    /// answers for their agreement with the earlier layouts of `table`.
+    /// Declares a struct of `size` bytes whose fields a binding has learned from records. The binding must
+    /// make sure that they agree with the earlier layouts of `table`.
     #[doc(hidden)]
     pub fn learned_layout(&self, table: &str, fields: &[RawField], size: usize) -> Result<RawLayout> {
         self.shared.check_open()?;
@@ -103,7 +103,7 @@ impl Publisher {
         self.outlet.is_empty(&self.shared, &self.lanes, egress)
     }
 
-    /// A simulation's tick for an egress.
+    /// Runs a simulation's tick for an egress.
     pub(crate) fn tick(&mut self, egress: usize, streak: &mut Streak) -> Result<()> {
         let rows = self.outlet.tick(&self.shared, &mut self.lanes, egress)?;
         self.lanes[egress].queue().count_tick(streak, rows);
@@ -125,10 +125,13 @@ impl Publisher {
 impl Drop for Publisher {
     fn drop(&mut self) {
         if self.shared.context.is_forked() {
-            return std::mem::forget((std::mem::take(&mut self.lanes), std::mem::take(&mut self.outlet)));
+            // In the child of a fork their locks may be held for good, so they are leaked.
+            std::mem::forget(std::mem::take(&mut self.lanes));
+            std::mem::forget(std::mem::take(&mut self.outlet));
+            return;
         }
         self.outlet.retire(&self.shared);
-        self.shared.context.gate.retire(&self.shared.presence);
+        self.shared.context.gate.retire(&self.shared.status);
     }
 }
 

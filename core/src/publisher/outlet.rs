@@ -1,10 +1,10 @@
 //! Where a publisher's records go: into its lanes, or into a write-ahead log.
 //!
-//! That is decided here, once, when the publisher is made. With a log the lanes carry only what
-//! goes to `error_output`, and no layout is ever staged in one.
+//! The choice is made once, when the publisher is created. With a log, the lanes carry only the records for
+//! `error_output`, and no row is ever staged in a lane.
 
 use super::log_writer::{Entry, WalWriter};
-use super::logged::Logged;
+use super::logged::LogOutlet;
 use super::routes::Routed;
 use super::shared::PublisherShared;
 use crate::ack::Share;
@@ -18,16 +18,16 @@ use crate::{Delivery, FlushReason, Refused, Result};
 pub(super) enum Outlet {
     #[default]
     Lanes,
-    Log(Logged),
+    Log(LogOutlet),
 }
 
 impl Outlet {
     pub(super) fn new(writer: Option<Box<dyn WalWriter>>, egresses: usize) -> Self {
-        writer.map_or(Self::Lanes, |writer| Self::Log(Logged::new(writer, egresses)))
+        writer.map_or(Self::Lanes, |writer| Self::Log(LogOutlet::new(writer, egresses)))
     }
 
-    /// Gives a row to every egress that wants it, or to none. `stage` writes its frame, and returns
-    /// that with the set of those egresses.
+    /// Gives a row to every egress that wants it, or to none. `stage` writes the row's frame, and returns the
+    /// frame with the set of egresses that want it.
     #[inline(always)]
     pub(super) fn send_row(
         &mut self,
@@ -49,7 +49,7 @@ impl Outlet {
         }
     }
 
-    /// Gives each egress its part of a delivery, or none any.
+    /// Gives each egress its part of a delivery. On an error no egress gets any part.
     pub(super) fn send_delivery(
         &mut self,
         shared: &PublisherShared,
@@ -64,7 +64,7 @@ impl Outlet {
         }
     }
 
-    /// Waits until all that was sent is confirmed.
+    /// Waits until every record that was sent is confirmed.
     pub(super) fn flush(&mut self, shared: &PublisherShared, lanes: &mut [Lane]) -> Result<()> {
         let cuts: Vec<u64> = lanes.iter_mut().map(Lane::begin_barrier).collect();
         let mut wait_limit = shared.wait_limit(true);
@@ -82,7 +82,7 @@ impl Outlet {
         }
     }
 
-    /// A simulation's tick for an egress. Returns the rows that it takes.
+    /// Runs a simulation's tick for an egress. Returns the number of rows that the tick takes.
     pub(super) fn tick(
         &mut self,
         shared: &PublisherShared,
@@ -95,7 +95,7 @@ impl Outlet {
         }
     }
 
-    /// The publisher is being dropped. A lane ends its batch by its own drop.
+    /// Ends the batches in the log when the publisher is dropped. A lane ends its batch in its own `drop`.
     pub(super) fn retire(&mut self, shared: &PublisherShared) {
         if let Self::Log(log) = self {
             log.retire(shared);
@@ -122,18 +122,18 @@ fn row_to_lanes(
     wanted: u64,
     wait_limit: &mut WaitLimit,
 ) -> Result<()> {
-    let roomy = shared.secure(lanes, wanted, wait_limit)?;
-    each(roomy).for_each(|lane| lanes[lane].reserve(frame.len()));
+    let with_room = shared.secure(lanes, wanted, wait_limit)?;
+    each(with_room).for_each(|lane| lanes[lane].reserve(frame.len()));
 
     let pass = shared.enter(wanted)?;
-    each(roomy).for_each(|lane| lanes[lane].write(frame));
-    each(wanted & !roomy).for_each(|lane| lanes[lane].count_dropped(1));
+    each(with_room).for_each(|lane| lanes[lane].write(frame));
+    each(wanted & !with_room).for_each(|lane| lanes[lane].count_dropped(1));
     pass.count(Count::Published, 1);
     if wanted == 0 {
         pass.count(Count::Unrouted, 1);
     }
     drop(pass);
-    each(roomy).for_each(|lane| lanes[lane].cut_if_full());
+    each(with_room).for_each(|lane| lanes[lane].cut_if_full());
     Ok(())
 }
 
@@ -147,15 +147,15 @@ fn delivery_to_lanes(
 ) -> Result<(), Box<Refused>> {
     let wanted = routed.egresses();
     let secured = shared.secure(lanes, wanted, &mut shared.wait_limit(waits));
-    let (roomy, pass) = match secured.and_then(|roomy| Ok((roomy, shared.enter(wanted)?))) {
+    let (with_room, pass) = match secured.and_then(|with_room| Ok((with_room, shared.enter(wanted)?))) {
         Ok(admitted) => admitted,
         Err(error) => return Err(Box::new(Refused { error, delivery })),
     };
-    // This share keeps the ack open while it is fanned out, and runs no hook until the pass is gone.
+    // This share keeps the ack open while the parts are handed out, so no hook runs while the pass is held.
     let share = Share::new(delivery.ack);
     let mut ended = None;
     for (lane, batch) in &routed.parts {
-        if roomy & 1 << lane == 0 {
+        if with_room & 1 << lane == 0 {
             lanes[*lane].count_dropped(batch.num_rows());
         } else {
             let rows = Rows { table: &delivery.table, batch, reason: delivery.reason };

@@ -18,19 +18,19 @@ pub(super) struct Routed {
 }
 
 impl Routed {
-    /// The set of the egresses that take any.
+    /// The set of the egresses that take any rows.
     pub(super) fn egresses(&self) -> u64 {
         self.parts.iter().fold(0, |set, (egress, _)| set | 1 << egress)
     }
 }
 
 /// Each egress's predicate, compiled for a schema.
-struct Compiled {
+struct SchemaPredicates {
     schema: SchemaRef,
     tests: Vec<Test>,
 }
 
-impl Compiled {
+impl SchemaPredicates {
     fn new(context: &Context, schema: &SchemaRef) -> Result<Self> {
         let hidden = [
             metadata::json_text_index(schema),
@@ -45,6 +45,7 @@ impl Compiled {
             ))
             .with_key("limits.max_columns"));
         }
+        // This refuses a schema that has a name twice.
         union_schema(&Schema::empty(), schema)?;
         let layouts = &context.layouts;
         layouts.names.see_delivery(schema);
@@ -55,9 +56,9 @@ impl Compiled {
     }
 }
 
-/// Routes a publisher's deliveries. It keeps the predicates of the last schema.
+/// Routes a publisher's deliveries. It caches the predicates that were compiled for the last schema.
 #[derive(Default)]
-pub(super) struct Routes(Option<Compiled>);
+pub(super) struct Routes(Option<SchemaPredicates>);
 
 impl Routes {
     pub(super) fn route(
@@ -70,17 +71,13 @@ impl Routes {
             return Err(Error::invalid("a delivery needs the name of its table"));
         }
         let schema = batch.schema_ref();
-        let routes = match self
-            .0
-            .take()
-            .filter(|routes| Arc::ptr_eq(&routes.schema, schema) || routes.schema == *schema)
-        {
-            Some(routes) => routes,
-            None => Compiled::new(context, schema)?,
+        let routes = match self.0.take() {
+            Some(cached) if Arc::ptr_eq(&cached.schema, schema) || cached.schema == *schema => cached,
+            _ => SchemaPredicates::new(context, schema)?,
         };
         let rows = batch.num_rows();
         let mut taken = Vec::new();
-        // The rows that no egress has taken so far: all of them, or those marked.
+        // The rows that no egress has taken so far. `None` stands for all the rows.
         let (mut unrouted, mut left) = (rows, None::<BooleanBuffer>);
         for (egress, test) in self.0.insert(routes).tests.iter().enumerate().filter(|_| rows > 0) {
             if let Test::Known([true, _]) = test {
@@ -94,12 +91,9 @@ impl Routes {
             unrouted = unrouted.min(left.count_set_bits());
             if wanted.count_set_bits() > 0 {
                 let part = filter_record_batch(batch, &BooleanArray::new(wanted, None));
-                taken.push((
-                    egress,
-                    part.map_err(|error| {
-                        Error::invalid(format!("cannot select the delivery's rows: {error}"))
-                    })?,
-                ));
+                let part = part
+                    .map_err(|error| Error::invalid(format!("cannot select the delivery's rows: {error}")))?;
+                taken.push((egress, part));
             }
         }
         Ok(Routed { parts: taken, unrouted })

@@ -1,7 +1,7 @@
 //! Publishing rows: the hot path.
 //!
-//! A row is staged in place, in the lane that its layout's [`Route`] names, whenever that needs no
-//! decision. If the row is bad, or a lane must wait, cut or grow, it goes through scratch memory instead.
+//! A row is normally staged in place, in the lane that its layout's [`Route`] names. If the row is invalid,
+//! or a lane must wait, cut or grow, the row goes through scratch memory instead.
 
 use std::fmt;
 use std::time::Duration;
@@ -9,20 +9,20 @@ use std::time::Duration;
 use super::Publisher;
 use crate::column::cells::lend;
 use crate::column::copy::{Copier, Portable, ShortCopy, with_copier};
-use crate::column::row::CellRoom;
-use crate::column::{C_STRINGS, MIXED, NO_TEXTS, RawRow, RawRows, SLICES, Texts};
-use crate::egress::ring::{Staged, Writer};
+use crate::column::row::CellBuffer;
+use crate::column::{C_STRINGS, MIXED, NO_TEXTS, RawRow, RawRows, SLICES, TextForms};
+use crate::egress::ring::{RingWriter, StagedFrames};
 use crate::gate::{Count, each};
 use crate::layout::{Declared, Route};
 use crate::{Error, Layout, RawLayout, Result, Row};
 
-/// How far [`Publisher::publish_many`] came.
+/// Where and why [`Publisher::publish_many`] stopped.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Partial {
     /// This many rows from the start were accepted, and no others.
     pub accepted: usize,
-    /// Why the next was not.
+    /// Why the next row was not accepted.
     pub error: Error,
 }
 
@@ -44,16 +44,16 @@ impl From<Partial> for Error {
     }
 }
 
-/// What holds for all the rows of one call.
-struct Call {
+/// The settings that all the rows of one call share.
+struct PublishCall {
     /// Whether the simulation is live.
     live: bool,
     waits: bool,
-    /// Set at the first wait.
+    /// When the call times out. It is set at the first wait.
     deadline: Option<Duration>,
 }
 
-impl Call {
+impl PublishCall {
     #[inline(always)]
     fn new(waits: bool) -> Self {
         Self { live: false, waits, deadline: None }
@@ -61,38 +61,38 @@ impl Call {
 }
 
 impl Publisher {
-    /// Copies a row into the lane of each egress that wants it. On an error none has it.
+    /// Copies a row into the lane of each egress that wants it. On an error, no egress gets the row.
     ///
     /// While a queue is full this waits, and fails with `Stalled` if the sink makes no progress
     /// for `drain_stall_seconds`.
     #[inline]
     pub fn publish<T: Row>(&mut self, layout: &Layout<T>, row: &T) -> Result<()> {
-        self.publish_row(&layout.raw().0, lend(&row.cells()), &mut Call::new(true))
+        self.publish_row(&layout.raw().0, lend(&row.cells()), &mut PublishCall::new(true))
     }
 
     /// Like [`Self::publish`], but fails with `Full` instead of waiting.
     #[inline]
     pub fn try_publish<T: Row>(&mut self, layout: &Layout<T>, row: &T) -> Result<()> {
-        self.publish_row(&layout.raw().0, lend(&row.cells()), &mut Call::new(false))
+        self.publish_row(&layout.raw().0, lend(&row.cells()), &mut PublishCall::new(false))
     }
 
     /// Publishes rows in order, up to the first that fails.
     pub fn publish_many<T: Row>(&mut self, layout: &Layout<T>, rows: &[T]) -> Result<(), Partial> {
-        self.publish_each(layout, rows, Call::new(true))
+        self.publish_each(layout, rows, PublishCall::new(true))
     }
 
     /// Like [`Self::publish_many`], but fails with `Full` instead of waiting.
     pub fn try_publish_many<T: Row>(&mut self, layout: &Layout<T>, rows: &[T]) -> Result<(), Partial> {
-        self.publish_each(layout, rows, Call::new(false))
+        self.publish_each(layout, rows, PublishCall::new(false))
     }
 
     fn publish_each<T: Row>(
         &mut self,
         layout: &Layout<T>,
         rows: &[T],
-        mut call: Call,
+        mut call: PublishCall,
     ) -> Result<(), Partial> {
-        let (layout, mut room, mut done) = (layout.raw(), CellRoom::new(), 0);
+        let (layout, mut room, mut done) = (layout.raw(), CellBuffer::new(), 0);
         while let Some(cells) = room.lend(&rows[done..]) {
             self.publish_rows(&layout.0, cells, &mut call)
                 .map_err(|partial| Partial { accepted: done + partial.accepted, ..partial })?;
@@ -105,7 +105,7 @@ impl Publisher {
     }
 
     #[inline(always)]
-    fn publish_row(&mut self, layout: &Declared, row: RawRows, call: &mut Call) -> Result<()> {
+    fn publish_row(&mut self, layout: &Declared, row: RawRows, call: &mut PublishCall) -> Result<()> {
         if self.place(layout, row, call.live) {
             return Ok(());
         }
@@ -116,12 +116,18 @@ impl Publisher {
     #[doc(hidden)]
     #[inline]
     pub fn publish_raw(&mut self, layout: &RawLayout, rows: RawRows, waits: bool) -> Result<(), Partial> {
-        self.publish_rows(&layout.0, rows, &mut Call::new(waits))
+        self.publish_rows(&layout.0, rows, &mut PublishCall::new(waits))
     }
 
-    /// Stages in place what it can, and takes each row that stops that through scratch memory.
+    /// Stages as many rows in place as possible. Each row that cannot be staged in place goes through scratch
+    /// memory.
     #[inline]
-    fn publish_rows(&mut self, layout: &Declared, mut rows: RawRows, call: &mut Call) -> Result<(), Partial> {
+    fn publish_rows(
+        &mut self,
+        layout: &Declared,
+        mut rows: RawRows,
+        call: &mut PublishCall,
+    ) -> Result<(), Partial> {
         let total = rows.count();
         while rows.count() > 0 {
             if let Route::One(egress, _) = layout.routes[0] {
@@ -136,8 +142,8 @@ impl Publisher {
         Ok(())
     }
 
-    /// Publishes the first of `rows` if that needs no decision, and says whether it did. It cannot
-    /// fail or wait, and runs no predicate of the host's.
+    /// Publishes the first of `rows` if it can be staged in place, and returns whether it was. This call
+    /// cannot fail or wait, and runs no predicate of the host's.
     #[doc(hidden)]
     #[inline(always)]
     pub fn publish_in_place(&mut self, layout: &RawLayout, rows: RawRows) -> bool {
@@ -147,25 +153,25 @@ impl Publisher {
     /// Publishes a simulation's row, before it goes `live` or after.
     #[inline(always)]
     pub(crate) fn publish_simulated(&mut self, layout: &Declared, row: RawRows, live: bool) -> Result<()> {
-        self.publish_row(layout, row, &mut Call { live, ..Call::new(true) })
+        self.publish_row(layout, row, &mut PublishCall { live, ..PublishCall::new(true) })
     }
 
-    /// Stages the first of `rows` where it will stay, and says whether it was accepted.
+    /// Stages the first of `rows` directly into a ring, and returns whether the row was accepted.
     #[inline(always)]
     fn place(&mut self, layout: &Declared, rows: RawRows, live: bool) -> bool {
         let Some(row) = rows.first() else { return false };
-        // Only the arms that need the rows in memory make a copy of them there.
+        // `&{ rows }` makes a copy, so that only the arms which need the rows in memory spill them there.
         match layout.routes[usize::from(live)] {
-            Route::One(egress, Texts::Slices) => {
+            Route::One(egress, TextForms::Slices) => {
                 place_alike::<SLICES>(self.copier, self, layout, egress, row)
             }
-            Route::One(egress, Texts::CStrings) => {
+            Route::One(egress, TextForms::CStrings) => {
                 place_alike::<C_STRINGS>(self.copier, self, layout, egress, row)
             }
-            Route::One(egress, Texts::None) => {
+            Route::One(egress, TextForms::None) => {
                 place_alike::<NO_TEXTS>(Copier::Portable(Portable), self, layout, egress, row)
             }
-            Route::One(egress, Texts::Mixed) => place_mixed(self.copier, self, layout, egress, &{ rows }),
+            Route::One(egress, TextForms::Mixed) => place_mixed(self.copier, self, layout, egress, &{ rows }),
             Route::Several(home) => place_and_copy(self.copier, self, layout, home, &{ rows }, live),
             Route::Scratch => false,
         }
@@ -176,27 +182,30 @@ impl Publisher {
         layout.owner == self.owner && !self.shared.context.is_forked()
     }
 
-    /// Commits to one lane what `stage` writes there, given `max_row_bytes`. Returns how many rows that is.
+    /// Commits the rows that `stage` writes to one lane, and returns their number. `stage` is given
+    /// `max_row_bytes`.
     #[inline(always)]
     fn place_in_one(
         &mut self,
         layout: &Declared,
         egress: usize,
-        stage: impl FnOnce(&mut Writer, usize) -> Option<Staged>,
+        stage: impl FnOnce(&mut RingWriter, usize) -> Option<StagedFrames>,
     ) -> Option<usize> {
         if !self.may_place(layout) {
             return None;
         }
         let context = &*self.shared.context;
         let staged = stage(self.lanes.get_mut(egress)?.writer(), context.limits.max_row_bytes)?;
-        let pass = context.gate.enter(&self.shared.presence, 1 << (egress % 64))?;
+        // The remainder changes nothing, and tells the compiler that the shift cannot overflow.
+        let pass = context.gate.enter(&self.shared.status, 1 << (egress % 64))?;
         let accepted = staged.rows;
         staged.commit();
         pass.count(Count::Published, accepted);
         Some(accepted)
     }
 
-    /// Stages a row in the lane `home`, where the predicates read it, and gives it to the lanes that want it.
+    /// Stages a row in the lane `home`, runs the predicates on it there, and gives it to the lanes that want
+    /// it.
     #[inline(always)]
     fn place_in_several<C: ShortCopy>(
         &mut self,
@@ -214,8 +223,8 @@ impl Publisher {
         let (lane, after) = rest.split_first_mut()?;
         let (writer, limit) = (lane.writer(), context.limits.max_row_bytes);
         let staged = match shape.texts {
-            Texts::Slices => writer.stage_row::<C, SLICES>(copier, shape, rows, limit),
-            Texts::CStrings => writer.stage_row::<C, C_STRINGS>(copier, shape, rows, limit),
+            TextForms::Slices => writer.stage_row::<C, SLICES>(copier, shape, rows, limit),
+            TextForms::CStrings => writer.stage_row::<C, C_STRINGS>(copier, shape, rows, limit),
             _ => writer.stage_row::<C, MIXED>(copier, shape, rows, limit),
         }?;
         let (frame, mut wanted) = (staged.frame(), layout.known[usize::from(live)]);
@@ -225,14 +234,17 @@ impl Publisher {
         let others = wanted & !(1 << home);
         for egress in each(others) {
             let lane = if egress < home { &mut before[egress] } else { &mut after[egress - home - 1] };
-            lane.writer().allows(staged.bytes).then_some(())?;
+            if !lane.writer().allows(staged.bytes) {
+                return None;
+            }
         }
-        let pass = context.gate.enter(&self.shared.presence, wanted)?;
+        let pass = context.gate.enter(&self.shared.status, wanted)?;
         for egress in each(others) {
             let lane = if egress < home { &mut before[egress] } else { &mut after[egress - home - 1] };
             lane.writer().copy(frame).commit();
         }
-        if wanted != others {
+        let home_wants_it = wanted != others;
+        if home_wants_it {
             staged.commit();
         } else if wanted == 0 {
             pass.count(Count::Unrouted, 1);
@@ -241,14 +253,14 @@ impl Publisher {
         Some(())
     }
 
-    /// Publishes the first of `rows` whatever that takes, or says why not.
+    /// Publishes the first of `rows` through scratch memory. This path can wait, cut and report errors.
     #[inline(always)]
     fn stage_in_scratch(
         &mut self,
         copier: impl ShortCopy,
         layout: &Declared,
         rows: &RawRows,
-        Call { live, waits, deadline }: &mut Call,
+        PublishCall { live, waits, deadline }: &mut PublishCall,
     ) -> Result<()> {
         let Self { lanes, shared, scratch, outlet, .. } = self;
         shared.context.check_process()?;
@@ -283,7 +295,7 @@ impl Publisher {
 }
 
 with_copier! {
-    /// For a layout whose texts are all alike, and need no arena.
+    /// Places a row of a layout whose texts all have the form `TEXTS`, and so need no arena.
     fn place_alike<const TEXTS: u8>(copier, publisher: &mut Publisher, layout: &Declared, egress: usize, row: RawRow) -> bool {
         publisher.place_in_one(layout, egress, #[inline(always)] |writer, limit| {
             writer.stage_row::<_, TEXTS>(copier, &layout.shape, &row.into(), limit)
@@ -315,7 +327,7 @@ with_copier! {
 }
 
 with_copier! {
-    fn publish_through_scratch(copier, publisher: &mut Publisher, layout: &Declared, rows: &RawRows, call: &mut Call) -> Result<()> {
+    fn publish_through_scratch(copier, publisher: &mut Publisher, layout: &Declared, rows: &RawRows, call: &mut PublishCall) -> Result<()> {
         publisher.stage_in_scratch(copier, layout, rows, call)
     }
 }

@@ -5,38 +5,40 @@ use std::time::Duration;
 
 use crate::context::Context;
 use crate::egress::{Lane, Queue, WaitLimit};
-use crate::gate::{Pass, Presence, each};
+use crate::gate::{Pass, PublisherStatus, each};
 use crate::sync::Ordering;
 use crate::{Error, Result};
 
-/// What a publisher needs to be let in, apart from its lanes so that both can be borrowed.
+/// The part of a publisher that passes the gate and waits. It is separate from the lanes, so that both can be
+/// borrowed at once.
 pub(crate) struct PublisherShared {
     pub context: Arc<Context>,
-    pub(super) presence: Arc<Presence>,
-    /// Those that records are routed to, then `error_output`.
+    pub(super) status: Arc<PublisherStatus>,
+    /// The queues of the egresses that records are routed to, and then the queue of `error_output`.
     pub(super) queues: Arc<[Arc<Queue>]>,
     pub(super) timeout: Option<Duration>,
 }
 
 impl PublisherShared {
     pub(super) fn new(context: Arc<Context>, queues: Arc<[Arc<Queue>]>) -> Self {
-        Self { presence: context.gate.join(), context, queues, timeout: None }
+        Self { status: context.gate.join(), context, queues, timeout: None }
     }
 
     pub(super) fn interrupter(&self) -> Interrupter {
         Interrupter {
             context: self.context.clone(),
-            presence: self.presence.clone(),
+            status: self.status.clone(),
             queues: self.queues.clone(),
         }
     }
 
     #[inline(always)]
     pub(crate) fn wait_limit(&self, waits: bool) -> WaitLimit<'_> {
-        WaitLimit { waits, timeout: self.timeout, interrupted: &self.presence.interrupted, deadline: None }
+        WaitLimit { waits, timeout: self.timeout, interrupted: &self.status.interrupted, deadline: None }
     }
 
-    /// Why the gate is shut for some of `wanted`.
+    /// The error for a record that the gate refuses, because of close or because an egress of `wanted` has
+    /// ended.
     #[cold]
     fn refusal(&self, wanted: u64) -> Error {
         match each(self.context.gate.shut_among(wanted)).next() {
@@ -45,18 +47,23 @@ impl PublisherShared {
         }
     }
 
-    /// Waits for room in the lanes of `wanted`. Returns those that have it; the others drop.
+    /// Waits for room in the lanes of `wanted`, and returns the set that has room. The other lanes drop the
+    /// record.
     #[inline(always)]
     pub(super) fn secure(&self, lanes: &mut [Lane], wanted: u64, wait_limit: &mut WaitLimit) -> Result<u64> {
         if self.context.gate.shut_among(wanted) != 0 {
             return Err(self.refusal(wanted));
         }
-        each(wanted).try_fold(0, |roomy, lane| Ok(roomy | u64::from(lanes[lane].secure(wait_limit)?) << lane))
+        let mut with_room = 0;
+        for lane in each(wanted) {
+            with_room |= u64::from(lanes[lane].secure(wait_limit)?) << lane;
+        }
+        Ok(with_room)
     }
 
     #[inline(always)]
     pub(super) fn enter(&self, wanted: u64) -> Result<Pass<'_>> {
-        self.context.gate.enter(&self.presence, wanted).ok_or_else(|| self.refusal(wanted))
+        self.context.gate.enter(&self.status, wanted).ok_or_else(|| self.refusal(wanted))
     }
 
     /// Fails after a fork or close.
@@ -69,24 +76,24 @@ impl PublisherShared {
 #[derive(Clone)]
 pub struct Interrupter {
     context: Arc<Context>,
-    presence: Arc<Presence>,
+    status: Arc<PublisherStatus>,
     queues: Arc<[Arc<Queue>]>,
 }
 
 impl Interrupter {
-    /// Makes the wait that is going on, or else the next one, fail with `Interrupted`.
+    /// Makes the current wait, or else the next one, fail with `Interrupted`.
     pub fn interrupt(&self) {
-        // The locks that `wake` takes order this before a waiter's next look.
-        self.presence.interrupted.store(true, Ordering::Relaxed);
+        // The locks that `wake` takes order this store before a waiter's next check.
+        self.status.interrupted.store(true, Ordering::Relaxed);
         if !self.context.is_forked() {
             self.queues.iter().for_each(|queue| queue.wake());
             self.context.wake_pause();
         }
     }
 
-    /// Takes back an interruption that no wait has met.
+    /// Withdraws an interruption that has not yet ended a wait.
     pub fn clear(&self) {
-        self.presence.interrupted.store(false, Ordering::Relaxed);
+        self.status.interrupted.store(false, Ordering::Relaxed);
     }
 }
 

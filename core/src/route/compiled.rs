@@ -8,15 +8,15 @@ use super::expression::{Bound, combine};
 use super::parse::Operand;
 use super::steps::{Literal, Step, order_in};
 use super::value::Value;
-use crate::column::{Cell, FieldType, Frame, Integer, Probe, Shape};
+use crate::column::{ColumnReader, FieldType, Frame, FrameValue, Integer, LayoutShape};
 
-pub(crate) struct Compiled(Step<Probe>);
+pub(crate) struct Compiled(Step<ColumnReader>);
 
 impl Compiled {
     /// None unless each comparison is of a plain column of `shape` with a literal of its kind.
-    pub(super) fn new(bound: &Bound, shape: &Shape) -> Option<Self> {
+    pub(super) fn new(bound: &Bound, shape: &LayoutShape) -> Option<Self> {
         let find = |field: usize| {
-            let (probe, column) = Probe::new(shape, bound.access(field).only_column()?)?;
+            let (probe, column) = ColumnReader::new(shape, bound.access(field).only_column()?)?;
             // An enum's column is text, but a frame has its integer.
             let staged = match column.field.kind {
                 FieldType::Enum { .. } => &DataType::Null,
@@ -24,7 +24,7 @@ impl Compiled {
                 _ => &column.data_type,
             };
             let order = move |literal: &Operand, bytes: &[u8]| {
-                literal.order_of(&Value::of_cell(Cell::Bytes(bytes), column), &|_| Value::Null)
+                literal.order_of(&Value::of_cell(FrameValue::Bytes(bytes), column), &|_| Value::Null)
             };
             Some((probe, staged, order))
         };
@@ -40,24 +40,24 @@ impl Compiled {
 impl Literal {
     /// Whether `cell` is less than, equal to or greater than this.
     #[inline(always)]
-    fn order_of(&self, cell: Cell) -> Option<Ordering> {
+    fn order_of(&self, cell: FrameValue) -> Option<Ordering> {
         match (self, cell) {
-            (&Self::Integer { signed, first, past }, Cell::Bytes(bytes)) => {
+            (&Self::Integer { signed, first, past }, FrameValue::Bytes(bytes)) => {
                 let int = Integer { bytes: bytes.len(), signed }.value(bytes);
                 Some(order_in(int, first, past))
             }
-            (Self::Float(number), Cell::Bytes(bytes)) => match bytes.try_into() {
+            (Self::Float(number), FrameValue::Bytes(bytes)) => match bytes.try_into() {
                 Ok(bytes) => f64::from_ne_bytes(bytes).partial_cmp(number),
                 Err(_) => f64::from(f32::from_ne_bytes(bytes.try_into().ok()?)).partial_cmp(number),
             },
-            (Self::Text(text), Cell::Bytes(bytes)) => Some(bytes.cmp(text.as_bytes())),
-            (Self::Bool(truth), Cell::Bool(value)) => Some(value.cmp(truth)),
+            (Self::Text(text), FrameValue::Bytes(bytes)) => Some(bytes.cmp(text.as_bytes())),
+            (Self::Bool(truth), FrameValue::Bool(value)) => Some(value.cmp(truth)),
             _ => None,
         }
     }
 }
 
-impl Step<Probe> {
+impl Step<ColumnReader> {
     #[inline(always)]
     fn truth(&self, frame: Frame) -> Option<bool> {
         match self {
@@ -74,7 +74,7 @@ impl Step<Probe> {
             Self::All(steps) => combine(steps.iter().map(|step| step.truth(frame)), false),
             Self::Any(steps) => combine(steps.iter().map(|step| step.truth(frame)), true),
             Self::Not(step) => step.truth(frame).map(|truth| !truth),
-            Self::IsNull(probe) => Some(matches!(probe.read(frame), Cell::Null)),
+            Self::IsNull(probe) => Some(matches!(probe.read(frame), FrameValue::Null)),
             Self::Compare(..) => self.truth(frame),
         }
     }

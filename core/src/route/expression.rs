@@ -9,7 +9,7 @@ use arrow_schema::Schema;
 use super::parse::{FieldName, Node, Operand, Parsed};
 use super::record::Access;
 use super::{Names, Record, Value};
-use crate::column::Shape;
+use crate::column::LayoutShape;
 use crate::{Result, Time};
 
 /// A condition on a record: `kind == "alarm" and value.temp > 30`.
@@ -100,7 +100,7 @@ impl Bound {
     }
 
     /// The answer for every row of `shape`, if it depends on none of their fields.
-    pub(super) fn constant(&self, shape: &Shape) -> Option<bool> {
+    pub(super) fn constant(&self, shape: &LayoutShape) -> Option<bool> {
         let field = |path| {
             if self.is_table(path) {
                 Some(Value::Text((*shape.table).into()))

@@ -15,7 +15,7 @@ pub(super) use self::kinds::compared_kinds;
 use super::record::Access;
 use super::spelling::EARLY_RECORDS;
 use super::{Missing, Record};
-use crate::column::Shape;
+use crate::column::LayoutShape;
 use crate::lock::Mutex;
 use crate::{Error, Flush, Logger, metadata};
 
@@ -146,7 +146,7 @@ impl Names {
         }
     }
 
-    pub(crate) fn see_layout(&self, shape: &Shape) {
+    pub(crate) fn see_layout(&self, shape: &LayoutShape) {
         self.settle(|field| self.is_in_schema(field, &shape.schema));
     }
 

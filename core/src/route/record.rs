@@ -10,7 +10,7 @@ use arrow_schema::{DataType, Fields, Schema};
 use super::json::after_key;
 use super::value::exact_text;
 use super::{Value, json};
-use crate::column::{FieldType, Frame, Shape};
+use crate::column::{FieldType, Frame, LayoutShape};
 use crate::metadata;
 
 /// Where a dotted path leads in one schema. There may be several columns, of which the first that is
@@ -48,7 +48,7 @@ impl Access {
     }
 
     /// The value that every row of `shape` has there, if there is one.
-    pub(super) fn constant(&self, shape: &Shape) -> Option<Value<'static>> {
+    pub(super) fn constant(&self, shape: &LayoutShape) -> Option<Value<'static>> {
         let Some(column) = self.0.first() else { return Some(Value::Null) };
         match &shape.column(&column.indices)?.field.kind {
             FieldType::Constant(text) => Some(Value::Text(text.clone().into())),
@@ -90,7 +90,7 @@ impl Column {
 
 #[derive(Clone, Copy)]
 enum Storage<'a> {
-    Staged(&'a Shape, Frame<'a>),
+    Staged(&'a LayoutShape, Frame<'a>),
     Batch(&'a RecordBatch, usize),
 }
 
@@ -111,7 +111,7 @@ impl<'a> Record<'a> {
         Self { table, storage: Storage::Batch(batch, row) }
     }
 
-    pub(crate) fn staged(shape: &'a Shape, frame: Frame<'a>) -> Self {
+    pub(crate) fn staged(shape: &'a LayoutShape, frame: Frame<'a>) -> Self {
         Self { table: &shape.table, storage: Storage::Staged(shape, frame) }
     }
 

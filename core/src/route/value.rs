@@ -9,7 +9,7 @@ use arrow_array::{Array, downcast_dictionary_array, downcast_run_array};
 use arrow_schema::Field;
 use arrow_schema::{DataType, TimeUnit};
 
-use crate::column::{Cell, Column, FieldType};
+use crate::column::{FieldType, FrameValue, PlanColumn};
 use crate::metadata;
 use crate::time::parse_offset;
 
@@ -94,12 +94,12 @@ impl<'a> Value<'a> {
     }
 
     /// The value of a staged row's cell.
-    pub(super) fn of_cell(cell: Cell<'a>, column: &'a Column) -> Self {
+    pub(super) fn of_cell(cell: FrameValue<'a>, column: &'a PlanColumn) -> Self {
         let bytes = match cell {
-            Cell::Null => return Self::Null,
-            Cell::Bool(value) => return Self::Bool(value),
-            Cell::Bytes(bytes) => bytes,
-            Cell::Nested => return Self::Other,
+            FrameValue::Null => return Self::Null,
+            FrameValue::Bool(value) => return Self::Bool(value),
+            FrameValue::Bytes(bytes) => bytes,
+            FrameValue::Nested => return Self::Other,
         };
         macro_rules! read {
             ($type:ty) => {

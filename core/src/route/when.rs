@@ -11,7 +11,7 @@ use super::columnar::Columnar;
 use super::compiled::Compiled;
 use super::expression::Bound;
 use super::{Expression, Names, Record};
-use crate::column::{Frame, Shape};
+use crate::column::{Frame, LayoutShape};
 use crate::{Error, Result, Time, catch_panic};
 
 /// The table of a simulation's labels.
@@ -132,7 +132,7 @@ impl Filter {
     }
 
     /// Settles at declaration whatever does not depend on a row's fields.
-    pub(crate) fn for_shape(&self, shape: &Shape, names: &Arc<Names>) -> Test {
+    pub(crate) fn for_shape(&self, shape: &LayoutShape, names: &Arc<Names>) -> Test {
         if shape.clock().is_some() && *shape.table == *LABELS_TABLE {
             return Test::Known([matches!(self, Self::Labels); 2]);
         }
@@ -151,7 +151,7 @@ impl Filter {
 impl Test {
     /// [`Self::accepts`] for a frame of the shape that this was made for.
     #[inline(always)]
-    pub(crate) fn accepts_staged(&self, shape: &Shape, frame: Frame) -> Result<bool> {
+    pub(crate) fn accepts_staged(&self, shape: &LayoutShape, frame: Frame) -> Result<bool> {
         match self {
             Self::Compiled(compiled, _) => Ok(compiled.accepts(frame)),
             _ => self.accepts(&Record::staged(shape, frame)),

@@ -10,11 +10,12 @@ use crate::{Error, Result, sync};
 
 const LAG_PATH: &str = "system.simulation.lag_seconds";
 
-/// Seconds as the nearest nanosecond, or `NEVER` if they are out of range.
+/// Rounds seconds to the nearest nanosecond. Returns `NEVER` if they are out of range.
 #[inline(always)]
 fn to_nanos(seconds: f64) -> u64 {
-    // Every event waits for this, so the usual case has no cast: a sum with 2^52 is a whole number,
-    // which stands in its low bits. As bits, negative numbers and NaN are above a million.
+    // Every event waits for this result, so the usual case avoids a cast. Adding 2^52 rounds a float to a
+    // whole number, which is then in its low bits. Compared as bits, negative numbers and NaN are above a
+    // million, so one comparison excludes them too.
     const WHOLE: f64 = (1u64 << 52) as f64;
     if seconds.to_bits() < 1e6f64.to_bits() {
         return (seconds * 1e9 + WHOLE).to_bits() - WHOLE.to_bits();
@@ -22,8 +23,8 @@ fn to_nanos(seconds: f64) -> u64 {
     if !(0.0..1e10).contains(&seconds) {
         return NEVER;
     }
-    // Out here a float soon tells neighbouring nanoseconds apart no longer. If whole microseconds
-    // give this very float, they are what was meant.
+    // Above a million seconds, a float soon cannot tell neighbouring nanoseconds apart. If a whole number of
+    // microseconds converts to exactly this float, the caller meant that number.
     let micros = (seconds * 1e6 + 0.5) as i64;
     if micros as f64 / 1e6 == seconds {
         return micros as u64 * 1000;
@@ -57,7 +58,7 @@ impl Simulation {
     /// Moves the clock forward to `seconds`, rounded to a nanosecond. On the way it fires each tick,
     /// publishes each lag record, and sleeps to keep the pace.
     ///
-    /// After an error the clock stands where it had come to, and the call can be made again.
+    /// After an error the clock stays at the time that it had reached, and the call can be made again.
     #[inline]
     pub fn advance_to(&mut self, seconds: f64) -> Result<()> {
         let target = to_nanos(seconds);
@@ -91,7 +92,7 @@ impl Simulation {
         loop {
             let (clock, publisher, shared) = (&mut self.clock, &self.publisher, &self.publisher.shared);
             shared.check_open()?;
-            // An empty lane's ticks send nothing, so a long jump does not stop for each.
+            // The ticks of an empty lane send nothing, so a long jump does not stop at them.
             let ticks = clock.timers.iter().enumerate().filter(|(egress, _)| !publisher.is_empty(*egress));
             let next = clock.first_of(ticks.map(|(_, timer)| timer)).min(target);
             if clock.sleeps() {
@@ -111,7 +112,7 @@ impl Simulation {
         Ok(())
     }
 
-    /// Does what is due by now: ticks, then going live, then the lag record.
+    /// Runs everything that is due at the current time: ticks, then going live, then the lag record.
     fn fire(&mut self) -> Result<()> {
         let clock = &mut self.clock;
         for (egress, timer) in
@@ -122,8 +123,8 @@ impl Simulation {
             } else {
                 self.publisher.tick(egress, &mut timer.streak)?;
             }
-            timer.next =
-                (clock.now - (clock.now - timer.next) % timer.interval).saturating_add(timer.interval);
+            let last_tick = clock.now - (clock.now - timer.next) % timer.interval;
+            timer.next = last_tick.saturating_add(timer.interval);
         }
         if clock.go_live == clock.now {
             clock.go_live();

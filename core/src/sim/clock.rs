@@ -18,40 +18,46 @@ fn nanos(interval: Option<Duration>) -> u64 {
         .unwrap_or(NEVER)
 }
 
-/// One egress's ticks.
-pub(super) struct Timer {
+/// The schedule of one egress's ticks.
+pub(super) struct TickSchedule {
     pub interval: u64,
     pub next: u64,
     pub streak: Streak,
 }
 
-/// Times are whole nanoseconds since the simulation's start.
-pub(super) struct Clock {
+/// A simulation's clock. Its times are whole nanoseconds since the simulation's start.
+pub(super) struct SimulationClock {
     pub now: u64,
     pub seconds: f64,
     pub live: bool,
-    /// Before this, moving the clock has nothing else to do.
+    /// Until this time nothing is due, so advancing only has to set the time.
     pub quiet_until: u64,
     start: i64,
-    /// The last time that has a timestamp.
+    /// The last time whose timestamp fits an `i64`.
     pub last: u64,
     pub go_live: u64,
-    pub timers: Vec<Timer>,
+    pub timers: Vec<TickSchedule>,
     pub next_lag: u64,
     pub lag_interval: u64,
     factor: f64,
     pace: bool,
-    /// A wall time, and the simulation time that was due at it.
-    anchor: (Duration, u64),
+    /// The pace is measured from this point.
+    anchor: PaceAnchor,
 }
 
-impl Clock {
+/// A wall time, and the simulation time that was due at that wall time.
+struct PaceAnchor {
+    wall: Duration,
+    simulated: u64,
+}
+
+impl SimulationClock {
     pub(super) fn new(settings: &SimulationOptions, publisher: &Publisher) -> Self {
         let start = settings.logical_start_time;
         let go_live = |at: Time| {
             (at.nanos_beside(start.offset) - i128::from(start.nanos)).clamp(0, NEVER.into()) as u64
         };
-        let timer = |interval| Timer {
+        let timer = |interval| TickSchedule {
             interval,
             next: if settings.factor > 0.0 { interval } else { NEVER },
             streak: Streak::default(),
@@ -74,7 +80,7 @@ impl Clock {
             lag_interval,
             factor: settings.factor,
             pace: settings.pace,
-            anchor: (sync::wall(), 0),
+            anchor: PaceAnchor { wall: sync::wall(), simulated: 0 },
         }
     }
 
@@ -93,8 +99,8 @@ impl Clock {
 
     /// The wall time at which `time` is due.
     pub(super) fn due(&self, time: u64) -> Duration {
-        let after = Duration::try_from_secs_f64((time - self.anchor.1) as f64 / 1e9 * self.factor);
-        self.anchor.0.saturating_add(after.unwrap_or(Duration::MAX))
+        let after = Duration::try_from_secs_f64((time - self.anchor.simulated) as f64 / 1e9 * self.factor);
+        self.anchor.wall.saturating_add(after.unwrap_or(Duration::MAX))
     }
 
     pub(super) fn lag_seconds(&self) -> f64 {
@@ -108,11 +114,14 @@ impl Clock {
         if self.factor == 0.0 {
             self.timers.iter_mut().for_each(|timer| timer.next = self.now.saturating_add(timer.interval));
         }
-        (self.live, self.go_live, self.factor, self.anchor) = (true, NEVER, 1.0, (sync::wall(), self.now));
+        self.live = true;
+        self.go_live = NEVER;
+        self.factor = 1.0;
+        self.anchor = PaceAnchor { wall: sync::wall(), simulated: self.now };
     }
 
-    /// The first of `ticks`, going live and the lag record.
-    pub(super) fn first_of<'a>(&self, ticks: impl Iterator<Item = &'a Timer>) -> u64 {
+    /// The earliest of the next `ticks`, the time to go live and the next lag record.
+    pub(super) fn first_of<'a>(&self, ticks: impl Iterator<Item = &'a TickSchedule>) -> u64 {
         ticks.map(|timer| timer.next).fold(self.go_live.min(self.next_lag), u64::min)
     }
 

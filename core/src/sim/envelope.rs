@@ -1,13 +1,12 @@
-//! What a simulation puts around each value: four fields of its own, and then the value.
+//! The envelope of a simulation's record: four fields of the simulation's own, and then the value.
 //!
-//! Values of one table differ in shape from record to record, and a column has one type. So each
-//! kind of value has a column of its own, of which a record fills one. JSON sinks write whichever
-//! that is as `value`.
+//! The values of one table differ in type from record to record, but a column has one type. So each kind of
+//! value has its own column, and a record fills one of them. JSON sinks write that column as `value`.
 
-use crate::column::{FieldType, Form, Notes, RawField};
+use crate::column::{FieldNotes, FieldType, Form, RawField};
 use crate::metadata::{JSON_DIGITS, JSON_KEY, JSON_UTC, VARIANT};
 
-/// The name of the value. A struct has it as its column's name too.
+/// The JSON key of every value, and the column name of a value that is a struct.
 pub(crate) const VALUE: &str = "value";
 const UTC_OFFSET: &str = "+00:00";
 
@@ -25,15 +24,24 @@ impl StreamType {
 
     /// The value of the column `stream_type`.
     pub(crate) fn name(self) -> &'static str {
-        ["event", "telemetry"][self as usize]
+        match self {
+            Self::Event => "event",
+            Self::Telemetry => "telemetry",
+        }
     }
 
     pub(super) fn table(self) -> &'static str {
-        ["events", "telemetry"][self as usize]
+        match self {
+            Self::Event => "events",
+            Self::Telemetry => "telemetry",
+        }
     }
 
     pub(super) fn key_name(self) -> &'static str {
-        ["key", "path_id"][self as usize]
+        match self {
+            Self::Event => "key",
+            Self::Telemetry => "path_id",
+        }
     }
 }
 
@@ -42,9 +50,11 @@ pub(crate) struct Envelope<'a> {
     pub stream: StreamType,
     /// The zone of `timestamp`.
     pub zone: Option<&'a str>,
-    /// The offset of `sim_ts`, which the nanoseconds of `timestamp` follow.
+    /// The offset of `sim_ts`. The nanoseconds of `timestamp` follow it.
     pub clock_at: usize,
-    pub key: (Form, usize),
+    /// The form and the offset of `key` or `path_id`.
+    pub key_form: Form,
+    pub key_at: usize,
 }
 
 impl Envelope<'_> {
@@ -53,16 +63,16 @@ impl Envelope<'_> {
         let marks = [(VARIANT, VALUE), (JSON_KEY, VALUE)];
         let marks = if value.name == VALUE { &marks[..1] } else { &marks };
         let mut fields = stamp_fields(self.stream.name(), self.zone, self.clock_at);
-        fields.push(RawField::new(self.stream.key_name(), FieldType::Text(self.key.0), self.key.1));
-        fields.push(RawField { notes: Notes { nullable: true, ..metadata(marks) }, ..value });
+        fields.push(RawField::new(self.stream.key_name(), FieldType::Text(self.key_form), self.key_at));
+        fields.push(RawField { notes: FieldNotes { nullable: true, ..metadata(marks) }, ..value });
         fields
     }
 }
 
 /// Notes that give a column this metadata.
-pub(super) fn metadata(entries: &[(&str, &str)]) -> Notes {
+pub(super) fn metadata(entries: &[(&str, &str)]) -> FieldNotes {
     let metadata = entries.iter().map(|&(key, value)| (key.into(), value.into())).collect();
-    Notes { metadata, ..Notes::default() }
+    FieldNotes { metadata, ..FieldNotes::default() }
 }
 
 /// The fields `stream_type`, `sim_ts` and `timestamp`, with which each record of a simulation starts.
@@ -71,7 +81,7 @@ pub(super) fn stamp_fields(stream_type: &str, zone: Option<&str>, clock_at: usiz
     vec![
         RawField::new("stream_type", FieldType::Constant(stream_type.into()), 0),
         RawField {
-            notes: Notes { is_clock: true, ..Notes::default() },
+            notes: FieldNotes { is_clock: true, ..FieldNotes::default() },
             ..RawField::new("sim_ts", FieldType::F64, clock_at)
         },
         RawField {

@@ -1,22 +1,25 @@
-//! Labels: the truth about what a simulation changed, for judging a program that must not see it.
+//! Labels record what a simulation changed, as ground truth for judging a program that must not see them.
 
 use super::envelope::stamp_fields;
 use super::simulation::Simulation;
-use crate::column::cells::{Maybe, Pair, Span, describe_cells, lend};
+use crate::column::cells::{JSON, OptionCell, Pair, SliceCell, TEXT, describe_cells, lend};
 use crate::column::row::Column;
 use crate::route::LABELS_TABLE;
 use crate::{Json, Result};
 
-type JsonCell<'a> = Span<'a, 2>;
-/// `sim_ts` and `timestamp`, `path` and `old`, and `new` and `label`.
-type LabelRow<'a> =
-    Pair<Pair<f64, i64>, Pair<Pair<Maybe<Span<'a, 0>>, JsonCell<'a>>, Pair<JsonCell<'a>, JsonCell<'a>>>>;
+type JsonCell<'a> = SliceCell<'a, JSON>;
+/// The cells of `sim_ts`, `timestamp`, `path`, `old`, `new` and `label`, in that order.
+type LabelRow<'a> = Pair<
+    Pair<f64, i64>,
+    Pair<Pair<OptionCell<SliceCell<'a, TEXT>>, JsonCell<'a>>, Pair<JsonCell<'a>, JsonCell<'a>>>,
+>;
 
 impl Simulation {
-    /// Publishes a label, now, to the table `labels`. It says that the setting at `path` has changed from
-    /// `old` to `new`, and `label` says why. A value that there is none of is `Json("null")`.
+    /// Publishes a label to the table `labels`, at the current simulation time. The label records that the
+    /// setting at `path` has changed from `old` to `new`, and `label` says why. Pass `Json("null")` for a
+    /// missing value.
     ///
-    /// Only an egress with `when: labels` gets it.
+    /// Only an egress with `when: labels` receives labels.
     pub fn publish_label(
         &mut self,
         label: Json<&str>,

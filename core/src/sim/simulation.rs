@@ -1,12 +1,12 @@
-//! The handle of a simulation. `advance`, `value` and `label` have its other methods.
+//! The handle of a simulation. Its other methods are in `advance.rs`, `value.rs` and `label.rs`.
 
 use std::time::Duration;
 
-use super::clock::Clock;
+use super::clock::SimulationClock;
 use super::envelope::{StreamType, VALUE};
-use super::layouts::{Layouts, stamp};
+use super::layouts::{SimulationLayouts, stamp};
 use super::settings::SimulationOptions;
-use super::task::Task;
+use super::task::CurrentTask;
 use crate::column::RawRows;
 use crate::{FieldType, Interrupter, Publisher, RawField, RawLayout, Result, Value};
 
@@ -16,16 +16,16 @@ use crate::{FieldType, Interrupter, Publisher, RawField, RawLayout, Result, Valu
 /// the speed of the sinks.
 pub struct Simulation {
     pub(super) publisher: Publisher,
-    pub(super) clock: Clock,
-    pub(super) layouts: Layouts,
-    pub(super) task: Task,
+    pub(super) clock: SimulationClock,
+    pub(super) layouts: SimulationLayouts,
+    pub(super) task: CurrentTask,
 }
 
 impl Simulation {
     pub(crate) fn new(publisher: Publisher, settings: &SimulationOptions) -> Result<Self> {
-        let clock = Clock::new(settings, &publisher);
-        let layouts = Layouts::new(settings.logical_start_time);
-        let mut simulation = Self { publisher, clock, layouts, task: Task::default() };
+        let clock = SimulationClock::new(settings, &publisher);
+        let layouts = SimulationLayouts::new(settings.logical_start_time);
+        let mut simulation = Self { publisher, clock, layouts, task: CurrentTask::default() };
         simulation.advance_to(0.0).map(|()| simulation)
     }
 
@@ -42,14 +42,15 @@ impl Simulation {
     pub fn publish_raw(&mut self, layout: &RawLayout, key: &str, value: RawRows) -> Result<()> {
         assert!(value.count() > 0, "there is a value");
         let row = stamp(&self.clock, key, value.row(0));
-        // SAFETY: a layout that this publisher takes is an envelope around a pointer to the value's struct.
+        // SAFETY: The publisher accepts only this simulation's layouts, and each raw one describes an
+        // envelope around a pointer to the value's struct.
         let row = unsafe { RawRows::new(std::ptr::from_ref(&row).cast(), 0, 1, value.arena()) };
         self.task.publish(&mut self.publisher, &layout.0, row, self.clock.live)
     }
 
-    /// Gives the events that follow the fields `task` and `instance`, until it is called again. The
-    /// instance is an integer of 64 signed bits, text, or [`Value::Null`]. A record lacks the field that is
-    /// not given, so `set_task(None, Value::Null)` ends a task. Telemetry never has one.
+    /// Adds the fields `task` and `instance` to every later event, until this method is called again. The
+    /// instance is a signed 64-bit integer, text, or [`Value::Null`]. A field that is not given is left out,
+    /// so `set_task(None, Value::Null)` ends a task. Telemetry never has these fields.
     pub fn set_task(&mut self, task: Option<&str>, instance: Value) -> Result<()> {
         self.task.set(task, instance)
     }

@@ -1,33 +1,33 @@
 //! The values that a simulation publishes from Rust.
 
 use super::envelope::{StreamType, VALUE};
-use super::layouts::{Describe, stamp};
+use super::layouts::{DescribeValue, stamp};
 use super::simulation::Simulation;
 use crate::column::cells::{Cells, describe_cells, lend};
 use crate::column::row::{Column, describe};
 use crate::{Error, FieldType, Json, RawField, Result, Row};
 
 impl Simulation {
-    /// Publishes an event, now, to the table `events`.
+    /// Publishes an event to the table `events`, at the current simulation time.
     #[inline]
     pub fn publish_event(&mut self, key: &str, value: impl SimValue) -> Result<()> {
         value.publish(self, StreamType::Event, key)
     }
 
-    /// Publishes a measurement, now, to the table `telemetry`.
+    /// Publishes a measurement to the table `telemetry`, at the current simulation time.
     #[inline]
     pub fn publish_telemetry(&mut self, path_id: &str, value: impl SimValue) -> Result<()> {
         value.publish(self, StreamType::Telemetry, path_id)
     }
 
-    /// `describe` must be that of `C`.
+    /// Publishes a value's cells. `describe` must return the field of `C`.
     #[inline(always)]
     fn publish_cells<C: Cells>(
         &mut self,
         stream: StreamType,
         key: &str,
         cells: C,
-        describe: Describe,
+        describe: DescribeValue,
     ) -> Result<()> {
         let row = stamp(&self.clock, key, cells);
         let index = match self.layouts.known[stream as usize]
@@ -42,7 +42,7 @@ impl Simulation {
     }
 
     #[cold]
-    fn learn(&mut self, stream: StreamType, describe: Describe) -> Result<usize> {
+    fn learn(&mut self, stream: StreamType, describe: DescribeValue) -> Result<usize> {
         let layout = self.layouts.declare(&self.publisher.shared.context, stream, describe()?)?;
         let known = &mut self.layouts.known[stream as usize];
         known.push((describe as usize, layout));
@@ -75,7 +75,10 @@ macro_rules! kinds {
             fn publish(self, simulation: &mut Simulation, stream: StreamType, key: &str) -> Result<()> {
                 let $value = self;
                 let stored: $stored = $convert;
-                let describe = || Ok(describe_cells::<<$stored as Column>::Cell<'_>>(&[$column])?.0.remove(0));
+                let describe = || {
+                    let (mut fields, _) = describe_cells::<<$stored as Column>::Cell<'_>>(&[$column])?;
+                    Ok(fields.remove(0))
+                };
                 simulation.publish_cells(stream, key, stored.cell(), describe)
             }
         }

@@ -1,19 +1,19 @@
-//! From a log into one egress.
+//! Feeds the records of a write-ahead log into one egress.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow_array::RecordBatch;
 
-use super::stored::{Loaded, load};
+use super::stored::{LoadedLayout, load};
 use crate::ack::Share;
 use crate::column::copy::{Copier, with_copier};
 use crate::column::{MIXED, RawRows, Scratch};
 use crate::egress::{Lane, MAX_BATCH_BYTES, Queue, Receipts, Rows};
 use crate::{Ack, Error, ErrorKind, FlushReason, RawLayout, Result};
 
-/// A log's hold on one egress. Its calls wait for as long as the egress's queue is full, and fail
-/// once the egress has ended. For a best-effort egress they do neither, and drop the record.
+/// A log's handle on one egress. Feeding waits while the egress's queue is full, and fails once the egress
+/// has ended. For a best-effort egress it does neither, and drops the record.
 pub struct Feeder(pub(crate) Arc<Queue>);
 
 /// A stored layout, ready for [`Feed::row`].
@@ -25,7 +25,7 @@ pub struct FedLayout {
 }
 
 impl Feeder {
-    /// A lane for one track of the log. Dropping it cuts what it holds.
+    /// Opens a lane for one track of the log. Dropping the result cuts the records that the lane holds.
     pub fn feed(&self, simulation: bool, receipts: Receipts) -> Feed {
         Feed {
             lane: Lane::new(self.0.clone(), !simulation, self.0.batching.required.then_some(receipts)),
@@ -34,30 +34,31 @@ impl Feeder {
         }
     }
 
-    /// Reads a layout's description. It may conflict with the layouts of this run.
+    /// Declares a layout from its stored description. It is allowed to conflict with the layouts of this run.
     pub fn layout(&self, description: &[u8]) -> Result<FedLayout> {
-        let Loaded { table, size, fields } = load(description)?;
+        let LoadedLayout { table, size, fields } = load(description)?;
         let layout = self.0.context.layouts.declare_stored(&table, &fields, size)?;
         Ok(FedLayout { clock_at: layout.0.shape.clock().map(|clock| clock.field.offset), layout })
     }
 
-    /// Whether the egress has failed or been given up. A best-effort one is fed until the pipeline
-    /// closes even so, or it would hold the log.
+    /// Whether the egress has failed or been given up. A best-effort egress is fed until the pipeline closes
+    /// even then, since its records would otherwise keep the log from being freed.
     pub fn has_ended(&self) -> bool {
         self.0.has_ended() && (!self.is_best_effort() || self.0.context.gate.is_closed())
     }
 
-    /// If so, its lanes give no receipts, and the log counts a record as confirmed once it has fed it.
+    /// The lanes of a best-effort egress give no receipts. The log counts a record as confirmed once it is
+    /// fed.
     pub fn is_best_effort(&self) -> bool {
         !self.0.batching.required
     }
 
-    /// Has the sink confirm what it has been fed.
+    /// Asks the sink to confirm the records that it has been fed.
     pub fn request_sync(&self) {
         self.0.request_sync();
     }
 
-    /// Nothing more will be fed: the egress drains, or after an error ends.
+    /// Ends the feeding. The egress drains, or is given up if `outcome` is an error.
     pub fn finish(self, outcome: Result<()>) {
         match outcome {
             Ok(()) => self.0.begin_drain(),
@@ -112,9 +113,11 @@ impl Feed {
             self.lane.count_dropped(batch.num_rows());
             return Ok(());
         }
-        self.lane
-            .push(Rows { table: &table.into(), batch, reason }, &Share::new(Ack::none()))
-            .map_or(Ok(()), Err)
+        let rows = Rows { table: &table.into(), batch, reason };
+        match self.lane.push(rows, &Share::new(Ack::none())) {
+            Some(error) => Err(error),
+            None => Ok(()),
+        }
     }
 
     /// The records that are fed from here on have waited in the log for `age`.
@@ -127,14 +130,14 @@ impl Feed {
         self.lane.cut(FlushReason::Barrier);
     }
 
-    /// Ends the batch as a stored cut says.
+    /// Ends the batch with the reason and the time of a stored cut.
     pub fn cut(&mut self, reason: FlushReason, at: f64) {
         self.lane.at = Some(at);
         self.lane.cut(reason);
         self.lane.at = None;
     }
 
-    /// Has the sink confirm what this lane has been fed, unless it has been asked to.
+    /// Asks the sink to confirm the records that this lane has been fed, unless it has been asked already.
     pub fn request_sync(&mut self) {
         self.lane.begin_barrier();
     }

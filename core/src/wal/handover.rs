@@ -1,4 +1,4 @@
-//! What the threads of a log tell each other, on the engine's primitives so that loom checks it.
+//! The state that the threads of a log share. It uses the engine's primitives, so that loom checks it.
 //!
 //! ```text
 //!  writer ── count, commit ──► feeder ──► sink ── confirm ──► a publisher in flush
@@ -10,19 +10,19 @@ use std::time::Duration;
 use crate::gate::each;
 use crate::sync::{self, AtomicBool, AtomicU64, Condvar, Mutex, Ordering, Padded};
 
-/// How far one track is written, and how far each egress has confirmed it. A record is known by
-/// its number among the track's records for one egress.
+/// How far one track of the log is written, and how far each egress has confirmed it. A record is identified
+/// by its number among the track's records for one egress.
 pub struct Handover {
     /// The position after the last whole frame.
     committed: Padded<AtomicU64>,
     logged: Vec<Padded<AtomicU64>>,
     confirmed: Vec<AtomicU64>,
-    /// Follows `confirmed` once that has been saved, so that a kill after a flush repeats nothing.
+    /// Follows `confirmed` once that count has been saved, so that a kill after a flush repeats no record.
     saved: Vec<AtomicU64>,
 }
 
 impl Handover {
-    /// That of an empty track.
+    /// The state of an empty track.
     pub fn new(egresses: usize) -> Self {
         fn zeros<T: Default>(count: usize) -> Vec<T> {
             (0..count).map(|_| T::default()).collect()
@@ -44,7 +44,7 @@ impl Handover {
             .for_each(|egress| self.logged[egress].0.store(self.logged(egress) + records, Ordering::Relaxed));
     }
 
-    /// Sets each egress's count to what an earlier run left, before any other thread has the track.
+    /// Sets each egress's count to the count that an earlier run left. No other thread may use the track yet.
     pub fn restore(&self, records: &[u64]) {
         self.logged
             .iter()
@@ -72,7 +72,7 @@ impl Handover {
         self.logged[egress].0.load(Ordering::Relaxed)
     }
 
-    /// An egress has confirmed its first so many `records`. `save` writes [`Self::confirmed`] down.
+    /// Notes that an egress has confirmed its first `records` records. `save` must store [`Self::confirmed`].
     pub fn confirm(&self, egress: usize, records: u64, save: impl FnOnce()) {
         self.confirmed[egress].fetch_max(records, Ordering::Relaxed);
         save();
@@ -85,32 +85,33 @@ impl Handover {
         self.confirmed[egress].load(Ordering::Relaxed)
     }
 
-    /// How many of those have been written down as confirmed.
+    /// How many of an egress's confirmed records have been stored as confirmed.
     pub fn saved(&self, egress: usize) -> u64 {
         // Pairs with the last step of `confirm`.
         self.saved[egress].load(Ordering::Acquire)
     }
 }
 
-/// What a feeder knows of the bell before it looks at the tracks.
+/// The state of the wake-ups, which a feeder reads before it scans the tracks.
 #[derive(Clone, Copy, Default)]
 pub struct Rings {
     count: u64,
-    /// No more entries will come, so a look that finds none is the last.
+    /// No more entries will come, so a scan that finds none is the last.
     pub is_last: bool,
 }
 
-/// Calls a log's feeders. A row does not ring it while they keep looking by themselves.
+/// Wakes a log's feeders. Appending a row does not wake them while they are polling.
 #[derive(Default)]
 pub struct FeederBell {
-    /// A hint, which guards no memory. If a writer misses it, the feeder's own timeout ends the sleep.
+    /// Whether a feeder has stopped polling. This hint guards no memory. If a writer misses it, the feeder's
+    /// own timeout ends the sleep.
     feeder_sleeps: AtomicBool,
     rings: Mutex<Rings>,
     rung: Condvar,
 }
 
 impl FeederBell {
-    /// For a row this is one load, unless a feeder has gone to sleep.
+    /// Wakes the feeders if one has stopped polling. Otherwise it costs one load.
     #[inline]
     pub fn ring_for_sleepers(&self) {
         if self.feeder_sleeps.load(Ordering::Relaxed) {
@@ -118,7 +119,7 @@ impl FeederBell {
         }
     }
 
-    /// Has every feeder look at the tracks.
+    /// Makes every feeder scan the tracks.
     #[cold]
     pub fn ring(&self) {
         self.feeder_sleeps.store(false, Ordering::Relaxed);
@@ -126,18 +127,20 @@ impl FeederBell {
         self.rung.notify_all();
     }
 
-    /// The last entry has been committed.
+    /// Tells the feeders that the last entry has been committed.
     pub fn ring_last(&self) {
         self.rings.lock().is_last = true;
         self.ring();
     }
 
-    /// A feeder asks this before it looks at the tracks, so that no entry can slip in between.
+    /// A feeder reads this before it scans the tracks, so that it misses no entry that is committed
+    /// meanwhile.
     pub fn rings(&self) -> Rings {
         *self.rings.lock()
     }
 
-    /// Waits up to `time` for a ring after those `heard`. If the feeder `sleeps`, a row rings too.
+    /// Waits up to `time` for a wake-up later than `heard`. If `sleeps` is true, appending a row wakes the
+    /// feeder too.
     pub fn wait(&self, heard: Rings, time: Duration, sleeps: bool) {
         self.feeder_sleeps.fetch_or(sleeps, Ordering::Relaxed);
         let (until, mut rings) = (sync::now().saturating_add(time), self.rings.lock());

@@ -6,9 +6,10 @@
 //!                                 └────────── how many are confirmed ─────────┘
 //! ```
 //!
-//! With a log, publishers write to it and not to their lanes. Each egress reads it at its own
-//! pace, so one whose sink is down falls behind on disk and holds up nobody until the log is full.
-//! The files are the connectors' business; the engine knows only these traits, and the [`Handover`] between a log's threads.
+//! With a log, publishers write to the log and not to their lanes. Each egress reads the log at its own pace,
+//! so an egress whose sink is down falls behind on disk, and holds up nobody until the log is full. The
+//! connectors own the files. The engine knows only these traits, and the [`Handover`] between a log's
+//! threads.
 
 mod feed;
 mod handover;
@@ -25,25 +26,25 @@ use crate::{LogReport, Result};
 
 /// A write-ahead log that has been opened for the pipeline's egresses, in their order.
 pub trait Wal: Send + Sync {
-    /// Starts to feed each egress: first what earlier runs left for it, then what comes.
+    /// Starts to feed each egress: first the records that earlier runs left for it, then new records.
     fn start(&self, feeders: Vec<Feeder>) -> Result<()>;
 
     /// A writer for a new publisher.
     fn writer(&self, simulation: bool) -> Result<Box<dyn WalWriter>>;
 
-    /// How many records earlier runs left for an egress, and how many this one has added.
+    /// The number of records that earlier runs left for an egress, and the number that this run has added.
     fn totals(&self, egress: usize) -> (u64, u64);
 
-    /// Its size and its limit.
+    /// The log's size and its limit.
     fn report(&self) -> LogReport;
 
     /// Syncs soon, without waiting.
     fn request_sync(&self);
 
-    /// No more entries will come. Each feeder finishes when it has fed them all.
+    /// Announces that no more entries will come. Each feeder finishes when it has fed all the entries.
     fn drain(&self);
 
-    /// The egresses have ended. Syncs, removes what is confirmed and lets go of the folder. No
-    /// writer may be appending. The wait for that ends early once `gives_up` returns true.
+    /// Syncs the log, removes the confirmed records and releases the folder. The egresses have ended by now.
+    /// It first waits until no writer is appending, or until `gives_up` returns true.
     fn close(&self, gives_up: &dyn Fn() -> bool);
 }

@@ -1,13 +1,15 @@
-//! A layout as a log stores it: where each field lies in the row's frame.
+//! The description of a layout that a log stores, which says where each field lies in a row's frame.
 //!
-//! The description stands alone, so how frames are staged may change without changing the format.
-//! A stored row is read back as if it were a host's struct, through all the same checks.
+//! The description is self-contained, so the way of staging frames may change without changing the log's
+//! format. A stored row is read back as if it were a host's struct, through all the same checks.
 
 use arrow_schema::TimeUnit;
 use serde::{Deserialize, Serialize};
 
-use crate::column::{Column, FieldType, Form, Node, Notes, Nulls, Place, Plan, RawField, Shape};
-use crate::column::{Integer, Items};
+use crate::column::{
+    FieldNotes, FieldType, Form, Integer, Items, LayoutShape, Nulls, PlanColumn, PlanNode, RawField,
+    StructPlan, ValuePlace,
+};
 use crate::sim::envelope::{Envelope, StreamType, VALUE};
 use crate::{Error, ErrorKind, Result};
 
@@ -17,13 +19,13 @@ struct StoredLayout {
     /// The length of a frame without its parts.
     size: usize,
     #[serde(default, skip_serializing)]
-    envelope: Option<FirstEnvelope>,
+    envelope: Option<VersionOneEnvelope>,
     fields: Vec<StoredField>,
 }
 
-/// How version 1 describes a simulation's row, whose `fields` are only those of its value.
+/// How version 1 of the format describes a simulation's row. Its `fields` describe only the row's value.
 #[derive(Deserialize)]
-struct FirstEnvelope {
+struct VersionOneEnvelope {
     stream_type: String,
     zone: Option<String>,
     nested: bool,
@@ -37,14 +39,14 @@ struct StoredField {
     /// The offset of the value, or of the end of its part.
     at: usize,
     nullable: bool,
-    /// The offset of the byte that says so, and whether zero means null.
+    /// The offset of the null flag, and whether zero means null.
     flag: Option<(usize, bool)>,
     #[serde(default, skip_serializing_if = "is_default")]
-    notes: Notes,
+    notes: FieldNotes,
 }
 
-fn is_default(notes: &Notes) -> bool {
-    *notes == Notes::default()
+fn is_default(notes: &FieldNotes) -> bool {
+    *notes == FieldNotes::default()
 }
 
 #[derive(Serialize, Deserialize)]
@@ -72,7 +74,7 @@ enum StoredType {
         names: Vec<(i64, String)>,
     },
     List(StoredItems),
-    /// Its item is a group of the key and the value.
+    /// The item of a map is a group of the key and the value.
     Map(StoredItems),
     /// One of [`plain_types`].
     #[serde(untagged)]
@@ -84,7 +86,7 @@ struct StoredItems {
     /// The size of a packed item, or the length of an item's frame without its parts.
     size: usize,
     packed: bool,
-    /// How many there are, if they lie at a fixed place and not in a part.
+    /// The number of items, if they lie at a fixed place and not in a part.
     count: Option<usize>,
     item: Box<StoredField>,
 }
@@ -125,30 +127,32 @@ fn plain_types(form: Form) -> impl Iterator<Item = (&'static str, FieldType)> {
     .into_iter()
 }
 
-/// The description of a shape.
-pub(crate) fn store(shape: &Shape) -> String {
+/// Describes a shape as JSON.
+pub(crate) fn store(shape: &LayoutShape) -> String {
     let (table, plan) = (shape.table.to_string(), &shape.plan);
     let fields = store_nodes(plan, &plan.nodes);
     serde_json::to_string(&StoredLayout { table, size: plan.fixed_len, envelope: None, fields })
         .expect("it is plain data")
 }
 
-fn store_nodes(plan: &Plan, nodes: &[Node]) -> Vec<StoredField> {
-    let store = |node: &Node| {
+fn store_nodes(plan: &StructPlan, nodes: &[PlanNode]) -> Vec<StoredField> {
+    let store = |node: &PlanNode| {
         let (field, r#type, place) = match node {
-            Node::Group(field, _, members) => (field, StoredType::Group(store_nodes(plan, members)), None),
-            &Node::Column(index) => {
+            PlanNode::Group { field, members, .. } => {
+                (field, StoredType::Group(store_nodes(plan, members)), None)
+            }
+            &PlanNode::Column(index) => {
                 let column = &plan.columns[index];
                 (&column.field, store_type(column), Some(column.place))
             }
         };
         let (at, flag) = match place {
-            Some(Place::Fixed { at, flag, .. } | Place::Bool { at, flag }) => {
+            Some(ValuePlace::Fixed { at, flag, .. } | ValuePlace::Bool { at, flag }) => {
                 (at, flag.map(|flag| (flag.at, flag.zero_is_null)))
             }
-            Some(Place::Part(bounds)) => (bounds.end_at, None),
-            Some(Place::Array { at, .. }) => (at, None),
-            Some(Place::Constant) | None => (0, None),
+            Some(ValuePlace::Part(bounds)) => (bounds.end_at, None),
+            Some(ValuePlace::Array { at, .. }) => (at, None),
+            Some(ValuePlace::Constant) | None => (0, None),
         };
         let (name, notes) = (field.name.clone(), field.notes.clone());
         StoredField { name, r#type, at, nullable: field.nulls != Nulls::Never, flag, notes }
@@ -156,13 +160,13 @@ fn store_nodes(plan: &Plan, nodes: &[Node]) -> Vec<StoredField> {
     nodes.iter().map(store).collect()
 }
 
-fn store_type(column: &Column) -> StoredType {
+fn store_type(column: &PlanColumn) -> StoredType {
     match (&column.field.kind, &column.inner) {
         (kind @ (FieldType::List { .. } | FieldType::Map { .. }), Some(inner)) => {
             let items = StoredItems {
                 size: inner.fixed_len,
                 packed: inner.is_packed,
-                count: if let Place::Array { count, .. } = column.place { Some(count) } else { None },
+                count: if let ValuePlace::Array { count, .. } = column.place { Some(count) } else { None },
                 item: store_nodes(inner, &inner.nodes).remove(0).into(),
             };
             if matches!(kind, FieldType::Map { .. }) {
@@ -189,7 +193,7 @@ fn store_type(column: &Column) -> StoredType {
 }
 
 /// A stored layout, as the fields of a struct. None of them is a pointer.
-pub(super) struct Loaded {
+pub(super) struct LoadedLayout {
     pub table: String,
     pub size: usize,
     pub fields: Vec<RawField>,
@@ -199,39 +203,41 @@ fn unreadable(what: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Wal, format!("a stored layout cannot be read: {what}"))
 }
 
-pub(super) fn load(description: &[u8]) -> Result<Loaded> {
+pub(super) fn load(description: &[u8]) -> Result<LoadedLayout> {
     let StoredLayout { table, size, envelope, fields } =
         serde_json::from_slice(description).map_err(unreadable)?;
     let fields = match envelope {
         Some(envelope) => envelope.migrate(fields, size)?,
-        None => Loader::new(size).fields(fields)?,
+        None => FieldLoader::new(size).fields(fields)?,
     };
-    Ok(Loaded { table, size, fields })
+    Ok(LoadedLayout { table, size, fields })
 }
 
-impl FirstEnvelope {
-    /// The fields of the whole row. Its two times follow the frame's header, and its key is the first part.
+impl VersionOneEnvelope {
+    /// Returns the fields of the whole row. In version 1, the two times follow the frame's header, and the
+    /// key is the first part.
     fn migrate(self, value: Vec<StoredField>, size: usize) -> Result<Vec<RawField>> {
         let stream = StreamType::ALL.into_iter().find(|stream| stream.name() == self.stream_type);
         let stream = stream.ok_or_else(|| unreadable(&self.stream_type))?;
-        let mut fields = Loader { size, start: None }.fields(value)?;
+        let mut fields = FieldLoader { size, start: None }.fields(value)?;
         let value = match fields.len() {
             1 if !self.nested => fields.remove(0),
             _ => RawField::new(VALUE, FieldType::Struct { fields, size }, 0),
         };
-        let key = (Form::Framed(Some(size)), self.key_end_at);
-        Ok(Envelope { stream, zone: self.zone.as_deref(), clock_at: 8, key }.around(value))
+        let (key_form, key_at) = (Form::Framed(Some(size)), self.key_end_at);
+        Ok(Envelope { stream, zone: self.zone.as_deref(), clock_at: 8, key_form, key_at }.around(value))
     }
 }
 
 /// Reads the fields of one frame, in order.
-struct Loader {
+struct FieldLoader {
     size: usize,
-    /// Where the first part starts, until it has been read. Each other starts where the one before ends.
+    /// The start of the first part, until that part has been read. Each other part starts where the previous
+    /// part ends.
     start: Option<usize>,
 }
 
-impl Loader {
+impl FieldLoader {
     fn new(size: usize) -> Self {
         Self { size, start: Some(size) }
     }
@@ -256,7 +262,9 @@ impl Loader {
             StoredType::Plain(name) => {
                 let listed = plain_types(Form::Framed(self.start)).find(|(listed, _)| *listed == name);
                 let kind = listed.ok_or_else(|| unreadable(name))?.1;
-                self.start.take_if(|_| kind.form().is_some());
+                if kind.form().is_some() {
+                    self.start = None;
+                }
                 kind
             }
             StoredType::ZonedTime(zone) => FieldType::ZonedTime(zone),

@@ -3,17 +3,17 @@
 use super::{model, thread};
 use crate::column::cells::{describe_cells, lend};
 use crate::column::copy::Portable;
-use crate::column::{Cell, NO_TEXTS, RawRows, Scratch, Shape};
-use crate::egress::ring::{Staging, Totals, Writer};
+use crate::column::{FrameValue, LayoutShape, NO_TEXTS, RawRows, Scratch};
+use crate::egress::ring::{RingTotals, RingWriter, StagedRows};
 
 #[test]
 fn the_ring_keeps_rows_whole_and_in_order_as_it_wraps_and_recycles() {
     const ROWS: u64 = 5;
     model(2, || {
         let (fields, size) = describe_cells::<u64>(&["id"]).unwrap();
-        let shape = std::sync::Arc::new(Shape::compile(0, "t", &fields, size, 1).unwrap());
-        let mut writer = Writer::new();
-        writer.allow(Totals { rows: u64::MAX, bytes: u64::MAX });
+        let shape = std::sync::Arc::new(LayoutShape::compile(0, "t", &fields, size, 1).unwrap());
+        let mut writer = RingWriter::new();
+        writer.allow(RingTotals { rows: u64::MAX, bytes: u64::MAX });
         let (ring, own_shape) = (writer.ring().clone(), shape.clone());
         let publisher = thread(move || {
             let mut scratch = Scratch::default();
@@ -34,11 +34,13 @@ fn the_ring_keeps_rows_whole_and_in_order_as_it_wraps_and_recycles() {
         let (mut seen, mut blocks) = (Vec::new(), 0);
         let mut take = || {
             ring.read(ring.committed().rows as usize - seen.len(), |staged| match staged {
-                Staging::Frames(chunk) => seen.extend(chunk.frames().iter().map(|frame| {
-                    let Some((Cell::Bytes(id), _)) = frame.cell(&shape, &[0]) else { panic!("not a number") };
+                StagedRows::Frames(chunk) => seen.extend(chunk.frames().iter().map(|frame| {
+                    let Some((FrameValue::Bytes(id), _)) = frame.cell(&shape, &[0]) else {
+                        panic!("not a number")
+                    };
                     u64::from_ne_bytes(id.try_into().unwrap())
                 })),
-                Staging::Block(block) => {
+                StagedRows::Block(block) => {
                     blocks += 1;
                     seen.extend(block.columns().as_chunks().0.iter().map(|&id| u64::from_ne_bytes(id)));
                 }
