@@ -1,7 +1,7 @@
 //! Cuts a batch down to the bytes of its own rows, before it is written as Arrow IPC.
 //!
-//! The writer trims most types by itself. For a slice of views or of a dictionary it would write
-//! all that the whole column shares, once for each slice.
+//! Arrow's writer trims most types by itself. For a slice of a view or dictionary column, it would write all
+//! the values of the whole column, and do so again for each slice.
 
 use std::sync::Arc;
 
@@ -12,10 +12,10 @@ use arrow_select::dictionary::garbage_collect_any_dictionary;
 use arrow_select::take::take;
 
 pub(crate) fn compact(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
-    if !batch.columns().iter().any(|column| shares(column.data_type())) {
+    if !batch.columns().iter().any(|column| shares_values(column.data_type())) {
         return Ok(batch.clone());
     }
-    let columns = batch.columns().iter().map(array).collect::<Result<_, _>>()?;
+    let columns = batch.columns().iter().map(compact_array).collect::<Result<_, _>>()?;
     RecordBatch::try_new_with_options(
         batch.schema(),
         columns,
@@ -23,28 +23,32 @@ pub(crate) fn compact(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
     )
 }
 
-fn shares(data_type: &DataType) -> bool {
+/// Whether a slice of this type can refer to values of other rows, which the writer would not trim.
+fn shares_values(data_type: &DataType) -> bool {
     use DataType::*;
     match data_type {
         Utf8View | BinaryView | Dictionary(..) => true,
-        Struct(fields) => fields.iter().any(|field| shares(field.data_type())),
-        List(item) | LargeList(item) | FixedSizeList(item, _) | Map(item, _) => shares(item.data_type()),
+        Struct(fields) => fields.iter().any(|field| shares_values(field.data_type())),
+        List(item) | LargeList(item) | FixedSizeList(item, _) | Map(item, _) => {
+            shares_values(item.data_type())
+        }
         _ => false,
     }
 }
 
-fn array(whole: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+fn compact_array(whole: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     let own = match whole.data_type() {
-        other if !shares(other) => return Ok(whole.clone()),
+        other if !shares_values(other) => return Ok(whole.clone()),
         DataType::Utf8View => return Ok(Arc::new(whole.as_string_view().gc())),
         DataType::BinaryView => return Ok(Arc::new(whole.as_binary_view().gc())),
         DataType::Dictionary(..) => garbage_collect_any_dictionary(whole.as_any_dictionary())?,
         DataType::Struct(_) => whole.clone(),
-        // This leaves a list with the items of its own rows.
+        // Taking every row leaves a list with only the items of its own rows.
         _ => take(whole, &UInt64Array::from_iter_values(0..whole.len() as u64), None)?,
     };
     let data = own.to_data();
-    let children = data.child_data().iter().map(|child| Ok(array(&make_array(child.clone()))?.to_data()));
+    let children =
+        data.child_data().iter().map(|child| Ok(compact_array(&make_array(child.clone()))?.to_data()));
     let children = children.collect::<Result<_, ArrowError>>()?;
     data.into_builder().child_data(children).build().map(make_array)
 }

@@ -1,6 +1,6 @@
-//! How far a Delta table has come in each source, as the `txn` actions of its log say.
+//! The position that a Delta table has reached in each source, as the `txn` actions of its log record it.
 //!
-//! A transaction holds one number, so a position takes up to three of them, which change in one commit:
+//! A transaction holds one number, so a position takes up to two transactions, which change in one commit:
 //!
 //! | `appId` | `version` |
 //! |---|---|
@@ -8,7 +8,9 @@
 //! | the same, and `:within` | For Kafka, the leader's epoch times 2³², plus the row's index in its message |
 //! | the same, and `:checksum` | For a file, the hash of its records so far |
 //!
-//! A path that has had several contents also has `:editions` after the id of its first, with the highest number.
+//! Each content that a file's path has had is an *edition*, and is a source of its own. A path with several
+//! editions also has a transaction with `:editions` after the id of the first, which holds the highest
+//! edition's number.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -18,18 +20,19 @@ use millpond_core::position::{Ordinal, Position, SourceId, SourceKind};
 use millpond_platform::lock::Mutex;
 use xxhash_rust::xxh3::xxh3_128;
 
-/// What a stream has found out about a file by comparing it with one table.
+/// The result of comparing an input file with the positions of one table.
 #[derive(Clone, Copy)]
 #[cfg_attr(not(feature = "delta"), allow(dead_code))]
 pub(crate) struct Finding {
-    /// The source that the file is in that table.
+    /// The source under which the table records this content of the file.
     pub edition: SourceId,
-    /// How many of its records are known to be those that the table has.
+    /// How many of the file's records are known to match the records that the table has.
     pub verified: u64,
 }
 
-/// Takes findings from a stream to one sink. The rows of a file all name one *reading* of it as their
-/// source, and each table may know that content as another edition. Clones share the findings.
+/// Carries findings from a stream to one sink. All the rows of a file name one *reading* of that file as
+/// their source, but each table may record the same content as a different edition. Clones share their
+/// findings.
 #[derive(Clone, Default)]
 pub struct Findings(Arc<Mutex<HashMap<SourceId, Finding>>>);
 
@@ -44,7 +47,7 @@ impl Findings {
     }
 }
 
-/// They are no part of the settings that hold them.
+/// Findings are state and not settings, so they never make two sets of options differ.
 impl PartialEq for Findings {
     fn eq(&self, _: &Self) -> bool {
         true
@@ -57,14 +60,14 @@ impl fmt::Debug for Findings {
     }
 }
 
-/// What a stream of files needs of a Delta table: how far it has come, and the way to its sink.
+/// The positions that a Delta table has recorded, and the findings that a stream of files passes to its sink.
 pub type Table = (Recorded, Findings);
 
 /// The positions that one table has for one application.
 #[derive(Clone, Default, PartialEq)]
 pub struct Recorded {
     app_id: String,
-    /// By the hash of the transaction's id, which takes less memory than the id.
+    /// The version of each transaction, keyed by the hash of its id, which takes less memory than the id.
     versions: HashMap<u128, i64>,
 }
 
@@ -76,13 +79,13 @@ impl Recorded {
 
     fn id(&self, source: SourceId) -> String {
         match source.kind() {
-            // The log has given the egress its records already, so the track alone says whose they are.
+            // The log has already chosen the egress's records, so the track's id needs no application name.
             SourceKind::Track => format!("millpond:{source}"),
             _ => format!("millpond:{}:{source}", self.app_id),
         }
     }
 
-    /// The last row of `source` that the table has taken.
+    /// The position of the last row of `source` that the table has stored.
     pub(crate) fn position(&self, source: SourceId) -> Option<Position> {
         let id = self.id(source);
         let version =
@@ -92,7 +95,7 @@ impl Recorded {
         Some(Position { source, ordinal, checksum: version(":checksum").unwrap_or(0) })
     }
 
-    /// The highest edition that the table has had of a file. `source` is any of them.
+    /// The highest edition of a file that the table has recorded. `source` may be any edition of that file.
     pub(crate) fn last_edition(&self, source: SourceId) -> u32 {
         let id = format!("{}:editions", self.id(source.with_index(0)));
         self.versions.get(&xxh3_128(id.as_bytes())).map_or(0, |&edition| edition as u32)
@@ -112,21 +115,21 @@ impl Recorded {
         let all = [("", ordinal.number)].into_iter().chain(second);
         let mut all = Vec::from_iter(all.map(|(ending, version)| (format!("{id}{ending}"), version as i64)));
         if source.kind() == SourceKind::File && source.index() > 0 {
-            // It is written each time, so that it expires no sooner than any edition does.
+            // This transaction is written each time, so that it does not expire before any edition does.
             let last = self.last_edition(source).max(source.index());
             all.push((format!("{}:editions", self.id(source.with_index(0))), last.into()));
         }
         all
     }
 
-    /// Takes in a transaction that is later than those so far.
+    /// Adds a transaction that is later than all those added so far.
     pub(crate) fn note_later(&mut self, id: &str, version: i64) {
         if id.starts_with("millpond:") {
             self.versions.insert(xxh3_128(id.as_bytes()), version);
         }
     }
 
-    /// Takes in a transaction that is earlier than those so far.
+    /// Adds a transaction that is earlier than all those added so far.
     pub(crate) fn note_earlier(&mut self, id: &str, version: i64) {
         if id.starts_with("millpond:") {
             self.versions.entry(xxh3_128(id.as_bytes())).or_insert(version);

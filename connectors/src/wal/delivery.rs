@@ -1,4 +1,5 @@
-//! A delivery in the log: an Arrow IPC stream for each distinct set of its rows.
+//! The payload of a delivery frame, which has an Arrow IPC stream for each distinct set of the delivery's
+//! rows.
 
 use std::fmt::Display;
 
@@ -10,24 +11,26 @@ use super::folder::wal_error;
 use super::format::{check_size, reason, reason_number, u32_at, u64_at};
 use super::ipc;
 
-/// The rows that some egresses take.
-pub(super) struct Part<'a> {
+/// The rows of a delivery that one set of egresses takes.
+pub(super) struct DeliveryPart<'a> {
     pub egresses: u64,
     pub rows: u64,
     stream: &'a [u8],
 }
 
-pub(super) struct Stored<'a> {
+pub(super) struct StoredDelivery<'a> {
     pub table: &'a str,
     pub reason: Option<FlushReason>,
-    pub parts: Vec<Part<'a>>,
+    pub parts: Vec<DeliveryPart<'a>>,
 }
 
-fn opening(table: &str, reason: Option<FlushReason>) -> Vec<u8> {
+/// Returns the bytes of the payload that come before its parts.
+fn payload_header(table: &str, reason: Option<FlushReason>) -> Vec<u8> {
     [&reason_number(reason).to_le_bytes()[..], &(table.len() as u32).to_le_bytes(), table.as_bytes()].concat()
 }
 
-/// The egresses that take all `rows` share one part.
+/// Encodes a delivery of `rows` rows. `parts` has the index and the batch of each egress. The egresses that
+/// take all the rows share one stored part.
 pub(super) fn encode(
     table: &str,
     rows: usize,
@@ -41,7 +44,7 @@ pub(super) fn encode(
         .iter()
         .filter(|(_, batch)| batch.num_rows() != rows)
         .map(|(egress, batch)| (1 << egress, batch));
-    let mut bytes = opening(table, reason);
+    let mut bytes = payload_header(table, reason);
     for (egresses, batch) in shared.into_iter().chain(own) {
         // A delivery far past the limit is refused before any of it is copied.
         let size = batch_bytes(batch);
@@ -61,21 +64,21 @@ pub(super) fn encode(
     Ok(bytes)
 }
 
-impl<'a> Stored<'a> {
+impl<'a> StoredDelivery<'a> {
     pub(super) fn read(bytes: &'a [u8]) -> Option<Self> {
         let (table, mut rest) = bytes.get(8..)?.split_at_checked(u32_at(bytes, 4)? as usize)?;
         let mut parts = Vec::new();
         while !rest.is_empty() {
             let (stream, tail) = rest.get(24..)?.split_at_checked(u64_at(rest, 16)?.try_into().ok()?)?;
-            parts.push(Part { egresses: u64_at(rest, 0)?, rows: u64_at(rest, 8)?, stream });
+            parts.push(DeliveryPart { egresses: u64_at(rest, 0)?, rows: u64_at(rest, 8)?, stream });
             rest = tail;
         }
         Some(Self { table: str::from_utf8(table).ok()?, reason: reason(u32_at(bytes, 0)?), parts })
     }
 
-    /// The same delivery, for no egress but those in `kept`.
+    /// Encodes the same delivery for only the egresses whose bits are set in `kept`.
     pub(super) fn only_for(&self, kept: u64) -> Vec<u8> {
-        let mut bytes = opening(self.table, self.reason);
+        let mut bytes = payload_header(self.table, self.reason);
         for part in self.parts.iter().filter(|part| part.egresses & kept != 0) {
             bytes.extend(
                 [part.egresses & kept, part.rows, part.stream.len() as u64]
@@ -88,13 +91,15 @@ impl<'a> Stored<'a> {
     }
 }
 
-impl Part<'_> {
+impl DeliveryPart<'_> {
     pub(super) fn batch(&self) -> Result<RecordBatch> {
         let unreadable =
             |cause: &dyn Display| wal_error(format!("a stored delivery cannot be read: {cause}"));
         let read = || ipc::read(self.stream).map_err(|error| unreadable(&error));
-        Some(catch_panic("reading a stored delivery", read)?)
-            .filter(|batch| batch.num_rows() as u64 == self.rows)
-            .ok_or_else(|| unreadable(&"its rows are not as counted"))
+        let batch = catch_panic("reading a stored delivery", read)?;
+        if batch.num_rows() as u64 != self.rows {
+            return Err(unreadable(&"its rows are not as counted"));
+        }
+        Ok(batch)
     }
 }

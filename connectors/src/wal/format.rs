@@ -1,20 +1,20 @@
-//! The bytes of the log's files. `docs/wal.md` describes them, and every later version reads them.
+//! The byte layout of the log's files, which `docs/wal.md` describes. Later releases must still read it.
 
-use millpond_core::wal::each;
 use millpond_core::{Error, ErrorKind, FlushReason, Result};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::roster::Roster;
+use super::egresses::EgressList;
 
-/// The version that is written. Version 1 differs only in that a start has no `destinations`.
+/// The format version that is written. Version 1 differs only in that a start frame has no `destinations`.
 pub(super) const VERSION: u32 = 2;
 pub(super) const SEGMENT_MAGIC: [u8; 8] = *b"MILLPWAL";
 pub(super) const CURSOR_MAGIC: [u8; 8] = *b"MILLPCUR";
-/// The magic number and the version.
+/// The length of a file's magic number and version.
 pub(super) const PREAMBLE: usize = 12;
-/// The length, checksum, sequence and egresses. The body follows, and starts with its kind.
+/// The length of a frame's head: its length, checksum, sequence and egresses. The body follows the head.
 pub(super) const HEAD: usize = 24;
+/// The length of the field at the start of a frame's body that gives its kind.
 pub(super) const KIND: usize = 4;
 pub(super) const MAX_FRAME: usize = (1 << 30) + (1 << 20);
 
@@ -28,13 +28,14 @@ pub(super) fn check_size(bytes: usize) -> Result<()> {
     Ok(())
 }
 
+// The kinds of frame.
 pub(super) const START: u32 = 1;
 pub(super) const LAYOUT: u32 = 2;
 pub(super) const ROW: u32 = 3;
 pub(super) const DELIVERY: u32 = 4;
 pub(super) const CUT: u32 = 5;
 
-/// A reason's number is its place here, from 1. Zero is none.
+/// A reason is stored as its position in this list, counted from 1. Zero means that there is no reason.
 const REASONS: [FlushReason; 6] = [
     FlushReason::Size,
     FlushReason::Bytes,
@@ -56,7 +57,7 @@ pub(super) fn preamble(magic: [u8; 8]) -> Vec<u8> {
     [&magic[..], &VERSION.to_le_bytes()].concat()
 }
 
-/// What follows the preamble of any version so far.
+/// Returns the bytes after the preamble, or `None` if the magic number is wrong or the version is unknown.
 pub(super) fn after_preamble(bytes: &[u8], magic: [u8; 8]) -> Option<&[u8]> {
     let (version, rest) = bytes.strip_prefix(&magic)?.split_first_chunk()?;
     (1..=VERSION).contains(&u32::from_le_bytes(*version)).then_some(rest)
@@ -70,11 +71,11 @@ pub(super) fn u64_at(bytes: &[u8], at: usize) -> Option<u64> {
     Some(u64::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
 }
 
-/// Checksums depend on the track's name, so that no record's text can pass for a frame.
+/// Makes checksums depend on the track's name, so that the text in a record cannot be mistaken for a frame.
 #[derive(Clone, Copy)]
-pub(super) struct Seed(u64);
+pub(super) struct ChecksumSeed(u64);
 
-impl Seed {
+impl ChecksumSeed {
     pub(super) fn of(track: &str) -> Self {
         Self(xxh3_64(track.as_bytes()))
     }
@@ -85,24 +86,27 @@ impl Seed {
     }
 }
 
-/// The first frame of each segment.
+/// The payload of a start frame, which is the first frame of each segment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Start {
+pub(super) struct SegmentStart {
     #[serde(flatten)]
-    pub roster: Roster,
-    /// How many records the track had for each before this segment.
+    pub egress_list: EgressList,
+    /// For each egress, the number of records that the track had before this segment.
     pub records: Vec<u64>,
     pub simulation: bool,
 }
 
-/// Fills `frame`, which has the length of a head, a kind and `parts` together.
+/// The fields that say what a frame is. [`write_frame`] adds the length and the checksum.
+pub(super) struct FrameLabel {
+    pub sequence: u64,
+    pub egresses: u64,
+    pub kind: u32,
+}
+
+/// Fills `frame`, whose length must be that of a head, a kind and `parts` together.
 #[inline]
-pub(super) fn write_frame(
-    frame: &mut [u8],
-    seed: Seed,
-    (sequence, egresses, kind): (u64, u64, u32),
-    parts: [&[u8]; 2],
-) {
+pub(super) fn write_frame(frame: &mut [u8], seed: ChecksumSeed, label: FrameLabel, parts: [&[u8]; 2]) {
+    let FrameLabel { sequence, egresses, kind } = label;
     let len = frame.len() as u32;
     frame[8..16].copy_from_slice(&sequence.to_le_bytes());
     frame[16..HEAD].copy_from_slice(&egresses.to_le_bytes());
@@ -118,18 +122,19 @@ pub(super) fn write_frame(
 
 /// A frame whose checksum is right.
 #[derive(Clone, Copy)]
-pub(super) struct Frame<'a> {
+pub(super) struct LogFrame<'a> {
     pub sequence: u64,
+    /// The egresses that the frame is for, with one bit for each.
     pub egresses: u64,
     pub kind: u32,
-    /// With its kind.
+    /// The kind, followed by the payload.
     pub body: &'a [u8],
 }
 
-impl<'a> Frame<'a> {
-    /// The frame at the start of `bytes`.
+impl<'a> LogFrame<'a> {
+    /// Returns the frame at the start of `bytes`, or `None` if it is cut off or its checksum is wrong.
     #[inline]
-    pub(super) fn read(bytes: &'a [u8], seed: Seed) -> Option<Self> {
+    pub(super) fn read(bytes: &'a [u8], seed: ChecksumSeed) -> Option<Self> {
         let frame = bytes.get(..u32_at(bytes, 0)? as usize)?;
         let kind = u32_at(frame, HEAD)?;
         (u32_at(frame, 4)? == seed.checksum(&frame[8..])).then_some(Self {
@@ -148,55 +153,41 @@ impl<'a> Frame<'a> {
         &self.body[KIND..]
     }
 
-    pub(super) fn start(&self) -> Option<Start> {
-        let start: Start = serde_json::from_slice(self.payload()).ok().filter(|_| self.kind == START)?;
-        (start.roster.has_len(start.records.len()) && start.records.len() < 64).then_some(start)
-    }
-
-    /// Adds its records to each egress's count. None if it names an egress or a kind that there is not.
-    pub(super) fn count(&self, records: &mut [u64]) -> Option<()> {
-        let mut add = |egresses: u64, rows: u64| {
-            each(egresses).try_for_each(|egress| {
-                records.get_mut(egress).map(|count| *count = count.saturating_add(rows))
-            })
-        };
-        match self.kind {
-            ROW => add(self.egresses, 1),
-            DELIVERY => super::delivery::Stored::read(self.payload())?
-                .parts
-                .iter()
-                .try_for_each(|part| add(part.egresses, part.rows)),
-            START | LAYOUT | CUT => Some(()),
-            _ => None,
-        }
+    /// Parses the payload, if this is a valid start frame.
+    pub(super) fn start(&self) -> Option<SegmentStart> {
+        let start: SegmentStart =
+            serde_json::from_slice(self.payload()).ok().filter(|_| self.kind == START)?;
+        (start.egress_list.has_len(start.records.len()) && start.records.len() < 64).then_some(start)
     }
 }
 
-/// What a track's cursor file says.
+/// The contents of a track's cursor file.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Cursors {
-    /// All before this position had been synced.
+    /// All frames before this position had been synced when the file was written.
     pub synced: u64,
     /// How many of the track's records each egress has confirmed.
     pub confirmed: Vec<u64>,
 }
 
 impl Cursors {
-    pub(super) fn write(&self, seed: Seed) -> Vec<u8> {
+    pub(super) fn write(&self, seed: ChecksumSeed) -> Vec<u8> {
         let numbers: Vec<u8> =
             [self.synced].iter().chain(&self.confirmed).flat_map(|number| number.to_le_bytes()).collect();
         [&preamble(CURSOR_MAGIC)[..], &seed.checksum(&numbers).to_le_bytes(), &numbers].concat()
     }
 
-    pub(super) fn read(bytes: &[u8], seed: Seed) -> Option<Self> {
+    pub(super) fn read(bytes: &[u8], seed: ChecksumSeed) -> Option<Self> {
         let (checksum, numbers) = after_preamble(bytes, CURSOR_MAGIC)?.split_first_chunk()?;
-        let mut each = numbers.as_chunks().0.iter().map(|number| u64::from_le_bytes(*number));
-        let synced = each.next().filter(|_| u32::from_le_bytes(*checksum) == seed.checksum(numbers))?;
-        Some(Self { synced, confirmed: each.collect() })
+        if u32::from_le_bytes(*checksum) != seed.checksum(numbers) {
+            return None;
+        }
+        let mut numbers = numbers.as_chunks().0.iter().map(|number| u64::from_le_bytes(*number));
+        Some(Self { synced: numbers.next()?, confirmed: numbers.collect() })
     }
 }
 
-/// A place in a track, as one number that grows: the segment's number, then the offset in it.
+/// Packs a segment's number and an offset into a *position*. Positions rise along a track.
 pub(super) fn position(segment: u32, offset: usize) -> u64 {
     u64::from(segment) << 32 | offset as u64
 }

@@ -1,6 +1,7 @@
-//! One batch as an Arrow IPC stream.
+//! Writes and reads one batch as an Arrow IPC stream.
 //!
-//! Arrow's own stream reader refuses a schema that nests about 60 deep, which its writer writes.
+//! Arrow's own stream reader is not used. It refuses a schema that nests about 60 deep, although Arrow's
+//! writer writes one.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,7 +18,8 @@ use flatbuffers::VerifierOptions;
 use super::format::u32_at;
 use crate::compact::compact;
 
-/// Above what the JSON decoder may be allowed, with room for the tables around the fields.
+/// This is above the deepest nesting that the JSON decoder can be set to allow, with room for the FlatBuffers
+/// tables around the fields.
 const MAX_DEPTH: usize = 300;
 
 fn malformed(cause: impl ToString) -> ArrowError {
@@ -41,7 +43,7 @@ fn next<'a>(stream: &mut &'a [u8]) -> Result<(Message<'a>, &'a [u8]), ArrowError
     Ok((message, body))
 }
 
-/// Appends the stream of `batch`. Fails for one whose schema could not be read back.
+/// Appends the stream of `batch` to `bytes`. Fails if [`read`] could not read the batch's schema back.
 pub(super) fn write(batch: &RecordBatch, bytes: &mut Vec<u8>) -> Result<(), ArrowError> {
     let start = bytes.len();
     let mut writer = StreamWriter::try_new(bytes, batch.schema_ref())?;
@@ -50,7 +52,7 @@ pub(super) fn write(batch: &RecordBatch, bytes: &mut Vec<u8>) -> Result<(), Arro
     writer.finish()
 }
 
-/// Arrow validates the batch on the way.
+/// Reads the batch of a stream. Arrow validates the data on the way.
 pub(super) fn read(mut stream: &[u8]) -> Result<RecordBatch, ArrowError> {
     let schema = next(&mut stream)?.0.header_as_schema().ok_or_else(|| malformed("it has no schema"))?;
     let (schema, mut dictionaries) = (Arc::new(try_fb_to_schema(schema)?), HashMap::new());

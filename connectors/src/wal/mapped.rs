@@ -1,6 +1,6 @@
 //! A segment that is being written: a file mapped into memory.
 //!
-//! A store into a shared mapping is in the system's hands at once, with no call. That is why a
+//! A store into a shared mapping reaches the kernel's page cache at once, with no system call. That is why a
 //! record survives the death of its process.
 
 use std::fs::File;
@@ -13,7 +13,7 @@ use millpond_core::Result;
 
 use super::folder::{cannot, open_private, remove};
 
-/// Gives the file its blocks. Without them, a store on a full disk would raise SIGBUS.
+/// Allocates the file's blocks. Without them, a store into the mapping on a full disk would raise SIGBUS.
 pub(super) fn allocate(file: &File, len: usize) -> io::Result<()> {
     #[cfg(target_os = "linux")]
     loop {
@@ -29,13 +29,13 @@ pub(super) fn allocate(file: &File, len: usize) -> io::Result<()> {
 }
 
 /// The only way to write into a segment.
-pub(super) struct Mapped {
+pub(super) struct MappedSegment {
     map: Arc<MmapRaw>,
     used: usize,
 }
 
-impl Mapped {
-    /// Makes a file of `len` zeros.
+impl MappedSegment {
+    /// Creates a file of `len` zeros, and maps it.
     pub(super) fn create(path: &Path, len: usize) -> Result<Self> {
         let map = || {
             let file = open_private(path)?;
@@ -46,13 +46,13 @@ impl Mapped {
         Ok(Self { map: Arc::new(map), used: 0 })
     }
 
-    /// Takes the page faults now, so that the publisher will not.
+    /// Takes the page faults now, so that the publisher does not have to.
     pub(super) fn fault_in(&self) {
         #[cfg(target_os = "linux")]
         let _ = self.map.advise(memmap2::Advice::PopulateWrite);
     }
 
-    /// For another thread to sync with. It gives no safe way to the bytes.
+    /// Returns the mapping, for another thread to sync. `MmapRaw` gives no safe access to the bytes.
     pub(super) fn map(&self) -> Arc<MmapRaw> {
         self.map.clone()
     }
@@ -71,13 +71,13 @@ impl Mapped {
         self.map.len() - self.used
     }
 
-    /// The next `len` bytes.
+    /// Hands out the next `len` bytes to be written.
     #[inline]
     pub(super) fn take(&mut self, len: usize) -> &mut [u8] {
         assert!(len <= self.room());
         self.used += len;
-        // SAFETY: the bytes are mapped, and are handed out once. Readers go through the file, and
-        // the folder's lock keeps other writers out.
+        // SAFETY: the assertion keeps the range inside the mapping, and `used` only grows, so no byte is
+        // handed out twice. Readers go through the file, and the folder's lock keeps other writers out.
         unsafe { std::slice::from_raw_parts_mut(self.map.as_mut_ptr().add(self.used - len), len) }
     }
 }

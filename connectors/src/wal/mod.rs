@@ -1,157 +1,110 @@
 //! The write-ahead log.
 //!
-//! Each publisher appends to a *track* of its own, a run of *segments* that are files mapped into
-//! memory. Each egress has a *feeder* thread that reads the tracks, and a *cursor* in each that
-//! says how much its sink has confirmed. The *keeper* thread syncs, and removes what all have confirmed.
+//! Each publisher appends to a *track* of its own, which is a series of memory-mapped files called
+//! *segments*. Each egress has a *feeder* thread that reads the tracks. It also has a *cursor* in each track,
+//! which counts the records that its sink has confirmed. The *maintenance* thread syncs the log, and removes
+//! the segments that every egress has confirmed.
 
 mod ages;
+mod budget;
 mod delivery;
+mod egresses;
 mod feeder;
 mod folder;
 mod format;
+mod inspect;
 mod ipc;
-mod keeper;
+mod maintenance;
 mod mapped;
+mod options;
 mod pressure;
 mod recover;
-mod room;
-mod roster;
 mod salvage;
 mod scan;
 mod shared;
 mod track;
+mod track_reader;
 mod writer;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+pub use egresses::Identity;
 pub(crate) use folder::RESERVE;
+pub use inspect::inspect;
 use millpond_core::wal::{Feeder, Wal, WalWriter};
-use millpond_core::{Error, ErrorKind, LogReport, Logger, Result, Stopwatch};
+use millpond_core::{LogReport, Logger, Result, Stopwatch};
 use millpond_platform::lock::Mutex;
 use millpond_platform::{catch_panic, os};
-pub use recover::inspect;
-pub use roster::Identity;
+pub use options::{LARGEST_SEGMENT, SyncMode, WalOptions};
 pub use salvage::salvage;
-pub use writer::LARGEST_SEGMENT;
 
-use self::folder::{Folder, Lock, track_name, wal_error};
-use self::room::Room;
-use self::roster::Roster;
-use self::shared::{Shared, Signals, Stage};
+use self::budget::DiskBudget;
+use self::egresses::EgressList;
+use self::folder::{FolderLock, LogFolder, track_name, wal_error};
+use self::recover::Recovered;
+use self::shared::{LogPhase, LogShared, LogSignals};
 use self::track::Track;
-use self::writer::{TrackWriter, Writer};
+use self::writer::{IdleWriters, PublisherLogWriter, TrackWriter};
 
 /// How long close waits for threads that have nothing left to do.
 const THREAD_GRACE: Duration = Duration::from_millis(250);
-/// How often close asks whether to give up its wait for the keeper.
+/// How often close checks whether it should stop waiting for the last sync.
 const CLOSE_POLL: Duration = Duration::from_millis(20);
 
-/// When the log is synced, which decides what survives a power cut. What publish has accepted
-/// survives the death of the process in every mode.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum SyncMode {
-    /// Publish returns after a sync of its own.
-    PerEntry,
-    /// Publish returns after a sync, which it may share with other publishers.
-    GroupCommit,
-    /// In the background, every `sync_interval`.
-    #[default]
-    Periodic,
-}
-
-/// Where the log is, and its limits.
-#[derive(Clone, Debug, PartialEq)]
-pub struct WalOptions {
-    /// Its folder.
-    pub path: PathBuf,
-    /// When it is synced.
-    pub sync: SyncMode,
-    /// The time between syncs in the background.
-    pub sync_interval: Duration,
-    /// The size at which publish waits. Each publisher but the first may add two segments to that.
-    /// On a disk with little room the limit is lower.
-    pub max_bytes: u64,
-}
-
-impl WalOptions {
-    const MIN_BYTES: u64 = 64 << 10;
-
-    /// The defaults, in `path`.
-    pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self {
-            path: path.into(),
-            sync: SyncMode::Periodic,
-            sync_interval: Duration::from_secs(1),
-            max_bytes: 1 << 30,
-        }
-    }
-
-    /// Fails, naming the setting, if one is out of range. It touches no file.
-    pub fn check(&self) -> Result<()> {
-        let fault = if self.path.as_os_str().is_empty() {
-            "the log needs a path".into()
-        } else if self.sync_interval.is_zero() {
-            "sync_interval must be above zero".into()
-        } else if self.max_bytes < Self::MIN_BYTES {
-            format!("max_bytes must be at least {}", Self::MIN_BYTES)
-        } else if cfg!(target_endian = "big") {
-            "the log needs a little-endian processor".into()
-        } else {
-            return Ok(());
-        };
-        Err(Error::new(ErrorKind::Config, fault))
-    }
-}
-
-/// Locks the folder, and checks what earlier runs left in it for `egresses`.
+/// Locks the log's folder, and recovers the records that earlier runs left in it for `egresses`.
 pub fn open(options: &WalOptions, egresses: Vec<Identity>, log: &Logger) -> Result<Box<dyn Wal>> {
     options.check()?;
-    let (folder, lock) = Folder::take(&options.path)?;
-    let (roster, room) = (Roster::of(egresses), Room::new(folder.clone(), options.max_bytes));
-    // Before anything is written, here or by a sink that opens.
-    room.release_reserve_if_needed();
-    let (replayed, next_track) = recover::recover(&folder, &roster, log)?;
+    let (folder, lock) = LogFolder::take(&options.path)?;
+    let (egress_list, budget) =
+        (EgressList::of(egresses), DiskBudget::new(folder.clone(), options.max_bytes));
+    // On a full disk, the reserve must be released before recovery or a sink writes anything.
+    budget.release_reserve_if_needed();
+    let Recovered { tracks: replayed, next_track } = recover::recover(&folder, &egress_list, log)?;
     let backlog = |egress: usize| {
-        let in_track = |track: &Arc<Track>| track.places[egress].map(|own| track.backlog(own));
+        let in_track = |track: &Arc<Track>| track.logged_as[egress].map(|logged_as| track.backlog(logged_as));
         replayed.iter().filter_map(in_track).fold(0, u64::saturating_add)
     };
-    let backlogs = (0..roster.egresses.len()).map(backlog).collect();
-    let shared = Arc::new(Shared::new(options.clone(), folder, roster, room, replayed, log.clone()));
+    let backlogs = (0..egress_list.names.len()).map(backlog).collect();
+    let shared =
+        Arc::new(LogShared::new(options.clone(), folder, egress_list, budget, replayed, log.clone()));
     Ok(Box::new(OpenWal {
         shared,
         backlogs,
         next_track,
         lock: Mutex::new(Some(lock)),
         common: Mutex::default(),
+        idle: IdleWriters::default(),
         threads: Mutex::default(),
     }))
 }
 
 struct OpenWal {
-    shared: Arc<Shared>,
-    /// What each egress had to replay at open.
+    shared: Arc<LogShared>,
+    /// For each egress, the number of records that it had to replay at open.
     backlogs: Vec<u64>,
+    /// The number of this run's first track.
     next_track: u64,
-    /// The keeper takes it.
-    lock: Mutex<Option<Lock>>,
+    /// The folder's lock, until the maintenance thread takes it over.
+    lock: Mutex<Option<FolderLock>>,
+    /// The track that all publishers share when each publish waits for a sync.
     common: Mutex<Option<Arc<Mutex<TrackWriter>>>>,
+    idle: IdleWriters,
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
 impl OpenWal {
-    /// A new track, which has no file until its first entry.
+    /// Adds a track and returns its writer. The track has no file until its first entry.
     fn track(&self, simulation: bool) -> TrackWriter {
         let (shared, mut tracks) = (&self.shared, self.shared.tracks.lock());
         let name = track_name(self.next_track + tracks.len() as u64);
-        let track = Arc::new(Track::new(shared.folder.clone(), name, shared.roster.clone(), simulation));
+        let track = Arc::new(Track::new(shared.folder.clone(), name, shared.egress_list.clone(), simulation));
         tracks.push(track.clone());
         TrackWriter::new(track)
     }
 
-    fn spawn(&self, name: &str, body: impl FnOnce(&Arc<Shared>) + Send + 'static) -> Result<()> {
+    fn spawn(&self, name: &str, body: impl FnOnce(&Arc<LogShared>) + Send + 'static) -> Result<()> {
         let shared = self.shared.clone();
         let thread = os::without_signals(|| os::thread(name).spawn(move || body(&shared)));
         let thread = thread.map_err(|error| wal_error(format!("the log cannot start a thread: {error}")))?;
@@ -163,8 +116,8 @@ impl OpenWal {
 impl Wal for OpenWal {
     fn start(&self, feeders: Vec<Feeder>) -> Result<()> {
         let lock = self.lock.lock().take().ok_or_else(|| wal_error("the log has been started"))?;
-        self.spawn("millpond-log", |shared| keeper::keep(shared, lock))
-            .inspect_err(|_| self.shared.advance(Stage::Closed))?;
+        self.spawn("millpond-log", |shared| maintenance::run(shared, lock))
+            .inspect_err(|_| self.shared.advance(LogPhase::Closed))?;
         feeders.into_iter().enumerate().try_for_each(|(egress, feeder)| {
             self.spawn("millpond-feed", move |shared| {
                 let outcome = catch_panic("the log's reader", || feeder::feed(shared, &feeder, egress));
@@ -178,10 +131,11 @@ impl Wal for OpenWal {
         if self.shared.options.sync != SyncMode::Periodic && !simulation {
             let common =
                 self.common.lock().get_or_insert_with(|| Arc::new(Mutex::new(self.track(false)))).clone();
-            return Ok(Box::new(Writer::common(shared, common)));
+            return Ok(Box::new(PublisherLogWriter::common(shared, common)));
         }
-        let idle = if simulation { None } else { self.shared.idle.lock().pop() };
-        Ok(Box::new(Writer::own(shared, idle.unwrap_or_else(|| self.track(simulation)))))
+        let idle = if simulation { None } else { self.idle.lock().pop() };
+        let writer = idle.unwrap_or_else(|| self.track(simulation));
+        Ok(Box::new(PublisherLogWriter::exclusive(shared, writer, self.idle.clone())))
     }
 
     fn totals(&self, egress: usize) -> (u64, u64) {
@@ -192,30 +146,32 @@ impl Wal for OpenWal {
         let (shared, mut report) = (&self.shared, LogReport::default());
         report.path = shared.options.path.display().to_string();
         report.bytes =
-            shared.all_tracks().iter().map(|track| track.size()).sum::<u64>() + shared.room.reserve();
-        report.max_bytes = shared.room.limit();
+            shared.all_tracks().iter().map(|track| track.size()).sum::<u64>() + shared.budget.reserve();
+        report.max_bytes = shared.budget.limit();
         report
     }
 
     fn request_sync(&self) {
-        self.shared.signals.lock().sync_asked = true;
-        self.shared.wake_keeper();
+        self.shared.signals.lock().sync_requested = true;
+        self.shared.wake_maintenance();
     }
 
     fn drain(&self) {
-        self.shared.advance(Stage::Draining);
+        self.shared.advance(LogPhase::Draining);
     }
 
     fn close(&self, gives_up: &dyn Fn() -> bool) {
-        self.shared.advance(Stage::Closing);
-        let is_open = |signals: &Signals| signals.stage < Stage::Closed;
-        while is_open(&self.shared.closer.wait_while(self.shared.signals.lock(), CLOSE_POLL, is_open)) {
+        self.shared.advance(LogPhase::Closing);
+        let is_open = |signals: &LogSignals| signals.phase < LogPhase::Closed;
+        while is_open(&self.shared.phase_changed.wait_while(self.shared.signals.lock(), CLOSE_POLL, is_open))
+        {
             if gives_up() {
                 self.shared.log.warn("close has stopped waiting for the log's last sync");
                 break;
             }
         }
-        // So that none of the library's code runs after close. One that the disk holds up is left behind.
+        // The threads are joined so that none of the library's code runs after close. A thread that is stuck
+        // on the disk is left behind.
         let start = Stopwatch::start();
         let threads = std::mem::take(&mut *self.threads.lock());
         for thread in threads {

@@ -1,42 +1,55 @@
-//! Which egress a full log asks to confirm.
+//! Chooses the egress that a full log asks to confirm its records.
 //!
-//! Each request makes a file sink end its files. So an egress is asked only if its answer brings the
-//! removal of a segment nearer, and not again until it has answered.
+//! Each request makes a file sink end its files. An egress is therefore asked only if its answer helps to
+//! remove a segment, and is not asked again until it has answered. An egress *holds* a segment while the
+//! segment cannot be removed for want of that egress's confirmation.
 
 use std::sync::Arc;
 
-use super::Shared;
-use super::track::{Segment, Track};
+use super::shared::LogShared;
+use super::track::{LogSegment, Track};
 
-/// The records that an egress has been asked to confirm: for each track, the egress's place and a count.
+/// A count of records in one track that an egress has been asked to confirm.
+struct CursorTarget {
+    track: Arc<Track>,
+    /// The egress's index in the run that wrote the track.
+    egress: usize,
+    records: u64,
+}
+
+/// The records that an egress has been asked to confirm.
 #[derive(Default)]
-pub(super) struct Request(Vec<(Arc<Track>, usize, u64)>);
+pub(super) struct ConfirmRequest(Vec<CursorTarget>);
 
-impl Request {
-    /// All that `tracks`, which no longer grow, have for `egress`.
+impl ConfirmRequest {
+    /// Asks for all the records that `tracks` have for `egress`. The tracks must no longer grow.
     pub(super) fn for_all_of(tracks: &[Arc<Track>], egress: usize) -> Self {
-        let all =
-            |track: &Arc<Track>| track.places[egress].map(|own| (track.clone(), own, track.logged(own)));
-        Self(tracks.iter().filter_map(all).collect())
+        let mut request = Self::default();
+        for track in tracks {
+            if let Some(logged_as) = track.logged_as[egress] {
+                request.add(track, logged_as, track.logged(logged_as));
+            }
+        }
+        request
     }
 
-    pub(super) fn add(&mut self, track: &Arc<Track>, own: usize, records: u64) {
-        self.0.push((track.clone(), own, records));
+    pub(super) fn add(&mut self, track: &Arc<Track>, logged_as: usize, records: u64) {
+        self.0.push(CursorTarget { track: track.clone(), egress: logged_as, records });
     }
 
     pub(super) fn is_answered(&mut self) -> bool {
-        self.0.retain(|(track, own, records)| track.confirmed(*own) < *records);
+        self.0.retain(|target| target.track.confirmed(target.egress) < target.records);
         self.0.is_empty()
     }
 }
 
-fn holds(track: &Track, segment: &Segment, egress: usize) -> bool {
-    track.places[egress].is_some_and(|own| track.is_held_by(segment, own))
+fn holds(track: &Track, segment: &LogSegment, egress: usize) -> bool {
+    track.logged_as[egress].is_some_and(|logged_as| track.is_held_by(segment, logged_as))
 }
 
-/// For each egress, the size of the sealed segments that cannot go until it confirms more.
-fn held_bytes(shared: &Shared, tracks: &[Arc<Track>]) -> Vec<u64> {
-    let mut held = vec![0; shared.roster.egresses.len()];
+/// For each egress, the total size of the sealed segments that it holds.
+fn held_bytes(shared: &LogShared, tracks: &[Arc<Track>]) -> Vec<u64> {
+    let mut held = vec![0; shared.egress_list.names.len()];
     for track in tracks {
         for segment in track.segments.lock().iter() {
             let holders = held.iter_mut().enumerate().filter(|(egress, _)| holds(track, segment, *egress));
@@ -46,8 +59,8 @@ fn held_bytes(shared: &Shared, tracks: &[Arc<Track>]) -> Vec<u64> {
     held
 }
 
-/// Of the egresses that hold the oldest segment of some track, the one that holds the most of the log.
-pub(super) fn laggard(shared: &Shared) -> usize {
+/// Returns the egress that holds the most of the log, among those that hold the oldest segment of some track.
+pub(super) fn furthest_behind(shared: &LogShared) -> usize {
     let tracks = shared.all_tracks();
     let held = held_bytes(shared, &tracks);
     let holds_oldest = |egress, track: &Track| {
@@ -57,10 +70,10 @@ pub(super) fn laggard(shared: &Shared) -> usize {
     (0..held.len()).max_by_key(rank).unwrap_or(0)
 }
 
-/// Whether a writer waits for room, and `egress` is the furthest behind of those that hold the oldest
-/// segment of some track. While another is further behind, a confirmation by this one frees nothing.
-pub(super) fn must_confirm(shared: &Shared, egress: usize) -> bool {
-    if !shared.room.is_short() {
+/// Whether a writer waits for room, and `egress` is the furthest behind of the egresses that hold the oldest
+/// segment of some track. While another egress is further behind, a confirmation by this one frees nothing.
+pub(super) fn must_confirm(shared: &LogShared, egress: usize) -> bool {
+    if !shared.budget.is_short() {
         return false;
     }
     let tracks = shared.all_tracks();
@@ -75,6 +88,6 @@ pub(super) fn must_confirm(shared: &Shared, egress: usize) -> bool {
         is_needed |= holds(track, oldest, egress)
             && !(0..held.len()).any(|other| held[other] > held[egress] && holds(track, oldest, other));
     }
-    // The keeper may have removed segments during the look.
-    is_needed && shared.room.is_short()
+    // The maintenance thread may have removed segments during the loop above.
+    is_needed && shared.budget.is_short()
 }

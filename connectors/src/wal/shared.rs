@@ -1,4 +1,4 @@
-//! What the log's writers, feeders and keeper share: its room, its failure, and their signals.
+//! The state that the log's writers, feeders and maintenance thread share.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -7,104 +7,105 @@ use millpond_core::wal::FeederBell;
 use millpond_core::{Error, Logger, Result};
 use millpond_platform::lock::{Condvar, Mutex};
 
-use super::WalOptions;
-use super::folder::Folder;
-use super::room::Room;
-use super::roster::Roster;
-use super::track::{Tail, Track};
-use super::writer::TrackWriter;
+use super::budget::DiskBudget;
+use super::egresses::EgressList;
+use super::folder::LogFolder;
+use super::options::WalOptions;
+use super::track::{SegmentState, Track};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Stage {
+pub(super) enum LogPhase {
     #[default]
     Open,
     /// No more entries will come.
     Draining,
     /// No more confirmations will come.
     Closing,
-    /// The folder has been let go of.
+    /// The folder's lock has been released.
     Closed,
 }
 
 #[derive(Default)]
-pub(super) struct Signals {
-    pub stage: Stage,
-    pub keeper_called: bool,
-    pub sync_asked: bool,
+pub(super) struct LogSignals {
+    pub phase: LogPhase,
+    /// Whether the maintenance thread should run a round at once.
+    pub round_requested: bool,
+    /// Whether the next round should sync, even if `sync_interval` has not passed.
+    pub sync_requested: bool,
 }
 
-/// The atomics here are counts and hints, and guard no memory.
-pub(super) struct Shared {
+/// The state of an open log. Its atomics are counts and hints, and guard no memory.
+pub(super) struct LogShared {
     pub options: WalOptions,
-    pub folder: Folder,
-    pub roster: Roster,
+    pub folder: LogFolder,
+    pub egress_list: EgressList,
     pub log: Logger,
     /// The tracks of earlier runs.
     pub replayed: Vec<Arc<Track>>,
-    /// Those of this run, of which there are as many as publishers at one time.
+    /// The tracks of this run. There are as many as the most publishers that have existed at one time.
     pub tracks: Mutex<Vec<Arc<Track>>>,
-    pub idle: Mutex<Vec<TrackWriter>>,
-    pub room: Room,
+    pub budget: DiskBudget,
     failure: OnceLock<Error>,
-    /// Whether a setback has been logged since the keeper's last good round.
-    pub set_back: AtomicBool,
-    pub signals: Mutex<Signals>,
-    pub keeper: Condvar,
-    pub closer: Condvar,
+    /// Whether a transient error has been logged since the last maintenance round that succeeded.
+    pub warned_of_retry: AtomicBool,
+    pub signals: Mutex<LogSignals>,
+    /// Wakes the maintenance thread.
+    pub maintenance: Condvar,
+    /// Wakes the thread that waits in close when the phase changes.
+    pub phase_changed: Condvar,
     pub feeders: FeederBell,
 }
 
-impl Shared {
+impl LogShared {
     pub(super) fn new(
         options: WalOptions,
-        folder: Folder,
-        roster: Roster,
-        room: Room,
+        folder: LogFolder,
+        egress_list: EgressList,
+        budget: DiskBudget,
         replayed: Vec<Arc<Track>>,
         log: Logger,
     ) -> Self {
-        let size = |track: &Arc<Track>| track.segments.lock().iter().map(|segment| segment.size).sum::<u64>();
-        room.add(replayed.iter().map(size).sum());
+        budget.add(replayed.iter().map(|track| track.size()).sum());
         Self {
             options,
             folder,
-            roster,
+            egress_list,
             log,
             replayed,
             tracks: Mutex::default(),
-            idle: Mutex::default(),
-            room,
-            set_back: false.into(),
+            budget,
+            warned_of_retry: false.into(),
             failure: OnceLock::new(),
             signals: Mutex::default(),
-            keeper: Condvar::default(),
-            closer: Condvar::default(),
+            maintenance: Condvar::default(),
+            phase_changed: Condvar::default(),
             feeders: FeederBell::default(),
         }
     }
 
-    /// Fails once the log can no longer keep its promise.
+    /// Returns the log's fatal error, if it has had one.
     #[inline]
     pub(super) fn check(&self) -> Result<()> {
         self.failure.get().map_or(Ok(()), |error| Err(error.clone()))
     }
 
+    /// Records a fatal error, after which the log takes no more records.
     pub(super) fn fail(&self, error: &Error) {
         if self.failure.set(error.clone()).is_ok() {
             self.log.warn(format_args!("{error}; it takes no more records"));
         }
     }
 
-    /// Warns of an error that costs no record, and after which the same step is tried again.
-    pub(super) fn note_setback(&self, error: &Error) {
-        if self.check().is_ok() && !self.set_back.swap(true, Ordering::Relaxed) {
+    /// Warns once about an error that loses no record. The caller will try the same step again.
+    pub(super) fn warn_of_retry(&self, error: &Error) {
+        if self.check().is_ok() && !self.warned_of_retry.swap(true, Ordering::Relaxed) {
             self.log.warn(format_args!("{error}; it will try again"));
         }
     }
 
     /// Syncs a track as [`Track::sync`] does. If the sync itself fails, so does the log.
-    pub(super) fn sync(&self, track: &Track, wanted: u64, shared: bool) -> Result<()> {
-        track.sync(wanted, shared).inspect_err(|error| {
+    pub(super) fn sync(&self, track: &Track, wanted: u64, may_share: bool) -> Result<()> {
+        track.sync(wanted, may_share).inspect_err(|error| {
             if track.has_failed() {
                 self.fail(error);
             }
@@ -112,11 +113,7 @@ impl Shared {
     }
 
     pub(super) fn seal(&self, track: &Track) {
-        self.room.add(track.seal());
-    }
-
-    pub(super) fn reclaim(&self, track: &Track) -> Result<()> {
-        self.room.reclaim(track)
+        self.budget.add(track.seal());
     }
 
     /// The tracks of earlier runs, then those of this one.
@@ -124,43 +121,48 @@ impl Shared {
         [&self.replayed[..], &self.tracks.lock()].concat()
     }
 
-    /// A writer has found no room for `size` more bytes.
+    /// Notes that a writer found no room for `size` more bytes, and wakes the feeders to ask for
+    /// confirmations.
     pub(super) fn want_room(&self, size: u64) {
-        if self.room.want(size) {
+        if self.budget.want(size) {
             self.feeders.ring();
         }
     }
 
-    /// A cursor of `track` has moved.
-    pub(super) fn confirmed(&self, track: &Track) {
-        // Once the folder has been let go of, it may be another process's.
-        if self.signals.lock().stage == Stage::Closed {
+    /// Saves the cursors of `track` after one has moved, and wakes the threads that can now free space.
+    pub(super) fn on_confirmed(&self, track: &Track) {
+        // Once the lock has been released, the folder may belong to another process.
+        if self.signals.lock().phase == LogPhase::Closed {
             return;
         }
         if let Err(error) = track.save_cursors() {
-            self.note_setback(&error);
+            self.warn_of_retry(&error);
         }
-        if track.segments.lock().front().is_some_and(|segment| matches!(segment.tail, Tail::Sealed(..))) {
-            self.wake_keeper();
+        if track
+            .segments
+            .lock()
+            .front()
+            .is_some_and(|segment| matches!(segment.state, SegmentState::Sealed { .. }))
+        {
+            self.wake_maintenance();
         }
-        // Another egress may be the one that holds the log from here on.
-        if self.room.is_short() {
+        // A different egress may now be the one that keeps the log full.
+        if self.budget.is_short() {
             self.feeders.ring();
         }
     }
 
-    /// Commits the acks of what is synced, and after a failure aborts the others.
+    /// Commits the acks of the deliveries that are synced. If the log has failed, it aborts the other acks.
     pub(super) fn settle_acks(&self, track: &Track) {
         loop {
             let (mut acks, failure) = (track.acks.lock(), self.failure.get());
-            let Some(synced) = acks
-                .front()
-                .map(|(end, _)| *end <= track.synced())
-                .filter(|&synced| synced || failure.is_some())
-            else {
+            let Some(oldest) = acks.front() else { return };
+            let synced = oldest.end <= track.synced();
+            if !synced && failure.is_none() {
                 return;
-            };
-            let (_, ack) = acks.pop_front().expect("it has a front");
+            }
+            let ack = acks.pop_front().expect("the queue has a front").ack;
+            // The ack's hook is the host's code, and must not run under the lock.
             drop(acks);
             match failure.filter(|_| !synced) {
                 Some(error) => ack.abort(error),
@@ -171,24 +173,25 @@ impl Shared {
         }
     }
 
-    pub(super) fn advance(&self, stage: Stage) {
+    /// Moves the log to a later phase, and wakes all of its threads.
+    pub(super) fn advance(&self, phase: LogPhase) {
         let mut signals = self.signals.lock();
-        (signals.stage, signals.keeper_called) = (signals.stage.max(stage), true);
+        (signals.phase, signals.round_requested) = (signals.phase.max(phase), true);
         // A source that waits for its acks should not wait for the sinks to drain as well.
-        signals.sync_asked |=
-            stage == Stage::Draining && self.tracks.lock().iter().any(|track| !track.acks.lock().is_empty());
-        self.keeper.notify_all();
-        self.closer.notify_all();
+        signals.sync_requested |= phase == LogPhase::Draining
+            && self.tracks.lock().iter().any(|track| !track.acks.lock().is_empty());
+        self.maintenance.notify_all();
+        self.phase_changed.notify_all();
         self.feeders.ring_last();
     }
 
-    pub(super) fn wake_keeper(&self) {
-        self.signals.lock().keeper_called = true;
-        self.keeper.notify_all();
+    pub(super) fn wake_maintenance(&self) {
+        self.signals.lock().round_requested = true;
+        self.maintenance.notify_all();
     }
 
-    /// Whether the pipeline has stopped waiting for entries.
+    /// Whether the pipeline has begun to close, so that no more entries may be appended.
     pub(super) fn is_draining(&self) -> bool {
-        self.signals.lock().stage >= Stage::Draining
+        self.signals.lock().phase >= LogPhase::Draining
     }
 }

@@ -1,8 +1,8 @@
-//! A track: one writer's run of segments, and how far each egress has confirmed it.
+//! A track: the segments of one writer, and how far each egress has confirmed them.
 //!
-//! A record is known by its number among the track's records for one egress. So a cursor is a
-//! count, which is exact even inside a delivery, and a segment may go once every egress's cursor
-//! has reached the counts at its end.
+//! A record is identified by its number among the track's records for one egress. A cursor is therefore a
+//! count, which is exact even in the middle of a delivery. A segment can be removed once the cursor of every
+//! egress has reached that egress's count at the end of the segment.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -18,65 +18,76 @@ use millpond_core::{Ack, Error, Result};
 use millpond_platform::lock::Mutex;
 
 use super::ages::Ages;
-use super::folder::{self, Folder, cannot, open_private};
-use super::format::{Cursors, Seed, position, segment_and_offset};
-use super::mapped::Mapped;
-use super::roster::Roster;
+use super::egresses::EgressList;
+use super::folder::{self, LogFolder, cannot, open_private};
+use super::format::{ChecksumSeed, Cursors, position, segment_and_offset};
+use super::mapped::MappedSegment;
 
-pub(super) enum Tail {
+pub(super) enum SegmentState {
+    /// The writer is still appending through this mapping.
     Open(Arc<MmapRaw>),
-    /// Its length, and the track's records for each egress at its end.
-    Sealed(usize, Vec<u64>),
+    Sealed {
+        /// The number of bytes in use.
+        len: usize,
+        /// For each egress, the number of records that the track has up to the end of this segment.
+        records: Vec<u64>,
+    },
 }
 
-pub(super) struct Segment {
+pub(super) struct LogSegment {
     pub number: u32,
-    /// What it takes of `max_bytes`.
+    /// The size of the file, which counts toward `max_bytes`.
     pub size: u64,
-    pub tail: Tail,
+    pub state: SegmentState,
 }
 
-/// The next segment, made ahead so that the publisher need not.
+/// The next segment, which the maintenance thread creates in advance so that the publisher need not.
 #[derive(Default)]
-pub(super) struct Spare {
-    /// Its number and size.
+pub(super) struct SpareSegment {
+    /// The number and the size of the segment to create.
     pub wanted: Option<(u32, usize)>,
-    pub made: Option<Mapped>,
+    pub made: Option<MappedSegment>,
+}
+
+/// The ack of a delivery, which commits once the track is synced up to the position `end`.
+pub(super) struct UnsyncedAck {
+    pub end: u64,
+    pub ack: Ack,
 }
 
 pub(super) struct Track {
-    pub folder: Folder,
+    pub folder: LogFolder,
     pub name: String,
-    pub seed: Seed,
+    pub seed: ChecksumSeed,
     pub simulation: bool,
-    /// The egresses of the run that wrote it.
-    pub roster: Roster,
-    /// For each egress of this run, the one of that run whose records it gets.
-    pub places: Vec<Option<usize>>,
+    /// The egresses of the run that wrote the track.
+    pub egress_list: EgressList,
+    /// For each egress of this run, the index in `egress_list` of the egress whose records it gets.
+    pub logged_as: Vec<Option<usize>>,
     pub handover: Handover,
-    pub segments: Mutex<VecDeque<Segment>>,
-    pub spare: Mutex<Spare>,
+    pub segments: Mutex<VecDeque<LogSegment>>,
+    pub spare: Mutex<SpareSegment>,
     pub ages: Mutex<Ages>,
-    /// Acks that wait for the sync of a position.
-    pub acks: Mutex<VecDeque<(u64, Ack)>>,
-    /// The position before which all is on the disk.
+    pub acks: Mutex<VecDeque<UnsyncedAck>>,
+    /// All frames before this position are on the disk.
     synced: AtomicU64,
-    /// Held during a sync, so that those who come meanwhile share the next. It has the failure of
-    /// any sync: the system reports one only once, and the next would succeed without those pages.
+    /// Held during a sync, so that threads which arrive meanwhile share the next sync. It keeps the error of
+    /// a failed sync, because the kernel reports a failure only once, and the next sync would succeed without
+    /// writing those pages.
     syncing: Mutex<Option<Error>>,
-    /// The synced position that the cursor file has.
+    /// The synced position that was last written to the cursor file.
     saved: AtomicU64,
-    /// Held while the cursor file is written, and true once that is gone for good.
+    /// Held while the cursor file is written. It is true once that file has been removed for good.
     removed: Mutex<bool>,
 }
 
 impl Track {
-    /// A track of this run, until its `places` are changed.
-    pub(super) fn new(folder: Folder, name: String, roster: Roster, simulation: bool) -> Self {
-        let egresses = &roster.egresses;
+    /// Creates a track of this run. Recovery changes `logged_as` for a track of an earlier run.
+    pub(super) fn new(folder: LogFolder, name: String, egress_list: EgressList, simulation: bool) -> Self {
+        let egresses = &egress_list.names;
         Self {
-            places: (0..egresses.len()).map(Some).collect(),
-            seed: Seed::of(&name),
+            logged_as: (0..egresses.len()).map(Some).collect(),
+            seed: ChecksumSeed::of(&name),
             handover: Handover::new(egresses.len()),
             segments: Mutex::default(),
             spare: Mutex::default(),
@@ -88,7 +99,7 @@ impl Track {
             removed: Mutex::default(),
             folder,
             name,
-            roster,
+            egress_list,
             simulation,
         }
     }
@@ -109,41 +120,43 @@ impl Track {
         self.logged(egress).saturating_sub(self.confirmed(egress))
     }
 
-    /// Whether a segment is sealed, and has or follows records that an egress of the roster has yet to confirm.
-    pub(super) fn is_held_by(&self, segment: &Segment, egress: usize) -> bool {
-        matches!(&segment.tail, Tail::Sealed(_, records) if self.confirmed(egress) < records[egress])
+    /// Whether a segment is sealed, and `egress` has yet to confirm a record in it or before it. `egress` is
+    /// an index in `egress_list`.
+    pub(super) fn is_held_by(&self, segment: &LogSegment, egress: usize) -> bool {
+        matches!(&segment.state, SegmentState::Sealed { records, .. } if self.confirmed(egress) < records[egress])
     }
 
     /// Whether a segment is sealed, and every egress has confirmed it.
-    pub(super) fn is_removable(&self, segment: &Segment) -> bool {
-        matches!(segment.tail, Tail::Sealed(..))
-            && !(0..self.roster.egresses.len()).any(|egress| self.is_held_by(segment, egress))
+    pub(super) fn is_removable(&self, segment: &LogSegment) -> bool {
+        matches!(segment.state, SegmentState::Sealed { .. })
+            && !(0..self.egress_list.names.len()).any(|egress| self.is_held_by(segment, egress))
     }
 
     pub(super) fn records(&self) -> Vec<u64> {
-        (0..self.roster.egresses.len()).map(|egress| self.logged(egress)).collect()
+        (0..self.egress_list.names.len()).map(|egress| self.logged(egress)).collect()
     }
 
     pub(super) fn synced(&self) -> u64 {
         self.synced.load(Ordering::Relaxed)
     }
 
-    /// Ends the open segment, if there is one, and returns its size. Its writer must not be writing.
+    /// Seals the open segment and returns its size, or 0 if none is open. The writer must not be appending.
     pub(super) fn seal(&self) -> u64 {
         let mut segments = self.segments.lock();
-        let open = segments.back_mut().filter(|segment| matches!(segment.tail, Tail::Open(_)));
+        let open = segments.back_mut().filter(|segment| matches!(segment.state, SegmentState::Open(_)));
         open.map_or(0, |segment| {
-            segment.tail = Tail::Sealed(segment_and_offset(self.committed()).1, self.records());
+            let (_, len) = segment_and_offset(self.committed());
+            segment.state = SegmentState::Sealed { len, records: self.records() };
             segment.size
         })
     }
 
-    /// The size of its segments.
+    /// The total size of the track's segments.
     pub(super) fn size(&self) -> u64 {
         self.segments.lock().iter().map(|segment| segment.size).sum()
     }
 
-    /// Notes how far the track is written by now.
+    /// Notes how far the track has been written, so that feeders can tell the age of its records.
     pub(super) fn mark_age(&self) {
         let start = self.segments.lock().front().map_or(0, |segment| position(segment.number, 0));
         self.ages.lock().mark(start, self.committed());
@@ -153,12 +166,13 @@ impl Track {
         self.segments.lock().iter().any(|segment| segment.number == number)
     }
 
-    /// Whether the cursor file says how far the track is synced, which tells damage from a torn tail.
+    /// Whether the cursor file has the current synced position. Recovery needs that position to tell damage
+    /// from a torn tail.
     pub(super) fn is_saved(&self) -> bool {
         self.saved.load(Ordering::Relaxed) == self.synced()
     }
 
-    /// Whether a sync has failed, after which none can be trusted.
+    /// Whether a sync has failed, after which no later sync can be trusted.
     pub(super) fn has_failed(&self) -> bool {
         self.syncing.lock().is_some()
     }
@@ -171,7 +185,7 @@ impl Track {
         }
         let cursors = Cursors {
             synced: self.synced(),
-            confirmed: (0..self.roster.egresses.len()).map(|egress| self.confirmed(egress)).collect(),
+            confirmed: (0..self.egress_list.names.len()).map(|egress| self.confirmed(egress)).collect(),
         };
         open_private(&path)
             .and_then(|file| file.write_all_at(&cursors.write(self.seed), 0))
@@ -180,53 +194,63 @@ impl Track {
         Ok(())
     }
 
-    /// Makes sure that all before `wanted` is on the disk. Unless `shared`, it syncs even if
-    /// another thread's sync has covered that.
-    pub(super) fn sync(&self, wanted: u64, shared: bool) -> Result<()> {
+    /// Makes sure that all frames before the position `wanted` are on the disk. Without `may_share` it
+    /// syncs even if another thread's sync has already covered them.
+    pub(super) fn sync(&self, wanted: u64, may_share: bool) -> Result<()> {
         let mut failure = self.syncing.lock();
         let (from, to) = (self.synced(), self.committed());
-        if from >= wanted && shared {
+        if from >= wanted && may_share {
             return Ok(());
         }
-        failure.clone().map_or(Ok(()), Err)?;
-        let mut for_good = |outcome: io::Result<()>, path: &Path| {
+        if let Some(error) = &*failure {
+            return Err(error.clone());
+        }
+        let mut remember_failure = |outcome: io::Result<()>, path: &Path| {
             outcome.map_err(|error| failure.insert(cannot("sync", path)(error)).clone())
         };
-        let ((first, start), (last, end)) = (segment_and_offset(from), segment_and_offset(to));
-        let behind = |segment: &Segment| match &segment.tail {
-            Tail::Sealed(len, _) => (position(segment.number, *len) > from
-                || !shared && segment.number == last)
-                .then_some((segment.number, None)),
-            Tail::Open(map) => (segment.number <= last).then(|| (segment.number, Some(map.clone()))),
-        };
-        let behind: Vec<_> = self.segments.lock().iter().filter_map(behind).collect();
-        for (number, map) in behind {
+        let (first, start) = segment_and_offset(from);
+        let (last, end) = segment_and_offset(to);
+        // The number of each segment to sync, with its mapping if it is open.
+        let mut unsynced = Vec::new();
+        for &LogSegment { number, ref state, .. } in self.segments.lock().iter() {
+            match state {
+                SegmentState::Sealed { len, .. }
+                    if position(number, *len) > from || (!may_share && number == last) =>
+                {
+                    unsynced.push((number, None))
+                }
+                SegmentState::Open(map) if number <= last => unsynced.push((number, Some(map.clone()))),
+                _ => {}
+            }
+        }
+        for (number, map) in unsynced {
             let path = self.folder.segment(&self.name, number);
             match map {
-                // Only what is used: writing the rest back would make its pages fault again.
+                // Only the used part is synced. Writing back the rest would make its pages fault again.
                 Some(map) => {
                     let start = if number == first { start.min(end - 1) } else { 0 };
-                    for_good(map.flush_range(start, end - start), &path)?;
+                    remember_failure(map.flush_range(start, end - start), &path)?;
                 }
                 None => match File::open(&path) {
-                    // It has been confirmed and removed meanwhile.
+                    // The segment has been confirmed and removed meanwhile.
                     Err(_) if !self.has_segment(number) => {}
-                    file => for_good(file.map_err(cannot("open", &path))?.sync_all(), &path)?,
+                    file => remember_failure(file.map_err(cannot("open", &path))?.sync_all(), &path)?,
                 },
             }
         }
+        // The name of a new segment reaches the disk only when the folder is synced.
         if last != first {
             let path = &self.folder.0;
-            for_good(File::open(path).map_err(cannot("open", path))?.sync_all(), path)?;
+            remember_failure(File::open(path).map_err(cannot("open", path))?.sync_all(), path)?;
         }
         self.synced.store(to, Ordering::Relaxed);
         Ok(())
     }
 
-    /// Removes the segments that every egress has confirmed. `freed` gets the size of each.
+    /// Removes the segments that every egress has confirmed, and calls `freed` with the size of each.
     ///
-    /// The cursors are on the disk first. So a kill at any step leaves only segments that the
-    /// next open sees to be confirmed.
+    /// The cursors are synced first, so a kill at any step leaves only segments that the next open recognises
+    /// as confirmed.
     pub(super) fn reclaim(&self, freed: impl Fn(u64)) -> Result<()> {
         let done = self.segments.lock().iter().take_while(|segment| self.is_removable(segment)).count();
         if done > 0 {
@@ -244,7 +268,7 @@ impl Track {
         Ok(())
     }
 
-    /// Removes the cursor file of a track that will not be written again, if that is all it has left.
+    /// Removes the cursor file if the track has no segments left. The track must not be written again.
     pub(super) fn remove_if_empty(&self) -> Result<()> {
         let mut removed = self.removed.lock();
         if !*removed && self.segments.lock().is_empty() {

@@ -8,25 +8,31 @@ use millpond_core::wal::{Appended, Entry, WalWriter};
 use millpond_core::{Ack, Error, ErrorKind, FlushReason, Result, Stopwatch};
 use millpond_platform::lock::Mutex;
 
-use super::delivery::{self, Stored};
-use super::format::{self, HEAD, KIND, Start, position, write_frame};
-use super::mapped::Mapped;
-use super::track::{Segment, Tail, Track};
-use super::{Shared, SyncMode, folder, pressure};
+use super::delivery::{self, StoredDelivery};
+use super::format::{self, FrameLabel, HEAD, KIND, SegmentStart, position, write_frame};
+use super::mapped::MappedSegment;
+use super::options::{LARGEST_SEGMENT, SyncMode};
+use super::shared::LogShared;
+use super::track::{LogSegment, SegmentState, Track, UnsyncedAck};
+use super::{folder, pressure};
 
-/// Segments double from this size, so that a quiet publisher takes little.
+/// The size of a track's first segment. Later ones double, so that a quiet publisher takes little space.
 const FIRST_SEGMENT: usize = 64 << 10;
-/// No segment is larger, unless it holds one record that is.
-pub const LARGEST_SEGMENT: usize = 8 << 20;
+/// How long a sync is tried again while a file cannot be opened for it.
+const SYNC_RETRY_LIMIT: Duration = Duration::from_secs(1);
 
-/// The one writer of a track. It outlives its publisher, and the next one goes on with it.
+/// The writers of the tracks whose publishers have been dropped. New publishers take them over.
+pub(super) type IdleWriters = Arc<Mutex<Vec<TrackWriter>>>;
+
+/// The only writer of a track. It outlives its publisher, and the next publisher continues with it.
 pub(super) struct TrackWriter {
     pub track: Arc<Track>,
-    segment: Option<Mapped>,
+    segment: Option<MappedSegment>,
+    /// The number of the last segment, or 0 before the first.
     number: u32,
     next_size: usize,
     sequence: u64,
-    /// For each layout, the last segment that has its description.
+    /// For each layout, the number of the last segment that contains its description.
     described: Vec<u32>,
 }
 
@@ -36,7 +42,7 @@ impl TrackWriter {
     }
 
     #[inline]
-    pub(super) fn append(&mut self, shared: &Shared, entry: &Entry) -> Result<Appended> {
+    pub(super) fn append(&mut self, shared: &LogShared, entry: &Entry) -> Result<Appended> {
         shared.check()?;
         let mut cut = [0; 12];
         let (egresses, kind, payload, layout) = match *entry {
@@ -52,13 +58,13 @@ impl TrackWriter {
         };
         let needed = HEAD + KIND + payload.len();
         if !self.is_ready(needed, layout.map(|(id, _)| id))
-            && let Appended::Full(laggard) = self.prepare(shared, needed, layout)?
+            && let Appended::Full(furthest_behind) = self.prepare(shared, needed, layout)?
         {
-            return Ok(Appended::Full(laggard));
+            return Ok(Appended::Full(furthest_behind));
         }
         match kind {
             format::ROW => self.track.handover.count(egresses, 1),
-            format::DELIVERY => Stored::read(payload)
+            format::DELIVERY => StoredDelivery::read(payload)
                 .iter()
                 .flat_map(|stored| &stored.parts)
                 .for_each(|part| self.track.handover.count(part.egresses, part.rows)),
@@ -72,20 +78,26 @@ impl TrackWriter {
         Ok(Appended::Done)
     }
 
+    /// Whether the open segment has room for `needed` bytes, and already describes `layout`.
     #[inline(always)]
     fn is_ready(&self, needed: usize, layout: Option<u32>) -> bool {
         self.segment.as_ref().is_some_and(|segment| segment.room() >= needed)
             && layout.is_none_or(|id| self.described.get(id as usize) == Some(&self.number))
     }
 
-    /// Makes room for a frame, after the description of its layout: the two must share a segment.
+    /// Makes room for a frame, and writes the description of its layout. The two must be in the same segment.
     #[cold]
-    fn prepare(&mut self, shared: &Shared, needed: usize, layout: Option<(u32, &str)>) -> Result<Appended> {
+    fn prepare(
+        &mut self,
+        shared: &LogShared,
+        needed: usize,
+        layout: Option<(u32, &str)>,
+    ) -> Result<Appended> {
         let needed = needed + layout.map_or(0, |(_, description)| HEAD + KIND + 4 + description.len());
         if !self.is_ready(needed, None)
-            && let Appended::Full(laggard) = self.roll(shared, needed)?
+            && let Appended::Full(furthest_behind) = self.roll(shared, needed)?
         {
-            return Ok(Appended::Full(laggard));
+            return Ok(Appended::Full(furthest_behind));
         }
         if let Some((id, description)) = layout {
             self.described.resize(self.described.len().max(id as usize + 1), 0);
@@ -99,34 +111,37 @@ impl TrackWriter {
     fn write(&mut self, egresses: u64, kind: u32, parts: [&[u8]; 2]) {
         let segment = self.segment.as_mut().expect("there is room");
         let frame = segment.take(HEAD + KIND + parts[0].len() + parts[1].len());
-        write_frame(frame, self.track.seed, (self.sequence, egresses, kind), parts);
+        write_frame(frame, self.track.seed, FrameLabel { sequence: self.sequence, egresses, kind }, parts);
         self.sequence += 1;
         self.track.handover.commit(position(self.number, segment.used()));
     }
 
-    /// Seals the open segment, and opens one with room for `needed` if the limit allows.
+    /// Seals the open segment, and opens one with room for `needed` bytes if the log's limit allows.
     #[cold]
-    fn roll(&mut self, shared: &Shared, needed: usize) -> Result<Appended> {
+    fn roll(&mut self, shared: &LogShared, needed: usize) -> Result<Appended> {
         format::check_size(needed)?;
         let track = self.track.clone();
         if self.segment.take().is_some() {
             shared.seal(&track);
-            shared.wake_keeper();
+            shared.wake_maintenance();
         }
-        let start =
-            Start { roster: track.roster.clone(), records: track.records(), simulation: track.simulation };
+        let start = SegmentStart {
+            egress_list: track.egress_list.clone(),
+            records: track.records(),
+            simulation: track.simulation,
+        };
         let start = serde_json::to_vec(&start).expect("it is plain data");
         let needed = format::PREAMBLE + HEAD + KIND + start.len() + needed;
-        let largest = (shared.room.measure() / 16).min(LARGEST_SEGMENT as u64) as usize;
+        let largest = (shared.budget.measure() / 16).min(LARGEST_SEGMENT as u64) as usize;
         let (number, path) = (self.number + 1, track.folder.segment(&track.name, self.number + 1));
 
         self.next_size = self.next_size.min(largest);
         let size = self.next_size.max(needed);
-        // The room is for this segment, and for the spare after it.
+        // The log needs room for this segment and for the spare segment after it.
         let wanted = (size + (2 * self.next_size).min(largest)) as u64;
-        if !shared.room.grant(wanted) {
+        if !shared.budget.grant(wanted) {
             shared.want_room(wanted);
-            return Ok(Appended::Full(pressure::laggard(shared)));
+            return Ok(Appended::Full(pressure::furthest_behind(shared)));
         }
         let mut spare = track.spare.lock();
         spare.wanted = None;
@@ -136,9 +151,9 @@ impl TrackWriter {
         let mut segment = match spare.made.take() {
             Some(made) => made,
             None => {
-                // The cursor file comes first, so that confirming never needs more disk.
+                // The cursor file is created first, so that a confirmation never needs more disk space.
                 let cursors = if self.number == 0 { track.save_cursors() } else { Ok(()) };
-                cursors.and_then(|()| Mapped::create(&path, size)).inspect_err(|_| {
+                cursors.and_then(|()| MappedSegment::create(&path, size)).inspect_err(|_| {
                     // The disk may never again have room for so large a segment.
                     self.next_size = FIRST_SEGMENT;
                     shared.want_room(u64::MAX);
@@ -146,7 +161,7 @@ impl TrackWriter {
             }
         };
         if shared.is_draining() {
-            // The disk took so long that close has gone on. The keeper removes the spare.
+            // The disk was so slow that close has gone ahead. The maintenance thread removes the spare.
             spare.made = Some(segment);
             return Err(Error::new(ErrorKind::Closed, "the pipeline is closed"));
         }
@@ -155,66 +170,71 @@ impl TrackWriter {
         drop(spare);
 
         segment.take(format::PREAMBLE).copy_from_slice(&format::preamble(format::SEGMENT_MAGIC));
-        track.segments.lock().push_back(Segment {
+        track.segments.lock().push_back(LogSegment {
             number,
             size: segment.len() as u64,
-            tail: Tail::Open(segment.map()),
+            state: SegmentState::Open(segment.map()),
         });
         (self.segment, self.number) = (Some(segment), number);
         self.write(0, format::START, [&start, &[]]);
-        shared.wake_keeper();
+        shared.wake_maintenance();
         Ok(Appended::Done)
     }
 }
 
-enum Hold {
-    /// None once it has been handed back.
-    Own(Option<TrackWriter>),
+enum TrackAccess {
+    /// The publisher has the track to itself. `writer` moves to `idle` when the publisher is dropped.
+    Exclusive { writer: Option<TrackWriter>, idle: IdleWriters },
     /// Publishers that wait for each sync share a track, so that they can share the sync.
     Common(Arc<Mutex<TrackWriter>>),
 }
 
 /// One publisher's writer.
-pub(super) struct Writer {
-    shared: Arc<Shared>,
+pub(super) struct PublisherLogWriter {
+    shared: Arc<LogShared>,
     track: Arc<Track>,
-    hold: Hold,
+    access: TrackAccess,
 }
 
-impl Writer {
-    pub(super) fn own(shared: Arc<Shared>, writer: TrackWriter) -> Self {
-        Self { shared, track: writer.track.clone(), hold: Hold::Own(Some(writer)) }
+impl PublisherLogWriter {
+    pub(super) fn exclusive(shared: Arc<LogShared>, writer: TrackWriter, idle: IdleWriters) -> Self {
+        Self {
+            shared,
+            track: writer.track.clone(),
+            access: TrackAccess::Exclusive { writer: Some(writer), idle },
+        }
     }
 
-    pub(super) fn common(shared: Arc<Shared>, writer: Arc<Mutex<TrackWriter>>) -> Self {
+    pub(super) fn common(shared: Arc<LogShared>, writer: Arc<Mutex<TrackWriter>>) -> Self {
         let track = writer.lock().track.clone();
-        Self { shared, track, hold: Hold::Common(writer) }
+        Self { shared, track, access: TrackAccess::Common(writer) }
     }
 
-    /// The record is in the log by now, so an error that left the log open would have the host
-    /// publish it twice. A file that cannot be opened gets a second, and then stops the log.
-    fn sync_or_fail(&self, shared: bool) -> Result<()> {
-        let (wanted, mut failing) = (self.track.committed(), None);
+    /// Syncs the track, and fails the whole log if that does not work. The record is already in the log,
+    /// so an error that left the log open would lead the host to publish the record twice.
+    fn sync_or_fail(&self, may_share: bool) -> Result<()> {
+        let wanted = self.track.committed();
+        let mut since_first_error = None;
         loop {
-            match self.shared.sync(&self.track, wanted, shared) {
-                Err(_)
-                    if !self.track.has_failed()
-                        && failing.get_or_insert_with(Stopwatch::start).elapsed()
-                            < Duration::from_secs(1) =>
-                {
-                    std::thread::sleep(folder::SHORTAGE_PAUSE)
-                }
-                outcome => return outcome.inspect_err(|error| self.shared.fail(error)),
+            let Err(error) = self.shared.sync(&self.track, wanted, may_share) else { return Ok(()) };
+            // If the track has not failed, the error came from opening a file, and may pass.
+            let failing_for = since_first_error.get_or_insert_with(Stopwatch::start).elapsed();
+            if self.track.has_failed() || failing_for >= SYNC_RETRY_LIMIT {
+                self.shared.fail(&error);
+                return Err(error);
             }
+            std::thread::sleep(folder::SHORTAGE_PAUSE);
         }
     }
 }
 
-impl WalWriter for Writer {
+impl WalWriter for PublisherLogWriter {
     fn append(&mut self, entry: &Entry) -> Result<Appended> {
-        match &mut self.hold {
-            Hold::Own(writer) => writer.as_mut().expect("it is handed back last").append(&self.shared, entry),
-            Hold::Common(writer) => writer.lock().append(&self.shared, entry),
+        match &mut self.access {
+            TrackAccess::Exclusive { writer, .. } => {
+                writer.as_mut().expect("only drop takes the writer").append(&self.shared, entry)
+            }
+            TrackAccess::Common(writer) => writer.lock().append(&self.shared, entry),
         }
     }
 
@@ -237,18 +257,18 @@ impl WalWriter for Writer {
     }
 
     fn acknowledge(&mut self, ack: Ack) {
-        // On a shared track, what others have appended since is not this delivery's to wait for.
+        // On a shared track, this delivery need not wait for what other publishers have appended since.
         let end = match self.shared.options.sync {
             SyncMode::Periodic => self.track.committed(),
             _ => self.track.synced(),
         };
-        self.track.acks.lock().push_back((end, ack));
-        // The keeper may have had its last look.
+        self.track.acks.lock().push_back(UnsyncedAck { end, ack });
+        // The maintenance thread may already have run its last round.
         self.shared.settle_acks(&self.track);
     }
 
     fn settle_acks(&mut self) -> Result<()> {
-        let Some(end) = self.track.acks.lock().back().map(|(end, _)| *end) else { return Ok(()) };
+        let Some(end) = self.track.acks.lock().back().map(|last| last.end) else { return Ok(()) };
         let synced = self.shared.sync(&self.track, end, true);
         self.shared.settle_acks(&self.track);
         synced
@@ -259,12 +279,12 @@ impl WalWriter for Writer {
     }
 }
 
-impl Drop for Writer {
+impl Drop for PublisherLogWriter {
     fn drop(&mut self) {
-        if let Hold::Own(writer) = &mut self.hold
+        if let TrackAccess::Exclusive { writer, idle } = &mut self.access
             && !self.track.simulation
         {
-            self.shared.idle.lock().extend(writer.take());
+            idle.lock().extend(writer.take());
         }
     }
 }

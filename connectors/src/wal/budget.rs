@@ -1,43 +1,46 @@
 //! How much of its disk the log may take.
 //!
-//! A sink may write to the same disk, and the log can remove nothing until that sink has finished a
-//! file. So the log leaves it room in two ways. It takes only a share of what is free. And it keeps a
-//! *reserve*, a file of zeros that it removes when something else has filled the disk.
+//! A sink may write to the same disk, and the log can remove nothing until that sink has finished a file. The
+//! log therefore leaves room for the sink in two ways. It takes only a share of the free space. It also keeps
+//! a *reserve*, a file of zeros that it removes when something else has filled the disk.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use millpond_core::{Logger, Result};
 
-use super::folder::{self, Folder, open_private};
+use super::folder::{self, LogFolder, open_private};
 use super::mapped::allocate;
+use super::options::{LARGEST_SEGMENT, WalOptions};
 use super::track::Track;
-use super::{LARGEST_SEGMENT, WalOptions};
 
-/// The room that a sink may need for each byte of the log: once for a spill file, and once for the
-/// file that it makes from that, if the rows do not compress.
+/// The disk space that a sink may need for each byte of the log, if the rows do not compress: one byte in a
+/// spill file, and one in the file that is made from the spill file.
 const OUTPUT_PER_BYTE: u64 = 2;
 
-/// The atomics guard no memory. [`super::pressure`] relies on the order of their changes.
-pub(super) struct Room {
-    folder: Folder,
-    /// None where there is no limit at all.
+/// The log's use of its disk. The atomics guard no memory, but [`super::pressure`] relies on the order in
+/// which they change.
+pub(super) struct DiskBudget {
+    folder: LogFolder,
+    /// `None` if the log has no limit at all.
     max_bytes: Option<u64>,
-    /// `max_bytes`, or the log's share of the disk when it was last measured if that is less.
+    /// The lesser of `max_bytes` and the log's share of the disk when that was last measured.
     limit: AtomicU64,
-    /// The size of the sealed segments, which confirming would free.
+    /// The total size of the sealed segments, which confirmations can free.
     sealed: AtomicU64,
     /// The size of the reserve, or 0 while there is none.
     reserve: AtomicU64,
-    /// What a writer has found no room for, or 0.
+    /// The number of bytes that a writer found no room for, or 0.
     wanted: AtomicU64,
+    /// Whether segments are being removed at this moment.
     reclaiming: AtomicBool,
-    /// Whether a writer has had to wait for the log's share of the disk, and whether that has been said.
+    /// Whether a writer has had to wait because the log had used up its share of the disk.
     disk_was_limit: AtomicBool,
+    /// Whether the warning about that wait has been logged.
     warned: AtomicBool,
 }
 
-impl Room {
-    pub(super) fn new(folder: Folder, max_bytes: u64) -> Self {
+impl DiskBudget {
+    pub(super) fn new(folder: LogFolder, max_bytes: u64) -> Self {
         let reserve = folder.reserve().metadata().map_or(0, |file| file.len());
         Self {
             max_bytes: Some(max_bytes),
@@ -47,7 +50,7 @@ impl Room {
         }
     }
 
-    pub(super) fn unlimited(folder: Folder) -> Self {
+    pub(super) fn unlimited(folder: LogFolder) -> Self {
         Self {
             folder,
             max_bytes: None,
@@ -70,12 +73,12 @@ impl Room {
         self.reserve.load(SeqCst)
     }
 
-    /// The size that the log may have, as of the last look at the disk.
+    /// The size that the log may have, as of the last call of [`Self::measure`].
     pub(super) fn limit(&self) -> u64 {
         self.limit.load(SeqCst)
     }
 
-    /// Looks at the disk, and returns the size that the log may have.
+    /// Checks the disk's free space, and returns the size that the log may have.
     pub(super) fn measure(&self) -> u64 {
         let Some(max_bytes) = self.max_bytes else { return u64::MAX };
         let share = self.folder.free_bytes().saturating_add(self.used()) / (1 + OUTPUT_PER_BYTE);
@@ -84,13 +87,13 @@ impl Room {
         limit
     }
 
-    /// Other writers' open segments do not count, since no confirmation frees them. For the same
-    /// reason an empty log has room for anything.
+    /// Whether `size` more bytes fit. Open segments do not count, since no confirmation frees them. For the
+    /// same reason, a log with no sealed segments has room for any size.
     fn fits(&self, size: u64) -> bool {
         self.sealed.load(SeqCst) == 0 || self.used().saturating_add(size) <= self.limit.load(SeqCst)
     }
 
-    /// Whether a writer may take `size` more.
+    /// Whether a writer may take `size` more bytes.
     pub(super) fn grant(&self, size: u64) -> bool {
         let fits = self.fits(size);
         if fits {
@@ -101,22 +104,26 @@ impl Room {
         fits
     }
 
-    /// Notes that a writer lacks `size` bytes, and says whether it is the first to.
+    /// Notes that a writer lacks `size` bytes. Returns true if no writer lacked room before.
     pub(super) fn want(&self, size: u64) -> bool {
         self.wanted.swap(size, SeqCst) == 0
     }
 
-    /// Whether a writer lacks room that the segments which are being removed will not give it.
+    /// Whether a writer lacks room. It is false while segments are being removed, since they may free enough.
     pub(super) fn is_short(&self) -> bool {
-        !self.reclaiming.load(SeqCst) && matches!(self.wanted.load(SeqCst), size @ 1.. if !self.fits(size))
+        if self.reclaiming.load(SeqCst) {
+            return false;
+        }
+        let wanted = self.wanted.load(SeqCst);
+        wanted > 0 && !self.fits(wanted)
     }
 
-    /// Counts segments that have been sealed.
+    /// Counts `size` bytes of newly sealed segments.
     pub(super) fn add(&self, size: u64) {
         self.sealed.fetch_add(size, SeqCst);
     }
 
-    /// Removes a track's confirmed segments. One thread calls this.
+    /// Removes a track's confirmed segments. Only the maintenance thread calls this.
     pub(super) fn reclaim(&self, track: &Track) -> Result<()> {
         if !track.segments.lock().front().is_some_and(|segment| track.is_removable(segment)) {
             return Ok(());
@@ -124,20 +131,22 @@ impl Room {
         self.reclaiming.store(true, SeqCst);
         let outcome = track.reclaim(|size| {
             self.sealed.fetch_sub(size, SeqCst);
-            // A writer that still lacks room says so again. One that has given up never would.
+            // A writer that still lacks room will ask again. A writer that has given up would never withdraw
+            // its request.
             self.wanted.store(0, SeqCst);
         });
         self.reclaiming.store(false, SeqCst);
         outcome
     }
 
-    /// Whether the disk has room for what a sink makes of `bytes` of the log.
+    /// Whether the disk has room for the output that a sink writes for `bytes` of the log.
     pub(super) fn leaves_room_for_output(&self, bytes: u64) -> bool {
         bytes.saturating_mul(OUTPUT_PER_BYTE) <= self.folder.free_bytes()
     }
 
+    /// Removes the reserve if the disk has less free space than the reserve takes.
     pub(super) fn release_reserve_if_needed(&self) {
-        // It may also date from a time when the log could be much larger.
+        // The reserve is also removed if it dates from a time when the log's limit was much larger.
         if self.reserve.load(SeqCst) > self.folder.free_bytes().min(self.measure() / 4) {
             self.release_reserve();
         }
@@ -151,7 +160,7 @@ impl Room {
 
     /// Keeps a reserve of two segments' size while the log has segments and the disk can spare it.
     /// A failure here costs no record, and the next call tries again.
-    pub(super) fn tend_reserve(&self, has_segments: bool) {
+    pub(super) fn update_reserve(&self, has_segments: bool) {
         match (has_segments, self.reserve.load(SeqCst) > 0) {
             (true, true) => self.release_reserve_if_needed(),
             (true, false) => self.make_reserve(),
@@ -163,7 +172,8 @@ impl Room {
     fn make_reserve(&self) {
         let limit = self.measure();
         let size = (limit / 8).min(2 * LARGEST_SEGMENT as u64);
-        // Not while the log is past its share of the disk: the sinks then need all that is free.
+        // No reserve is made while the log is past its share of the disk, because the sinks then need all the
+        // free space.
         if self.leaves_room_for_output(self.used() + 2 * size) {
             match open_private(&self.folder.reserve()).and_then(|file| allocate(&file, size as usize)) {
                 Ok(()) => self.reserve.store(size, SeqCst),
@@ -172,7 +182,7 @@ impl Room {
         }
     }
 
-    /// Says once that the disk has kept the log smaller than was asked for.
+    /// Warns once that the disk has kept the log smaller than `max_bytes`.
     pub(super) fn warn_of_limit(&self, log: &Logger) {
         if self.disk_was_limit.load(SeqCst) && !self.warned.swap(true, SeqCst) {
             log.warn(format_args!(
