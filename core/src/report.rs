@@ -43,6 +43,9 @@ pub struct LogReport {
     pub bytes: u64,
     /// The size at which publish waits: `max_bytes`, or less on a disk with little room.
     pub max_bytes: u64,
+    /// At least this many bytes had been synced, and were missing or damaged at the end of the log when it
+    /// was opened. The records in them cannot be counted, so they are in no egress's figures.
+    pub lost_bytes: u64,
 }
 
 /// How far a stream is behind in one partition of a Kafka topic.
@@ -164,12 +167,13 @@ fn message<S: Serializer>(error: &Option<Error>, serializer: S) -> Result<S::Ok,
 }
 
 impl Report {
-    /// Whether every record was delivered, dead-lettered or dropped on purpose, no sink failed, and
-    /// no stream left input unread. What became of the records of a best-effort egress does not count.
+    /// Whether every record was delivered, dead-lettered or dropped on purpose, no sink failed, no log
+    /// lost synced data, and no stream left input unread. The records of a best-effort egress do not count.
     pub fn is_complete(&self) -> bool {
         // The child of a fork gets a report with no lines, which vouches for nothing.
         !self.egress.is_empty()
             && self.unread.is_empty()
+            && self.logs.iter().all(|log| log.lost_bytes == 0)
             && self.egress.iter().all(|egress| {
                 let missing = egress.in_doubt + egress.lost + egress.retained + egress.pending;
                 (missing == 0 || egress.best_effort) && egress.error.is_none()
@@ -223,6 +227,10 @@ impl fmt::Display for Report {
         counts(f, &[(self.unrouted, "unrouted"), (self.rejected, "rejected"), (self.expired, "expired")])?;
         counts(f, &[(self.rescued, "rescued"), (self.repaired, "repaired")])?;
         self.egress.iter().try_for_each(|egress| write!(f, "; {egress}"))?;
+        for log in self.logs.iter().filter(|log| log.lost_bytes > 0) {
+            let path = crate::one_line(&log.path);
+            write!(f, "; at least {} synced bytes lost from the log in {path}", log.lost_bytes)?;
+        }
         self.unread.iter().try_for_each(|unread| write!(f, "; {unread}"))
     }
 }

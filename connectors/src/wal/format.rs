@@ -6,7 +6,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::egresses::EgressList;
 
-/// The format version that is written. Version 1 differs only in that a start frame has no `destinations`.
+/// The format version that is written. In version 1 a start frame has no `destinations`, and a layout has an
+/// older description, which `millpond_core::wal` still reads.
 pub(super) const VERSION: u32 = 2;
 pub(super) const SEGMENT_MAGIC: [u8; 8] = *b"MILLPWAL";
 pub(super) const CURSOR_MAGIC: [u8; 8] = *b"MILLPCUR";

@@ -13,8 +13,8 @@ use super::scan::{TrackFiles, backlogs};
 /// How many times a log that keeps changing is read before the inspection fails.
 const MAX_ATTEMPTS: usize = 5;
 
-/// Describes the log in a folder, and says whether it is free of damage. It changes nothing, and
-/// takes no lock.
+/// Describes the log in a folder, and says whether it is free of damage and of lost synced data.
+/// It changes nothing, and takes no lock.
 pub fn inspect(path: &Path) -> Result<(String, bool)> {
     let folder = &LogFolder(path.into());
     // In a log that is in use, a segment that is removed meanwhile looks like damage.
@@ -45,6 +45,8 @@ fn describe(folder: &LogFolder, tracks: &BTreeMap<String, Vec<u32>>) -> Result<(
         if let Some(broken) = &scanned.broken {
             let what = if broken.damage {
                 "damage, with sound records after it that are not counted,"
+            } else if broken.synced_bytes > 0 {
+                "a tail that had been synced and is lost,"
             } else {
                 "a torn tail"
             };
@@ -66,5 +68,6 @@ fn describe(folder: &LogFolder, tracks: &BTreeMap<String, Vec<u32>>) -> Result<(
         "to replay: {}",
         if backlogs.is_empty() { "nothing".into() } else { backlogs.join(", ") }
     );
-    Ok((text, !scans.iter().any(|scanned| scanned.broken.as_ref().is_some_and(|broken| broken.damage))))
+    let mut breaks = scans.iter().filter_map(|scanned| scanned.broken.as_ref());
+    Ok((text, !breaks.any(|broken| broken.damage || broken.synced_bytes > 0)))
 }

@@ -61,7 +61,8 @@ pub fn open(options: &WalOptions, egresses: Vec<Identity>, log: &Logger) -> Resu
         (EgressList::of(egresses), DiskBudget::new(folder.clone(), options.max_bytes));
     // On a full disk, the reserve must be released before recovery or a sink writes anything.
     budget.release_reserve_if_needed();
-    let Recovered { tracks: replayed, next_track } = recover::recover(&folder, &egress_list, log)?;
+    let Recovered { tracks: replayed, next_track, lost_bytes } =
+        recover::recover(&folder, &egress_list, log)?;
     let backlog = |egress: usize| {
         let in_track = |track: &Arc<Track>| track.logged_as[egress].map(|logged_as| track.backlog(logged_as));
         replayed.iter().filter_map(in_track).fold(0, u64::saturating_add)
@@ -72,6 +73,7 @@ pub fn open(options: &WalOptions, egresses: Vec<Identity>, log: &Logger) -> Resu
     Ok(Box::new(OpenWal {
         shared,
         backlogs,
+        lost_bytes,
         next_track,
         lock: Mutex::new(Some(lock)),
         common: Mutex::default(),
@@ -84,6 +86,8 @@ struct OpenWal {
     shared: Arc<LogShared>,
     /// For each egress, the number of records that it had to replay at open.
     backlogs: Vec<u64>,
+    /// See [`LogReport::lost_bytes`].
+    lost_bytes: u64,
     /// The number of this run's first track.
     next_track: u64,
     /// The folder's lock, until the maintenance thread takes it over.
@@ -148,6 +152,7 @@ impl Wal for OpenWal {
         report.bytes =
             shared.all_tracks().iter().map(|track| track.size()).sum::<u64>() + shared.budget.reserve();
         report.max_bytes = shared.budget.limit();
+        report.lost_bytes = self.lost_bytes;
         report
     }
 

@@ -16,6 +16,8 @@ pub(super) struct Recovered {
     pub tracks: Vec<Arc<Track>>,
     /// The number for the next new track.
     pub next_track: u64,
+    /// At least this many synced bytes were missing or invalid at the ends of the tracks.
+    pub lost_bytes: u64,
 }
 
 /// Recovers the log for `current`, the egresses of this run. No file is changed unless every track can be opened.
@@ -39,12 +41,14 @@ pub(super) fn recover(folder: &LogFolder, current: &EgressList, log: &Logger) ->
         })
     };
     let logged_as = scans.iter().map(place).collect::<Result<Vec<_>>>()?;
+    let breaks = scans.iter().filter_map(|scanned| scanned.broken.as_ref());
+    let lost_bytes = breaks.map(|broken| broken.synced_bytes).sum();
     let mut tracks = Vec::new();
     for (((name, numbers), scanned), logged_as) in names.iter().zip(scans).zip(logged_as) {
         tracks.extend(recover_track(TrackFiles { folder, name, numbers }, scanned, logged_as, log)?);
     }
     let last_track = names.keys().filter_map(|name| track_number(name)).max().unwrap_or(0);
-    Ok(Recovered { tracks, next_track: last_track + 1 })
+    Ok(Recovered { tracks, next_track: last_track + 1, lost_bytes })
 }
 
 /// Cuts a track down to its valid frames, and removes its confirmed segments. Returns `None` if no segment is
@@ -56,7 +60,8 @@ fn recover_track(
     log: &Logger,
 ) -> Result<Option<Arc<Track>>> {
     if let Some(broken) = &scanned.broken {
-        let loss = if broken.was_synced { "; what stood there had been synced, and is lost" } else { "" };
+        let loss =
+            if broken.synced_bytes > 0 { "; what stood there had been synced, and is lost" } else { "" };
         log.warn(format_args!(
             "the log's tail was torn, and has been cut in {} at offset {}{loss}",
             broken.path.display(),

@@ -11,7 +11,7 @@ use millpond_core::{Error, Result};
 use super::delivery::StoredDelivery;
 use super::folder::{LogFolder, cannot, wal_error};
 use super::format::{
-    self, ChecksumSeed, Cursors, HEAD, LogFrame, PREAMBLE, SegmentStart, position, u32_at, u64_at,
+    self, ChecksumSeed, Cursors, HEAD, LogFrame, PREAMBLE, SegmentStart, segment_and_offset, u32_at, u64_at,
 };
 
 /// The unit in which a disk keeps or loses data that was not synced.
@@ -37,8 +37,8 @@ pub(super) struct TrackBreak {
     pub offset: usize,
     /// Whether valid frames follow, and a power cut cannot explain the gap. Otherwise this is a torn tail.
     pub damage: bool,
-    /// Whether the place lies before the synced position, so that no crash explains the break.
-    pub was_synced: bool,
+    /// At least this many bytes from this place on had been synced. No crash explains their loss.
+    pub synced_bytes: u64,
 }
 
 impl TrackBreak {
@@ -245,11 +245,28 @@ impl TrackFiles<'_> {
         if let Some(ScanEnd { segment, offset, is_hole }) = end {
             let frames_follow = self.next_frame(&self.segment(segment)?, offset).is_some()
                 || unread.iter().any(|&number| self.holds_frames(number));
-            let was_synced = position(segment, offset) < synced;
+            let (synced_segment, synced_offset) = segment_and_offset(synced);
+            // A power cut can undo the removal of a confirmed segment, and keep the removal of a later one.
+            let rest_was_removed = is_clean
+                && !frames_follow
+                && !self.numbers.contains(&synced_segment)
+                && scanned
+                    .segments
+                    .last()
+                    .zip(cursors.as_ref())
+                    .is_some_and(|(last, cursors)| has_confirmed(cursors, &last.records));
+            let synced_bytes = if rest_was_removed || synced_segment < segment {
+                0
+            } else if synced_segment == segment {
+                synced_offset.saturating_sub(offset) as u64
+            } else {
+                synced_offset as u64
+            };
+            let was_synced = synced_bytes > 0;
             if frames_follow || !is_clean || was_synced {
                 let path = self.folder.segment(self.name, segment);
                 let damage = frames_follow && (was_synced || !is_hole);
-                scanned.broken = Some(TrackBreak { path, offset, damage, was_synced });
+                scanned.broken = Some(TrackBreak { path, offset, damage, synced_bytes });
             }
         }
         if let Some((start, last)) = scanned.start.as_ref().zip(scanned.segments.last()) {

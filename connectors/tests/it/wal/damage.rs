@@ -1,10 +1,10 @@
-//! Torn tails, damage, and kills at awkward moments.
+//! Torn tails, damage, and kills in the middle of a step.
 
 use super::*;
 
 fn backlog_image(rows: u64) -> Vec<(PathBuf, Vec<u8>)> {
     let folder = folder();
-    leave_backlog(&small(folder.path()), rows);
+    leave_backlog(&small_log(folder.path()), rows);
     image(folder.path())
 }
 
@@ -24,7 +24,7 @@ fn a_tail_that_is_cut_or_zeroed_at_any_offset_leaves_the_sound_prefix() {
             let mut image = whole.clone();
             image[last].1.truncate(offset);
             image[last].1.resize(len, 0);
-            let (ids, warnings) = replay(&small(restore(&image).path())).unwrap();
+            let (ids, warnings) = replay(&small_log(restore(&image).path())).unwrap();
             assert!(ids.iter().copied().eq(0..ids.len() as u64));
             assert!(
                 ids.len() == 75
@@ -42,6 +42,65 @@ fn a_tail_that_is_cut_or_zeroed_at_any_offset_leaves_the_sound_prefix() {
 }
 
 #[test]
+fn a_tail_that_had_been_synced_and_is_gone_is_counted_and_makes_the_run_incomplete() {
+    let mut cut = backlog_image(10);
+    let segment = segments(&cut)[0];
+    let synced_len = cut[segment].1.len();
+    cut[segment].1.truncate(synced_len - 1);
+    let (folder, out) = (restore(&cut), LimitedSink::up());
+    assert!(!wal::inspect(folder.path()).unwrap().1);
+
+    let run = LoggedRun::open(&small_log(folder.path()), [out.egress("out")]).unwrap();
+    let error = run.pipeline.close().unwrap_err();
+    // The last frame has a head of 28 bytes, a layout's number, an id, the end of a text, and that text.
+    let last_frame = 28 + 4 + 8 + 4 + text_of(9).len();
+    assert_eq!(error.report().unwrap().logs[0].lost_bytes, last_frame as u64);
+    assert!(error.message().contains(&format!("at least {last_frame} synced bytes lost")), "{error}");
+    assert_eq!(out.ids(), Vec::from_iter(0..9));
+
+    // The loss is reported by the run that cuts the tail, and by no later one.
+    assert!(LoggedRun::open(&small_log(folder.path()), [out.egress("out")]).unwrap().close().is_complete());
+}
+
+#[test]
+fn a_torn_tail_that_was_never_synced_is_no_loss() {
+    let folder = folder();
+    let mut run = LoggedRun::open(&small_log(folder.path()), [LimitedSink::down().egress("out")]).unwrap();
+    run.publish(0..10).unwrap();
+    let mut torn = image(folder.path());
+    _ = run.cancel();
+    let segment = segments(&torn)[0];
+    let last_byte = torn[segment].1.iter().rposition(|&byte| byte != 0).unwrap();
+    torn[segment].1[last_byte] = 0;
+
+    let (folder, out) = (restore(&torn), LimitedSink::up());
+    let run = LoggedRun::open(&small_log(folder.path()), [out.egress("out")]).unwrap();
+    assert!(run.close().is_complete() && run.warnings.lock()[0].contains("torn"));
+    assert_eq!(out.ids(), Vec::from_iter(0..9));
+}
+
+#[test]
+fn a_confirmed_segment_that_a_power_cut_brings_back_is_no_loss() {
+    let (folder, out) = (folder(), LimitedSink::down());
+    let mut run = LoggedRun::open(&small_log(folder.path()), [out.egress("out")]).unwrap();
+    run.publish(0..150).unwrap();
+    run.sync();
+    let first_segment = files(folder.path(), ".wal").remove(0);
+    let cursors = files(folder.path(), ".cursors").remove(0);
+    // These links keep the two files, as they were last written, when close removes them.
+    let survivor = super::folder();
+    for path in [first_segment, cursors] {
+        fs::hard_link(&path, survivor.path().join(path.file_name().unwrap())).unwrap();
+    }
+    let out = out.allowing(usize::MAX);
+    assert!(run.close().is_complete());
+
+    let run = LoggedRun::open(&small_log(survivor.path()), [out.egress("out")]).unwrap();
+    assert!(run.close().is_complete());
+    assert_eq!(*run.warnings.lock(), [""; 0]);
+}
+
+#[test]
 fn damage_before_the_tail_is_an_error_with_its_place_and_nothing_is_deleted() {
     let whole = backlog_image(150);
     let numbers = segments(&whole);
@@ -54,7 +113,7 @@ fn damage_before_the_tail_is_an_error_with_its_place_and_nothing_is_deleted() {
         };
         *byte ^= 0x10;
         let folder = restore(&damaged);
-        match replay(&small(folder.path())) {
+        match replay(&small_log(folder.path())) {
             Err(error) => {
                 assert!(
                     error.message().contains("damaged in") && error.message().contains(".wal at offset"),
@@ -69,15 +128,15 @@ fn damage_before_the_tail_is_an_error_with_its_place_and_nothing_is_deleted() {
     for missing in &numbers[..2] {
         let mut image = whole.clone();
         image.remove(*missing);
-        assert!(replay(&small(restore(&image).path())).unwrap_err().message().contains("damaged"));
+        assert!(replay(&small_log(restore(&image).path())).unwrap_err().message().contains("damaged"));
     }
 }
 
 #[test]
 fn salvage_keeps_every_sound_record_that_is_not_confirmed() {
     let folder = folder();
-    let (log, out) = (small(folder.path()), Out::down().allowing(10));
-    let mut run = Host::open(&log, [out.egress("out")]).unwrap();
+    let (log, out) = (small_log(folder.path()), LimitedSink::down().allowing(10));
+    let mut run = LoggedRun::open(&log, [out.egress("out")]).unwrap();
     run.publish(0..150).unwrap();
     run.publisher.push(delivery(150..160, Ack::none())).unwrap();
     wait_until(|| run.pipeline.stats().egress[0].delivered == 10);
@@ -100,7 +159,7 @@ fn a_newer_version_is_an_error_and_nothing_is_deleted() {
         let mut newer = whole.clone();
         newer[file].1[8] = 3;
         let folder = restore(&newer);
-        let error = replay(&small(folder.path())).unwrap_err();
+        let error = replay(&small_log(folder.path())).unwrap_err();
         assert!(
             error.message().contains("version 3")
                 && error.message().contains(newer[file].0.to_str().unwrap()),
@@ -112,8 +171,8 @@ fn a_newer_version_is_an_error_and_nothing_is_deleted() {
 
 #[test]
 fn a_kill_at_each_step_of_removing_segments_loses_nothing() {
-    let (folder, out) = (folder(), Out::down());
-    let mut run = Host::open(&small(folder.path()), [out.egress("out")]).unwrap();
+    let (folder, out) = (folder(), LimitedSink::down());
+    let mut run = LoggedRun::open(&small_log(folder.path()), [out.egress("out")]).unwrap();
     run.publish(0..300).unwrap();
     let before = image(folder.path());
     out.allowing(200);
@@ -128,7 +187,8 @@ fn a_kill_at_each_step_of_removing_segments_loses_nothing() {
     );
     assert!(removed.len() >= 3);
 
-    // The steps are: write the cursors, then remove each segment. A power cut may keep any of those.
+    // The cursors are written first, and then each segment is removed. A power cut may undo any of the
+    // removals.
     for kept in 0..1 << removed.len() {
         let mut image = after.clone();
         image.extend(
@@ -138,13 +198,16 @@ fn a_kill_at_each_step_of_removing_segments_loses_nothing() {
                 .filter(|(index, _)| kept >> index & 1 == 1)
                 .map(|(_, file)| (*file).clone()),
         );
-        assert_eq!(replay(&small(restore(&image).path())).unwrap(), (Vec::from_iter(200..300), Vec::new()));
+        assert_eq!(
+            replay(&small_log(restore(&image).path())).unwrap(),
+            (Vec::from_iter(200..300), Vec::new())
+        );
     }
-    assert_eq!(replay(&small(restore(&before).path())).unwrap().0, Vec::from_iter(0..300));
-    // Cursors that are torn in the middle of their write cost repeats.
+    assert_eq!(replay(&small_log(restore(&before).path())).unwrap().0, Vec::from_iter(0..300));
+    // If the cursor file is torn in the middle of its write, records are repeated and none is lost.
     let mut torn = after;
     torn.iter_mut().filter(|file| is_cursors(file)).for_each(|file| file.1[20] ^= 1);
-    let (ids, _) = replay(&small(restore(&torn).path())).unwrap();
+    let (ids, _) = replay(&small_log(restore(&torn).path())).unwrap();
     assert!(ids[0] <= 200 && ids.iter().copied().eq(ids[0]..300));
 }
 
@@ -152,14 +215,14 @@ fn a_kill_at_each_step_of_removing_segments_loses_nothing() {
 fn damage_to_what_publishers_had_synced_themselves_is_not_taken_for_a_torn_tail() {
     let folder = folder();
     let (sync, sync_interval) = (wal::SyncMode::GroupCommit, Duration::from_millis(5));
-    let log = WalOptions { sync, sync_interval, ..small(folder.path()) };
-    let mut run = Host::open(&log, [Out::down().egress("out")]).unwrap();
+    let log = WalOptions { sync, sync_interval, ..small_log(folder.path()) };
+    let mut run = LoggedRun::open(&log, [LimitedSink::down().egress("out")]).unwrap();
     (0..3).for_each(|_| run.publisher.push(delivery([0; 200], Ack::none())).unwrap());
     wait_until(|| {
         let mut killed = image(folder.path());
         let first = segments(&killed)[0];
         killed[first].1[1000] ^= 1;
-        replay(&small(restore(&killed).path())).is_err_and(|error| error.message().contains("damaged"))
+        replay(&small_log(restore(&killed).path())).is_err_and(|error| error.message().contains("damaged"))
     });
     _ = run.cancel();
 }

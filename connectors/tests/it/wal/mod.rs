@@ -26,7 +26,7 @@ use millpond_platform::lock::Mutex;
 const HOUR: Duration = Duration::from_secs(3600);
 
 #[derive(Row)]
-struct Note {
+struct NoteRow {
     id: u64,
     text: String,
 }
@@ -51,12 +51,12 @@ fn delivery(ids: impl IntoIterator<Item = u64>, ack: Ack) -> Delivery {
 
 /// A sink that is down once it has taken as many rows as it is allowed.
 #[derive(Clone, Default)]
-struct Out {
+struct LimitedSink {
     flushes: Arc<Mutex<Vec<Flush>>>,
     allowed: Arc<AtomicUsize>,
 }
 
-impl Out {
+impl LimitedSink {
     fn up() -> Self {
         Self::default().allowing(usize::MAX)
     }
@@ -70,7 +70,7 @@ impl Out {
         self
     }
 
-    fn egress(&self, name: &str) -> Egress {
+    fn egress(&self, name: &str) -> EgressOptions {
         let out = self.clone();
         let sink = sink_fn(move |flush| {
             out.allowed
@@ -79,7 +79,7 @@ impl Out {
             out.flushes.lock().push(flush.clone());
             Ok(())
         });
-        let mut egress = Egress::new(name, sink);
+        let mut egress = EgressOptions::new(name, sink);
         (egress.batching.batch_size, egress.batching.max_queued_batches, egress.batching.flush_interval) =
             (10, 2, None);
         egress
@@ -102,31 +102,31 @@ impl Out {
     }
 }
 
-fn when(mut egress: Egress, expression: &str) -> Egress {
+fn when(mut egress: EgressOptions, expression: &str) -> EgressOptions {
     egress.when = When::Expression(Expression::parse(expression).unwrap());
     egress
 }
 
 /// One run of a host.
-struct Host {
+struct LoggedRun {
     pipeline: Pipeline,
     publisher: Publisher,
     warnings: Arc<Mutex<Vec<String>>>,
 }
 
-/// Segments of 4 KiB at most, and no sync but those that are asked for.
-fn small(folder: &Path) -> WalOptions {
+/// Options with segments of at most 4 KiB, and no sync unless a test asks for one.
+fn small_log(folder: &Path) -> WalOptions {
     WalOptions { max_bytes: 64 << 10, sync_interval: HOUR, ..WalOptions::new(folder) }
 }
 
-impl Host {
-    fn open(log: &WalOptions, egresses: impl IntoIterator<Item = Egress>) -> Result<Self> {
+impl LoggedRun {
+    fn open(log: &WalOptions, egresses: impl IntoIterator<Item = EgressOptions>) -> Result<Self> {
         Self::with(log, egresses, Options::default())
     }
 
     fn with(
         log: &WalOptions,
-        egresses: impl IntoIterator<Item = Egress>,
+        egresses: impl IntoIterator<Item = EgressOptions>,
         mut options: Options,
     ) -> Result<Self> {
         let warnings = Arc::<Mutex<Vec<String>>>::default();
@@ -146,7 +146,7 @@ impl Host {
 
     fn publish(&mut self, ids: impl IntoIterator<Item = u64>) -> Result<()> {
         let layout = self.pipeline.layout("notes")?;
-        ids.into_iter().try_for_each(|id| self.publisher.publish(&layout, &Note { id, text: text_of(id) }))
+        ids.into_iter().try_for_each(|id| self.publisher.publish(&layout, &NoteRow { id, text: text_of(id) }))
     }
 
     /// Returns once all that has been published is synced.
@@ -181,21 +181,21 @@ impl Host {
 
 /// Leaves `count` rows for the egress `out`.
 fn leave_backlog(log: &WalOptions, count: u64) {
-    let mut run = Host::open(log, [Out::down().egress("out")]).unwrap();
+    let mut run = LoggedRun::open(log, [LimitedSink::down().egress("out")]).unwrap();
     run.publish(0..count).unwrap();
     assert_eq!(run.cancel().egress[0].retained, count);
 }
 
-/// What the next run gives the egress `out`, and its warnings.
+/// Opens and closes the log, and returns the ids that the egress `out` gets, and the warnings.
 fn replay(log: &WalOptions) -> Result<(Vec<u64>, Vec<String>)> {
-    let out = Out::up();
-    let run = Host::open(log, [out.egress("out")])?;
+    let out = LimitedSink::up();
+    let run = LoggedRun::open(log, [out.egress("out")])?;
     assert_eq!(run.close().egress[0].replayed, out.ids().len() as u64);
     let warnings = run.warnings.lock().clone();
     Ok((out.ids(), warnings))
 }
 
-/// The files whose names end so, in order.
+/// The paths of the files whose names end with `ending`, in order.
 fn files(folder: &Path, ending: &str) -> Vec<PathBuf> {
     let mut paths = Vec::from_iter(fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()));
     paths.retain(|path| path.to_str().unwrap().ends_with(ending));
@@ -209,7 +209,7 @@ fn image(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
     files(folder, "").into_iter().filter_map(read).collect()
 }
 
-/// A folder in memory if there is one, since these tests sync thousands of times.
+/// A folder in memory if the system has one, since these tests sync thousands of times.
 fn folder() -> tempfile::TempDir {
     tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap()
 }

@@ -1,4 +1,4 @@
-//! Random histories of runs, kills and power cuts, against a list for each egress.
+//! Random histories of runs, kills and power cuts, checked against a list of what each egress is owed.
 
 use fastrand::Rng;
 
@@ -6,8 +6,8 @@ use super::*;
 
 type Image = Vec<(PathBuf, Vec<u8>)>;
 
-/// What a disk may hold if the power fails: each sector as it was at the last sync, or as it is now.
-/// A file made since may be missing altogether.
+/// Returns what a disk may hold after a power cut. Each sector is either as it was at the last sync or as it
+/// is now. A file that was created since the sync may be missing.
 fn power_cut(synced: &Image, now: &Image, rng: &mut Rng) -> Image {
     let mut image = Image::new();
     for (name, bytes) in now {
@@ -25,26 +25,27 @@ fn power_cut(synced: &Image, now: &Image, rng: &mut Rng) -> Image {
     image
 }
 
+/// Runs one random history, and returns how many records were replayed and how many were published.
 fn history(seed: u64) -> [usize; 2] {
     let (mut rng, mut folder, mut next) = (Rng::with_seed(seed), folder(), 0);
     // What each egress is owed, in order. The second takes only what is not a multiple of three.
     let (mut owed, mut lost_to_power) = ([Vec::<u64>::new(), Vec::new()], 0);
     let mut replayed = 0;
     for last in [false, false, false, false, true] {
-        let outs = [(); 2].map(|()| Out::down());
+        let outs = [(); 2].map(|()| LimitedSink::down());
         let mut second = outs[1].egress("second");
         second.when = When::Host(Arc::new(|record| record.get("id").as_f64().unwrap() % 3.0 != 0.0));
-        let log = WalOptions { max_bytes: 256 << 10, ..small(folder.path()) };
-        let mut run = Host::open(&log, [outs[0].egress("first"), second])
+        let log = WalOptions { max_bytes: 256 << 10, ..small_log(folder.path()) };
+        let mut run = LoggedRun::open(&log, [outs[0].egress("first"), second])
             .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
-        // A power cut may have taken the end of what was owed, and never what was synced.
+        // A power cut may have lost the last records that were owed, but never a synced one.
         let found = Vec::from_iter(run.pipeline.stats().egress.iter().map(|line| line.replayed as usize));
         for (owed, found) in owed.iter_mut().zip(found) {
             assert!(found <= owed.len() && owed.len() - found <= lost_to_power, "seed {seed}");
             owed.truncate(found);
             replayed += found;
         }
-        let mut publish = |run: &mut Host, owed: &mut [Vec<u64>; 2], rng: &mut Rng| {
+        let mut publish = |run: &mut LoggedRun, owed: &mut [Vec<u64>; 2], rng: &mut Rng| {
             let first = next;
             for _ in 0..rng.usize(..12) {
                 let ids = next..next + rng.u64(..25);
@@ -61,7 +62,8 @@ fn history(seed: u64) -> [usize; 2] {
         };
         publish(&mut run, &mut owed, &mut rng);
 
-        // The sinks take some, or at the last all, and nothing more happens to the cursors.
+        // When a run closes, the sinks take some records, and in the last run all of them. Otherwise they
+        // stay down, so that the cursors do not move while the files are copied.
         let ending = if last { 0 } else { rng.u8(..3) };
         if last || ending == 0 {
             outs.iter()
@@ -79,12 +81,18 @@ fn history(seed: u64) -> [usize; 2] {
                     assert_eq!(owed.len() as u64, line.retained, "seed {seed}");
                 }
             }
-            1 => folder = (restore(&image(folder.path())), run.cancel()).0,
+            1 => {
+                let after_kill = restore(&image(folder.path()));
+                _ = run.cancel();
+                folder = after_kill;
+            }
             _ => {
                 run.sync();
                 let synced = image(folder.path());
                 lost_to_power = publish(&mut run, &mut owed, &mut rng);
-                folder = (restore(&power_cut(&synced, &image(folder.path()), &mut rng)), run.cancel()).0;
+                let after_cut = power_cut(&synced, &image(folder.path()), &mut rng);
+                _ = run.cancel();
+                folder = restore(&after_cut);
             }
         }
     }

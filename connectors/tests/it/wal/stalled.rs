@@ -4,10 +4,10 @@ use std::os::fd::AsRawFd;
 
 use super::*;
 
-/// Makes a file, and holds up every call that opens it for writing until this is dropped.
-struct Stall(fs::File);
+/// A lease on a file, which blocks every call that opens the file for writing until it is dropped.
+struct OpenBlocker(fs::File);
 
-impl Stall {
+impl OpenBlocker {
     fn at(path: &Path) -> Self {
         drop(fs::OpenOptions::new().append(true).create(true).open(path).unwrap());
         let stall = Self(fs::File::open(path).unwrap());
@@ -28,9 +28,9 @@ impl Stall {
     }
 }
 
-type Ending = fn(&Pipeline) -> Result<Report>;
+type EndPipeline = fn(&Pipeline) -> Result<Report>;
 
-const ENDINGS: [Ending; 3] = [
+const ENDINGS: [EndPipeline; 3] = [
     |pipeline| pipeline.close_within(Duration::from_millis(600)),
     Pipeline::cancel,
     |pipeline| {
@@ -43,7 +43,7 @@ const ENDINGS: [Ending; 3] = [
 ];
 
 /// Ends the pipeline, and checks that this took far less than the stall limit.
-fn end_soon(pipeline: &Pipeline, ending: Ending) -> Report {
+fn end_soon(pipeline: &Pipeline, ending: EndPipeline) -> Report {
     let start = Instant::now();
     let report = ending(pipeline).or_else(Error::into_report).unwrap();
     assert!(start.elapsed() < Duration::from_secs(15), "it took {:?}", start.elapsed());
@@ -54,15 +54,15 @@ fn end_soon(pipeline: &Pipeline, ending: Ending) -> Report {
 fn a_deadline_and_cancel_return_while_the_disk_holds_up_a_publish() {
     for ending in ENDINGS {
         let folder = folder();
-        let log = small(folder.path());
-        let mut run = Host::open(&log, [Out::down().egress("out")]).unwrap();
+        let log = small_log(folder.path());
+        let mut run = LoggedRun::open(&log, [LimitedSink::down().egress("out")]).unwrap();
         run.publish([0]).unwrap();
-        let stall = Stall::at(&files(folder.path(), ".cursors")[0].with_extension("0000000002.wal"));
-        let Host { pipeline, publisher, .. } = &mut run;
+        let stall = OpenBlocker::at(&files(folder.path(), ".cursors")[0].with_extension("0000000002.wal"));
+        let LoggedRun { pipeline, publisher, .. } = &mut run;
         let layout = pipeline.layout("notes").unwrap();
         let (report, (accepted, error)) = std::thread::scope(|scope| {
             let mut publish =
-                |id| Some((id, publisher.publish(&layout, &Note { id, text: text_of(id) }).err()?));
+                |id| Some((id, publisher.publish(&layout, &NoteRow { id, text: text_of(id) }).err()?));
             let host = scope.spawn(move || (1..).find_map(&mut publish).unwrap());
             wait_until(|| stall.is_holding_a_call());
             let report = end_soon(pipeline, ending);
@@ -80,9 +80,10 @@ fn a_deadline_and_cancel_return_while_the_disk_holds_up_a_publish() {
 fn a_deadline_and_cancel_return_while_the_disk_holds_up_the_last_sync() {
     for ending in ENDINGS {
         let folder = folder();
-        let mut run = Host::open(&small(folder.path()), [Out::down().egress("out")]).unwrap();
+        let mut run =
+            LoggedRun::open(&small_log(folder.path()), [LimitedSink::down().egress("out")]).unwrap();
         run.publish(0..5).unwrap();
-        let stall = Stall::at(&files(folder.path(), ".cursors")[0]);
+        let stall = OpenBlocker::at(&files(folder.path(), ".cursors")[0]);
         assert_eq!(end_soon(&run.pipeline, ending).egress[0].retained, 5);
         wait_until(|| stall.is_holding_a_call());
     }

@@ -1,4 +1,4 @@
-//! Syncs that fail. Each fault passes, so a sync that was tried again would succeed, and be caught.
+//! Syncs that fail. Each fault is temporary, so a test notices if a failed sync is tried again and trusted.
 
 use millpond_connectors::wal::SyncMode;
 
@@ -16,7 +16,8 @@ fn where_it_fails<T: Send>(number: libc::c_long, work: impl FnOnce() -> T + Send
             step(BPF_RET | BPF_K, 0, SECCOMP_RET_ALLOW),
         ];
         let filter = sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
-        // SAFETY: the filter is copied during the call, and binds this thread alone.
+        // SAFETY: `filter` and `steps` outlive the call, which copies them. The filter applies only to this
+        // thread.
         unsafe {
             assert_eq!(prctl(PR_SET_NO_NEW_PRIVS, 1usize, 0usize, 0usize, 0usize), 0);
             assert_eq!(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER as usize, &raw const filter), 0);
@@ -26,7 +27,7 @@ fn where_it_fails<T: Send>(number: libc::c_long, work: impl FnOnce() -> T + Send
     std::thread::scope(|scope| scope.spawn(filtered).join().unwrap())
 }
 
-/// The position before which the cursor file says that the track is on the disk.
+/// The synced position in the cursor file.
 fn synced(folder: &Path) -> Vec<u8> {
     fs::read(&files(folder, ".cursors")[0]).unwrap()[16..24].into()
 }
@@ -39,8 +40,11 @@ fn publish_returns_after_its_sync_and_one_that_fails_is_never_trusted() {
         .flat_map(|sync| [(sync, libc::SYS_msync), (sync, libc::SYS_fsync)])
     {
         let folder = folder();
-        let mut run =
-            Host::open(&WalOptions { sync, ..small(folder.path()) }, [Out::down().egress("out")]).unwrap();
+        let mut run = LoggedRun::open(
+            &WalOptions { sync, ..small_log(folder.path()) },
+            [LimitedSink::down().egress("out")],
+        )
+        .unwrap();
         let error = where_it_fails(call, || run.publish([0])).unwrap_err();
         assert!(error.kind() == ErrorKind::Wal && error.message().contains("cannot sync"), "{error}");
         assert_eq!(run.publish([1]), Err(error));
@@ -56,7 +60,7 @@ fn publish_returns_after_its_sync_and_one_that_fails_is_never_trusted() {
 #[test]
 fn an_ack_that_waits_for_a_sync_that_fails_is_aborted_and_the_records_stay() {
     let (folder, cursor) = (folder(), Cursor::new());
-    let mut run = Host::open(&small(folder.path()), [Out::down().egress("out")]).unwrap();
+    let mut run = LoggedRun::open(&small_log(folder.path()), [LimitedSink::down().egress("out")]).unwrap();
     run.publish(0..200).unwrap();
     run.publisher.push(delivery([200], cursor.track(1))).unwrap();
     assert!(
@@ -68,10 +72,10 @@ fn an_ack_that_waits_for_a_sync_that_fails_is_aborted_and_the_records_stay() {
     assert!(cursor.error().is_some() && cursor.position().is_none());
     _ = run.cancel();
     assert_eq!(synced(folder.path()), [0; 8]);
-    assert_eq!(replay(&small(folder.path())).unwrap().0, Vec::from_iter(0..=200));
+    assert_eq!(replay(&small_log(folder.path())).unwrap().0, Vec::from_iter(0..=200));
 }
 
-/// How many bytes this thread has passed to the system to be written.
+/// How many bytes this thread has passed to write calls.
 fn bytes_written() -> usize {
     let figures = fs::read_to_string("/proc/thread-self/io").unwrap();
     figures.lines().find_map(|line| line.strip_prefix("wchar: ")).unwrap().parse().unwrap()
@@ -80,16 +84,18 @@ fn bytes_written() -> usize {
 #[test]
 fn what_a_failed_sync_may_have_left_in_the_cache_alone_is_written_again_at_the_next_open() {
     let folder = folder();
-    let log = WalOptions { max_bytes: 1 << 20, ..small(folder.path()) };
-    let mut run = Host::open(&log, [Out::down().egress("out")]).unwrap();
+    let log = WalOptions { max_bytes: 1 << 20, ..small_log(folder.path()) };
+    let mut run = LoggedRun::open(&log, [LimitedSink::down().egress("out")]).unwrap();
     run.publish(0..2000).unwrap();
     run.publisher.push(delivery([2000], Ack::none())).unwrap();
     where_it_fails(libc::SYS_fsync, || run.publisher.flush()).unwrap_err();
     _ = run.cancel();
     let written_at_open = || {
         let before = bytes_written();
-        let run = Host::open(&log, [Out::down().egress("out")]).unwrap();
-        (bytes_written() - before, run.cancel()).0
+        let run = LoggedRun::open(&log, [LimitedSink::down().egress("out")]).unwrap();
+        let written = bytes_written() - before;
+        _ = run.cancel();
+        written
     };
     let (first, second) = (written_at_open(), written_at_open());
     let segments: usize = files(folder.path(), ".wal").iter().map(|path| fs::read(path).unwrap().len()).sum();

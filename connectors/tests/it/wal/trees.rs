@@ -1,4 +1,4 @@
-//! Layout trees through the log.
+//! Nested layouts, written to the log and read back.
 
 #[path = "../../../../core/tests/it/tree_model.rs"]
 mod tree_model;
@@ -11,14 +11,14 @@ use tree_model::Sample;
 
 use super::*;
 
-/// Rows with every nested type, as the first release with format version 2 wrote them. Never write it again.
+/// A sample log with every nested type, as format version 2 was first written. Never write it again.
 const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/wal-v2-trees");
 
 #[test]
 fn random_trees_are_replayed_by_the_next_run_with_their_types_and_plain_values() {
-    let (folder, out, live) = (folder(), Out::up(), Out::up());
+    let (folder, out, live) = (folder(), LimitedSink::up(), LimitedSink::up());
     let log = WalOptions { sync_interval: HOUR, ..WalOptions::new(folder.path()) };
-    let mut run = Host::open(&log, [Out::down().egress("out")]).unwrap();
+    let mut run = LoggedRun::open(&log, [LimitedSink::down().egress("out")]).unwrap();
     let mut unlogged = Options::default();
     unlogged.egress.push(live.egress("out"));
     let unlogged = Pipeline::open(unlogged).unwrap();
@@ -35,7 +35,7 @@ fn random_trees_are_replayed_by_the_next_run_with_their_types_and_plain_values()
     }
     run.cancel();
     drop(run);
-    assert!(Host::open(&log, [out.egress("out")]).unwrap().close().is_complete());
+    assert!(LoggedRun::open(&log, [out.egress("out")]).unwrap().close().is_complete());
     assert!(unlogged.close().unwrap().is_complete());
     let [replayed, direct] = [out, live].map(|out| {
         let mut tables = BTreeMap::new();
@@ -52,52 +52,52 @@ fn random_trees_are_replayed_by_the_next_run_with_their_types_and_plain_values()
 }
 
 #[derive(Row)]
-enum Side {
+enum BookSide {
     Buy,
     Sell,
 }
 
 #[derive(Row)]
-struct Level {
+struct BookLevel {
     price: Decimal<2>,
     flags: [bool; 2],
 }
 
 #[derive(Row)]
-struct Book {
+struct NestedBook {
     id: Uuid,
     day: Date,
     age: Duration,
-    side: Side,
+    side: BookSide,
     total: Option<Decimal128<3>>,
-    best: Level,
-    last: Option<Note>,
-    bids: Vec<Level>,
+    best: BookLevel,
+    last: Option<NoteRow>,
+    bids: Vec<BookLevel>,
     tags: BTreeMap<&'static str, Vec<&'static str>>,
 }
 
 fn write(folder: &Path) {
-    let (mut options, mut settings) = (Options::default(), SimulationSettings::default());
+    let (mut options, mut settings) = (Options::default(), SimulationOptions::default());
     (settings.factor, settings.lag_monitor_interval) = (0.0, None);
     settings.logical_start_time = Time::parse("2026-01-01T09:00:00+09:00", Time::now()).unwrap();
     options.simulation = Some(settings);
-    let mut run = Host::with(&small(folder), [Out::down().egress("out")], options).unwrap();
-    let level = |price| Level { price: Decimal(price), flags: [true, false] };
-    let book = |side, is_full: bool| Book {
+    let mut run = LoggedRun::with(&small_log(folder), [LimitedSink::down().egress("out")], options).unwrap();
+    let level = |price| BookLevel { price: Decimal(price), flags: [true, false] };
+    let book = |side, is_full: bool| NestedBook {
         id: Uuid(std::array::from_fn(|at| at as u8)),
         day: Date(20_000),
         age: Duration::from_millis(1500),
         side,
         total: is_full.then_some(Decimal128(-12_345_678_901_234_567_890_123)),
         best: level(1999),
-        last: is_full.then(|| Note { id: 1, text: text_of(1) }),
+        last: is_full.then(|| NoteRow { id: 1, text: text_of(1) }),
         bids: if is_full { vec![level(1), level(2)] } else { Vec::new() },
         tags: [("a", vec!["x", "y"])].into(),
     };
-    run.publisher.publish(&run.pipeline.layout("books").unwrap(), &book(Side::Buy, true)).unwrap();
+    run.publisher.publish(&run.pipeline.layout("books").unwrap(), &book(BookSide::Buy, true)).unwrap();
     let mut simulation = run.pipeline.simulation().unwrap();
     simulation.advance_to(1.5).unwrap();
-    simulation.publish_event("book", &book(Side::Sell, false)).unwrap();
+    simulation.publish_event("book", &book(BookSide::Sell, false)).unwrap();
     drop(simulation);
     _ = run.cancel();
 }
@@ -107,8 +107,10 @@ fn a_stored_log_of_trees_is_read_whole_as_json_and_so_is_one_of_today() {
     let today = folder();
     write(today.path());
     for folder in [today, restore(&image(STORED.as_ref()))] {
-        let out = Out::up();
-        assert!(Host::open(&small(folder.path()), [out.egress("out")]).unwrap().close().is_complete());
+        let out = LimitedSink::up();
+        assert!(
+            LoggedRun::open(&small_log(folder.path()), [out.egress("out")]).unwrap().close().is_complete()
+        );
         let lines = out.flushes.lock().iter().flat_map(|flush| json_lines(flush).unwrap()).collect();
         let lines = String::from_utf8(lines).unwrap();
         let mut lines = Vec::from_iter(lines.lines());
