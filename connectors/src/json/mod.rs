@@ -5,5 +5,5 @@ mod encode;
 
 pub use decode::PinnedSchema;
 pub use encode::{Encoder, json_lines};
-pub(crate) use encode::{Original, json_text};
+pub(crate) use encode::{OriginalMessage, json_text};
 pub mod widening;

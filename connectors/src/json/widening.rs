@@ -1,24 +1,26 @@
-//! When a column of numbers or times may take a wider type. The Parquet sink follows this rule, and so does
-//! a binding that learns columns from records.
+//! The rule for when a column of numbers or times may widen to another type. The Parquet sink follows this
+//! rule, and so does the Python binding when it learns columns from records.
 
 use std::collections::BTreeMap;
 
 use arrow_schema::{DataType, TimeUnit};
 
-/// Bits, of which each says that some value was as its name says. Files keep these numbers, and the
-/// Parquet sink has the bits 4 and 8 for facts of its own.
+/// A set of bits, each of which says that a column has held a certain kind of value. Parquet files store
+/// these numbers, so they must not change. The Parquet sink uses the bits 4 and 8 for facts of its own.
 pub type Facts = u8;
 /// The facts of each column that has any, by its path. A path has `.` before a struct's member, and `[]` for
 /// a list's items.
 pub type FactsByPath = BTreeMap<String, Facts>;
 
-/// A float cannot hold the integer exactly.
+/// An integer beyond 2⁵³, which a Float64 may round.
 pub(crate) const PAST_FLOAT: Facts = 1;
+/// An integer that is too large for an Int64.
 pub(crate) const PAST_INT64: Facts = 2;
 pub(crate) const NEGATIVE: Facts = 16;
 /// A time outside the years 1678 to 2262.
 pub(crate) const PAST_NANOSECONDS: Facts = 32;
 
+/// Returns `fact` if it `holds`, and otherwise no bits.
 #[inline]
 pub(crate) fn bit(holds: bool, fact: Facts) -> Facts {
     if holds { fact } else { 0 }
@@ -38,8 +40,8 @@ pub fn of_microseconds(time: i64) -> Facts {
     bit(time.checked_mul(1000).is_none(), PAST_NANOSECONDS)
 }
 
-/// The type that holds the values of two numbers or times with none of them changed, given the `facts` of
-/// the values on both sides.
+/// Returns a type that holds the values of the types `a` and `b` unchanged, if there is one. `facts`
+/// describes the values of both sides.
 pub fn wider_type(a: &DataType, b: &DataType, facts: Facts) -> Option<DataType> {
     use DataType::*;
     let unless = |fact: Facts, data_type: DataType| (facts & fact == 0).then_some(data_type);

@@ -1,4 +1,4 @@
-//! Messages that arrived together, and how they become rows.
+//! A chunk of messages that arrived together, and how those messages become rows.
 
 use std::fmt;
 use std::ops::Range;
@@ -13,36 +13,36 @@ use millpond_core::position::{Position, with_positions};
 use millpond_core::{Ack, Error, ErrorKind, Result};
 
 use crate::json::decode::{DecodedPart, Decoder, too_long};
-use crate::json::{Original, json_text};
+use crate::json::{OriginalMessage, json_text};
 
-/// How much is kept of a message that is too long.
+/// How many bytes are kept of a message that is too long.
 pub(super) const KEPT_OF_TOO_LONG: usize = 1024;
-/// The most that the records of one message may take in copies of its key and headers.
+/// The most bytes that the copies of a message's key and headers may take, over all the message's records.
 pub(super) const MAX_REPEATED_BYTES: usize = 64 << 20;
 
-/// What a message's bytes are.
+/// What the bytes of a [`Message`] hold. Every variant but `Whole` and `Absent` makes a rejected message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {
-    /// The message.
+    /// The whole message.
     Whole,
-    /// Nothing: the message has no value, as a tombstone has none. It becomes a row of nulls.
+    /// No bytes, because the message has no value, like a Kafka tombstone. It becomes a row of nulls.
     Absent,
     /// The start of a message that is longer than this limit.
     TooLong(u32),
-    /// Nothing: the input ended where its top-level array should have gone on.
+    /// No bytes. The input ended inside an array of messages.
     OpenArray,
-    /// A document that lacks the path of `records`. It is nothing if the document is too long to keep.
+    /// A document that lacks the path of `records`. There are no bytes if the document was too long to keep.
     NoRecords,
-    /// A document that is cut off or malformed outside its records. It is nothing if any were found in it.
+    /// A document that is cut off or malformed outside its records. There are no bytes if it had any records.
     BrokenWrapper,
-    /// A message that has the Schema Registry's prefix with this schema's id, and no JSON behind it.
+    /// A message that has the Schema Registry's prefix with this schema id, followed by something other than JSON.
     RegistryBinary(u32),
-    /// A message whose key and headers would take too much if each of its records had them.
+    /// A message with so many records that the copies of its key and headers would take too much memory.
     TooManyRecords,
 }
 
 impl Content {
-    /// Why such a message is rejected before it is decoded, if it is.
+    /// Returns the error with which such a message is rejected before it is decoded, if there is one.
     #[cold]
     pub fn error(self) -> Option<Error> {
         let invalid = |cause: &str| Some(Error::new(ErrorKind::Invalid, cause));
@@ -64,7 +64,7 @@ impl Content {
                 ErrorKind::Limit,
                 format!(
                     "copies of the message's key and headers for each of its records would pass the limit of \
-                     {MAX_REPEATED_BYTES} bytes"
+                     {MAX_REPEATED_BYTES} bytes; put fewer records into each message"
                 ),
             )),
         }
@@ -76,14 +76,14 @@ impl Content {
 pub struct Message {
     start: u32,
     end: u32,
-    /// The line on which it starts, from 1, or whatever else its source counts by.
+    /// The line on which the message starts, from 1. For Kafka this is the message's offset.
     pub line: u64,
-    /// What its bytes are.
+    /// What the message's bytes hold.
     pub content: Content,
 }
 
 impl Message {
-    /// `range` lies in the first 4 GiB of the chunk's bytes.
+    /// `range` must lie in the first 4 GiB of the chunk's bytes.
     pub(super) fn new(range: Range<usize>, line: u64, content: Content) -> Self {
         Self { start: range.start as u32, end: range.end as u32, line, content }
     }
@@ -108,35 +108,35 @@ impl Message {
 
 /// Messages of one origin that arrived together, in one buffer.
 pub struct Chunk {
-    /// The file, or whatever else a rejected message is said to come from.
+    /// The name of the file or other input, for error messages and rejected records.
     pub origin: Arc<str>,
-    /// Further columns, with a row for each message.
+    /// The columns that the source adds, with one row for each message.
     pub columns: Option<RecordBatch>,
-    /// The position of each message, or none at all.
+    /// The position of each message. It is empty if no sink needs positions.
     pub positions: Vec<Position>,
-    /// Committed when every message is confirmed, as a row or as a rejected one.
+    /// The ack that is committed once every message is confirmed, either as a row or as a rejected record.
     pub ack: Ack,
-    /// If a bad message stops the stream, this gets that message's `line`, and `ack` then covers only
-    /// the messages before it. Where the source gives none, `ack` is aborted.
+    /// If a bad message stops the stream, the stream stores that message's `line` here, and `ack` then covers
+    /// only the messages before it. If this is `None`, the stream aborts `ack` instead.
     pub stopped_at: Option<Arc<OnceLock<u64>>>,
-    /// How many of the messages, from the first, lie before the place where the stream is to start.
+    /// How many of the first messages come before the position at which the stream is to start.
     pub earlier: usize,
-    /// How many bytes were read since the chunk before, as they are stored.
+    /// How many bytes were read since the previous chunk, counted before decompression.
     pub bytes_read: u64,
-    /// Whether the source now waits for all that it has given to be confirmed.
+    /// Whether the source now waits until all its messages are confirmed, so that the stream must sync its
+    /// sinks.
     pub then_sync: bool,
     pub(super) bytes: Bytes,
     pub(super) messages: Vec<Message>,
 }
 
 impl Chunk {
-    /// The size at which a source should end a chunk. Each costs some time for every column, and
-    /// deeply nested records have thousands.
+    /// The size at which a source should end a chunk. Chunks are large because each chunk costs some time for
+    /// every column, and deeply nested records have thousands of columns.
     pub const FULL_BYTES: usize = 4 << 20;
 
     /// A chunk with no messages and no ack.
     pub fn new(origin: impl Into<Arc<str>>) -> Self {
-        let (then_sync, bytes, messages) = Default::default();
         Self {
             origin: origin.into(),
             columns: None,
@@ -145,13 +145,13 @@ impl Chunk {
             stopped_at: None,
             earlier: 0,
             bytes_read: 0,
-            then_sync,
-            bytes,
-            messages,
+            then_sync: false,
+            bytes: Bytes::default(),
+            messages: Vec::new(),
         }
     }
 
-    /// Adds a message, for a source that gets them one by one. `None` is one with no value.
+    /// Adds a message, for a source that receives its messages one by one. `None` is a message with no value.
     pub fn push(&mut self, value: Option<&[u8]>, line: u64, max_line_bytes: usize) {
         let (start, bytes) = (self.bytes.len(), value.unwrap_or_default());
         let message = match value {
@@ -171,7 +171,7 @@ impl Chunk {
         self.bytes_read += bytes.len() as u64;
     }
 
-    /// Whether it has reached [`Self::FULL_BYTES`].
+    /// Whether the chunk has reached [`Self::FULL_BYTES`].
     pub fn is_full(&self) -> bool {
         self.bytes.len() + size_of_val(self.messages()) >= Self::FULL_BYTES
     }
@@ -181,12 +181,13 @@ impl Chunk {
         &self.messages
     }
 
-    /// The bytes of one of them.
+    /// Returns the bytes of one of this chunk's messages.
     pub fn raw(&self, message: &Message) -> &[u8] {
         &self.bytes[message.range()]
     }
 
-    /// The rows of some messages, from number `first` on: decoded, or opaque if there is no decoder.
+    /// Turns as many messages as fit in one batch into rows, starting at the index `first`. Without a
+    /// decoder, the rows are opaque.
     pub fn part(&self, first: usize, decoder: Option<&mut Decoder>) -> Result<DecodedPart> {
         let messages = &self.messages[first..];
         let mut part = match decoder {
@@ -194,13 +195,13 @@ impl Chunk {
             None => self.opaque(messages),
         };
         if let Some(columns) = &self.columns {
-            part.batch =
-                beside(&part, &columns.slice(first, part.taken)).map_err(|error| error.at(&self.origin))?;
+            part.batch = with_source_columns(&part, &columns.slice(first, part.taken))
+                .map_err(|error| error.at(&self.origin))?;
         }
         Ok(part)
     }
 
-    /// Gives the decoded `part` that starts at message `first` a column with each row's JSON text.
+    /// Adds a column with each row's JSON text to the decoded `part`, which starts at the message `first`.
     pub fn add_json_text(&self, first: usize, part: &mut DecodedPart) -> Result<()> {
         let (Some(usage), messages @ [start, ..]) = (&part.usage, &self.messages[first..][..part.taken])
         else {
@@ -210,7 +211,7 @@ impl Chunk {
         let mut rejected = part.rejected.iter().map(|(index, _)| *index).peekable();
         let mut rewritten = part.rewritten.iter().copied().peekable();
         let rows = messages.iter().enumerate().filter(|(index, _)| rejected.next_if_eq(index).is_none());
-        let originals = rows.map(|(index, message)| Original {
+        let originals = rows.map(|(index, message)| OriginalMessage {
             text: if message.content == Content::Absent { b"{}" } else { self.raw(message) },
             was_rewritten: rewritten.next_if_eq(&index).is_some(),
         });
@@ -226,7 +227,8 @@ impl Chunk {
         Ok(())
     }
 
-    /// Gives the `part` that starts at message `first` a column with each row's position, if the messages have any.
+    /// Adds a column with each row's position to `part`, which starts at the message `first`. It does nothing
+    /// if the messages have no positions.
     pub fn add_positions(&self, first: usize, part: &mut DecodedPart) -> Result<()> {
         if !self.positions.is_empty() {
             let mut rejected = part.rejected.iter().map(|(index, _)| *index).peekable();
@@ -238,7 +240,7 @@ impl Chunk {
         Ok(())
     }
 
-    /// Ends at the first rejected message.
+    /// Makes a part with one binary column from `messages`. The part ends at the first rejected message.
     fn opaque(&self, messages: &[Message]) -> DecodedPart {
         let good = messages.iter().take_while(|message| message.value().is_ok()).count();
         let bytes = messages[..good].iter().map(|message| message.range().len()).sum();
@@ -248,8 +250,8 @@ impl Chunk {
         }
         let column = (OPAQUE_COLUMN, Arc::new(values.finish()) as ArrayRef, true);
         let batch = RecordBatch::try_from_iter_with_nullable([column]).expect("one column makes a batch");
-        let rejected =
-            Vec::from_iter(messages.get(good).and_then(|message| Some((good, message.value().err()?))));
+        let error = messages.get(good).and_then(|message| message.content.error());
+        let rejected = Vec::from_iter(error.map(|error| (good, error)));
         DecodedPart {
             taken: good + rejected.len(),
             batch,
@@ -263,8 +265,8 @@ impl Chunk {
     }
 }
 
-/// The rows of `part`, followed by the source's `columns` for the messages that were not rejected.
-fn beside(part: &DecodedPart, columns: &RecordBatch) -> Result<RecordBatch> {
+/// Returns the batch of `part` with the source's `columns` added, leaving out the rows of rejected messages.
+fn with_source_columns(part: &DecodedPart, columns: &RecordBatch) -> Result<RecordBatch> {
     let failed = |cause: String| Error::new(ErrorKind::Source, cause);
     let (own, added) = (part.batch.schema_ref().fields(), columns.schema_ref().fields());
     if let Some(field) = added.iter().find(|field| own.find(field.name()).is_some()) {

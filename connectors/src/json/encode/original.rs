@@ -1,7 +1,7 @@
 //! The text that JSON sinks write for a row that was decoded from JSON.
 //!
-//! Columns cannot tell a null from a missing key, and hold a fraction as the nearest float. So the
-//! message's own text goes along, changed only where it has to be:
+//! Columns cannot tell a null from a missing key, and they round a fraction to the nearest float. So each row
+//! carries its message's own text, which is changed only where necessary:
 //!
 //! ```text
 //! message ─► made standard, if it has ─► pinned values replaced ─► the source's columns added
@@ -20,33 +20,35 @@ use memchr::memmem::Finder;
 use millpond_core::{Error, ErrorKind, Result, metadata};
 use serde::de::IgnoredAny;
 
-use super::value::{Column, Object};
+use super::value::{ColumnEncoder, ObjectEncoder};
 use crate::json::decode::standardise;
 
 /// A message that became a row.
-pub(crate) struct Original<'a> {
+pub(crate) struct OriginalMessage<'a> {
     pub(crate) text: &'a [u8],
-    /// Whether the decoder had to change it: it has a doubled key, or half a surrogate pair.
+    /// Whether the decoder had to change the message, because of a duplicate key or a lone surrogate.
     pub(crate) was_rewritten: bool,
 }
 
-/// One line of JSON for each of `rows`, which `messages` were decoded into.
+/// Returns one line of JSON for each row of `rows`, the batch that was decoded from `messages`.
 ///
-/// `bytes` holds all the messages. `pinned` has the indices that lead to each pinned column. The
-/// last `added` columns are the source's.
+/// `bytes` holds all the messages. `pinned` has the field indices that lead to each pinned column. The last
+/// `added` columns were added by the source.
 pub(crate) fn json_text<'a>(
     bytes: &[u8],
-    messages: impl Iterator<Item = Original<'a>>,
+    messages: impl Iterator<Item = OriginalMessage<'a>>,
     rows: &RecordBatch,
     pinned: &[Vec<usize>],
     added: usize,
 ) -> Result<BinaryArray> {
-    let (fields, own) = (rows.schema_ref().fields(), rows.num_columns() - added);
-    // A source puts the column that is no part of its rows last.
+    let fields = rows.schema_ref().fields();
+    let first_added = rows.num_columns() - added;
+    // The hidden column of a Kafka source comes last, and is not written.
     let end = metadata::kafka_message_index(rows.schema_ref()).unwrap_or(fields.len());
-    let mut added = Object::new(&fields[own..end].into(), &rows.columns()[own..end])?;
-    let mut pinned = Pinned::members(fields, rows.columns(), pinned.iter().map(Vec::as_slice).collect())?;
-    // Most input has neither word anywhere, and then no message is searched for them.
+    let mut added = ObjectEncoder::new(&fields[first_added..end].into(), &rows.columns()[first_added..end])?;
+    let mut pinned =
+        PinnedValues::members(fields, rows.columns(), pinned.iter().map(Vec::as_slice).collect())?;
+    // Most input has neither word anywhere, which saves searching each message.
     let mut words = Vec::from(["NaN", "Infinity"].map(Finder::new));
     words.retain(|word| word.find(bytes).is_some());
 
@@ -61,16 +63,17 @@ pub(crate) fn json_text<'a>(
         {
             text = standardise(&text, usize::MAX)?.into();
         }
-        let mut copy = Copying { text: &text, at: 0, copied: 0, out: &mut out };
+        let mut copy = PinnedValueReplacer { text: &text, at: 0, copied: 0, out: &mut out };
         if let Some(pinned) = &mut pinned {
             copy.value(pinned, row)
                 .ok_or_else(|| Error::new(ErrorKind::Invalid, "a message does not match its own row"))?;
         }
-        copy.up_to(text.len());
-        if own < end {
+        copy.copy_up_to(text.len());
+        if first_added < end {
             add_members(&mut added, row, start, &mut out);
         }
-        // Arrow counts a column's bytes in 31 bits. Past them, a sink encodes the row's columns.
+        // Arrow's offsets have 31 bits. A row past that limit gets a null, and the sink encodes the row's
+        // columns.
         let fits = i32::try_from(out.len()).is_ok();
         out.truncate(if fits { out.len() } else { start });
         present.append(fits);
@@ -79,27 +82,29 @@ pub(crate) fn json_text<'a>(
     Ok(BinaryArray::new(OffsetBuffer::new(offsets.into()), out.into(), present.finish()))
 }
 
-/// Adds the members of `added` to the object that `out` has from `start` on.
-fn add_members(added: &mut Object<'_>, row: usize, start: usize, out: &mut Vec<u8>) {
+/// Adds the members of `added` to the JSON object that starts at `out[start]` and ends `out`.
+fn add_members(added: &mut ObjectEncoder<'_>, row: usize, start: usize, out: &mut Vec<u8>) {
+    // The closing brace goes, and the opening brace of the added object becomes a comma if one is needed.
     out.pop();
-    let (seam, was_empty) = (out.len(), out[start..].trim_ascii_end() == b"{");
+    let joint = out.len();
+    let was_empty = out[start..].trim_ascii_end() == b"{";
     added.write(row, out);
-    if was_empty || out[seam..] == *b"{}" {
-        out.remove(seam);
+    if was_empty || out[joint..] == *b"{}" {
+        out.remove(joint);
     } else {
-        out[seam] = b',';
+        out[joint] = b',';
     }
 }
 
-/// The way from a row to the values that a pin converts.
-enum Pinned<'a> {
-    Value(Column<'a>),
+/// A tree that leads from a row to the values that pins convert.
+enum PinnedValues<'a> {
+    Value(ColumnEncoder<'a>),
     Members(BTreeMap<&'a [u8], Self>),
     /// The offsets of the lists, and their items.
     Items(&'a [i32], Box<Self>),
 }
 
-impl<'a> Pinned<'a> {
+impl<'a> PinnedValues<'a> {
     fn members(
         fields: &'a [arrow_schema::FieldRef],
         columns: &'a [ArrayRef],
@@ -117,7 +122,7 @@ impl<'a> Pinned<'a> {
         Ok((!members.is_empty()).then_some(Self::Members(members)))
     }
 
-    /// None if no value under `field` is converted.
+    /// Returns `None` if no value under `field` is converted.
     fn of(field: &'a Field, column: &'a ArrayRef, paths: Vec<&[usize]>) -> Result<Option<Self>> {
         Ok(match column.data_type() {
             // The pins `text`, `json` and `bool` keep a value as it is.
@@ -128,22 +133,22 @@ impl<'a> Pinned<'a> {
                 let items = Self::of(item, lists.values(), paths.collect())?;
                 items.map(|items| Self::Items(lists.value_offsets(), Box::new(items)))
             }
-            _ => Some(Self::Value(Column::new(field, column)?)),
+            _ => Some(Self::Value(ColumnEncoder::new(field, column)?)),
         })
     }
 }
 
 /// Walks through valid JSON, and copies it with its pinned values replaced.
-struct Copying<'a> {
+struct PinnedValueReplacer<'a> {
     text: &'a [u8],
     at: usize,
-    /// The text before this is in `out`, or was replaced.
+    /// The text before this offset has been copied to `out` or replaced.
     copied: usize,
     out: &'a mut Vec<u8>,
 }
 
-impl<'a> Copying<'a> {
-    fn up_to(&mut self, end: usize) {
+impl<'a> PinnedValueReplacer<'a> {
+    fn copy_up_to(&mut self, end: usize) {
         self.out.extend_from_slice(&self.text[self.copied..end]);
     }
 
@@ -154,8 +159,8 @@ impl<'a> Copying<'a> {
         Some(self.text[self.at])
     }
 
-    /// Moves past the value or key at hand, and returns it.
-    fn pass(&mut self) -> Option<&'a [u8]> {
+    /// Moves past the value or the key at the current offset, and returns its text.
+    fn skip_token(&mut self) -> Option<&'a [u8]> {
         let rest = &self.text[self.at..];
         let mut values = serde_json::Deserializer::from_slice(rest).into_iter::<IgnoredAny>();
         values.next()?.ok()?;
@@ -163,40 +168,41 @@ impl<'a> Copying<'a> {
         Some(&rest[..values.byte_offset()])
     }
 
-    /// Moves past the next value, which is number `row` of its column.
-    fn value(&mut self, pinned: &mut Pinned<'_>, row: usize) -> Option<()> {
+    /// Moves past the next value, which has the index `row` in its column, and replaces the pinned values in
+    /// it.
+    fn value(&mut self, pinned: &mut PinnedValues<'_>, row: usize) -> Option<()> {
         match (self.next()?, pinned) {
-            (b'{', Pinned::Members(members)) => {
+            (b'{', PinnedValues::Members(members)) => {
                 self.at += 1;
                 while self.next()? != b'}' {
-                    match members.get_mut(&*unquoted(self.pass()?)?) {
+                    match members.get_mut(&*unquoted(self.skip_token()?)?) {
                         Some(pinned) => self.value(pinned, row)?,
-                        None => _ = self.pass_value()?,
+                        None => _ = self.skip_value()?,
                     }
                 }
                 self.at += 1;
             }
-            (b'[', Pinned::Items(offsets, items)) => {
+            (b'[', PinnedValues::Items(offsets, items)) => {
                 self.at += 1;
                 (offsets[row]..offsets[row + 1]).try_for_each(|item| self.value(items, item as usize))?;
                 self.next()?;
                 self.at += 1;
             }
             // Where the column is null, the message has a null too, or a value that was rescued.
-            (_, Pinned::Value(column)) if column.is_valid(row) => {
-                self.up_to(self.at);
+            (_, PinnedValues::Value(column)) if column.is_valid(row) => {
+                self.copy_up_to(self.at);
                 column.write(row, self.out);
-                self.pass()?;
+                self.skip_token()?;
                 self.copied = self.at;
             }
-            _ => _ = self.pass()?,
+            _ => _ = self.skip_token()?,
         }
         Some(())
     }
 
-    fn pass_value(&mut self) -> Option<&'a [u8]> {
+    fn skip_value(&mut self) -> Option<&'a [u8]> {
         self.next()?;
-        self.pass()
+        self.skip_token()
     }
 }
 

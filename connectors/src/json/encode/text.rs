@@ -1,24 +1,25 @@
-//! Bytes and text inside a line of JSON.
+//! Writes strings and bytes into a line of JSON.
 
 use serde::de::IgnoredAny;
 
-/// Bytes tested at once. The test has no branch, so the compiler makes vector instructions of it.
+/// How many bytes are tested for escapes at once. The test has no branch, so the compiler vectorises it.
 const BLOCK: usize = 32;
 const HEX: &[u8; 16] = b"0123456789abcdef";
 
-fn is_special(byte: u8) -> bool {
+fn needs_escape(byte: u8) -> bool {
     (byte < 0x20) | (byte == b'"') | (byte == b'\\')
 }
 
-/// The length of the longest start of `text` that needs no escape.
+/// Returns the length of the longest prefix of `text` that needs no escape.
 pub(super) fn plain_prefix(text: &[u8]) -> usize {
-    let is_plain = |block: &&[u8; BLOCK]| block.iter().fold(0, |any, &b| any | u8::from(is_special(b))) == 0;
+    let is_plain =
+        |block: &&[u8; BLOCK]| block.iter().fold(0, |any, &b| any | u8::from(needs_escape(b))) == 0;
     let skipped = text.as_chunks().0.iter().take_while(is_plain).count() * BLOCK;
-    skipped + text[skipped..].iter().take_while(|&&byte| !is_special(byte)).count()
+    skipped + text[skipped..].iter().take_while(|&&byte| !needs_escape(byte)).count()
 }
 
-/// Appends the first `length` of `bytes`. Where more bytes follow, a short copy has a fixed size,
-/// which needs no call.
+/// Appends the first `length` bytes of `bytes`. If `length` is small and `bytes` is long enough, this copies
+/// a whole block and drops the excess, because a copy of a fixed size needs no function call.
 #[inline(always)]
 pub(super) fn append(bytes: &[u8], length: usize, out: &mut Vec<u8>) {
     match bytes.first_chunk::<BLOCK>() {
@@ -32,12 +33,12 @@ pub(super) fn append(bytes: &[u8], length: usize, out: &mut Vec<u8>) {
 }
 
 /// Text that is appended many times, padded for [`append`].
-pub(super) struct Literal {
+pub(super) struct PaddedText {
     padded: Vec<u8>,
     length: usize,
 }
 
-impl Literal {
+impl PaddedText {
     pub(super) fn new(mut text: Vec<u8>) -> Self {
         let length = text.len();
         text.resize(length.max(BLOCK), 0);
@@ -92,8 +93,7 @@ pub(super) fn uuid(bytes: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
 }
 
-/// Appends JSON text on one line. JSON has line breaks only between tokens, where a space means
-/// the same.
+/// Appends JSON text on one line. JSON has line breaks only between tokens, so they can become spaces.
 pub(super) fn json(text: &[u8], out: &mut Vec<u8>) {
     match text.trim_ascii() {
         [] => out.extend_from_slice(b"null"),
@@ -101,7 +101,8 @@ pub(super) fn json(text: &[u8], out: &mut Vec<u8>) {
     }
 }
 
-/// Appends an opaque message as one line.
+/// Appends an opaque message as one line. A message of several lines is joined if it is JSON, and is
+/// otherwise written as a JSON string.
 pub(super) fn message(bytes: &[u8], out: &mut Vec<u8>) {
     let line = bytes.strip_suffix(b"\n").unwrap_or(bytes);
     if memchr::memchr(b'\n', line).is_none() {

@@ -1,4 +1,4 @@
-//! One writer for each Arrow type.
+//! Writes the values of each Arrow type as JSON.
 
 use std::ops::Range;
 
@@ -8,17 +8,22 @@ use arrow_array::{Array, ArrayRef, GenericListArray, GenericListViewArray, MapAr
 use arrow_buffer::{ArrowNativeType, BooleanBuffer, NullBuffer};
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_schema::{DataType, Field, Fields, TimeUnit};
-use millpond_core::metadata::is_uuid;
-use millpond_core::metadata::{JSON_KEY, is_json};
+use millpond_core::metadata::{JSON_KEY, is_json, is_uuid};
 use millpond_core::{Error, ErrorKind, Result};
 
-use super::text::{self, Literal};
-use super::time::Timestamps;
+use super::text::{self, PaddedText};
+use super::time::TimestampEncoder;
 
-/// Named columns, written as an object without its null fields.
-pub(super) struct Object<'a>(Vec<(Literal, Column<'a>)>);
+/// Writes named columns as a JSON object, and leaves out the members that are null.
+pub(super) struct ObjectEncoder<'a>(Vec<MemberEncoder<'a>>);
 
-impl<'a> Object<'a> {
+struct MemberEncoder<'a> {
+    /// The text before the value, such as `,"name":`.
+    key: PaddedText,
+    column: ColumnEncoder<'a>,
+}
+
+impl<'a> ObjectEncoder<'a> {
     pub(super) fn new(fields: &Fields, arrays: &'a [ArrayRef]) -> Result<Self> {
         let mut members = Vec::with_capacity(fields.len());
         for (field, array) in fields.iter().zip(arrays) {
@@ -26,7 +31,10 @@ impl<'a> Object<'a> {
                 let mut key = vec![b','];
                 text::string(field.metadata().get(JSON_KEY).unwrap_or(field.name()).as_bytes(), &mut key);
                 key.push(b':');
-                members.push((Literal::new(key), Column::new(field, array)?));
+                members.push(MemberEncoder {
+                    key: PaddedText::new(key),
+                    column: ColumnEncoder::new(field, array)?,
+                });
             }
         }
         Ok(Self(members))
@@ -34,7 +42,7 @@ impl<'a> Object<'a> {
 
     pub(super) fn write(&mut self, row: usize, out: &mut Vec<u8>) {
         let start = out.len();
-        for (key, column) in &mut self.0 {
+        for MemberEncoder { key, column } in &mut self.0 {
             if column.is_valid(row) {
                 key.write(out);
                 column.values.write(row, out);
@@ -44,7 +52,8 @@ impl<'a> Object<'a> {
     }
 }
 
-/// Puts brackets round the items from `start` on, each of which began with a comma.
+/// Puts brackets around the items from `start` on. Each item begins with a comma, and the opening bracket
+/// replaces the first comma.
 #[inline]
 fn enclose(start: usize, [open, close]: [u8; 2], out: &mut Vec<u8>) {
     match out.get_mut(start) {
@@ -54,15 +63,15 @@ fn enclose(start: usize, [open, close]: [u8; 2], out: &mut Vec<u8>) {
     out.push(close);
 }
 
-pub(super) struct Column<'a> {
+pub(super) struct ColumnEncoder<'a> {
     nulls: Option<NullBuffer>,
-    values: Values<'a>,
+    values: ValueEncoder<'a>,
 }
 
-impl<'a> Column<'a> {
+impl<'a> ColumnEncoder<'a> {
     pub(super) fn new(field: &Field, array: &'a dyn Array) -> Result<Self> {
         let nulls = array.logical_nulls().filter(|nulls| nulls.null_count() > 0);
-        Ok(Self { nulls, values: Values::new(field, array)? })
+        Ok(Self { nulls, values: ValueEncoder::new(field, array)? })
     }
 
     #[inline]
@@ -75,24 +84,26 @@ impl<'a> Column<'a> {
     }
 }
 
-type Writer<'a> = Box<dyn FnMut(usize, &mut Vec<u8>) + 'a>;
+/// Appends the value of the given row.
+type WriteValue<'a> = Box<dyn FnMut(usize, &mut Vec<u8>) + 'a>;
 
-/// The commonest types are written in line, and the others through a call.
-enum Values<'a> {
+/// The most common types are written inline, and the others through a boxed function.
+enum ValueEncoder<'a> {
     Bool(&'a BooleanBuffer),
     Int32(&'a [i32]),
     Int64(&'a [i64]),
     Float64(&'a [f64]),
-    /// Text of which no row needs an escape.
+    /// The offsets and the bytes of a text column in which no value needs an escape.
     Plain(&'a [i32], &'a [u8]),
-    Other(Writer<'a>),
+    Other(WriteValue<'a>),
 }
 
-impl<'a> Values<'a> {
+impl<'a> ValueEncoder<'a> {
     #[inline(always)]
     fn write(&mut self, row: usize, out: &mut Vec<u8>) {
         match self {
             Self::Bool(values) => {
+                // Both words are copied as five bytes, so that no branch depends on the value.
                 let end = out.len() + 5 - usize::from(values.value(row));
                 out.extend_from_slice([b"false", b"true "][usize::from(values.value(row))]);
                 out.truncate(end);
@@ -146,24 +157,24 @@ fn float(value: impl zmij::Float, finite: bool, out: &mut Vec<u8>) {
     out.extend_from_slice(if finite { buffer.format_finite(value).as_bytes() } else { b"null" });
 }
 
-fn writer<'a>(field: &Field, array: &'a dyn Array) -> Result<Writer<'a>> {
+fn writer<'a>(field: &Field, array: &'a dyn Array) -> Result<WriteValue<'a>> {
     let quote = if is_json(field) { text::json } else { text::string };
-    let timestamps = |values, unit, zone: Option<&str>| -> Writer<'a> {
-        let mut timestamps = Timestamps::new(values, unit, zone, field);
+    let timestamps = |values, unit, zone: Option<&str>| -> WriteValue<'a> {
+        let mut timestamps = TimestampEncoder::new(values, unit, zone, field);
         Box::new(move |row, out| timestamps.write(row, out))
     };
     Ok(match array.data_type() {
         DataType::Null => Box::new(|_, out| out.extend_from_slice(b"null")),
-        DataType::Int8 => each(values::<Int8Type>(array), integer),
-        DataType::Int16 => each(values::<Int16Type>(array), integer),
-        DataType::UInt8 => each(values::<UInt8Type>(array), integer),
-        DataType::UInt16 => each(values::<UInt16Type>(array), integer),
-        DataType::UInt32 => each(values::<UInt32Type>(array), integer),
-        DataType::UInt64 => each(values::<UInt64Type>(array), integer),
+        DataType::Int8 => primitives(values::<Int8Type>(array), integer),
+        DataType::Int16 => primitives(values::<Int16Type>(array), integer),
+        DataType::UInt8 => primitives(values::<UInt8Type>(array), integer),
+        DataType::UInt16 => primitives(values::<UInt16Type>(array), integer),
+        DataType::UInt32 => primitives(values::<UInt32Type>(array), integer),
+        DataType::UInt64 => primitives(values::<UInt64Type>(array), integer),
         DataType::Float16 => {
-            each(values::<Float16Type>(array), |v, out| float(v.to_f32(), v.is_finite(), out))
+            primitives(values::<Float16Type>(array), |v, out| float(v.to_f32(), v.is_finite(), out))
         }
-        DataType::Float32 => each(values::<Float32Type>(array), |v, out| float(v, v.is_finite(), out)),
+        DataType::Float32 => primitives(values::<Float32Type>(array), |v, out| float(v, v.is_finite(), out)),
         DataType::Utf8 => bytes(array.as_string::<i32>(), quote),
         DataType::LargeUtf8 => bytes(array.as_string::<i64>(), quote),
         DataType::Utf8View => bytes(array.as_string_view(), quote),
@@ -182,7 +193,7 @@ fn writer<'a>(field: &Field, array: &'a dyn Array) -> Result<Writer<'a>> {
             timestamps(values, *unit, zone.as_deref())
         }
         DataType::Struct(fields) => {
-            let mut object = Object::new(fields, array.as_struct().columns())?;
+            let mut object = ObjectEncoder::new(fields, array.as_struct().columns())?;
             Box::new(move |row, out| object.write(row, out))
         }
         DataType::List(item) => list::<i32>(item, array.as_list())?,
@@ -207,7 +218,8 @@ fn writer<'a>(field: &Field, array: &'a dyn Array) -> Result<Writer<'a>> {
         },
         DataType::Union(fields, _) => {
             let union = array.as_union();
-            let variants = fields.iter().map(|(id, field)| Ok((id, Column::new(field, union.child(id))?)));
+            let variants =
+                fields.iter().map(|(id, field)| Ok((id, ColumnEncoder::new(field, union.child(id))?)));
             let mut variants = variants.collect::<Result<Vec<_>>>()?;
             Box::new(move |row, out| match variants.iter_mut().find(|(id, _)| *id == union.type_id(row)) {
                 Some((_, column)) => column.write(union.value_offset(row), out),
@@ -218,34 +230,41 @@ fn writer<'a>(field: &Field, array: &'a dyn Array) -> Result<Writer<'a>> {
     })
 }
 
-fn each<'a, T: Copy>(values: &'a [T], write: impl Fn(T, &mut Vec<u8>) + 'a) -> Writer<'a> {
+fn primitives<'a, T: Copy>(values: &'a [T], write: impl Fn(T, &mut Vec<u8>) + 'a) -> WriteValue<'a> {
     Box::new(move |row, out| write(values[row], out))
 }
 
 fn bytes<'a>(
     array: impl arrow_array::ArrayAccessor<Item: AsRef<[u8]>> + 'a,
     write: fn(&[u8], &mut Vec<u8>),
-) -> Writer<'a> {
+) -> WriteValue<'a> {
     Box::new(move |row, out| write(array.value(row).as_ref(), out))
 }
 
-fn list<'a, O: OffsetSizeTrait>(item: &Field, lists: &'a GenericListArray<O>) -> Result<Writer<'a>> {
+fn list<'a, O: OffsetSizeTrait>(item: &Field, lists: &'a GenericListArray<O>) -> Result<WriteValue<'a>> {
     let offsets = lists.value_offsets();
     items(item, lists.values(), |row| offsets[row].as_usize()..offsets[row + 1].as_usize())
 }
 
-fn list_view<'a, O: OffsetSizeTrait>(item: &Field, lists: &'a GenericListViewArray<O>) -> Result<Writer<'a>> {
+fn list_view<'a, O: OffsetSizeTrait>(
+    item: &Field,
+    lists: &'a GenericListViewArray<O>,
+) -> Result<WriteValue<'a>> {
     items(item, lists.values(), |row| {
         let start = lists.value_offset(row).as_usize();
         start..start + lists.value_size(row).as_usize()
     })
 }
 
-fn items<'a>(item: &Field, all: &'a ArrayRef, of: impl Fn(usize) -> Range<usize> + 'a) -> Result<Writer<'a>> {
-    let mut column = Column::new(item, all)?;
+fn items<'a>(
+    item: &Field,
+    all: &'a ArrayRef,
+    items_of_row: impl Fn(usize) -> Range<usize> + 'a,
+) -> Result<WriteValue<'a>> {
+    let mut column = ColumnEncoder::new(item, all)?;
     Ok(Box::new(move |row, out| {
         let start = out.len();
-        for index in of(row) {
+        for index in items_of_row(row) {
             out.push(b',');
             column.write(index, out);
         }
@@ -253,10 +272,10 @@ fn items<'a>(item: &Field, all: &'a ArrayRef, of: impl Fn(usize) -> Range<usize>
     }))
 }
 
-fn map<'a>(maps: &'a MapArray) -> Result<Writer<'a>> {
+fn map<'a>(maps: &'a MapArray) -> Result<WriteValue<'a>> {
     let fields = maps.entries().fields();
-    let (mut keys, mut values) =
-        (Column::new(&fields[0], maps.keys())?, Column::new(&fields[1], maps.values())?);
+    let mut keys = ColumnEncoder::new(&fields[0], maps.keys())?;
+    let mut values = ColumnEncoder::new(&fields[1], maps.values())?;
     Ok(Box::new(move |row, out| {
         let start = out.len();
         for entry in maps.value_offsets()[row].as_usize()..maps.value_offsets()[row + 1].as_usize() {
@@ -274,22 +293,24 @@ fn map<'a>(maps: &'a MapArray) -> Result<Writer<'a>> {
     }))
 }
 
-fn runs<'a, R: RunEndIndexType>(field: &Field, array: &'a dyn Array) -> Result<Writer<'a>> {
+fn runs<'a, R: RunEndIndexType>(field: &Field, array: &'a dyn Array) -> Result<WriteValue<'a>> {
     let runs = array.as_run::<R>();
     indirect(field, runs.values(), |row| runs.get_physical_index(row))
 }
 
+/// Writes a column whose rows refer to `values` by `index`, as a dictionary's rows do.
 fn indirect<'a>(
     field: &Field,
     values: &'a ArrayRef,
     index: impl Fn(usize) -> usize + 'a,
-) -> Result<Writer<'a>> {
-    let mut column = Column::new(field, values)?;
+) -> Result<WriteValue<'a>> {
+    let mut column = ColumnEncoder::new(field, values)?;
     Ok(Box::new(move |row, out| column.write(index(row), out)))
 }
 
-/// Decimals as numbers; dates, times of day, durations and intervals as strings.
-fn formatted<'a>(field: &Field, array: &'a dyn Array) -> Result<Writer<'a>> {
+/// Uses Arrow's formatter. Decimals become numbers. Dates, times of day, durations and intervals become
+/// strings.
+fn formatted<'a>(field: &Field, array: &'a dyn Array) -> Result<WriteValue<'a>> {
     let formatter = ArrayFormatter::try_new(array, &FormatOptions::new()).map_err(|error| {
         Error::new(
             ErrorKind::Invalid,
@@ -311,7 +332,7 @@ fn formatted<'a>(field: &Field, array: &'a dyn Array) -> Result<Writer<'a>> {
     }))
 }
 
-/// A date or time that no calendar has is written as the number that Arrow holds.
+/// Writes the integer that Arrow stores, for a date or a time that is outside the range of the calendar.
 #[cold]
 fn stored_integer(array: &dyn Array, row: usize, out: &mut Vec<u8>) {
     let data = array.to_data();
