@@ -1,10 +1,12 @@
-//! Gives the records of files their positions.
+//! Gives positions to the records of files, so that a Delta table can skip the records that it already has.
 //!
-//! A file is known by its real path and by its content. When the same path has been given other
-//! content, that is another *edition*, and another source. A position holds a checksum of all the
-//! records up to it. So before any record is handed on, the file is read as far as the tables have
-//! come in each edition. In each table it is the edition whose checksum it has there, however it goes on from
-//! there, and otherwise it is a new one.
+//! A file is identified by its real path and its content. Each content that a path has had is called an
+//! *edition*, and counts as a source of its own. A position includes a checksum of all the records up to that
+//! position.
+//!
+//! Before any record of a file is passed on, the file is read as far as each table has come in each edition.
+//! If the file's checksum there matches the table's, the file is that edition, whatever follows. If no
+//! checksum matches, the file is a new edition for that table.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -30,27 +32,47 @@ pub(super) struct Editions {
     files: Files,
     framing: Framing,
     tables: Vec<Table>,
-    /// The real path of each regular file, by its origin. Other inputs cannot be read again.
+    /// The real path of each regular file, by its origin. Other inputs cannot be read twice, so they get no
+    /// positions.
     paths: HashMap<String, PathBuf>,
-    /// The origin of the last chunk, and the position of its last record.
-    current: Option<(String, Position)>,
-    /// A file's first chunk, which waits until the file's edition is known.
-    waiting: Option<(Chunk, Comparison)>,
+    current: Option<PositionedFile>,
+    waiting: Option<WaitingChunk>,
 }
 
-/// A file that is being compared with what the tables have of its earlier editions.
-struct Comparison {
+/// The file whose chunks are being passed on.
+struct PositionedFile {
+    origin: String,
+    /// The position of the last record that was passed on.
+    position: Position,
+}
+
+/// A file's first chunk, which is held back until the file's edition is known.
+struct WaitingChunk {
+    chunk: Chunk,
+    search: EditionSearch,
+}
+
+/// The position that one table has recorded for one edition.
+struct RecordedEdition {
+    position: Position,
+    /// The index of the table.
+    table: usize,
+}
+
+/// A second reader of a file, which compares the file with the positions that the tables have recorded.
+struct EditionSearch {
     file: Files,
+    /// The position of the last record that was read.
     read: Position,
-    /// The positions that it has yet to reach, the earliest last, each with the index of its table.
-    ahead: Vec<(Position, usize)>,
-    /// For each table: the furthest edition that the file has agreed with, or else one that is not in use.
+    /// The recorded positions that have not been reached yet, the earliest last.
+    ahead: Vec<RecordedEdition>,
+    /// For each table, the edition that matches the longest part of the file, or else an unused edition.
     findings: Vec<Finding>,
 }
 
-impl Comparison {
+impl EditionSearch {
     fn new(chunk: &Chunk, path: PathBuf, framing: Framing, tables: &[Table]) -> Self {
-        // With the first record in its name, most files that share a path need no comparison.
+        // The source's id includes the first record, so most files that reuse a path need no comparison.
         let record = chunk.messages().first().map_or(&[][..], |message| chunk.raw(message));
         let first = SourceId::new(SourceKind::File, &[path.as_os_str().as_encoded_bytes(), record], 0);
         let (mut ahead, mut findings) = (Vec::new(), Vec::new());
@@ -62,23 +84,27 @@ impl Comparison {
                 edition: first.with_index(if known.is_empty() { 0 } else { last + 1 }),
                 verified: 0,
             });
-            ahead.extend(known.into_iter().map(|position| (position, index)));
+            ahead.extend(known.into_iter().map(|position| RecordedEdition { position, table: index }));
         }
-        ahead.sort_by_key(|(position, _)| std::cmp::Reverse(position.ordinal));
+        ahead.sort_by_key(|recorded| std::cmp::Reverse(recorded.position.ordinal));
         let file =
             Files::new(vec![Entry { path: Some(path), origin: chunk.origin.to_string() }], framing, None);
         Self { file, read: Position::default(), ahead, findings }
     }
 
-    /// Reads one more chunk, and says whether the findings are final.
+    /// Reads one more chunk, and returns whether the findings are final.
     fn step(&mut self) -> Result<bool> {
-        let chunk = match if self.ahead.is_empty() { Next::End } else { self.file.next()? } {
+        if self.ahead.is_empty() {
+            return Ok(true);
+        }
+        let chunk = match self.file.next()? {
             Next::Chunk(chunk) => chunk,
             other => return Ok(matches!(other, Next::End)),
         };
         for message in chunk.messages() {
             advance(&mut self.read, chunk.raw(message));
-            while let Some((known, table)) = self.ahead.pop_if(|(next, _)| next.ordinal <= self.read.ordinal)
+            while let Some(RecordedEdition { position: known, table }) =
+                self.ahead.pop_if(|next| next.position.ordinal <= self.read.ordinal)
             {
                 if known.checksum == self.read.checksum {
                     self.findings[table] = Finding { edition: known.source, verified: known.ordinal.number };
@@ -89,7 +115,7 @@ impl Comparison {
     }
 }
 
-/// A name for one reading of a file, which no other in this process has.
+/// Returns an id for one reading of a file, which is unique within this process.
 fn new_reading() -> SourceId {
     static READINGS: AtomicU64 = AtomicU64::new(0);
     // Relaxed: the counter guards no other memory.
@@ -112,8 +138,11 @@ impl Editions {
         Self { files, framing, tables, paths, current: None, waiting: None }
     }
 
-    fn hand_on(&mut self, mut chunk: Chunk) -> Next {
-        if let Some((_, position)) = self.current.as_mut().filter(|(origin, _)| **origin == *chunk.origin) {
+    /// Gives the chunk's messages their positions, if the chunk belongs to the current file.
+    fn with_positions(&mut self, mut chunk: Chunk) -> Next {
+        if let Some(PositionedFile { origin, position }) = &mut self.current
+            && **origin == *chunk.origin
+        {
             let each = chunk.messages().iter().map(|message| {
                 advance(position, chunk.raw(message));
                 *position
@@ -131,24 +160,28 @@ impl Source for Editions {
                 Next::Chunk(chunk) => chunk,
                 other => return Ok(other),
             };
-            let Some(path) = self.paths.remove(&*chunk.origin) else { return Ok(self.hand_on(chunk)) };
-            let comparison = Comparison::new(&chunk, path, self.framing.clone(), &self.tables);
-            self.waiting = Some((chunk, comparison));
+            let Some(path) = self.paths.remove(&*chunk.origin) else { return Ok(self.with_positions(chunk)) };
+            let search = EditionSearch::new(&chunk, path, self.framing.clone(), &self.tables);
+            self.waiting = Some(WaitingChunk { chunk, search });
         }
-        let is_final = self.waiting.as_mut().map_or(Ok(false), |(_, comparison)| comparison.step())?;
-        let Some((chunk, comparison)) = self.waiting.take_if(|_| is_final) else { return Ok(Next::Idle) };
+        let is_final = self.waiting.as_mut().map_or(Ok(false), |waiting| waiting.search.step())?;
+        let Some(WaitingChunk { chunk, search }) = self.waiting.take_if(|_| is_final) else {
+            return Ok(Next::Idle);
+        };
         let source = new_reading();
-        for ((_, findings), finding) in self.tables.iter().zip(comparison.findings) {
+        for ((_, findings), finding) in self.tables.iter().zip(search.findings) {
             findings.insert(source, finding);
         }
-        self.current =
-            Some((chunk.origin.to_string(), Position { source, ordinal: Ordinal::default(), checksum: 0 }));
-        Ok(self.hand_on(chunk))
+        let position = Position { source, ordinal: Ordinal::default(), checksum: 0 };
+        self.current = Some(PositionedFile { origin: chunk.origin.to_string(), position });
+        Ok(self.with_positions(chunk))
     }
 
     fn rest(&self) -> Option<Rest> {
         match &self.waiting {
-            Some((chunk, _)) => Some(Rest { input: chunk.origin.to_string(), line: 1, is_finite: true }),
+            Some(WaitingChunk { chunk, .. }) => {
+                Some(Rest { input: chunk.origin.to_string(), line: 1, is_finite: true })
+            }
             None => self.files.rest(),
         }
     }

@@ -6,31 +6,39 @@ use std::time::{Duration, Instant};
 use millpond_core::{Error, ErrorKind, Logger, Result};
 
 use super::frame::Framer;
-use super::input::Input;
+use super::input::InputReader;
 use super::listing::Entry;
 use super::{Chunk, Framing, Next, Position, Rest, Source};
 
-/// How long a chunk grows while a pipe keeps giving. A file's chunks do not depend on timing.
-const GATHER: Duration = Duration::from_millis(10);
+/// How long a chunk may grow while a pipe keeps delivering data. The chunks of a file do not depend on
+/// timing.
+const PIPE_CHUNK_TIME: Duration = Duration::from_millis(10);
 const SMALLEST_CHUNK: usize = 64 << 10;
-/// So that the framer finds what was read still in the cache.
+/// A read is no larger than this, so that its bytes are still in the CPU's cache when the framer scans them.
 const LARGEST_READ: usize = 128 << 10;
 
 pub(super) struct Files {
     waiting: std::vec::IntoIter<Entry>,
     framing: Framing,
-    current: Option<Current>,
-    /// Grows with a fast input, so that a slow one holds little memory.
+    current: Option<OpenInput>,
+    /// The target size of a chunk. It grows while the input is fast, so that a slow input holds little
+    /// memory.
     chunk_bytes: usize,
-    /// Reported after the messages that came before it.
-    failure: Option<(Error, Rest)>,
-    /// Where the stream is to start, until that input has ended.
+    /// An error that is returned only after the messages that came before it.
+    failure: Option<ReadFailure>,
+    /// The position at which the stream is to start. It is cleared when the input that it names has ended.
     from: Option<Position>,
 }
 
-struct Current {
+struct ReadFailure {
+    error: Error,
+    /// Where reading stopped.
+    rest: Rest,
+}
+
+struct OpenInput {
     origin: String,
-    input: Input,
+    input: InputReader,
     framer: Framer,
 }
 
@@ -51,13 +59,14 @@ fn unreadable(origin: &str, error: &io::Error) -> Error {
     Error::new(ErrorKind::Source, format!("cannot read {origin}: {error}"))
 }
 
-impl Current {
+impl OpenInput {
     fn rest(&self) -> Rest {
         Rest { input: self.origin.clone(), line: self.framer.line(), is_finite: !self.input.is_pipe }
     }
 
-    /// Reads about `chunk_bytes`, or what there is, and says whether the input has ended.
-    fn gather(&mut self, chunk_bytes: &mut usize) -> io::Result<bool> {
+    /// Reads about `chunk_bytes`, or less if no more has arrived, and adjusts `chunk_bytes` to the input's
+    /// speed. Returns whether the input has ended.
+    fn read_chunk(&mut self, chunk_bytes: &mut usize) -> io::Result<bool> {
         let (start, step) = (Instant::now(), LARGEST_READ.min(*chunk_bytes / 4));
         self.framer.reserve(*chunk_bytes);
         loop {
@@ -67,7 +76,7 @@ impl Current {
                     *chunk_bytes = Chunk::FULL_BYTES.min(*chunk_bytes * 4);
                     return Ok(false);
                 }
-                Ok(_) if self.input.is_pipe && start.elapsed() > GATHER => return Ok(false),
+                Ok(_) if self.input.is_pipe && start.elapsed() > PIPE_CHUNK_TIME => return Ok(false),
                 Ok(_) => {}
                 Err(error) if matches!(error.kind(), WouldBlock | Interrupted) => {
                     *chunk_bytes = SMALLEST_CHUNK.max(*chunk_bytes / 2);
@@ -81,22 +90,23 @@ impl Current {
 
 impl Source for Files {
     fn next(&mut self) -> Result<Next> {
-        if let Some((error, _)) = &self.failure {
-            return Err(error.clone());
+        if let Some(failure) = &self.failure {
+            return Err(failure.error.clone());
         }
         let current = match &mut self.current {
             Some(current) => current,
             None => {
                 let Some(entry) = self.waiting.as_slice().first() else { return Ok(Next::End) };
                 let origin = entry.origin.clone();
-                let input =
-                    Input::open(entry, self.framing.json).map_err(|error| unreadable(&origin, &error))?;
+                let input = InputReader::open(entry, self.framing.json)
+                    .map_err(|error| unreadable(&origin, &error))?;
                 self.waiting.next();
-                self.current.insert(Current { origin, input, framer: Framer::new(self.framing.clone()) })
+                self.current.insert(OpenInput { origin, input, framer: Framer::new(self.framing.clone()) })
             }
         };
-        let ended = current.gather(&mut self.chunk_bytes).unwrap_or_else(|error| {
-            self.failure = Some((unreadable(&current.origin, &error), current.rest()));
+        let ended = current.read_chunk(&mut self.chunk_bytes).unwrap_or_else(|error| {
+            self.failure =
+                Some(ReadFailure { error: unreadable(&current.origin, &error), rest: current.rest() });
             true
         });
         let next = current.framer.take(&current.origin).map_or(Next::Idle, |mut chunk| {
@@ -107,13 +117,14 @@ impl Source for Files {
             Next::Chunk(chunk)
         });
         if ended {
-            // The line after the last is a place too, even if the last has no end.
+            // The line after the last one is a valid position too, even if the last line has no line end.
             if let Some(from) = self.from.take_if(|from| from.input == current.origin)
                 && (from.after > 0 || from.line > current.framer.line() + 1)
             {
                 let message =
                     format!("{} ends before the place to go on from, in line {}", from.input, from.line);
-                self.failure.get_or_insert((Error::new(ErrorKind::Source, message), current.rest()));
+                let error = Error::new(ErrorKind::Source, message);
+                self.failure.get_or_insert(ReadFailure { error, rest: current.rest() });
             }
             self.current = None;
         }
@@ -123,7 +134,7 @@ impl Source for Files {
     fn rest(&self) -> Option<Rest> {
         let waiting = self.waiting.as_slice();
         let mut rest = match (&self.failure, &self.current) {
-            (Some((_, rest)), _) => rest.clone(),
+            (Some(failure), _) => failure.rest.clone(),
             (_, Some(current)) => current.rest(),
             _ => Rest { input: waiting.first()?.origin.clone(), line: 1, is_finite: false },
         };
@@ -132,7 +143,7 @@ impl Source for Files {
     }
 
     fn stop(&mut self, log: &Logger) {
-        if let Some(Current { origin, input, framer }) = &self.current
+        if let Some(OpenInput { origin, input, framer }) = &self.current
             && input.is_pipe
             && framer.bytes() > 0
         {

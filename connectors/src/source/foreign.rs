@@ -1,4 +1,5 @@
-//! Names the formats that are given by mistake, so that each gets one error and not one per line.
+//! Refuses files in well-known formats that are not JSON, so that such a file gets one error that names its
+//! format, and not one error for each line.
 
 use std::io;
 
@@ -13,25 +14,18 @@ const SIGNATURES: [(&[u8], &str); 7] = [
 ];
 const UTF32: [(&[u8], &str); 2] = [(b"\xff\xfe\0\0", "UTF-32 text"), (b"\0\0\xfe\xff", "UTF-32 text")];
 
-/// Whether more bytes could make `head` a signature.
+/// Whether `head` is the start of a signature, so that more bytes are needed to decide.
 pub(super) fn may_be_signature(head: &[u8]) -> bool {
     SIGNATURES.iter().any(|(signature, _)| signature.len() > head.len() && signature.starts_with(head))
 }
 
-/// Opaque bytes are not text, so they cannot be in the wrong encoding.
+/// Fails if `head` starts with a signature. UTF-32 is refused only in text, since opaque bytes have no encoding.
 pub(super) fn check_signature(head: &[u8], is_text: bool) -> io::Result<()> {
-    match SIGNATURES
-        .iter()
-        .chain(UTF32.iter().filter(|_| is_text))
-        .find(|(signature, _)| head.starts_with(signature))
-    {
-        Some((_, what)) => Err(mistaken(what)),
+    let encodings: &[_] = if is_text { &UTF32 } else { &[] };
+    match SIGNATURES.iter().chain(encodings).find(|(signature, _)| head.starts_with(signature)) {
+        Some((_, format)) => Err(io::Error::other(format!(
+            "this is {format}; convert it to JSON lines, in UTF-8 or UTF-16, plain, gzip or zstd"
+        ))),
         None => Ok(()),
     }
-}
-
-fn mistaken(what: &str) -> io::Error {
-    io::Error::other(format!(
-        "this is {what}; convert it to JSON lines, in UTF-8 or UTF-16, plain, gzip or zstd"
-    ))
 }

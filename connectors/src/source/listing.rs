@@ -1,4 +1,4 @@
-//! Which files the paths of a source mean.
+//! Expands the paths, globs and folders of a source into a list of inputs.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -6,30 +6,30 @@ use std::{fs, io};
 
 use millpond_core::{Error, ErrorKind, Logger, Result};
 
-use super::outputs::{Output, identity};
+use super::outputs::{InodeId, Output};
 
 pub(super) struct Entry {
-    /// None for standard input.
+    /// `None` for standard input.
     pub(super) path: Option<PathBuf>,
-    /// What messages and positions call it. No other entry has the same.
+    /// The input's name in error messages and positions. It is unique within the list.
     pub(super) origin: String,
 }
 
 impl Entry {
-    /// A path by which the system knows it.
+    /// A path under which the operating system knows the input.
     pub(super) fn file(&self) -> &Path {
         self.path.as_deref().unwrap_or(Path::new("/dev/stdin"))
     }
 }
 
-/// The files of each path in turn, those of a glob or a folder sorted by name.
+/// Lists the files of each path in turn. The files of a glob or a folder are sorted by name.
 ///
-/// A glob or a folder leaves out the files that the `outputs` have made. Any other input that is
-/// also an output is refused.
+/// A glob or a folder leaves out the files that the `outputs` have written. Any other input that is also an
+/// output is refused.
 pub(super) fn list(paths: &[String], outputs: &[Output], log: &Logger) -> Result<Vec<Entry>> {
     let config = |message| Error::new(ErrorKind::Config, message);
     let written = Vec::from_iter(outputs.iter().filter_map(|output| match output {
-        Output::File(path) => identity(&path.metadata().ok()?),
+        Output::File(path) => InodeId::at(path),
         _ => None,
     }));
     let (mut entries, mut times_listed) = (Vec::new(), HashMap::<String, usize>::new());
@@ -52,16 +52,13 @@ pub(super) fn list(paths: &[String], outputs: &[Output], log: &Logger) -> Result
             let origin = if *times == 1 { name } else { format!("{name} ({times})") };
             let entry = Entry { path: (path != "-").then_some(file), origin };
             let file = entry.file();
-            // Whether the records name a file that the user has named too shows only when they come.
-            let may_be_named =
+            let is_written = InodeId::at(file).is_some_and(|id| written.contains(&id));
+            // A file that the user has named is not refused just because records could name it too. If they
+            // do, the sink finds the stream's `Claim`.
+            let records_may_name =
                 |output: &Output| matches!(output, Output::NamedByRecords(paths) if paths.include(file));
-            if file
-                .metadata()
-                .ok()
-                .and_then(|file| identity(&file))
-                .is_some_and(|file| written.contains(&file))
-                || if is_named { is_made(file) } else { outputs.iter().any(may_be_named) }
-            {
+            let is_in_output = if is_named { is_made(file) } else { outputs.iter().any(records_may_name) };
+            if is_written || is_in_output {
                 return Err(config(format!("{} is both an input and an output", entry.origin)));
             }
             entries.push(entry);
@@ -79,7 +76,7 @@ fn expand(path: &str) -> io::Result<Vec<PathBuf>> {
         let mut last_folder: Option<PathBuf> = None;
         for found in glob::glob_with(path, options).map_err(io::Error::other)? {
             let found = found.map_err(io::Error::other)?;
-            // `**` finds a folder and then what is in it, which must not be read twice.
+            // `**` matches a folder and then the files in that folder, which must not be read twice.
             if !last_folder.as_ref().is_some_and(|folder| found.starts_with(folder)) {
                 last_folder = found.is_dir().then(|| found.clone());
                 add_existing(found, &mut files)?;
@@ -99,7 +96,7 @@ fn add_existing(path: PathBuf, files: &mut Vec<PathBuf>) -> io::Result<()> {
     let mut inside = fs::read_dir(&path)?.collect::<io::Result<Vec<_>>>()?;
     inside.sort_by_key(fs::DirEntry::file_name);
     for entry in inside {
-        // By a custom of data lakes, such names are markers and unfinished files.
+        // In data lakes, such names are by convention markers and unfinished files.
         let hidden = matches!(entry.file_name().as_encoded_bytes().first(), Some(b'.' | b'_'));
         // A link to a folder may lead in a circle.
         let linked_folder = entry.file_type()?.is_symlink() && entry.path().is_dir();

@@ -1,4 +1,4 @@
-//! The source whose messages stand in the configuration.
+//! The source whose messages are given in the configuration.
 
 use millpond_core::Result;
 
@@ -8,6 +8,7 @@ pub(super) const ORIGIN: &str = "memory";
 
 pub(super) struct Memory {
     messages: std::vec::IntoIter<String>,
+    /// How many messages have been put into chunks. A message's number serves as its line.
     given: u64,
     framing: Framing,
     from: Option<Position>,

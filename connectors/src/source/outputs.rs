@@ -1,4 +1,4 @@
-//! Keeps a stream from reading what it writes.
+//! Prevents a stream from reading the files that its own run writes.
 
 use std::fs::Metadata;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -18,27 +18,27 @@ use crate::sink::starts_unique;
 pub enum Output {
     /// One file, which is appended to or replaced.
     File(PathBuf),
-    /// Files that are appended to, and that the records name.
-    NamedByRecords(Paths),
+    /// Files that are appended to, whose names come from the records.
+    NamedByRecords(TemplatePaths),
     /// Folders that get new files with this extension.
-    Folders(Paths, &'static str),
+    Folders(TemplatePaths, &'static str),
 }
 
-/// The paths that a template can give.
+/// All the paths that a template can produce.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Paths {
-    /// The folder that all of them are in.
+pub struct TemplatePaths {
+    /// The folder that contains all the paths.
     root: PathBuf,
-    /// A glob for the rest.
+    /// A glob for the part of a path below `root`.
     below: String,
 }
 
 impl Output {
-    /// What a `jsonl` sink writes whose path names no folder.
+    /// The output of a `jsonl` sink whose path names a file and not a folder.
     pub fn appended(path: &Template, table: &str) -> Self {
-        match fixed(path, table) {
+        match fixed_path(path, table) {
             Some(path) => Self::file(Path::new(&path)),
-            None => Self::NamedByRecords(Paths::of(path, table)),
+            None => Self::NamedByRecords(TemplatePaths::of(path, table)),
         }
     }
 
@@ -47,9 +47,9 @@ impl Output {
         Self::File(if path == Path::new("-") { "/dev/stdout".into() } else { path.into() })
     }
 
-    /// What a sink writes that rolls files. A router may add folders below `path`.
+    /// The output of a sink that rolls files. A router may add folders below `path`.
     pub fn rolled(path: &Template, table: &str, has_router: bool, extension: &'static str) -> Self {
-        let mut paths = Paths::of(path, table);
+        let mut paths = TemplatePaths::of(path, table);
         if !paths.below.is_empty() && !paths.below.ends_with('/') {
             paths.below.push('/');
         }
@@ -59,16 +59,18 @@ impl Output {
 
     /// The files of the write-ahead log in `folder`.
     pub fn log(folder: &Path) -> [Self; 2] {
-        ["wal", "cursors"]
-            .map(|extension| Self::Folders(Paths { root: folder.into(), below: "*".into() }, extension))
+        ["wal", "cursors"].map(|extension| {
+            Self::Folders(TemplatePaths { root: folder.into(), below: "*".into() }, extension)
+        })
     }
 
-    /// Whether `file` is one that such a run has put into its folders.
+    /// Whether a run with this output has written `file`, judging by the file's folder and name.
     pub(super) fn has_made(&self, file: &Path) -> bool {
         let (Self::Folders(paths, extension), Some(name)) = (self, file.file_name()) else { return false };
         let name = name.to_string_lossy();
         let is_ours = if file.extension().is_some_and(|own| own == *extension) {
-            // Of these formats only JSON lines can be an input, so only they need a closer look.
+            // A user's own input can have the extension `jsonl` too, so such a file must also have a sink's
+            // name.
             *extension != "jsonl" || starts_unique(&name)
         } else if *extension == "wal" {
             name == crate::wal::RESERVE
@@ -79,17 +81,17 @@ impl Output {
     }
 }
 
-/// The one path that `template` gives to all rows of `table`, if there is just one.
-fn fixed(template: &Template, table: &str) -> Option<String> {
+/// Returns the path that `template` gives to the rows of `table`, if it is the same for all rows.
+fn fixed_path(template: &Template, table: &str) -> Option<String> {
     let one_row = RecordBatchOptions::new().with_row_count(Some(1));
     let row = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &one_row).ok()?;
     let path = template.bind(table, &row).render(0, Escape::Path).map(String::from);
     path.filter(|_| !template.varies_by_row())
 }
 
-impl Paths {
+impl TemplatePaths {
     fn of(template: &Template, table: &str) -> Self {
-        let (start, pattern) = match fixed(template, table) {
+        let (start, pattern) = match fixed_path(template, table) {
             Some(path) => (path.clone(), Pattern::escape(&path)),
             None => (template.prefix().into(), with_wildcards(&template.to_string())),
         };
@@ -109,7 +111,7 @@ impl Paths {
     }
 }
 
-/// A template as a glob. A value holds no slash, apart from those in a time's format.
+/// Turns a template into a glob. A field's value has no slash, except for the slashes in a time format.
 fn with_wildcards(mut template: &str) -> String {
     let mut pattern = String::new();
     while let Some(brace) = template.find(['{', '}']) {
@@ -121,7 +123,7 @@ fn with_wildcards(mut template: &str) -> String {
             continue;
         }
         let (field, rest) = template.split_once('}').unwrap_or((template, ""));
-        // Two stars in a row would mean something else.
+        // In a glob, `**` would match any number of folders.
         pattern += if pattern.ends_with('*') { "" } else { "*" };
         pattern += &"/*".repeat(field.matches('/').count());
         template = rest;
@@ -129,27 +131,41 @@ fn with_wildcards(mut template: &str) -> String {
     pattern + &Pattern::escape(template)
 }
 
-/// A device and an inode, which a file keeps under all its names.
-pub(super) type Identity = (u64, u64);
-
-/// None for a terminal or a socket, which does not give back what is written to it.
-pub(super) fn identity(file: &Metadata) -> Option<Identity> {
-    (file.is_file() || file.file_type().is_fifo()).then(|| (file.dev(), file.ino()))
+/// Identifies a file under any of its names.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct InodeId {
+    device: u64,
+    inode: u64,
 }
 
-type Claimed = Vec<(Identity, PathBuf)>;
+impl InodeId {
+    /// Returns `None` for a terminal or a socket, from which a program cannot read back what it wrote.
+    fn of(file: &Metadata) -> Option<Self> {
+        (file.is_file() || file.file_type().is_fifo()).then(|| Self { device: file.dev(), inode: file.ino() })
+    }
 
-static CLAIMS: Mutex<Vec<Weak<Claimed>>> = Mutex::new(Vec::new());
+    pub(super) fn at(path: &Path) -> Option<Self> {
+        Self::of(&path.metadata().ok()?)
+    }
+}
 
-/// While this lives, no sink of the process appends to the files that it was made for.
+#[derive(Debug)]
+struct ClaimedFile {
+    id: InodeId,
+    path: PathBuf,
+}
+
+static CLAIMS: Mutex<Vec<Weak<Vec<ClaimedFile>>>> = Mutex::new(Vec::new());
+
+/// While a claim exists, no sink in this process appends to the claimed input files.
 #[derive(Debug)]
 pub struct Claim {
-    _files: Arc<Claimed>,
+    _files: Arc<Vec<ClaimedFile>>,
 }
 
 impl Claim {
     pub(super) fn new(files: impl Iterator<Item = PathBuf>) -> Self {
-        let files = files.filter_map(|path| Some((identity(&path.metadata().ok()?)?, path)));
+        let files = files.filter_map(|path| Some(ClaimedFile { id: InodeId::at(&path)?, path }));
         let files = Arc::new(files.collect());
         let mut claims = CLAIMS.lock();
         claims.retain(|claim| claim.strong_count() > 0);
@@ -160,10 +176,9 @@ impl Claim {
 
 /// Whether a stream has claimed `file` as its input.
 pub(crate) fn is_claimed(file: &Metadata) -> bool {
-    let Some(wanted) = identity(file) else { return false };
+    let Some(wanted) = InodeId::of(file) else { return false };
     // The inode of an input that was deleted may since have gone to another file.
-    let is_it = |(claimed, path): &(Identity, PathBuf)| {
-        *claimed == wanted && path.metadata().is_ok_and(|file| identity(&file) == Some(wanted))
-    };
-    CLAIMS.lock().iter().filter_map(Weak::upgrade).any(|files| files.iter().any(is_it))
+    let is_wanted =
+        |claimed: &ClaimedFile| claimed.id == wanted && InodeId::at(&claimed.path) == Some(wanted);
+    CLAIMS.lock().iter().filter_map(Weak::upgrade).any(|files| files.iter().any(is_wanted))
 }

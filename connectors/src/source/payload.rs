@@ -1,15 +1,16 @@
-//! The records in a message that arrives by itself, as one of Kafka's does.
+//! Finds the records in a message that arrives whole, such as a Kafka message.
 
 use super::chunk::MAX_REPEATED_BYTES;
 use super::frame::Framer;
 use super::{Chunk, Content, Framing};
 
-/// The Schema Registry's serializers put a zero and the four bytes of a schema's id before each value.
+/// The serializers of the Schema Registry put a zero byte and a four-byte schema id before each value.
 const REGISTRY_PREFIX: usize = 5;
 
 /// Adds the records of `value` to `chunk`, all with the same `line`, and returns how many there are.
 ///
-/// `repeated` is the size of what the source will add to each record, such as the message's key.
+/// `repeated` is the number of bytes that the source will add to each record, such as the size of the
+/// message's key.
 pub fn push_records(
     chunk: &mut Chunk,
     value: Option<&[u8]>,
@@ -44,11 +45,14 @@ pub fn push_records(
         chunk.push_as(&text[..text.len().min(framing.max_line_bytes)], line, Content::TooManyRecords);
         return 1;
     }
-    records.messages().iter().for_each(|record| chunk.push_as(records.raw(record), line, record.content));
+    for record in records.messages() {
+        chunk.push_as(records.raw(record), line, record.content);
+    }
     records.messages().len()
 }
 
-/// Avro and Protobuf may start with any byte, but hardly ever run from a bracket to a bracket.
+/// Avro and Protobuf may start with any byte, but they hardly ever both start and end with a bracket. A value
+/// that starts with `{"` counts as JSON too, so that JSON that is cut off gets the decoder's error.
 fn looks_like_json(value: &[u8]) -> bool {
     matches!(value.trim_ascii(), [b'{', .., b'}'] | [b'[', .., b']'] | [b'{', b'"', ..])
 }

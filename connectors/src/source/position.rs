@@ -1,34 +1,33 @@
-//! A place in a stream's input, at which a later run can go on.
+//! A position in a stream's input, from which a later run can continue.
 
 use std::fmt;
 use std::str::FromStr;
 
 use super::Chunk;
 
-/// The place before a message: `events.ndjson:1042`, or `array.json:1+500` where the messages
-/// share a line.
+/// The position of a message, such as `events.ndjson:1042`, or `array.json:1+500` if messages share a line.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Position {
     /// The origin of the message's chunk.
     pub input: String,
-    /// The line on which it starts, from 1.
+    /// The line on which the message starts, from 1.
     pub line: u64,
-    /// How many other messages start on that line before it.
+    /// How many earlier messages start on the same line.
     pub after: u64,
 }
 
 /// Where a stream begins to deliver.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Start {
-    /// At this message. Those before it are read only to learn their types.
+    /// The stream delivers from this message on. It reads the earlier messages only to learn their types.
     At(Position),
-    /// Nowhere, since an earlier run has delivered the whole input.
+    /// The stream delivers nothing, because an earlier run has delivered the whole input.
     End,
 }
 
 impl Position {
-    /// Marks the messages of `chunk` that lie before this place, and counts them off. The chunks
-    /// must come in order, from the first, and none may be of a later input.
+    /// Sets `chunk.earlier` to the number of messages before this position, and subtracts those on the
+    /// position's own line from `after`. The chunks must come in order, and none may belong to a later input.
     pub(super) fn mark_earlier(&mut self, chunk: &mut Chunk) {
         let messages = chunk.messages();
         chunk.earlier = if *chunk.origin == self.input {

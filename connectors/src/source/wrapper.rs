@@ -1,39 +1,40 @@
-//! Finds the records inside documents such as `{"Records": [...]}`, a byte at a time.
+//! Finds the records inside documents such as `{"Records": [...]}`, one byte at a time.
 //!
-//! It follows only the wrapper. The framer cuts the records out as it does those of any array, so a
-//! document is never held whole.
+//! The scanner follows only the wrapper around the records. The framer cuts out the records as it does the
+//! items of any array, so a document is never held in memory whole.
 
 use std::sync::Arc;
 
 /// A wrapper that nests deeper counts as broken.
 const MAX_DEPTH: usize = 1024;
-/// An escape such as `\u0041` is this many times as long as what it stands for.
+/// An escape such as `\u0041` takes up to this many bytes for each byte that it stands for.
 const ESCAPE_BYTES: usize = 6;
 
-/// What one byte of a document has shown.
-pub(super) enum Found {
+/// What one byte of a document means to the framer.
+pub(super) enum WrapperEvent {
     Nothing,
-    /// The byte opens the array of records, or the only record. It has not been taken in.
+    /// The byte opens the array of records, or the only record. The scanner has not consumed the byte.
     Records,
     /// The byte has closed the document.
     End,
-    /// The byte cannot belong to the document. It has not been taken in.
-    Break,
+    /// The byte cannot belong to the document. The scanner has not consumed the byte.
+    Broken,
 }
 
 /// An object or an array that is open.
-struct Level {
+struct OpenBracket {
     is_array: bool,
-    /// How many bytes of the path lead to it, with the dot after them. None if it lies beside the path.
+    /// How many bytes of the path lead to this object or array, including the dot after them. `None` if it is
+    /// not on the path.
     followed: Option<usize>,
 }
 
-/// The place that has been reached in one document.
-pub(super) struct Wrapper {
+/// The state of the scan through one document.
+pub(super) struct WrapperScanner {
     /// The keys that lead to the records, with dots between them.
     path: Arc<str>,
-    open: Vec<Level>,
-    /// As [`Level::followed`], for the value that comes next.
+    open: Vec<OpenBracket>,
+    /// Like [`OpenBracket::followed`], for the next value.
     followed: Option<usize>,
     /// The last byte that is neither a space nor inside a string.
     last: u8,
@@ -43,17 +44,17 @@ pub(super) struct Wrapper {
     key: Option<Vec<u8>>,
     /// Whether the document has had the path.
     pub(super) has_records: bool,
-    /// How many outermost objects the document has had that lack the path so far. There may be several in a
-    /// top-level array. A text or a number at the path counts too.
+    /// How many outermost objects have lacked the path so far. A top-level array can have several of them. A
+    /// text or a number at the path is counted too.
     without_path: usize,
-    /// Whether the last such object is counted there.
+    /// Whether the current outermost object is counted in `without_path`.
     awaits_path: bool,
-    /// The letters that must still come of a `null` at the path.
+    /// The letters that are still expected of a `null` at the path.
     rest_of_null: &'static [u8],
 }
 
-impl Wrapper {
-    /// The place before a document.
+impl WrapperScanner {
+    /// Creates a scanner that expects the start of a document.
     pub(super) fn new(path: Arc<str>) -> Self {
         Self {
             path,
@@ -79,51 +80,59 @@ impl Wrapper {
         !self.open.is_empty()
     }
 
-    /// At its end: whether the document, or one of the wrappers that it is an array of, lacked the path.
+    /// At the end of a document, returns whether the document lacked the path. For an array of wrappers,
+    /// returns whether any of them did.
     pub(super) fn lacks_path(&self) -> bool {
         !self.has_records || self.without_path > 0
     }
 
     fn note_path(&mut self) {
         self.has_records = true;
-        self.without_path -= usize::from(std::mem::take(&mut self.awaits_path));
+        if std::mem::take(&mut self.awaits_path) {
+            self.without_path -= 1;
+        }
     }
 
-    /// Takes in the next byte. The first byte of a document must open an object or an array.
-    pub(super) fn take(&mut self, byte: u8) -> Found {
+    /// Scans the next byte. The first byte of a document must open an object or an array.
+    pub(super) fn scan(&mut self, byte: u8) -> WrapperEvent {
         if self.in_string {
-            return self.take_in_string(byte);
+            return self.scan_in_string(byte);
         } else if let Some((&letter, rest)) = self.rest_of_null.split_first() {
             self.rest_of_null = rest;
-            return if byte == letter { Found::Nothing } else { Found::Break };
+            return if byte == letter { WrapperEvent::Nothing } else { WrapperEvent::Broken };
         } else if byte.is_ascii_whitespace() {
-            return Found::Nothing;
+            return WrapperEvent::Nothing;
         }
-        let (in_array, around) = self.open.last().map_or((false, None), |it| (it.is_array, it.followed));
+        let in_array = self.open.last().is_some_and(|open| open.is_array);
+        let parent_followed = self.open.last().and_then(|open| open.followed);
         let starts_value = matches!(self.last, b':' | b'[') || self.last == b',' && in_array;
         // The items of an array on the path are on the path too.
-        let followed = if in_array { around } else { self.followed }.filter(|_| starts_value);
+        let followed = if in_array { parent_followed } else { self.followed }.filter(|_| starts_value);
         let is_at_path = followed == Some(self.path.len() + 1);
-        self.without_path += usize::from(is_at_path && !matches!(byte, b'{' | b'[' | b'n'));
+        if is_at_path && !matches!(byte, b'{' | b'[' | b'n') {
+            self.without_path += 1;
+        }
         match byte {
-            b'{' | b'[' if !starts_value || self.open.len() == MAX_DEPTH => return Found::Break,
+            b'{' | b'[' if !starts_value || self.open.len() == MAX_DEPTH => return WrapperEvent::Broken,
             b'{' | b'[' if is_at_path => {
                 self.note_path();
+                // The framer consumes the records, so the scan resumes as if they had just closed.
                 self.last = b']';
-                return Found::Records;
+                return WrapperEvent::Records;
             }
             b'{' | b'[' => {
                 if byte == b'{' && followed == Some(0) {
-                    (self.without_path, self.awaits_path) = (self.without_path + 1, true);
+                    self.without_path += 1;
+                    self.awaits_path = true;
                 }
-                self.open.push(Level { is_array: byte == b'[', followed });
+                self.open.push(OpenBracket { is_array: byte == b'[', followed });
             }
-            b'}' | b']' if in_array != (byte == b']') => return Found::Break,
+            b'}' | b']' if in_array != (byte == b']') => return WrapperEvent::Broken,
             b'}' | b']' => _ = self.open.pop(),
             b'"' => {
                 self.in_string = true;
                 self.followed = None;
-                self.key = (!starts_value && around.is_some()).then(|| vec![b'"']);
+                self.key = (!starts_value && parent_followed.is_some()).then(|| vec![b'"']);
             }
             // Some programs write `null` for a list with no items.
             b'n' if is_at_path => {
@@ -133,28 +142,31 @@ impl Wrapper {
             _ => {}
         }
         self.last = byte;
-        if self.is_in_document() { Found::Nothing } else { Found::End }
+        if self.is_in_document() { WrapperEvent::Nothing } else { WrapperEvent::End }
     }
 
-    fn take_in_string(&mut self, byte: u8) -> Found {
+    fn scan_in_string(&mut self, byte: u8) -> WrapperEvent {
         if matches!(byte, b'\n' | b'\r') {
-            return Found::Break;
+            return WrapperEvent::Broken;
         }
+        // A key that is too long to be part of the path is not collected further.
         self.key.take_if(|key| key.len() > ESCAPE_BYTES * self.path.len() + 1);
-        self.key.iter_mut().for_each(|key| key.push(byte));
+        if let Some(key) = &mut self.key {
+            key.push(byte);
+        }
         let is_escaped = std::mem::take(&mut self.escaped);
         self.escaped = byte == b'\\' && !is_escaped;
         if byte == b'"' && !is_escaped {
             self.in_string = false;
             self.followed = self.key.take().and_then(|key| self.follow(&key));
         }
-        Found::Nothing
+        WrapperEvent::Nothing
     }
 
-    /// How much of the path the value of this key has behind it, if the key continues the path.
+    /// If this key continues the path, returns how many bytes of the path lead to the key's value.
     fn follow(&self, quoted_key: &[u8]) -> Option<usize> {
-        let (key, followed) =
-            (serde_json::from_slice::<String>(quoted_key).ok()?, self.open.last()?.followed?);
+        let key: String = serde_json::from_slice(quoted_key).ok()?;
+        let followed = self.open.last()?.followed?;
         let rest = self.path.get(followed..)?.strip_prefix(&key)?;
         (rest.is_empty() || rest.starts_with('.')).then_some(followed + key.len() + 1)
     }
