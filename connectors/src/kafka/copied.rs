@@ -1,7 +1,7 @@
-//! What a copy from topic to topic keeps of each message, beside its value.
+//! Carries each message's key, time and headers from a Kafka source to a Kafka sink.
 //!
-//! The source puts it into one hidden struct column, which goes along with the rows to the sink. Its
-//! members have the names of the source's own columns, so that an egress's `columns` can drop each.
+//! The source puts them into one hidden struct column, which travels with the rows. The struct's members are
+//! named like the source's visible columns, so that an egress's `columns` can drop each of them.
 
 use std::sync::Arc;
 
@@ -15,19 +15,19 @@ use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 
 use super::Column;
-use super::headers::Header;
+use super::headers::MessageHeader;
 
 const IS_TOMBSTONE: &str = "\0is_tombstone";
 
-/// The hidden column while a source fills it.
-pub(super) struct CopiedBuilder {
+/// Builds the hidden column in a source.
+pub(super) struct CopiedMetadataBuilder {
     keys: BinaryBuilder,
     times: Int64Builder,
     headers: MapBuilder<StringBuilder, BinaryBuilder>,
     tombstones: BooleanBuilder,
 }
 
-impl CopiedBuilder {
+impl CopiedMetadataBuilder {
     pub(super) fn new() -> Self {
         Self {
             keys: BinaryBuilder::new(),
@@ -37,12 +37,12 @@ impl CopiedBuilder {
         }
     }
 
-    /// Adds a row of `message`.
-    pub(super) fn push(&mut self, message: &BorrowedMessage<'_>, headers: &[Header<'_>]) {
+    /// Adds one row for `message`.
+    pub(super) fn push(&mut self, message: &BorrowedMessage<'_>, headers: &[MessageHeader<'_>]) {
         self.keys.append_option(message.key());
         self.times.append_option(message.timestamp().to_millis());
         self.tombstones.append_value(message.payload().is_none());
-        for Header { name, value } in headers {
+        for MessageHeader { name, value } in headers {
             self.headers.keys().append_value(name);
             self.headers.values().append_option(value.as_ref());
         }
@@ -53,7 +53,8 @@ impl CopiedBuilder {
         let rows = self.keys.len();
         let members: [(&str, ArrayRef); 5] = [
             (Column::Key.name(), Arc::new(self.keys.finish())),
-            // The key has two names. This member is there only so that a drop of the second shows.
+            // A user can drop the key under either of its two names. This member holds no data, and its
+            // absence tells the sink that the key was dropped under the second name.
             (Column::KeyBytes.name(), Arc::new(BooleanArray::new_null(rows))),
             (Column::Timestamp.name(), Arc::new(self.times.finish())),
             (Column::Headers.name(), Arc::new(self.headers.finish())),
@@ -66,16 +67,16 @@ impl CopiedBuilder {
     }
 }
 
-/// The hidden column as a sink reads it. A member is missing if the rows did not come from Kafka, or if
-/// the egress has dropped it.
-pub(super) struct Copied<'a> {
+/// Reads the hidden column in a sink. A member is `None` if the rows did not come from Kafka, or if the
+/// egress has dropped that member.
+pub(super) struct CopiedMetadata<'a> {
     pub keys: Option<&'a BinaryArray>,
     times: Option<&'a Int64Array>,
     headers: Option<&'a MapArray>,
     tombstones: Option<&'a BooleanArray>,
 }
 
-impl<'a> Copied<'a> {
+impl<'a> CopiedMetadata<'a> {
     pub(super) fn new(column: Option<&'a StructArray>) -> Self {
         let member = |name: &str| column?.column_by_name(name);
         let keys = member(Column::KeyBytes.name()).and(member(Column::Key.name()));
@@ -87,7 +88,7 @@ impl<'a> Copied<'a> {
         }
     }
 
-    /// Milliseconds since 1970.
+    /// Returns the message's time in milliseconds since 1970.
     pub(super) fn time(&self, row: usize) -> Option<i64> {
         self.times.filter(|times| times.is_valid(row)).map(|times| times.value(row))
     }
@@ -96,11 +97,11 @@ impl<'a> Copied<'a> {
         self.tombstones.is_some_and(|tombstones| tombstones.is_valid(row) && tombstones.value(row))
     }
 
-    pub(super) fn headers(&self, row: usize) -> impl Iterator<Item = Header<'a>> + use<'a> {
+    pub(super) fn headers(&self, row: usize) -> impl Iterator<Item = MessageHeader<'a>> + use<'a> {
         let headers = self.headers.and_then(|map| {
             let (names, values) = (map.keys().as_string_opt::<i32>()?, map.values().as_binary_opt::<i32>()?);
             let entries = map.value_offsets()[row] as usize..map.value_offsets()[row + 1] as usize;
-            Some(entries.map(move |entry| Header {
+            Some(entries.map(move |entry| MessageHeader {
                 name: names.value(entry).into(),
                 value: values.is_valid(entry).then(|| values.value(entry).into()),
             }))

@@ -1,3 +1,5 @@
+//! The JSON decoder: learned and pinned types, conflicts, malformed messages and limits.
+
 use std::fs;
 
 use arrow_schema::DataType;
@@ -33,7 +35,7 @@ fn keys_may_be_in_any_script_hold_dots_spaces_or_nothing_and_differ_in_case() {
 }
 
 #[test]
-fn the_last_of_a_doubled_key_wins_and_the_others_teach_nothing() {
+fn the_last_of_a_duplicate_key_wins_and_the_others_set_no_type() {
     let lines = [r#"{"a":"x","b":{"c":1,"c":[2]},"a":1}"#, r#"{"a":2.5,"a":null}"#, r#"{"a":{"z":1},"a":3}"#];
     let decoded = decode(&lines);
     assert_eq!(decoded.rows, [json!({"a":1,"b":{"c":[2]}}), json!({}), json!({"a":3})]);
@@ -133,8 +135,8 @@ fn with_split_a_conflict_starts_learning_anew_unless_the_line_conflicts_with_its
 #[test]
 fn pinned_types_keep_each_value_exactly_or_reject_it() {
     let noon = "2024-03-01T12:00:00Z";
-    type Kept<'a> = &'a [(&'a str, Value)];
-    let cases: [(&str, Kept, &[&str]); 10] = [
+    type AcceptedValues<'a> = &'a [(&'a str, Value)];
+    let cases: [(&str, AcceptedValues, &[&str]); 10] = [
         ("bool", &[("true", json!(true))], &["1", r#""true""#]),
         ("int8", &[("-128", json!("-128")), ("1.0e2", json!("100"))], &["128", "1.5", "NaN"]),
         ("uint64", &[("18446744073709551615", json!(u64::MAX))], &["-1"]),

@@ -1,4 +1,4 @@
-//! What a decoder is told beforehand, and what an audit makes of a whole run.
+//! The types that a decoder is given in advance, by pins and by earlier rows, and the audit of a whole run.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ fn time(unit: TimeUnit) -> DataType {
     DataType::Timestamp(unit, Some("UTC".into()))
 }
 
-fn knowing(fields: impl IntoIterator<Item = Field>) -> DecodeOptions {
+fn with_known_fields(fields: impl IntoIterator<Item = Field>) -> DecodeOptions {
     let mut options = DecodeOptions::default();
     options.known = Some(Arc::new(Schema::new(Vec::from_iter(fields))));
     options
@@ -31,7 +31,8 @@ fn wide(prefix: &str, columns: usize) -> String {
     Value::from_iter((0..columns).map(|n| (format!("{prefix}{n}"), n))).to_string()
 }
 
-/// How many lines come before the audit stops the run, and its error. Lines go `group` at a time.
+/// If the audit stops the run, returns how many lines came before the stop, and the error. The decoder gets
+/// `group` lines in each call.
 fn audited(options: &DecodeOptions, lines: &[String], group: usize) -> Option<(usize, String)> {
     let (mut decoder, mut audit) = (Decoder::new(options), Audit::new(options, &Logger::new(|_, _| ())));
     let (bytes, mut end, mut done) = (lines.concat(), 0, 0);
@@ -58,7 +59,8 @@ fn repeated(runs: &[(&str, usize)]) -> Vec<String> {
 fn a_known_type_rejects_an_odd_first_message_and_not_the_good_ones() {
     let items =
         DataType::List(field("element", DataType::Struct(vec![field("x", DataType::Int64)].into())).into());
-    let options = knowing([field("v", DataType::Int64), field("l", items), field("absent", DataType::Utf8)]);
+    let options =
+        with_known_fields([field("v", DataType::Int64), field("l", items), field("absent", DataType::Utf8)]);
     let lines =
         [r#"{"v":"n/a"}"#, r#"{"l":[{"x":true}]}"#, r#"{"l":1}"#, r#"{"v":1,"l":[{"x":2}]}"#, r#"{"v":0.5}"#];
     for group in [1, usize::MAX] {
@@ -71,7 +73,7 @@ fn a_known_type_rejects_an_odd_first_message_and_not_the_good_ones() {
 }
 
 #[test]
-fn a_known_type_is_followed_where_json_has_such_values_and_a_pin_counts_for_more() {
+fn a_known_type_is_followed_where_json_has_such_values_and_a_pin_takes_precedence() {
     let dictionary = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
     let cases = [
         (field("a", DataType::Float64), "1", DataType::Float64, "true"),
@@ -85,14 +87,18 @@ fn a_known_type_is_followed_where_json_has_such_values_and_a_pin_counts_for_more
     ];
     for (known, good, expected, odd) in cases {
         let lines = [odd, "null", good].map(|value| format!(r#"{{"a":{value}}}"#));
-        let decoded = decode_with(&knowing([known]), &lines, usize::MAX);
+        let decoded = decode_with(&with_known_fields([known]), &lines, usize::MAX);
         assert_eq!((decoded.rejected_lines(), decoded.type_of("a")), (vec![1], expected));
     }
 
     let as_json = metadata::json_field(field("j", DataType::Utf8));
     let old_time = DataType::Timestamp(TimeUnit::Nanosecond, Some("+00:00".into()));
-    let mut options =
-        knowing([as_json, field("b", DataType::Binary), field("p", DataType::Utf8), field("t", old_time)]);
+    let mut options = with_known_fields([
+        as_json,
+        field("b", DataType::Binary),
+        field("p", DataType::Utf8),
+        field("t", old_time),
+    ]);
     options.schema.pin("p", "int8").unwrap();
     options.schema.pin("t", "timestamp").unwrap();
     let decoded = decode_with(&options, &[r#"{"j":[1],"b":2,"p":3,"t":4}"#], usize::MAX);
@@ -102,7 +108,7 @@ fn a_known_type_is_followed_where_json_has_such_values_and_a_pin_counts_for_more
 
 #[test]
 fn with_split_a_known_type_is_forgotten_as_a_learned_one_is() {
-    let mut options = knowing([field("v", DataType::Int64)]);
+    let mut options = with_known_fields([field("v", DataType::Int64)]);
     options.split = true;
     assert_eq!(decode_with(&options, &[r#"{"v":"x"}"#], usize::MAX).rows, [json!({"v":"x"})]);
 }
@@ -169,8 +175,8 @@ fn a_pin_stays_with_its_nested_field_and_a_quoted_one_with_its_key() {
 }
 
 #[test]
-fn a_reserved_key_rejects_its_message_alone_and_doubled_keys_are_listed() {
-    let mut options = knowing([field("kafka_offset", DataType::Int64)]);
+fn a_reserved_key_rejects_its_message_alone_and_duplicate_keys_are_listed() {
+    let mut options = with_known_fields([field("kafka_offset", DataType::Int64)]);
     options.reserved = vec!["kafka_offset".into()];
     let bytes = br#"{"kafka_offset":1}{"a":{"kafka_offset":1}}{"b":1,"b":2}"#;
     let part = Decoder::new(&options)
@@ -197,8 +203,8 @@ fn a_type_of_fewer_than_10_messages_stops_the_run_after_1000_refusals_however_li
                 [column, pin, "from line 14;", "fitted 9 "].iter().all(|word| error.contains(word)),
                 "{error}"
             );
-            let founded = repeated(&[(odd, 9), (usual, 999), (odd, 1), (usual, 2000)]);
-            assert_eq!(audited(&options, &founded, group), None);
+            let established = repeated(&[(odd, 9), (usual, 999), (odd, 1), (usual, 2000)]);
+            assert_eq!(audited(&options, &established, group), None);
         }
     }
 }
@@ -206,7 +212,7 @@ fn a_type_of_fewer_than_10_messages_stops_the_run_after_1000_refusals_however_li
 #[test]
 fn a_known_type_that_refuses_1000_stops_the_run_and_a_pin_or_a_message_s_own_fault_never_does() {
     let lines = repeated(&[(r#"{"v":1}"#, 1500)]);
-    let mut options = knowing([field("v", DataType::Utf8)]);
+    let mut options = with_known_fields([field("v", DataType::Utf8)]);
     let (taken, error) = audited(&options, &lines, 400).unwrap();
     assert!(taken == 999 && error.contains("rows already written"), "{error}");
     options.schema.pin("v", "text").unwrap();
@@ -215,7 +221,7 @@ fn a_known_type_that_refuses_1000_stops_the_run_and_a_pin_or_a_message_s_own_fau
 }
 
 #[test]
-fn after_a_crowd_of_columns_there_is_room_again_once_and_the_types_stay() {
+fn after_a_very_wide_message_there_is_room_for_columns_again_once_and_the_types_stay() {
     let lines = [
         r#"{"n":1}"#,
         &wide("k", 16_382),
@@ -233,9 +239,9 @@ fn after_a_crowd_of_columns_there_is_room_again_once_and_the_types_stay() {
 fn rare_columns_that_leave_no_room_for_1000_messages_stop_the_run() {
     let mut options = DecodeOptions::default();
     options.max_columns = 100;
-    let (usual, crowd) = (r#"{"a":1,"b":2}"#, wide("k", 98));
+    let (usual, wide_line) = (r#"{"a":1,"b":2}"#, wide("k", 98));
     let (taken, error) =
-        audited(&options, &repeated(&[(r#"{"n":1}"#, 1), (&crowd, 1), (usual, 2000)]), 300).unwrap();
+        audited(&options, &repeated(&[(r#"{"n":1}"#, 1), (&wide_line, 1), (usual, 2000)]), 300).unwrap();
     assert!(taken == 1001 && error.contains("line 2 brought the most, 98"), "{error}");
     assert_eq!(audited(&options, &repeated(&[(&wide("k", 99), 10), (usual, 2000)]), 300), None);
 }

@@ -34,7 +34,7 @@ fn space(random: &mut Rng) -> &'static str {
     [" ", "\n  "].get(random.usize(..12)).unwrap_or(&"")
 }
 
-/// Nearly always of the kind that its key calls for.
+/// A random value. Its kind nearly always depends only on `key`, so that conflicts are rare.
 fn value(random: &mut Rng, key: usize, depth: usize) -> String {
     let kind = if random.u8(..60) == 0 { random.usize(..) } else { key };
     let text = match kind % 7 {

@@ -11,7 +11,8 @@ use millpond_connectors::json::decode::{DecodeOptions, Decoder};
 use millpond_core::Error;
 use serde_json::Value;
 
-/// A null field is left out, and a value of a type that JSON lacks is Arrow's text for it.
+/// Converts one Arrow value to JSON. A null field is left out, and a value of a type that JSON lacks becomes
+/// Arrow's text for that value.
 fn value(array: &dyn Array, row: usize) -> Value {
     match array.data_type() {
         _ if array.data_type().is_null() || array.is_null(row) => Value::Null,
@@ -43,7 +44,7 @@ fn value(array: &dyn Array, row: usize) -> Value {
     }
 }
 
-/// The rows of a batch, which Arrow first checks in full.
+/// Validates a batch in full, and returns its rows.
 pub fn rows(batch: &RecordBatch) -> Vec<Value> {
     let array = StructArray::from(batch.clone());
     array.to_data().validate_full().unwrap();
@@ -54,7 +55,7 @@ pub fn rows(batch: &RecordBatch) -> Vec<Value> {
 pub struct Decoded {
     pub batches: Vec<RecordBatch>,
     pub rows: Vec<Value>,
-    /// By line, from 1.
+    /// The rejected lines, each with its number from 1.
     pub rejected: Vec<(usize, Error)>,
 }
 
@@ -84,7 +85,7 @@ pub fn pinned(pins: &[(&str, &str)], lines: &[impl AsRef<[u8]>]) -> Decoded {
     decode_with(&options, lines, usize::MAX)
 }
 
-/// The lines lie end to end in one buffer, and go to the decoder `group` at a time.
+/// Decodes `lines` from one shared buffer, giving the decoder at most `group` lines in each call.
 pub fn decode_with(options: &DecodeOptions, lines: &[impl AsRef<[u8]>], group: usize) -> Decoded {
     let (mut bytes, mut ranges) = (Vec::new(), Vec::new());
     for line in lines {
@@ -104,7 +105,7 @@ pub fn decode_with(options: &DecodeOptions, lines: &[impl AsRef<[u8]>], group: u
     decoded
 }
 
-/// Whether a decoded value is `expected`, give or take null fields and integers that became floats.
+/// Whether a decoded value equals `expected`, ignoring null fields and the difference between 1 and 1.0.
 pub fn same(found: &Value, expected: &Value) -> bool {
     match (found, expected) {
         (Value::Object(found), Value::Object(expected)) => {

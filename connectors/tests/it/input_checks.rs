@@ -1,5 +1,5 @@
-//! What must hold for any bytes with `rescue`, with `records` and in a Kafka message. The seeded tests and
-//! the fuzz target both run these.
+//! Properties that must hold for any input bytes with `rescue`, with `records` and in a Kafka message. Both
+//! the seeded tests and the fuzz target check them.
 
 use millpond_connectors::json::decode::DecodeOptions;
 use millpond_connectors::source::{Chunk, Content, Framing, push_records};
@@ -13,24 +13,25 @@ pub fn framing(records: Option<&str>) -> Framing {
 }
 
 /// The place in `row` that a key of `_rescued` names.
-fn place<'a>(mut row: &'a mut Value, mut path: &str) -> &'a mut Value {
+fn value_at<'a>(mut row: &'a mut Value, mut path: &str) -> &'a mut Value {
     while !path.is_empty() {
         path = path.strip_prefix('.').unwrap_or(path);
-        (row, path) = if let Some((index, rest)) = path.strip_prefix('[').and_then(|it| it.split_once(']')) {
-            (&mut row[index.parse::<usize>().unwrap()], rest)
-        } else if path.starts_with('"') {
-            let mut keys = serde_json::Deserializer::from_str(path).into_iter::<String>();
-            (&mut row[keys.next().unwrap().unwrap()], &path[keys.byte_offset()..])
-        } else {
-            let (key, rest) = path.split_at(path.find(['.', '[']).unwrap_or(path.len()));
-            (&mut row[key], rest)
-        };
+        (row, path) =
+            if let Some((index, rest)) = path.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+                (&mut row[index.parse::<usize>().unwrap()], rest)
+            } else if path.starts_with('"') {
+                let mut keys = serde_json::Deserializer::from_str(path).into_iter::<String>();
+                (&mut row[keys.next().unwrap().unwrap()], &path[keys.byte_offset()..])
+            } else {
+                let (key, rest) = path.split_at(path.find(['.', '[']).unwrap_or(path.len()));
+                (&mut row[key], rest)
+            };
     }
     row
 }
 
-/// With `rescue` no message is in conflict, and each row gives its message back. Returns how many rows had a
-/// rescued value.
+/// Checks that no message is in conflict under `rescue`, and that each message can be rebuilt from its row.
+/// Returns how many rows had a rescued value.
 pub fn check_rescue(messages: &[Vec<u8>]) -> usize {
     let mut options = DecodeOptions::default();
     options.rescue = true;
@@ -47,7 +48,7 @@ pub fn check_rescue(messages: &[Vec<u8>]) -> usize {
         let Ok(expected) = serde_json::from_slice::<Value>(message) else { continue };
         if let Some(Value::String(text)) = row.as_object_mut().unwrap().remove("_rescued") {
             let rescued: serde_json::Map<_, _> = serde_json::from_str(&text).unwrap();
-            rescued.into_iter().for_each(|(path, value)| *place(&mut row, &path) = value);
+            rescued.into_iter().for_each(|(path, value)| *value_at(&mut row, &path) = value);
             rescued_rows += 1;
         }
         assert!(same(&row, &expected), "{row} is not {expected}");
@@ -62,7 +63,8 @@ pub fn records_of(value: &[u8], records: Option<&str>) -> Vec<(Content, Vec<u8>)
     Vec::from_iter(chunk.messages().iter().map(|message| (message.content, chunk.raw(message).to_vec())))
 }
 
-/// The objects among `messages` come back out of each form in which a Kafka message may hold them.
+/// Checks that the objects among `messages` are found again in each form in which a Kafka message may hold
+/// them.
 pub fn check_forms(messages: &[Vec<u8>]) {
     let objects = messages.iter().filter_map(|message| serde_json::from_slice::<Value>(message).ok());
     let objects = objects.filter(Value::is_object).map(|object| object.to_string());

@@ -1,4 +1,4 @@
-//! Rescued values, wrappers and Kafka messages, under seeded damage.
+//! Rescued values, wrappers and Kafka messages, with input that is damaged at random from a fixed seed.
 
 use std::io::Write;
 use std::os::fd::AsRawFd;
@@ -32,7 +32,7 @@ fn value(random: &mut fastrand::Rng, depth: usize) -> String {
     }
 }
 
-/// A key may stand twice in it.
+/// A random object, which may have a key twice.
 fn object(random: &mut fastrand::Rng, depth: usize) -> String {
     let keys = ["a", "b", "r", "_rescued", "a.b", "", "[0]"];
     let members =
@@ -73,7 +73,12 @@ fn through_a_pipe(bytes: &[u8], piece: usize) -> Vec<(u64, Content, Vec<u8>)> {
     let mut found = Vec::new();
     let mut take = || {
         if let Next::Chunk(chunk) = source.next().unwrap() {
-            found.extend(chunk.messages().iter().map(|it| (it.line, it.content, chunk.raw(it).to_vec())));
+            found.extend(
+                chunk
+                    .messages()
+                    .iter()
+                    .map(|message| (message.line, message.content, chunk.raw(message).to_vec())),
+            );
         }
     };
     for piece in bytes.chunks(piece) {

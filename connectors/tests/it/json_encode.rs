@@ -26,7 +26,7 @@ fn column(name: &str, array: impl Array + 'static, mark: impl Fn(Field) -> Field
     RecordBatch::try_new(Arc::new(Schema::new(vec![field])), vec![Arc::new(array)]).unwrap()
 }
 
-/// Each row's value as text, or `-` if it was left out.
+/// Encodes `array` under a field that `mark` may change. Returns each row's value, or `-` if it was left out.
 fn marked(array: impl Array + 'static, mark: impl Fn(Field) -> Field) -> Vec<String> {
     let value =
         |line: String| line.strip_prefix(r#"{"x":"#).map_or("-", |rest| &rest[..rest.len() - 1]).into();
@@ -37,7 +37,7 @@ fn values(array: impl Array + 'static) -> Vec<String> {
     marked(array, |field| field)
 }
 
-/// Every batch of Arrow's integration files, with its file's name. None if they are absent.
+/// Every batch of Arrow's integration files, with its file's name. The list is empty if the files are absent.
 pub fn integration_batches() -> Vec<(String, RecordBatch)> {
     let Ok(files) = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data/arrow").read_dir() else {
         crate::skip("../shared/data is absent");

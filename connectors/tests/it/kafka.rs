@@ -13,31 +13,31 @@ use millpond_connectors::kafka::rdkafka::{ClientConfig, Message, Offset, TopicPa
 use millpond_connectors::kafka::{self, SinkOptions, SourceOptions};
 use millpond_connectors::source::{Chunk, Framing, Next, Source};
 use millpond_core::{
-    Cursor, Delivery, Egress, Error, ErrorKind, Logger, Options, Pipeline, Publisher, Template, merge,
+    Cursor, Delivery, EgressOptions, Error, ErrorKind, Logger, Options, Pipeline, Publisher, Template, merge,
 };
 
 const TOPIC: &str = "numbers";
 const GROUP: &str = "readers";
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 fn wait_until(mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < PATIENCE);
+        assert!(start.elapsed() < TIMEOUT);
         std::thread::sleep(Duration::from_millis(2));
     }
 }
 
-struct Broker(MockCluster<'static, DefaultProducerContext>);
+struct MockBroker(MockCluster<'static, DefaultProducerContext>);
 
-/// A pipeline to the topic. Its cursor stands after the last number that was acknowledged.
-struct Writer {
+/// A pipeline that writes to the topic. Its cursor is one past the last number that was acknowledged.
+struct TopicWriter {
     publisher: Publisher,
     pipeline: Pipeline,
     cursor: Cursor,
 }
 
-impl Writer {
+impl TopicWriter {
     fn push(&mut self, numbers: Range<i64>) {
         let column: ArrayRef = Arc::new(Int64Array::from_iter_values(numbers.clone()));
         let batch = RecordBatch::try_from_iter([("n", column)]).unwrap();
@@ -45,28 +45,28 @@ impl Writer {
     }
 }
 
-impl Broker {
+impl MockBroker {
     fn new() -> Self {
         let cluster = MockCluster::new(1).unwrap();
         cluster.create_topic(TOPIC, 1, 1).unwrap();
         Self(cluster)
     }
 
-    fn writer(&self, drain_stall: Duration) -> Writer {
+    fn writer(&self, drain_stall: Duration) -> TopicWriter {
         let mut sink = SinkOptions::new(Template::parse(TOPIC).unwrap());
         sink.cluster.brokers = vec![self.0.bootstrap_servers()];
         sink.cluster.properties.set("queue.buffering.max.messages", "25");
         let mut options = Options::default();
         options.log = Logger::new(|_, _| {});
-        let mut egress = Egress::new("hot", kafka::sink(&sink, &options.log).unwrap());
+        let mut egress = EgressOptions::new("hot", kafka::sink(&sink, &options.log).unwrap());
         (egress.batching.pass_through, egress.batching.drain_stall) = (true, drain_stall);
         options.egress.push(egress);
         let pipeline = Pipeline::open(options).unwrap();
-        Writer { publisher: pipeline.publisher().unwrap(), pipeline, cursor: Cursor::new() }
+        TopicWriter { publisher: pipeline.publisher().unwrap(), pipeline, cursor: Cursor::new() }
     }
 
     fn write(&self, numbers: Range<i64>) {
-        let mut writer = self.writer(PATIENCE);
+        let mut writer = self.writer(TIMEOUT);
         writer.push(numbers);
         assert!(writer.pipeline.close().unwrap().is_complete());
     }
@@ -83,8 +83,8 @@ impl Broker {
         kafka::source(&options, framing, &Logger::new(|_, _| {})).unwrap()
     }
 
-    /// A client that looks on, and joins no group.
-    fn onlooker(&self) -> (BaseConsumer, TopicPartitionList) {
+    /// A client that reads the topic and the group's offsets without joining the group.
+    fn observer(&self) -> (BaseConsumer, TopicPartitionList) {
         let mut settings = ClientConfig::new();
         settings.set("bootstrap.servers", self.0.bootstrap_servers()).set("group.id", GROUP);
         let mut partition = TopicPartitionList::new();
@@ -93,22 +93,22 @@ impl Broker {
     }
 
     fn committed(&self) -> i64 {
-        let (client, partition) = self.onlooker();
-        client.committed_offsets(partition, PATIENCE).unwrap().elements()[0].offset().to_raw().unwrap().max(0)
+        let (client, partition) = self.observer();
+        client.committed_offsets(partition, TIMEOUT).unwrap().elements()[0].offset().to_raw().unwrap().max(0)
     }
 
     fn assert_holds(&self, numbers: Range<i64>) {
-        let (client, partition) = self.onlooker();
-        assert_eq!(client.fetch_watermarks(TOPIC, 0, PATIENCE).unwrap(), (numbers.start, numbers.end));
+        let (client, partition) = self.observer();
+        assert_eq!(client.fetch_watermarks(TOPIC, 0, TIMEOUT).unwrap(), (numbers.start, numbers.end));
         client.assign(&partition).unwrap();
         for n in numbers {
-            let message = client.poll(PATIENCE).unwrap().unwrap();
+            let message = client.poll(TIMEOUT).unwrap().unwrap();
             assert_eq!(message.payload_view(), Some(Ok(&*format!(r#"{{"n":{n}}}"#))));
         }
     }
 }
 
-/// The chunks that hold exactly these offsets, from whichever source has the partition.
+/// Reads the chunks that hold exactly these offsets, from whichever source owns the partition.
 fn read(sources: &mut [Box<dyn Source>], offsets: Range<u64>) -> Vec<Chunk> {
     let mut chunks = Vec::new();
     let seen =
@@ -131,7 +131,7 @@ fn commit(chunks: Vec<Chunk>) {
 
 #[test]
 fn rows_that_the_client_has_queued_are_not_delivered_while_the_broker_is_down() {
-    let broker = Broker::new();
+    let broker = MockBroker::new();
     let mut writer = broker.writer(Duration::from_millis(700));
     broker.0.broker_down(1).unwrap();
     writer.push(0..10);
@@ -144,8 +144,8 @@ fn rows_that_the_client_has_queued_are_not_delivered_while_the_broker_is_down() 
 
 #[test]
 fn an_outage_that_overfills_the_client_doubles_no_row_and_keeps_the_order() {
-    let broker = Broker::new();
-    let mut writer = broker.writer(PATIENCE);
+    let broker = MockBroker::new();
+    let mut writer = broker.writer(TIMEOUT);
     broker.0.broker_down(1).unwrap();
     (0..3).for_each(|n| writer.push(n * 40..n * 40 + 40));
     writer.publisher.set_timeout(Some(Duration::from_millis(400)));
@@ -159,7 +159,7 @@ fn an_outage_that_overfills_the_client_doubles_no_row_and_keeps_the_order() {
 
 #[test]
 fn close_waits_while_a_slow_broker_takes_one_flush_in_many_round_trips() {
-    let broker = Broker::new();
+    let broker = MockBroker::new();
     let mut writer = broker.writer(Duration::from_secs(2));
     // The client holds 25 messages, so the flush is confirmed well past the stall limit.
     broker.0.broker_round_trip_time(1, Duration::from_millis(100)).unwrap();
@@ -171,8 +171,8 @@ fn close_waits_while_a_slow_broker_takes_one_flush_in_many_round_trips() {
 
 #[test]
 fn a_write_that_the_broker_forbids_ends_the_egress_and_aborts_its_acks() {
-    let broker = Broker::new();
-    let mut writer = broker.writer(PATIENCE);
+    let broker = MockBroker::new();
+    let mut writer = broker.writer(TIMEOUT);
     let forbidden = RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
     broker.0.request_errors(RDKafkaApiKey::Produce, &[forbidden; 10]);
     writer.push(0..10);
@@ -183,7 +183,7 @@ fn a_write_that_the_broker_forbids_ends_the_egress_and_aborts_its_acks() {
 
 #[test]
 fn the_offset_stops_at_an_aborted_chunk_and_is_committed_after_the_source_is_gone() {
-    let broker = Broker::new();
+    let broker = MockBroker::new();
     let mut sources = [broker.source()];
     let [first, second, third] = [0, 10, 20].map(|start| {
         broker.write(start..start + 10);
@@ -199,7 +199,7 @@ fn the_offset_stops_at_an_aborted_chunk_and_is_committed_after_the_source_is_gon
 
 #[test]
 fn acks_that_come_after_a_revocation_commit_nothing_and_no_message_is_skipped() {
-    let broker = Broker::new();
+    let broker = MockBroker::new();
     broker.write(0..10);
     let mut sources = vec![broker.source()];
     let late = read(&mut sources, 0..10);
@@ -212,17 +212,17 @@ fn acks_that_come_after_a_revocation_commit_nothing_and_no_message_is_skipped() 
 
 #[test]
 fn a_row_that_was_merged_with_opaque_messages_is_no_tombstone() {
-    let broker = Broker::new();
+    let broker = MockBroker::new();
     let opaque: ArrayRef = Arc::new(BinaryArray::from(vec![Some(&b"raw"[..]), None]));
     let inputs = [("__value__", opaque), ("n", Arc::new(Int64Array::from(vec![7])))];
     let batch = merge(&inputs.map(|column| RecordBatch::try_from_iter([column]).unwrap())).unwrap();
-    let mut writer = broker.writer(PATIENCE);
+    let mut writer = broker.writer(TIMEOUT);
     writer.publisher.push(Delivery::new("t", batch, writer.cursor.track(1))).unwrap();
     assert!(writer.pipeline.close().unwrap().is_complete());
-    let (client, partition) = broker.onlooker();
+    let (client, partition) = broker.observer();
     client.assign(&partition).unwrap();
     for expected in [Some("raw"), None, Some(r#"{"n":7}"#)] {
-        assert_eq!(client.poll(PATIENCE).unwrap().unwrap().payload(), expected.map(str::as_bytes));
+        assert_eq!(client.poll(TIMEOUT).unwrap().unwrap().payload(), expected.map(str::as_bytes));
     }
 }
 

@@ -1,3 +1,5 @@
+//! Reading files and pipes: their forms, compression, encodings, broken messages and globs.
+
 use std::fs;
 use std::io::Write;
 use std::os::fd::AsRawFd;
@@ -13,21 +15,21 @@ use crate::decoded::rows;
 const JSON: Framing = Framing { json: true, max_line_bytes: 1 << 20, max_depth: 64, records: None };
 
 #[derive(Debug, Default)]
-struct Outcome {
+struct ReadOutcome {
     rows: Vec<Value>,
     rejected: Vec<(u64, Error)>,
     failure: Option<Error>,
 }
 
-fn read_paths(paths: Vec<String>, framing: Framing) -> Outcome {
+fn read_paths(paths: Vec<String>, framing: Framing) -> ReadOutcome {
     let mut source =
         source::open(&SourceOptions::File { paths }, framing.clone(), &Default::default()).unwrap();
-    let (mut decoder, mut outcome) = (Decoder::new(&DecodeOptions::default()), Outcome::default());
+    let (mut decoder, mut outcome) = (Decoder::new(&DecodeOptions::default()), ReadOutcome::default());
     loop {
         let chunk = match source.next() {
             Ok(Next::Chunk(chunk)) => chunk,
             Ok(Next::Idle) => continue,
-            end => return Outcome { failure: end.err(), ..outcome },
+            end => return ReadOutcome { failure: end.err(), ..outcome },
         };
         let mut first = 0;
         while first < chunk.messages().len() {
@@ -41,7 +43,7 @@ fn read_paths(paths: Vec<String>, framing: Framing) -> Outcome {
     }
 }
 
-fn read_as(bytes: impl AsRef<[u8]>, framing: Framing) -> Outcome {
+fn read_as(bytes: impl AsRef<[u8]>, framing: Framing) -> ReadOutcome {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, bytes).unwrap();
     read_paths(vec![file.path().display().to_string()], framing)
@@ -150,7 +152,7 @@ fn a_broken_message_is_rejected_at_its_own_line_and_takes_no_neighbour() {
 fn half_a_character_in_utf16_is_replaced() {
     let units = "\u{feff}{\"t\":\"?\"}\n{\"t\":\"x\"}\n"
         .encode_utf16()
-        .map(|unit| if unit == 63 { 0xd800 } else { unit });
+        .map(|unit| if unit == u16::from(b'?') { 0xd800 } else { unit });
     let outcome = read_as(Vec::from_iter(units.flat_map(u16::to_le_bytes)), JSON);
     assert_eq!(outcome.rows, [json!({"t":"\u{fffd}"}), json!({"t":"x"})]);
 }

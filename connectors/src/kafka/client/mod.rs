@@ -1,48 +1,53 @@
-//! What the producer and the consumer share: their properties, their first contact with the
-//! brokers, and what librdkafka has to say.
+//! The code that the producer and the consumer share. This file builds and checks their librdkafka
+//! properties.
 
-use std::collections::{BTreeMap, HashMap};
+pub(super) mod connect;
+pub(super) mod diagnostics;
+
+use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use millpond_core::{Error, Logger, Result, Stopwatch};
-use millpond_platform::lock::Mutex;
+use millpond_core::Result;
 use millpond_platform::os;
+use rdkafka::ClientConfig;
 use rdkafka::client::{Client, DefaultClientContext};
 use rdkafka::config::RDKafkaLogLevel as Level;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaType;
-use rdkafka::{ClientConfig, ClientContext};
 
-use super::Cluster;
-use super::options::{HIDDEN, config, is_secret};
+use self::diagnostics::{hide, secrets};
+use super::options::{Cluster, config};
 
-/// How often one kind of librdkafka's warnings is passed on.
-const REPEAT_WARNING: Duration = Duration::from_secs(60);
-const ASK_AGAIN: Duration = Duration::from_millis(50);
-/// Well inside `drain_stall_seconds`, so that a broker that is back is found in time.
+/// This is well below `drain_stall_seconds`, so that the client finds a broker that is back before the egress
+/// gives up.
 const MAX_RECONNECT_BACKOFF: Duration = Duration::from_secs(2);
 /// The properties of a topic for which Millpond has defaults.
 const TOPIC_PROPERTIES: [&str; 4] =
     ["auto.offset.reset", "delivery.timeout.ms", "message.timeout.ms", "partitioner"];
 
-/// Millpond's `defaults`, then the user's properties. Those that are `reserved` are refused, each
-/// with its reason.
+/// Returns Millpond's `defaults`, overridden by the user's properties. `reserved` lists the properties that a
+/// user may not set, each with the reason.
 pub(super) fn settings(
     cluster: &Cluster,
     defaults: &[(&str, &str)],
     reserved: &[(&str, &str)],
 ) -> Result<ClientConfig> {
-    // Started by librdkafka, OpenSSL would clean up at exit, before the open pipelines are closed.
+    // If librdkafka initialised OpenSSL, OpenSSL would shut down at exit before the open pipelines are
+    // closed.
     openssl_sys::init();
-    // librdkafka also takes a topic's properties with `topic.` in front. Under one name, the user's
-    // value replaces the default, and does not compete with it.
-    let plain = |name: &'_ String| match name.strip_prefix("topic.") {
+    // librdkafka also accepts a topic's properties with the prefix `topic.`. The prefix is removed so that
+    // the user's value replaces Millpond's default, and librdkafka does not get both.
+    let without_topic_prefix = |name: &'_ String| match name.strip_prefix("topic.") {
         Some(rest) if TOPIC_PROPERTIES.contains(&rest) => rest.to_owned(),
         _ => name.clone(),
     };
-    let given: BTreeMap<_, _> =
-        cluster.properties.0.iter().map(|(name, value)| (plain(name), value.clone())).collect();
+    let given: BTreeMap<_, _> = cluster
+        .properties
+        .0
+        .iter()
+        .map(|(name, value)| (without_topic_prefix(name), value.clone()))
+        .collect();
     let brokers = ["bootstrap.servers", "metadata.broker.list"].map(|name| (name, "use `brokers`"));
     if let Some((name, reason)) = brokers.iter().chain(reserved).find(|(name, _)| given.contains_key(*name)) {
         return Err(config(format!("the property {name} cannot be set: {reason}")));
@@ -62,7 +67,7 @@ pub(super) fn settings(
     set_default(&mut settings, "reconnect.backoff.max.ms", backoff.as_millis());
     match settings.create_native_config() {
         Ok(_) => Ok(settings),
-        // The error's own text ends with the value.
+        // The error's own text ends with the property's value, which may be secret.
         Err(KafkaError::ClientConfig(_, problem, name, _)) => {
             Err(config(format!("the property {name}: {}", hide(&secrets(cluster), &problem))))
         }
@@ -70,7 +75,7 @@ pub(super) fn settings(
     }
 }
 
-/// What librdkafka makes of a property, under whichever of its names it was set.
+/// Returns the value that librdkafka would use for a property, under whichever of its aliases it was set.
 pub(super) fn effective(settings: &ClientConfig, name: &str) -> Option<String> {
     settings.create_native_config().ok()?.get(name).ok()
 }
@@ -91,8 +96,9 @@ pub(super) fn set_default(settings: &mut ClientConfig, name: &str, value: impl D
     }
 }
 
-/// Refuses properties that do not go together. librdkafka compares them only when it makes a client,
-/// so this makes one that knows no broker. It leaves out TLS, whose files may be on another machine.
+/// Refuses properties that contradict each other. librdkafka compares properties only when it creates a
+/// client, so this creates a client without brokers. The TLS properties are left out, because the files that
+/// they name may exist only on another machine.
 pub(super) fn check(cluster: &Cluster, settings: &ClientConfig, kind: RDKafkaType) -> Result<()> {
     let is_left_out =
         |name: &str| matches!(name, "bootstrap.servers" | "group.id" | "debug") || name.starts_with("ssl.");
@@ -104,160 +110,4 @@ pub(super) fn check(cluster: &Cluster, settings: &ClientConfig, kind: RDKafkaTyp
             if let KafkaError::ClientCreation(problem) = error { problem } else { error.to_string() };
         config(format!("the Kafka properties cannot work: {}", hide(&secrets(cluster), &problem)))
     })
-}
-
-fn secrets(cluster: &Cluster) -> Vec<String> {
-    let secret = cluster.properties.0.iter().filter(|(name, value)| is_secret(name) && !value.is_empty());
-    secret.map(|(_, value)| value.clone()).collect()
-}
-
-fn hide(secrets: &[String], text: &str) -> String {
-    secrets.iter().fold(text.into(), |text, secret| text.replace(secret, HIDDEN))
-}
-
-pub(super) fn no_topic(name: &str) -> String {
-    format!("there is no topic {name:?}; create it, or set the property allow.auto.create.topics")
-}
-
-/// Takes in a client's errors and log, and words messages about its brokers.
-pub(super) struct Voice {
-    brokers: String,
-    user: Option<String>,
-    secrets: Vec<String>,
-    log: Logger,
-    heard: Mutex<Heard>,
-}
-
-#[derive(Default)]
-struct Heard {
-    trouble: Option<(Code, String)>,
-    warned: HashMap<String, Instant>,
-}
-
-impl Heard {
-    fn note(&mut self, code: Code, reason: &str) {
-        // That all brokers are down follows the error that says why.
-        if code != Code::PartitionEOF && (code != Code::AllBrokersDown || self.trouble.is_none()) {
-            self.trouble = Some((code, reason.into()));
-        }
-    }
-}
-
-impl Voice {
-    pub(super) fn new(cluster: &Cluster, log: &Logger) -> Self {
-        Self {
-            brokers: cluster.brokers.join(","),
-            user: cluster.properties.0.get("sasl.username").cloned(),
-            secrets: secrets(cluster),
-            log: log.clone(),
-            heard: Mutex::default(),
-        }
-    }
-
-    /// `message`, after the brokers' address and with no secret.
-    pub(super) fn say(&self, message: impl Display) -> String {
-        format!("Kafka at {}: {}", self.brokers, hide(&self.secrets, &message.to_string()))
-    }
-
-    pub(super) fn warn(&self, message: impl Display) {
-        self.log.warn(self.say(message));
-    }
-
-    pub(super) fn info(&self, message: impl Display) {
-        self.log.info(self.say(message));
-    }
-
-    /// The client's latest error since [`Self::recovered`].
-    pub(super) fn trouble(&self) -> Option<String> {
-        self.heard.lock().trouble.as_ref().map(|(_, reason)| reason.clone())
-    }
-
-    pub(super) fn recovered(&self) {
-        self.heard.lock().trouble = None;
-    }
-
-    pub(super) fn hear_error(&self, error: &KafkaError, reason: &str) {
-        self.heard.lock().note(error.rdkafka_error_code().unwrap_or(Code::Unknown), reason);
-    }
-
-    pub(super) fn hear_log(&self, level: Level, facility: &str, line: &str) {
-        // Each line starts with the name of a thread.
-        let line = line.strip_prefix("[thrd:").and_then(|rest| rest.split_once("]: ")).map_or(line, |x| x.1);
-        // A connection that the broker closed is told only here. The source tells of an offset
-        // that was reset, in its own words.
-        let is_due = match facility {
-            _ if matches!(level, Level::Debug) => true,
-            "FAIL" | "GETPID" => {
-                self.heard.lock().note(Code::BrokerTransportFailure, line);
-                false
-            }
-            "ERROR" | "FATAL" | "OFFSET" => false,
-            _ if matches!(level, Level::Info | Level::Notice) => false,
-            "CONFWARN" => true,
-            _ => {
-                let warned = &mut self.heard.lock().warned;
-                let is_due = warned.get(facility).is_none_or(|last| last.elapsed() > REPEAT_WARNING);
-                warned.extend(is_due.then(|| (facility.into(), Instant::now())));
-                is_due
-            }
-        };
-        if is_due {
-            self.warn(line);
-        }
-    }
-
-    /// The error of a client that could not be made, or could not start.
-    pub(super) fn unusable(&self, error: &KafkaError) -> Error {
-        config(self.say(error))
-    }
-
-    /// Waits until the brokers answer and know `topic`, and counts its partitions. `serve` takes in
-    /// the client's events.
-    pub(super) fn reach<C: ClientContext>(
-        &self,
-        client: &Client<C>,
-        topic: Option<&str>,
-        timeout: Duration,
-        serve: impl Fn(),
-    ) -> Result<usize> {
-        let start = Stopwatch::start();
-        // Short at first, so that a refused login is seen at once.
-        let mut patience = Duration::from_millis(250);
-        // What a broker last said, which a slow answer after it must not hide.
-        let mut said = None;
-        loop {
-            let answer = client.fetch_metadata(topic, patience.min(timeout.saturating_sub(start.elapsed())));
-            serve();
-            let found = answer.as_ref().ok().map(|metadata| topic.zip(metadata.topics().first()));
-            let (problem, is_final) = match (found, self.heard.lock().trouble.clone()) {
-                (Some(None), _) => break Ok(0),
-                (Some(Some((name, found))), _) => match found.error().map(Code::from) {
-                    None => break Ok(found.partitions().len()),
-                    // It may be in the making.
-                    Some(Code::UnknownTopicOrPartition) => (no_topic(name), false),
-                    Some(code) => (format!("the topic {name:?}: {code}"), code != Code::LeaderNotAvailable),
-                },
-                (None, Some((Code::Authentication, reason))) => {
-                    let user = self.user.as_ref().map_or(String::new(), |user| format!(" of {user:?}"));
-                    let advice = "check sasl.username, sasl.password and sasl.mechanism";
-                    (format!("the login{user} failed; {advice}: {reason}"), true)
-                }
-                (None, Some((Code::SSL, reason))) => (format!("TLS failed: {reason}"), true),
-                (None, trouble) => {
-                    patience *= 2;
-                    let cause = trouble.map_or(String::new(), |(_, reason)| format!(": {reason}"));
-                    let advice = "check `brokers`, `connect_timeout` and the property security.protocol";
-                    (format!("no broker answered within {timeout:?}{cause}; {advice}"), false)
-                }
-            };
-            if answer.is_ok() || is_final {
-                said = Some(problem.clone());
-            }
-            if is_final || start.elapsed() + 5 * ASK_AGAIN >= timeout {
-                break Err(config(self.say(said.unwrap_or(problem))));
-            }
-            std::thread::sleep(ASK_AGAIN);
-        }
-        .inspect(|_| self.recovered())
-    }
 }

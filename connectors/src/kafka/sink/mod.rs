@@ -6,16 +6,17 @@
 //!          and value   and tickets ◄─── reports ──┘
 //! ```
 //!
-//! A flush is taken whole or not at all. What the client has no room for stays in the outbox, and
-//! the next write is refused until that has gone. So the engine's retry never doubles a row, and
-//! retries toward the broker are the client's alone, which its idempotence makes safe.
+//! A flush is taken whole or not at all. Messages for which the client has no room stay in the outbox, and
+//! the next write is refused until they have gone. So a retry by the engine never duplicates a row. Only the
+//! client retries toward the broker, and its idempotence makes those retries safe.
 
 mod keyless;
 mod messages;
 mod outbox;
+mod pending;
 mod reports;
-mod stamp;
-mod tables;
+mod table_topics;
+mod time_and_headers;
 mod topic_limits;
 
 use std::time::Duration;
@@ -27,17 +28,16 @@ use rdkafka::types::RDKafkaType;
 
 use super::options::config;
 use super::{SinkOptions, client};
-use messages::Messages;
-use outbox::Outbox;
-use tables::TableTopics;
+use messages::MessageWriter;
+use outbox::{BUSY_POLL, Outbox};
+use table_topics::TableTopics;
 
-/// How soon reports are looked for while messages are on their way.
-const BUSY_POLL: Duration = Duration::from_millis(1);
-/// An idle client still has errors and log lines to be taken off its queue.
+/// How often an idle client is polled, since it still queues errors and log lines.
 const IDLE_POLL: Duration = Duration::from_secs(1);
-/// With less, messages would expire during the first contact with a broker.
+/// With a shorter timeout, messages would expire while the client first connects to a broker.
 const LEAST_MESSAGE_TIMEOUT: Duration = Duration::from_secs(1);
-/// Bounds the client's memory, unless one message may be larger.
+/// The default size of the client's queue, which bounds its memory. It is raised if one message may be
+/// larger.
 const QUEUE_KBYTES: u64 = 65536;
 
 pub(super) fn check(options: &SinkOptions) -> Result<()> {
@@ -57,7 +57,7 @@ fn settings(options: &SinkOptions) -> Result<ClientConfig> {
     client::set_default(&mut settings, "enable.idempotence", is_idempotent);
     let message_kbytes = (client::number(&settings, "message.max.bytes") as u64).div_ceil(1024);
     client::set_default(&mut settings, "queue.buffering.max.kbytes", QUEUE_KBYTES.max(message_kbytes));
-    // The engine decides how long an outage may last, so only `max_age` has the client give a message up.
+    // The engine decides how long an outage may last, so the client gives up on a message only for `max_age`.
     if ["message.timeout.ms", "delivery.timeout.ms"].iter().all(|name| settings.get(name).is_none()) {
         let least = client::duration(&settings, "linger.ms") + LEAST_MESSAGE_TIMEOUT;
         let timeout = outbox::message_max_age(options).map_or(0, |age| age.max(least).as_millis());
@@ -66,10 +66,11 @@ fn settings(options: &SinkOptions) -> Result<ClientConfig> {
     Ok(settings)
 }
 
-/// Whether librdkafka would take `enable.idempotence` beside the user's properties.
+/// Whether librdkafka would accept `enable.idempotence` together with the user's properties.
 fn allows_idempotence(settings: &ClientConfig) -> bool {
     let number = |name| client::number(settings, name);
-    // Its own default for this is far above 5, and is lowered as needed.
+    // librdkafka's default for this limit is far above 5, but librdkafka lowers a limit that the user has not
+    // set.
     let limits_requests = ["max.in.flight", "max.in.flight.requests.per.connection"]
         .iter()
         .any(|name| settings.get(name).is_some());
@@ -80,8 +81,8 @@ fn allows_idempotence(settings: &ClientConfig) -> bool {
         && client::effective(settings, "queuing.strategy").as_deref() != Some("lifo")
 }
 
-/// Opens a `kafka` sink. It reaches the brokers now, so an address, a login or a fixed topic that
-/// cannot work fails here.
+/// Opens a `kafka` sink. It contacts the brokers at once, so a wrong address, login or fixed topic fails
+/// here.
 pub fn sink(options: &SinkOptions, log: &Logger) -> Result<Box<dyn Sink>> {
     options.check()?;
     let mut settings = settings(options)?;
@@ -92,32 +93,32 @@ pub fn sink(options: &SinkOptions, log: &Logger) -> Result<Box<dyn Sink>> {
         outbox
             .producer
             .context()
-            .voice
+            .diagnostics
             .info(format_args!("a topic's max.message.bytes limits batches to {limit} bytes"));
-        // A client's properties cannot change, so another one takes its place.
+        // A client's properties cannot be changed, so a new client replaces it.
         outbox = Outbox::open(options, settings.set("batch.size", limit.max(1).to_string()), log)?;
     }
-    Ok(Box::new(Kafka {
-        messages: Messages::new(options, outbox.max_message_bytes),
+    Ok(Box::new(KafkaSink {
+        messages: MessageWriter::new(options, outbox.max_message_bytes),
         outbox,
         options: options.clone(),
     }))
 }
 
-struct Kafka {
-    messages: Messages,
+struct KafkaSink {
+    messages: MessageWriter,
     outbox: Outbox,
     options: SinkOptions,
 }
 
-impl Sink for Kafka {
+impl Sink for KafkaSink {
     fn write(&mut self, flush: &Flush, ticket: Ticket) -> Result<()> {
-        self.outbox.catch_up()?;
+        self.outbox.drain_backlog()?;
         self.outbox.take(ticket, |outbox| self.messages.send(flush, outbox))
     }
 
     fn poll(&mut self) -> Result<Option<Duration>> {
-        self.outbox.attend()?;
+        self.outbox.send_waiting()?;
         self.outbox.check_progress()?;
         Ok(Some(if self.outbox.is_empty() { IDLE_POLL } else { BUSY_POLL }))
     }

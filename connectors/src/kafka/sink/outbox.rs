@@ -10,21 +10,26 @@ use rdkafka::ClientConfig;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
-use super::BUSY_POLL;
-use super::keyless::Keyless;
-use super::reports::Reports;
-use super::stamp::Stamp;
-use crate::kafka::client::{self, Voice};
+use super::keyless::KeylessTrials;
+use super::pending::PendingMessage;
+use super::reports::{AcknowledgedRun, FailedMessage, ProducerCallbacks};
+use super::time_and_headers::TimeAndHeaders;
+use crate::kafka::client::diagnostics::{self, ClientDiagnostics};
+use crate::kafka::client::{self, connect};
 use crate::kafka::{Format, SinkOptions};
 
-/// How long the brokers may be silent before that is an error: with a known cause, and without.
-const SILENCE_IN_TROUBLE: Duration = Duration::from_millis(100);
-const SILENCE: Duration = Duration::from_secs(2);
-/// How long a question for a sign of life waits for its answer.
+/// How often delivery reports are polled while messages are in flight.
+pub(super) const BUSY_POLL: Duration = Duration::from_millis(1);
+/// How long the brokers may be silent before the sink reports a transient error.
+const MAX_SILENCE: Duration = Duration::from_secs(2);
+/// The same limit once the client has reported an error that explains the silence.
+const MAX_SILENCE_AFTER_ERROR: Duration = Duration::from_millis(100);
+/// The timeout of the metadata request that tests whether the brokers are back.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// What a broker says of every message in a batch, though only one may be at fault, or none.
-const MAY_BLAME_OTHERS: [Code; 5] = [
+/// The errors that a broker reports for every message of a batch, even if only one message or none is at
+/// fault.
+const WHOLE_BATCH_ERRORS: [Code; 5] = [
     Code::InvalidTimestamp,
     Code::MessageSizeTooLarge,
     Code::MessageBatchTooLarge,
@@ -32,73 +37,44 @@ const MAY_BLAME_OTHERS: [Code; 5] = [
     Code::InvalidDifferentRecord,
 ];
 
-/// A message that waits outside the client.
-pub(super) struct Message {
-    flush: usize,
-    topic: String,
-    key: Option<Vec<u8>>,
-    value: Option<Vec<u8>>,
-    stamp: Stamp<'static>,
-}
-
-impl Message {
-    pub(super) fn new(
-        flush: usize,
-        topic: &str,
-        key: Option<&[u8]>,
-        value: Option<&[u8]>,
-        stamp: &Stamp<'_>,
-    ) -> Self {
-        Self {
-            flush,
-            topic: topic.into(),
-            key: key.map(Vec::from),
-            value: value.map(Vec::from),
-            stamp: stamp.to_static(),
-        }
-    }
-
-    fn bytes(&self) -> usize {
-        self.key.iter().chain(&self.value).map(Vec::len).sum::<usize>() + self.stamp.header_bytes()
-    }
-}
-
-/// The age at which the client is to drop a message. Only a JSON message is one row, and so can be counted.
+/// Returns the age at which the client should drop a message. This applies only to JSON, where a dropped
+/// message is exactly one dropped row.
 pub(super) fn message_max_age(options: &SinkOptions) -> Option<Duration> {
     options.max_age.filter(|_| options.format == Format::Json)
 }
 
 /// A flush that is not confirmed yet.
-struct Open {
+struct OpenFlush {
     ticket: Ticket,
-    /// Its unsettled messages, and one more while messages are being added.
+    /// The number of unsettled messages, plus one while messages are still being added.
     waiting: usize,
 }
 
 pub(super) struct Outbox {
-    pub producer: Arc<BaseProducer<Reports>>,
-    voice: Arc<Voice>,
+    pub producer: Arc<BaseProducer<ProducerCallbacks>>,
+    diagnostics: Arc<ClientDiagnostics>,
     format: Format,
     topic_varies_by_row: bool,
     linger: Duration,
     pub max_message_bytes: usize,
-    open: BTreeMap<usize, Open>,
+    /// The unconfirmed flushes, by their numbers.
+    open: BTreeMap<usize, OpenFlush>,
     /// The number of the latest flush.
     flush: usize,
     /// How many messages the client holds.
     in_client: usize,
-    /// What the client had no room for, in order.
-    backlog: VecDeque<Message>,
-    /// Halves of batches that a broker refused. Each is sent alone, before the backlog.
-    halves: VecDeque<Vec<Message>>,
-    /// Whether what the client holds is one of those halves.
+    /// The messages for which the client had no room, in order.
+    backlog: VecDeque<PendingMessage>,
+    /// The halves of batches that a broker has refused. Each half is sent by itself, ahead of the backlog.
+    halves: VecDeque<Vec<PendingMessage>>,
+    /// Whether the client currently holds one of those halves.
     holds_half: bool,
-    pub keyless: Keyless,
-    /// When a report last came, or an empty client got a message.
+    pub keyless: KeylessTrials,
+    /// When the last delivery report arrived, or when a message was last given to an empty client.
     last_progress: Instant,
     drops_expired: bool,
-    /// The topic of a message that has expired. An empty client would look healthy, so the brokers
-    /// count as silent until they answer a question about it.
+    /// The topic of a message that has expired. Once its messages have expired the client is empty and looks
+    /// healthy, so the brokers count as silent until they answer a metadata request for this topic.
     expired_in: Option<String>,
     warned_of_outage: bool,
     warned_of_halving: bool,
@@ -106,13 +82,14 @@ pub(super) struct Outbox {
 
 impl Outbox {
     pub(super) fn open(options: &SinkOptions, settings: &ClientConfig, log: &Logger) -> Result<Self> {
-        let voice = Arc::new(Voice::new(&options.cluster, log));
-        let reports = Reports { voice: voice.clone(), event: Default::default() };
-        let producer: BaseProducer<Reports> = os::without_signals(|| settings.create_with_context(reports))
-            .map_err(|error| voice.unusable(&error))?;
+        let diagnostics = Arc::new(ClientDiagnostics::new(&options.cluster, log));
+        let reports = ProducerCallbacks { diagnostics: diagnostics.clone(), event: Default::default() };
+        let producer: BaseProducer<ProducerCallbacks> =
+            os::without_signals(|| settings.create_with_context(reports))
+                .map_err(|error| diagnostics.startup_error(&error))?;
         if let Some(timeout) = options.cluster.connect_timeout {
             let topic = options.topic.is_literal().then(|| options.topic.prefix());
-            voice.reach(producer.client(), topic, timeout, || {
+            connect::wait_for_brokers(&diagnostics, producer.client(), topic, timeout, || {
                 producer.poll(Duration::ZERO);
                 while producer.context().event.lock().take().is_some() {
                     producer.poll(Duration::ZERO);
@@ -121,7 +98,7 @@ impl Outbox {
         }
         Ok(Self {
             producer: Arc::new(producer),
-            voice,
+            diagnostics,
             format: options.format,
             topic_varies_by_row: options.topic.varies_by_row(),
             linger: client::duration(settings, "linger.ms"),
@@ -132,7 +109,7 @@ impl Outbox {
             backlog: VecDeque::new(),
             halves: VecDeque::new(),
             holds_half: false,
-            keyless: Keyless::new(options.key.is_some()),
+            keyless: KeylessTrials::new(options.key.is_some()),
             last_progress: Instant::now(),
             drops_expired: message_max_age(options).is_some(),
             expired_in: None,
@@ -153,10 +130,10 @@ impl Outbox {
         self.holds_half || !self.halves.is_empty()
     }
 
-    /// Takes a flush, whose messages `add` sends or rejects. An error is never transient.
+    /// Starts a flush, and calls `add` to send or reject its rows. An error from here is never transient.
     pub(super) fn take(&mut self, ticket: Ticket, add: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         self.flush += 1;
-        self.open.insert(self.flush, Open { ticket, waiting: 1 });
+        self.open.insert(self.flush, OpenFlush { ticket, waiting: 1 });
         add(self)?;
         self.settle(self.flush, 1);
         Ok(())
@@ -168,31 +145,31 @@ impl Outbox {
         topic: &str,
         key: Option<&[u8]>,
         value: Option<&[u8]>,
-        stamp: &Stamp<'_>,
+        time_and_headers: &TimeAndHeaders<'_>,
     ) -> Result<()> {
-        self.entry(self.flush).waiting += 1;
+        self.open_flush(self.flush).waiting += 1;
         while !self.has_backlog() && !self.keyless.needs_trial(topic, key) {
-            if self.offer(self.flush, topic, key, value, stamp)? {
+            if self.offer(self.flush, topic, key, value, time_and_headers)? {
                 return Ok(());
             } else if !self.wait_for_reports()? {
                 break;
             }
         }
-        self.backlog.push_back(Message::new(self.flush, topic, key, value, stamp));
+        self.backlog.push_back(PendingMessage::new(self.flush, topic, key, value, time_and_headers));
         Ok(())
     }
 
     /// Rejects a row of the flush that is being taken.
     pub(super) fn reject(&mut self, reason: String, raw: &[u8]) {
-        self.entry(self.flush).ticket.reject(reason, raw);
+        self.open_flush(self.flush).ticket.reject(reason, raw);
     }
 
-    fn entry(&mut self, flush: usize) -> &mut Open {
+    fn open_flush(&mut self, flush: usize) -> &mut OpenFlush {
         self.open.get_mut(&flush).expect("a flush is open while it has a message")
     }
 
     fn settle(&mut self, flush: usize, messages: usize) {
-        let open = self.entry(flush);
+        let open = self.open_flush(flush);
         open.waiting -= messages;
         if open.waiting == 0
             && let Some(open) = self.open.remove(&flush)
@@ -201,16 +178,16 @@ impl Outbox {
         }
     }
 
-    /// Gives a message to the client. False if that has no room.
+    /// Gives a message to the client. Returns false if the client's queue is full.
     fn offer(
         &mut self,
         flush: usize,
         topic: &str,
         key: Option<&[u8]>,
         value: Option<&[u8]>,
-        stamp: &Stamp<'_>,
+        time_and_headers: &TimeAndHeaders<'_>,
     ) -> Result<bool> {
-        let (timestamp, headers) = (stamp.time, stamp.client_headers());
+        let (timestamp, headers) = (time_and_headers.time, time_and_headers.client_headers());
         let record = BaseRecord {
             key,
             payload: value,
@@ -226,127 +203,135 @@ impl Outbox {
                 self.in_client += 1;
             }
             Err(Some(Code::QueueFull)) if self.in_client > 0 => return Ok(false),
-            Err(code) => {
-                self.give_up(code.unwrap_or(Code::Unknown), Message::new(flush, topic, key, value, stamp))?
-            }
+            Err(code) => self.give_up(
+                code.unwrap_or(Code::Unknown),
+                PendingMessage::new(flush, topic, key, value, time_and_headers),
+            )?,
         }
         Ok(true)
     }
 
-    /// Rejects a message's row if the fault is the row's own, and otherwise fails.
-    fn give_up(&mut self, code: Code, message: Message) -> Result<()> {
+    /// Handles a message that cannot be delivered. An expired message is dropped. If the message itself is at
+    /// fault, its row is rejected. Any other cause is a fatal error.
+    fn give_up(&mut self, code: Code, message: PendingMessage) -> Result<()> {
         self.check_client()?;
         if code == Code::MessageTimedOut && self.drops_expired {
-            // What waits outside the client came while the brokers were already silent, and is as old.
+            // The messages that wait outside the client also date from the outage, so they are dropped too.
             let waiting = self.halves.drain(..).flatten().chain(self.backlog.drain(..));
             for flush in Vec::from_iter(waiting.map(|message| message.flush).chain([message.flush])) {
-                self.entry(flush).ticket.discard(1);
+                self.open_flush(flush).ticket.discard(1);
                 self.settle(flush, 1);
             }
             self.expired_in = Some(message.topic);
             return Ok(());
         }
         let (topic, bytes) = (&message.topic, message.bytes());
-        let (problem, is_the_rows) = match code {
+        let (problem, is_row_at_fault) = match code {
             Code::MessageSizeTooLarge | Code::MessageBatchTooLarge | Code::QueueFull => {
-                let (limit, queue) = (self.max_message_bytes, "queue.buffering.max.kbytes");
                 let limits = match code {
-                    Code::QueueFull => format!("the property {queue}"),
-                    _ => {
-                        format!("the property message.max.bytes ({limit}) and the topic's max.message.bytes")
-                    }
+                    Code::QueueFull => "the property queue.buffering.max.kbytes".to_owned(),
+                    _ => format!(
+                        "the property message.max.bytes ({}) and the topic's max.message.bytes",
+                        self.max_message_bytes
+                    ),
                 };
-                (
-                    format!("a message of {bytes} bytes is too large for the topic {topic:?}; see {limits}"),
-                    true,
-                )
+                let problem =
+                    format!("a message of {bytes} bytes is too large for the topic {topic:?}; see {limits}");
+                (problem, true)
             }
             Code::InvalidRecord | Code::InvalidTimestamp => {
                 (format!("the topic {topic:?} refused a message: {code}"), true)
             }
             Code::UnknownTopic | Code::UnknownTopicOrPartition => {
-                (client::no_topic(topic), self.topic_varies_by_row)
+                (diagnostics::no_topic(topic), self.topic_varies_by_row)
             }
             Code::TopicAuthorizationFailed | Code::InvalidTopic => {
                 (format!("cannot write to the topic {topic:?}: {code}"), self.topic_varies_by_row)
             }
             _ => {
-                let cause = self.voice.trouble().map_or(String::new(), |cause| format!(", after {cause}"));
+                let cause =
+                    self.diagnostics.last_error().map_or(String::new(), |cause| format!(", after {cause}"));
                 (format!("cannot write to the topic {topic:?}: {code}{cause}"), false)
             }
         };
-        let problem = self.voice.say(problem);
-        if !is_the_rows || self.format != Format::Json {
+        let problem = self.diagnostics.describe(problem);
+        if !is_row_at_fault || self.format != Format::Json {
             return Err(Error::fatal(problem));
         }
-        self.entry(message.flush).ticket.reject(problem, message.value.unwrap_or_default());
+        self.open_flush(message.flush).ticket.reject(problem, message.value.unwrap_or_default());
         self.settle(message.flush, 1);
         Ok(())
     }
 
     fn check_client(&self) -> Result<()> {
         let fatal = self.producer.client().fatal_error();
-        fatal.map_or(Ok(()), |(_, reason)| Err(Error::fatal(self.voice.say(reason))))
+        fatal.map_or(Ok(()), |(_, reason)| Err(Error::fatal(self.diagnostics.describe(reason))))
     }
 
-    /// Takes in the client's events, and says whether a report was among them.
-    fn serve(&mut self) -> Result<bool> {
+    /// Handles the client's events, and returns whether a delivery report was among them.
+    fn handle_events(&mut self) -> Result<bool> {
         let before = self.in_client;
         loop {
-            // With a timeout, this call would use all of it.
+            // With a timeout, `poll` would wait for the whole timeout even if events arrive.
             self.producer.poll(Duration::ZERO);
             let Some(event) = self.producer.context().event.lock().take() else { break };
             if event.is_error {
                 self.check_client()?;
             }
             if !event.acknowledged.is_empty() || !event.failed.is_empty() {
-                self.keyless.hear(event.failed.is_empty());
+                self.keyless.note_report(event.failed.is_empty());
             }
-            if event.acknowledged_bytes > 0 {
-                SinkContext::current()
-                    .inspect(|context| context.count_written(event.acknowledged_bytes as u64, 0));
+            if event.acknowledged_bytes > 0
+                && let Some(context) = SinkContext::current()
+            {
+                context.count_written(event.acknowledged_bytes as u64, 0);
             }
-            for (flush, messages) in event.acknowledged {
-                self.voice.recovered();
+            for AcknowledgedRun { flush, messages } in event.acknowledged {
+                self.diagnostics.clear_error();
                 self.in_client -= messages;
                 self.settle(flush, messages);
             }
             self.in_client -= event.failed.len();
-            self.sort_out(event.failed)?;
+            self.handle_failed_batch(event.failed)?;
         }
         if self.in_client < before {
-            (self.last_progress, self.warned_of_outage) = (Instant::now(), false);
-            // A slow broker may take longer over one flush than the stall limit.
-            self.open.values().next().inspect(|open| open.ticket.note_progress());
+            self.last_progress = Instant::now();
+            self.warned_of_outage = false;
+            // A slow broker may need longer than the stall limit for one flush.
+            if let Some(oldest) = self.open.values().next() {
+                oldest.ticket.note_progress();
+            }
         }
         Ok(self.in_client < before)
     }
 
-    /// A broker refuses a whole batch for one bad message, or for its size, and need not say which
-    /// message. So the batch is halved until a message is refused alone, and only that is rejected.
-    fn sort_out(&mut self, batch: Vec<(Code, Message)>) -> Result<()> {
+    /// Handles the messages of a failed batch. A broker refuses a whole batch for one bad message, or for the
+    /// batch's size, and need not say which message is at fault. So the batch is sent again in halves until a
+    /// message is refused by itself, and only that message is rejected.
+    fn handle_failed_batch(&mut self, batch: Vec<FailedMessage>) -> Result<()> {
         let (code, topic) = match &batch[..] {
-            [(code, first), _, ..] if MAY_BLAME_OTHERS.contains(code) => (code, &first.topic),
-            _ => return batch.into_iter().try_for_each(|(code, message)| self.give_up(code, message)),
+            [first, _, ..] if WHOLE_BATCH_ERRORS.contains(&first.code) => (first.code, &first.message.topic),
+            _ => return batch.into_iter().try_for_each(|failed| self.give_up(failed.code, failed.message)),
         };
         if !std::mem::replace(&mut self.warned_of_halving, true) {
-            self.voice.warn(format_args!(
+            self.diagnostics.warn(format_args!(
                 "the topic {topic:?} refused a batch: {code}; such a batch is sent again in parts, which is \
                  slow and may put it after later ones. Set `key` if the topic is compacted, and \
                  the property batch.size to the topic's max.message.bytes if that is lower"
             ));
         }
-        let mut first: Vec<_> = batch.into_iter().map(|(_, message)| message).collect();
+        let mut first: Vec<_> = batch.into_iter().map(|failed| failed.message).collect();
         let second = first.split_off(first.len() / 2);
+        // The halves of a half come before the other halves, which keeps the messages in order.
         let place = if self.holds_half { 0 } else { self.halves.len() };
         self.halves.insert(place, second);
         self.halves.insert(place, first);
         Ok(())
     }
 
-    /// Waits until a report comes. False if the brokers have been silent for too long.
+    /// Waits for a delivery report. Returns false if the brokers have been silent for too long.
     fn wait_for_reports(&mut self) -> Result<bool> {
-        while !self.serve()? {
+        while !self.handle_events()? {
             if self.is_silent() {
                 return Ok(false);
             }
@@ -355,14 +340,14 @@ impl Outbox {
         Ok(true)
     }
 
-    /// Takes in reports, and moves as much of the backlog into the client as it has room for.
-    pub(super) fn attend(&mut self) -> Result<()> {
-        self.serve()?;
+    /// Handles delivery reports, and gives the client as many waiting messages as it has room for.
+    pub(super) fn send_waiting(&mut self) -> Result<()> {
+        self.handle_events()?;
         while self.in_client == 0 && self.is_halving() {
             let half = self.halves.pop_front();
             self.holds_half = half.is_some();
             for message in half.into_iter().flatten() {
-                // There is room: the client has held all of these before.
+                // The client has held all these messages before, so it should have room for them.
                 if !self.offer_again(&message)? {
                     self.halves.push_front(vec![message]);
                 }
@@ -377,7 +362,7 @@ impl Outbox {
                 self.backlog.push_front(message);
                 break;
             }
-            // The client may have refused it at once.
+            // The client is still empty if it has refused the message at once.
             if is_trial && self.in_client > 0 {
                 self.keyless.begin_trial(message.topic);
             }
@@ -385,23 +370,23 @@ impl Outbox {
         Ok(())
     }
 
-    fn offer_again(&mut self, message: &Message) -> Result<bool> {
+    fn offer_again(&mut self, message: &PendingMessage) -> Result<bool> {
         self.offer(
             message.flush,
             &message.topic,
             message.key.as_deref(),
             message.value.as_deref(),
-            &message.stamp,
+            &message.time_and_headers,
         )
     }
 
-    /// Clears the backlog, for as long as the brokers answer.
-    pub(super) fn catch_up(&mut self) -> Result<()> {
-        self.attend()?;
+    /// Waits until the backlog is empty. Fails with a transient error if the brokers fall silent.
+    pub(super) fn drain_backlog(&mut self) -> Result<()> {
+        self.send_waiting()?;
         while self.has_backlog() {
             self.check_progress()?;
             std::thread::sleep(BUSY_POLL);
-            self.attend()?;
+            self.send_waiting()?;
         }
         Ok(())
     }
@@ -409,24 +394,30 @@ impl Outbox {
     fn is_silent(&self) -> bool {
         let silence = self.last_progress.elapsed().saturating_sub(self.linger);
         self.in_client > 0
-            && (silence > SILENCE || silence > SILENCE_IN_TROUBLE && self.voice.trouble().is_some())
+            && (silence > MAX_SILENCE
+                || silence > MAX_SILENCE_AFTER_ERROR && self.diagnostics.last_error().is_some())
     }
 
-    /// A transient error while the brokers are silent, from which the engine learns the cause.
+    /// Returns a transient error while the brokers are silent, so that the engine can report the cause.
     pub(super) fn check_progress(&mut self) -> Result<()> {
-        self.expired_in
-            .take_if(|topic| self.producer.client().fetch_metadata(Some(topic), PROBE_TIMEOUT).is_ok());
+        if let Some(topic) = &self.expired_in
+            && self.producer.client().fetch_metadata(Some(topic), PROBE_TIMEOUT).is_ok()
+        {
+            self.expired_in = None;
+        }
         if !self.is_silent() && self.expired_in.is_none() {
             return Ok(());
         }
-        let cause = self.voice.trouble().unwrap_or_else(|| "no broker has acknowledged a message".into());
-        if self.last_progress.elapsed() > self.linger + SILENCE
+        let cause =
+            self.diagnostics.last_error().unwrap_or_else(|| "no broker has acknowledged a message".into());
+        if self.last_progress.elapsed() > self.linger + MAX_SILENCE
             && self.in_client > 0
             && !self.warned_of_outage
         {
             self.warned_of_outage = true;
-            self.voice.warn(format_args!("{cause}; {} messages wait, and are tried again", self.in_client));
+            self.diagnostics
+                .warn(format_args!("{cause}; {} messages wait, and are tried again", self.in_client));
         }
-        Err(Error::transient(self.voice.say(cause)))
+        Err(Error::transient(self.diagnostics.describe(cause)))
     }
 }

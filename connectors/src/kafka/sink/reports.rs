@@ -1,4 +1,4 @@
-//! What the producer reports of its messages.
+//! Collects the producer's delivery reports, errors and log lines.
 
 use std::sync::Arc;
 
@@ -8,31 +8,45 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientContext, Message as _};
 
-use super::outbox::Message;
-use super::stamp::Stamp;
-use crate::kafka::client::Voice;
+use super::pending::PendingMessage;
+use super::time_and_headers::TimeAndHeaders;
+use crate::kafka::client::diagnostics::ClientDiagnostics;
 
-/// One of the client's events. A report covers the messages that went to a broker together.
+/// Consecutive messages of one flush that a broker has acknowledged.
+pub(super) struct AcknowledgedRun {
+    /// The number of the flush.
+    pub flush: usize,
+    pub messages: usize,
+}
+
+pub(super) struct FailedMessage {
+    pub code: Code,
+    pub message: PendingMessage,
+}
+
+/// What one call of `poll` has delivered. A delivery report covers the messages that went to a broker
+/// together.
 #[derive(Default)]
-pub(super) struct Event {
-    /// The numbers of flushes, each with how many of its messages were acknowledged.
-    pub acknowledged: Vec<(usize, usize)>,
-    /// The size of their keys and values.
+pub(super) struct ProducerEvent {
+    pub acknowledged: Vec<AcknowledgedRun>,
+    /// The size of the acknowledged keys and values.
     pub acknowledged_bytes: usize,
-    pub failed: Vec<(Code, Message)>,
+    pub failed: Vec<FailedMessage>,
     pub is_error: bool,
 }
 
-/// The client calls this inside `poll`, on the sink's own thread.
-pub(super) struct Reports {
-    pub voice: Arc<Voice>,
-    pub event: Mutex<Option<Event>>,
+/// The producer's callbacks. The client calls them inside `poll`, on the sink's own thread.
+pub(super) struct ProducerCallbacks {
+    pub diagnostics: Arc<ClientDiagnostics>,
+    /// Every callback makes this `Some`, even if it has nothing to record. `None` after a `poll` therefore
+    /// means that the client has no more events.
+    pub event: Mutex<Option<ProducerEvent>>,
 }
 
-impl ClientContext for Reports {
+impl ClientContext for ProducerCallbacks {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, line: &str) {
         self.event.lock().get_or_insert_default();
-        self.voice.hear_log(level, facility, line);
+        self.diagnostics.on_log(level, facility, line);
     }
 
     fn stats_raw(&self, _: &[u8]) {
@@ -41,11 +55,11 @@ impl ClientContext for Reports {
 
     fn error(&self, error: KafkaError, reason: &str) {
         self.event.lock().get_or_insert_default().is_error = true;
-        self.voice.hear_error(&error, reason);
+        self.diagnostics.on_error(&error, reason);
     }
 }
 
-impl ProducerContext for Reports {
+impl ProducerContext for ProducerCallbacks {
     /// The number of the message's flush.
     type DeliveryOpaque = usize;
 
@@ -55,12 +69,20 @@ impl ProducerContext for Reports {
         event.acknowledged_bytes +=
             report.as_ref().map_or(0, |message| message.key_len() + message.payload_len());
         match (report, event.acknowledged.last_mut()) {
-            (Ok(_), Some((last, count))) if *last == flush => *count += 1,
-            (Ok(_), _) => event.acknowledged.push((flush, 1)),
-            (Err((error, message)), _) => event.failed.push((
-                error.rdkafka_error_code().unwrap_or(Code::Unknown),
-                Message::new(flush, message.topic(), message.key(), message.payload(), &Stamp::of(message)),
-            )),
+            (Ok(_), Some(last)) if last.flush == flush => last.messages += 1,
+            (Ok(_), _) => event.acknowledged.push(AcknowledgedRun { flush, messages: 1 }),
+            (Err((error, message)), _) => {
+                let code = error.rdkafka_error_code().unwrap_or(Code::Unknown);
+                let time_and_headers = TimeAndHeaders::of(message);
+                let message = PendingMessage::new(
+                    flush,
+                    message.topic(),
+                    message.key(),
+                    message.payload(),
+                    &time_and_headers,
+                );
+                event.failed.push(FailedMessage { code, message });
+            }
         }
     }
 }

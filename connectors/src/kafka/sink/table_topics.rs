@@ -1,4 +1,5 @@
-//! Checks a topic that depends only on the table when a layout is declared, before any row is accepted.
+//! Checks a topic whose name depends only on `{table}`. The check runs when a layout is declared, before any
+//! of its rows is accepted.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Weak};
@@ -11,27 +12,31 @@ use millpond_platform::lock::Mutex;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{BaseProducer, Producer};
 
-use super::reports::Reports;
+use super::reports::ProducerCallbacks;
+use crate::kafka::SinkOptions;
+use crate::kafka::client::diagnostics;
 use crate::kafka::options::{check_topic, config};
-use crate::kafka::{SinkOptions, client};
 
-/// How long a topic that is missing may take to appear, since it may just have been created.
+/// How long to wait for a missing topic to appear, since it may just have been created.
 const APPEAR_TIMEOUT: Duration = Duration::from_secs(1);
-/// How long an answer may take after the client has lost a connection.
-const TROUBLE_TIMEOUT: Duration = Duration::from_millis(500);
+/// The timeout of a request after the client has reported an error.
+const TIMEOUT_AFTER_ERROR: Duration = Duration::from_millis(500);
 
 pub(super) struct TableTopics {
     topic: Template,
     connect_timeout: Option<Duration>,
-    /// Weak, so that the client ends with the sink.
-    producer: Weak<BaseProducer<Reports>>,
-    /// The topics that have passed.
+    /// The reference is weak so that the client is destroyed with the sink.
+    producer: Weak<BaseProducer<ProducerCallbacks>>,
+    /// The topics that have passed the check.
     passed: Mutex<HashSet<String>>,
 }
 
 impl TableTopics {
-    /// None if the topic was checked at open, or is known only from each row.
-    pub(super) fn new(options: &SinkOptions, producer: &Arc<BaseProducer<Reports>>) -> Option<Self> {
+    /// Returns `None` if the topic is fixed and was checked at open, or if it depends on each row.
+    pub(super) fn new(
+        options: &SinkOptions,
+        producer: &Arc<BaseProducer<ProducerCallbacks>>,
+    ) -> Option<Self> {
         (!options.topic.is_literal() && !options.topic.varies_by_row()).then(|| Self {
             topic: options.topic.clone(),
             connect_timeout: options.cluster.connect_timeout,
@@ -45,35 +50,36 @@ impl TableTopics {
         let topic = self.topic.bind(table, &no_rows).render(0, Escape::Topic).unwrap_or_default().to_owned();
         if !self.passed.lock().contains(&topic) {
             check_topic(&topic).map_err(|problem| config(format!("the topic {topic:?} {problem}")))?;
-            self.ask(&topic)?;
+            self.check_on_brokers(&topic)?;
             self.passed.lock().insert(topic);
         }
         Ok(())
     }
 
-    /// Fails only if a broker says that the topic is missing or forbidden. An outage is the egress's
-    /// to sit out, and does not keep a program from going on.
-    fn ask(&self, topic: &str) -> Result<()> {
+    /// Fails only if a broker answers that the topic is missing or forbidden. An outage is no error here,
+    /// because the egress waits for it to end and the program can go on.
+    fn check_on_brokers(&self, topic: &str) -> Result<()> {
         let Some((timeout, producer)) = self.connect_timeout.zip(self.producer.upgrade()) else {
             return Ok(());
         };
-        let voice = &producer.context().voice;
+        let diagnostics = &producer.context().diagnostics;
         let waited = Stopwatch::start();
         // Each new table would otherwise wait out the whole timeout while the brokers are down.
-        let timeout = if voice.trouble().is_some() { timeout.min(TROUBLE_TIMEOUT) } else { timeout };
+        let timeout =
+            if diagnostics.last_error().is_some() { timeout.min(TIMEOUT_AFTER_ERROR) } else { timeout };
         while let Ok(answer) = producer.client().fetch_metadata(Some(topic), timeout) {
             let problem = match answer.topics().first().and_then(|found| found.error()).map(Code::from) {
                 Some(Code::UnknownTopicOrPartition) if waited.elapsed() < APPEAR_TIMEOUT => {
                     std::thread::sleep(APPEAR_TIMEOUT / 10);
                     continue;
                 }
-                Some(Code::UnknownTopicOrPartition) => client::no_topic(topic),
+                Some(Code::UnknownTopicOrPartition) => diagnostics::no_topic(topic),
                 Some(code @ (Code::TopicAuthorizationFailed | Code::InvalidTopic)) => {
                     format!("the topic {topic:?}: {code}")
                 }
                 _ => break,
             };
-            return Err(config(voice.say(problem)));
+            return Err(config(diagnostics.describe(problem)));
         }
         Ok(())
     }

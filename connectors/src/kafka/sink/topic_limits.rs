@@ -1,8 +1,8 @@
-//! Asks the brokers how large a batch the sink's topics take.
+//! Asks the brokers for the largest batch that the sink's topics accept.
 //!
-//! A broker refuses a batch past its topic's `max.message.bytes`, and later batches then overtake
-//! it. The `rdkafka` crate can ask only through a second client with a thread of its own, so this
-//! calls librdkafka with the producer's.
+//! A broker refuses a batch that exceeds its topic's `max.message.bytes`, and later batches then overtake the
+//! refused one. The `rdkafka` crate can ask only through a second client with its own thread, so this file
+//! calls librdkafka directly with the producer's client.
 
 use std::ffi::{CStr, CString};
 use std::ptr::null;
@@ -11,18 +11,19 @@ use std::time::Duration;
 use rdkafka::bindings as sys;
 use rdkafka::producer::{BaseProducer, Producer};
 
-use super::reports::Reports;
+use super::reports::ProducerCallbacks;
 use crate::kafka::SinkOptions;
 
 const LIMIT: &CStr = c"max.message.bytes";
 const ASK_TIMEOUT: Duration = Duration::from_secs(2);
-/// Of the topics that a template could name, no more than this many are asked about.
+/// The most topics that are asked about, out of those that match a template.
 const MAX_TOPICS: usize = 1000;
 
-/// The lowest limit among the existing topics that the sink may write to. None if the brokers do
-/// not say, as when the login may not describe a topic's configuration.
-pub(super) fn lowest(producer: &BaseProducer<Reports>, options: &SinkOptions) -> Option<u64> {
-    let (timeout, prefix) = (options.cluster.connect_timeout?.min(ASK_TIMEOUT), options.topic.prefix());
+/// Returns the lowest limit among the existing topics that the sink may write to. Returns `None` if the
+/// brokers do not tell, for example because the user may not describe a topic's configuration.
+pub(super) fn lowest(producer: &BaseProducer<ProducerCallbacks>, options: &SinkOptions) -> Option<u64> {
+    let timeout = options.cluster.connect_timeout?.min(ASK_TIMEOUT);
+    let prefix = options.topic.prefix();
     let topics = if options.topic.is_literal() {
         vec![CString::new(prefix).ok()?]
     } else {
@@ -34,7 +35,7 @@ pub(super) fn lowest(producer: &BaseProducer<Reports>, options: &SinkOptions) ->
     if topics.is_empty() { None } else { ask(producer, &topics, timeout) }
 }
 
-fn ask(producer: &BaseProducer<Reports>, topics: &[CString], timeout: Duration) -> Option<u64> {
+fn ask(producer: &BaseProducer<ProducerCallbacks>, topics: &[CString], timeout: Duration) -> Option<u64> {
     let client = producer.client().native_ptr();
     // SAFETY: `producer` keeps the client alive. Each name ends in a NUL and is not empty, and the
     // request copies the resources. Each object that is made here is destroyed once, after its last
@@ -46,7 +47,8 @@ fn ask(producer: &BaseProducer<Reports>, topics: &[CString], timeout: Duration) 
                 sys::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC,
                 topic.as_ptr(),
             );
-            // In a question, a setting's name narrows the answer, and its value is not used.
+            // In a DescribeConfigs request, a setting's name selects what is returned, and its value is
+            // ignored.
             sys::rd_kafka_ConfigResource_set_config(resource, LIMIT.as_ptr(), c"".as_ptr());
             resource
         };
@@ -65,11 +67,11 @@ fn ask(producer: &BaseProducer<Reports>, topics: &[CString], timeout: Duration) 
 }
 
 /// # Safety
-/// `event` is alive.
+/// `event` must point to an event that has not been destroyed.
 unsafe fn lowest_in(event: *mut sys::rd_kafka_event_t) -> Option<u64> {
     let mut limits = Vec::new();
-    // SAFETY: all that is read belongs to the event. Each array has the length that came with it,
-    // and each text that is not null ends in a NUL.
+    // SAFETY: Every pointer that is read belongs to the live event. Each array is indexed below the length
+    // that librdkafka returned with it, and each string that is not null ends in a NUL.
     unsafe {
         let (result, mut count) = (sys::rd_kafka_event_DescribeConfigs_result(event), 0);
         if result.is_null() {

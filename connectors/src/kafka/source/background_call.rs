@@ -1,4 +1,4 @@
-//! A call to the brokers that runs on a thread of its own, since it blocks while they are silent.
+//! A call to the brokers that runs on its own thread, because it blocks while the brokers are silent.
 
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -8,25 +8,25 @@ use millpond_core::Stopwatch;
 use millpond_platform::os;
 use rdkafka::error::KafkaResult;
 
-/// Dropping it waits for the call, so that no thread is in the client after its owner has gone.
-pub(super) struct Errand {
+/// Dropping this waits for the call to end, so that no thread still uses the client after its owner has gone.
+pub(super) struct BackgroundCall {
     outcome: Receiver<KafkaResult<()>>,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Errand {
+impl BackgroundCall {
     pub(super) fn start(name: &str, call: impl FnOnce() -> KafkaResult<()> + Send + 'static) -> Self {
         let (done, outcome) = bounded(1);
         let thread = os::without_signals(|| os::thread(name).spawn(move || drop(done.send(call()))));
         Self { outcome, thread: thread.ok() }
     }
 
-    /// The outcome, if the call has ended. It is given once.
+    /// Returns the outcome if the call has ended. Do not call this again after it has returned `Some`.
     pub(super) fn outcome(&self) -> Option<Result<(), String>> {
         self.receive(Duration::ZERO)
     }
 
-    /// The outcome, if the call ends before `waited` shows `limit`.
+    /// Waits for the outcome until `waited` reaches `limit`.
     pub(super) fn wait(&self, waited: &Stopwatch, limit: Duration) -> Option<Result<(), String>> {
         loop {
             let outcome = self.receive(limit.saturating_sub(waited.elapsed()));
@@ -44,13 +44,13 @@ impl Errand {
         }
     }
 
-    /// Leaves the call to end by itself.
+    /// Detaches the thread, so that nothing waits for the call.
     pub(super) fn abandon(mut self) {
         self.thread = None;
     }
 }
 
-impl Drop for Errand {
+impl Drop for BackgroundCall {
     fn drop(&mut self) {
         let _ = self.thread.take().map(JoinHandle::join);
     }

@@ -8,57 +8,73 @@ use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaResult;
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::events::Client;
+use super::callbacks::KafkaConsumer;
 use crate::kafka::SourceOptions;
+use crate::kafka::client::connect;
 use crate::kafka::options::config;
 
-/// How long the brokers may take over one question about a new partition.
+/// The timeout of each request about a newly assigned partition.
 const START_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// What a topic was like when the source opened.
-struct Topic {
+/// The state of a topic when the source opened.
+struct TopicAtOpen {
     partitions: usize,
-    /// Where each partition ended, if the source stops there.
+    /// The end offset of each partition. It is empty unless the source stops at the end.
     ends: Vec<i64>,
 }
 
-pub(super) struct Bounds {
-    /// Whether a partition that has no offset is read from its end.
+pub(super) struct OffsetBounds {
+    /// Whether a partition without a committed offset is read from its end.
     pub starts_at_end: bool,
     stops_at_end: bool,
-    /// Empty if the source opened without looking.
-    topics: HashMap<String, Topic>,
+    /// Empty if `connect_timeout` is off, since the source then opens without contacting the brokers.
+    topics: HashMap<String, TopicAtOpen>,
 }
 
-impl Bounds {
+impl OffsetBounds {
     /// Finds the topics and, if the source is to stop there, the end of each partition.
-    pub(super) fn find(consumer: &Client, options: &SourceOptions, starts_at_end: bool) -> Result<Self> {
+    pub(super) fn find(
+        consumer: &KafkaConsumer,
+        options: &SourceOptions,
+        starts_at_end: bool,
+    ) -> Result<Self> {
         let mut bounds = Self { starts_at_end, stops_at_end: options.stop_at_end, topics: HashMap::new() };
         let Some(timeout) = options.cluster.connect_timeout else { return Ok(bounds) };
-        let voice = &consumer.context().voice;
+        let diagnostics = &consumer.context().diagnostics;
         for topic in &options.topics {
-            let serve = || while consumer.poll(Duration::from_millis(2)).is_some() {};
-            let partitions = voice.reach(consumer.client(), Some(topic), timeout, serve)?;
-            let ends =
-                (0..partitions as i32).filter(|_| options.stop_at_end).map(|number| {
-                    end_of(consumer, topic, number, timeout).map_err(|error| {
-                        config(voice.say(format_args!(
-                            "cannot find the end of {topic:?}, partition {number}: {error}"
-                        )))
-                    })
-                });
-            bounds.topics.insert(topic.clone(), Topic { partitions, ends: ends.collect::<Result<_>>()? });
+            let handle_events = || while consumer.poll(Duration::from_millis(2)).is_some() {};
+            let partitions = connect::wait_for_brokers(
+                diagnostics,
+                consumer.client(),
+                Some(topic),
+                timeout,
+                handle_events,
+            )?;
+            let mut ends = Vec::new();
+            if options.stop_at_end {
+                for number in 0..partitions as i32 {
+                    let end = end_of(consumer, topic, number, timeout).map_err(|error| {
+                        let problem =
+                            format!("cannot find the end of {topic:?}, partition {number}: {error}");
+                        config(diagnostics.describe(problem))
+                    })?;
+                    ends.push(end);
+                }
+            }
+            bounds.topics.insert(topic.clone(), TopicAtOpen { partitions, ends });
         }
         Ok(bounds)
     }
 
-    /// `list`, with the offset at which each partition is to begin. One with none begins at its oldest.
+    /// Returns `list` with the offset at which each partition starts. A partition that is left without an
+    /// offset starts at its oldest message.
     ///
-    /// The end is looked up here so that it can be committed. Otherwise each later owner of a quiet
-    /// partition would look for the end anew, and skip what had come in between.
+    /// The end is looked up here, and not by the client, so that it can be committed. Otherwise each later
+    /// owner of a quiet partition would look up the end again, and skip the messages that had arrived in
+    /// between.
     pub(super) fn starts(
         &self,
-        consumer: &Client,
+        consumer: &KafkaConsumer,
         list: &TopicPartitionList,
     ) -> KafkaResult<TopicPartitionList> {
         if list.count() == 0 {
@@ -67,7 +83,7 @@ impl Bounds {
         let starts = consumer.committed_offsets(list.clone(), START_TIMEOUT)?;
         for mut each in starts.elements() {
             each.error()?;
-            // All the messages of a partition that was added after open are new.
+            // A partition that was added after the source opened has only new messages, so none is skipped.
             let is_new = self
                 .topics
                 .get(each.topic())
@@ -90,7 +106,7 @@ impl Bounds {
     }
 }
 
-fn end_of(consumer: &Client, topic: &str, number: i32, timeout: Duration) -> KafkaResult<i64> {
+fn end_of(consumer: &KafkaConsumer, topic: &str, number: i32, timeout: Duration) -> KafkaResult<i64> {
     let waited = Stopwatch::start();
     loop {
         match consumer.fetch_watermarks(topic, number, timeout.saturating_sub(waited.elapsed())) {

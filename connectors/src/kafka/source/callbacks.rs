@@ -1,4 +1,4 @@
-//! What the client tells of itself and its group, inside `poll`.
+//! The consumer's callbacks for rebalances, errors and log lines. The client calls them inside `poll`.
 
 use millpond_platform::lock::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
@@ -7,36 +7,37 @@ use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, TopicPartitionList};
 
-use crate::kafka::client::Voice;
+use crate::kafka::client::diagnostics::ClientDiagnostics;
 
-pub(super) type Client = BaseConsumer<Events>;
+pub(super) type KafkaConsumer = BaseConsumer<ConsumerCallbacks>;
 
-pub(super) enum Change {
+pub(super) enum Rebalance {
     Assign(TopicPartitionList),
     Revoke(TopicPartitionList),
 }
 
-/// A rebalance is only noted, and waits until it is applied.
-pub(super) struct Events {
-    pub voice: Voice,
-    pub changes: Mutex<Vec<Change>>,
+pub(super) struct ConsumerCallbacks {
+    pub diagnostics: ClientDiagnostics,
+    /// The rebalances that have arrived. The callback only records them, and the group member applies them
+    /// later.
+    pub rebalances: Mutex<Vec<Rebalance>>,
 }
 
-impl ClientContext for Events {
+impl ClientContext for ConsumerCallbacks {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, line: &str) {
-        self.voice.hear_log(level, facility, line);
+        self.diagnostics.on_log(level, facility, line);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        self.voice.hear_error(&error, reason);
+        self.diagnostics.on_error(&error, reason);
     }
 }
 
-impl ConsumerContext for Events {
-    fn rebalance(&self, _: &Client, kind: RDKafkaRespErr, partitions: &mut TopicPartitionList) {
-        self.changes.lock().push(match kind {
-            RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS => Change::Assign(partitions.clone()),
-            _ => Change::Revoke(partitions.clone()),
+impl ConsumerContext for ConsumerCallbacks {
+    fn rebalance(&self, _: &KafkaConsumer, kind: RDKafkaRespErr, partitions: &mut TopicPartitionList) {
+        self.rebalances.lock().push(match kind {
+            RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS => Rebalance::Assign(partitions.clone()),
+            _ => Rebalance::Revoke(partitions.clone()),
         });
     }
 }

@@ -1,4 +1,4 @@
-//! One partition's messages, on their way into a chunk.
+//! Collects the messages of one partition into a chunk, with the columns that the source adds.
 
 use std::sync::Arc;
 
@@ -10,23 +10,24 @@ use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 
 use super::positions;
-use crate::kafka::copied::CopiedBuilder;
-use crate::kafka::headers::{self, Header};
+use crate::kafka::copied::CopiedMetadataBuilder;
+use crate::kafka::headers::{self, MessageHeader};
 use crate::kafka::{Column, SourceOptions};
 use crate::source::{self, Chunk, Framing};
 
-pub(super) struct Gather {
+pub(super) struct PartitionChunkBuilder {
     chunk: Chunk,
     keys: Option<BinaryBuilder>,
     times: Option<TimestampMillisecondBuilder>,
     headers: Option<StringBuilder>,
-    copied: Option<CopiedBuilder>,
+    copied: Option<CopiedMetadataBuilder>,
     has_positions: bool,
-    /// Whether a key was not UTF-8, and so lost bytes in the text column.
-    pub mangled_key: bool,
+    /// Whether a key was not UTF-8, so that the text column has replacement characters in place of some of
+    /// its bytes.
+    pub has_non_utf8_key: bool,
 }
 
-impl Gather {
+impl PartitionChunkBuilder {
     pub(super) fn new(topic: &str, partition: i32, options: &SourceOptions) -> Self {
         let has = |column| options.columns.contains(&column);
         Self {
@@ -34,9 +35,9 @@ impl Gather {
             keys: (has(Column::Key) || has(Column::KeyBytes)).then(|| BinaryBuilder::with_capacity(0, 0)),
             times: has(Column::Timestamp).then(|| TimestampMillisecondBuilder::with_capacity(0)),
             headers: has(Column::Headers).then(|| StringBuilder::with_capacity(0, 0)),
-            copied: options.is_copied.then(CopiedBuilder::new),
+            copied: options.is_copied.then(CopiedMetadataBuilder::new),
             has_positions: options.has_positions,
-            mangled_key: false,
+            has_non_utf8_key: false,
         }
     }
 
@@ -47,7 +48,7 @@ impl Gather {
         let json = self.headers.as_ref().map(|_| headers::to_json(&headers)).unwrap_or_default();
         let key_bytes = if self.keys.is_some() || self.copied.is_some() { message.key_len() } else { 0 };
         // Each copied header also has two offsets.
-        let header_bytes = headers.iter().map(Header::bytes).sum::<usize>() + 8 * headers.len();
+        let header_bytes = headers.iter().map(MessageHeader::bytes).sum::<usize>() + 8 * headers.len();
         let repeated = key_bytes + json.len() + header_bytes;
 
         let offset = message.offset() as u64;
@@ -72,7 +73,7 @@ impl Gather {
         message.payload_len() + rows * (repeated + size_of::<source::Message>())
     }
 
-    /// The chunk, with its columns and without an ack.
+    /// Returns the chunk with its columns. It has no ack yet.
     pub(super) fn finish(&mut self, topic: &str, partition: i32, columns: &[Column]) -> Chunk {
         let mut chunk = std::mem::replace(&mut self.chunk, Chunk::new(""));
         let rows = chunk.messages().len();
@@ -87,7 +88,7 @@ impl Gather {
                 }
                 Column::Key => {
                     let text = StringArray::try_from_binary(keys.clone()).unwrap_or_else(|_| {
-                        self.mangled_key = true;
+                        self.has_non_utf8_key = true;
                         keys.iter().map(|key| key.map(String::from_utf8_lossy)).collect()
                     });
                     (Arc::new(text), true)

@@ -1,8 +1,8 @@
-//! This process's place in the consumer group: which partitions it owns, and their offsets.
+//! This process's membership of the consumer group: the partitions that it owns, and their offsets.
 //!
-//! Each partition gets a new cursor whenever it is assigned, and offsets are read from the cursors
-//! of the partitions that are owned now. So an ack that comes after its partition was revoked moves
-//! a cursor that nobody reads.
+//! A partition gets a new cursor each time it is assigned, and offsets are read only from the cursors of the
+//! partitions that are owned now. An ack that arrives after its partition was revoked therefore has no
+//! effect.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -13,99 +13,121 @@ use rdkafka::consumer::{Consumer, RebalanceProtocol};
 use rdkafka::error::KafkaResult;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use super::bounds::Bounds;
-use super::commits::{Commits, Offsets};
-use super::errand::Errand;
-use super::events::{Change, Client};
+use super::background_call::BackgroundCall;
+use super::bounds::OffsetBounds;
+use super::callbacks::{KafkaConsumer, Rebalance};
+use super::commits::{OffsetCommitter, PartitionOffset};
 use super::outage::OutageWatch;
-use super::progress::Progress;
+use super::progress::PartitionProgress;
 use crate::kafka::SourceOptions;
-use crate::kafka::client::{self, Voice};
+use crate::kafka::client;
+use crate::kafka::client::diagnostics::ClientDiagnostics;
 
-/// How long a commit is waited for. The last one shares this time with leaving the group.
+/// How long to wait for a commit. The final commit shares this time with leaving the group.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A partition's number and the index of its topic.
-pub(super) type Key = (i32, usize);
+/// Identifies a partition. Keys sort by `number` first, which [`GroupMember::reached_end`] relies on.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct PartitionKey {
+    pub number: i32,
+    /// The index of the topic in [`GroupMember::topics`].
+    pub topic: usize,
+}
 
-pub(super) struct Partition {
-    pub progress: Progress,
-    /// Where the client was last seen to stand. It also passes what it does not hand on.
+/// The partitions that the group has revoked, until this member has handed them over.
+struct Revocation {
+    list: TopicPartitionList,
+    since: Stopwatch,
+}
+
+pub(super) struct OwnedPartition {
+    pub progress: PartitionProgress,
+    /// The client's last known position. The client also moves past offsets that it does not deliver, such as
+    /// the markers of transactions.
     pub position: Option<i64>,
-    /// Whether it has been read to where the source stops.
+    /// Whether the partition has been read up to the offset at which the source stops.
     pub is_done: bool,
-    /// What the client was last told.
+    /// Whether the client was last told to pause or to resume the partition. `None` if it was told neither.
     is_paused: Option<bool>,
 }
 
-impl Partition {
+impl OwnedPartition {
     pub(super) fn is_paused(&self) -> bool {
         self.is_paused == Some(true)
     }
 }
 
-pub(super) struct Member {
-    pub consumer: Arc<Client>,
+pub(super) struct GroupMember {
+    pub consumer: Arc<KafkaConsumer>,
     pub topics: Vec<Arc<str>>,
-    pub owned: BTreeMap<Key, Partition>,
+    pub owned: BTreeMap<PartitionKey, OwnedPartition>,
     pub outage: OutageWatch,
-    bounds: Bounds,
-    commits: Commits,
-    /// The rebalances that wait until it is known where the partitions of the first one start.
-    pending: VecDeque<Change>,
+    bounds: OffsetBounds,
+    commits: OffsetCommitter,
+    /// The rebalances that have not been applied, because the start offsets for the first one are not known
+    /// yet.
+    pending: VecDeque<Rebalance>,
     has_warned_of_starts: bool,
-    /// Partitions that the group has asked for, and how long ago.
-    leaving: Option<(TopicPartitionList, Stopwatch)>,
-    /// Whether the group has settled on what this member owns.
+    revocation: Option<Revocation>,
+    /// Whether this member has its assignment, with no rebalance under way.
     is_assigned: bool,
     is_closing: bool,
 }
 
-fn offsets(owned: &mut BTreeMap<Key, Partition>, topics: &[Arc<str>]) -> Offsets {
-    let each = owned.iter_mut();
-    each.filter_map(|(&(number, topic), owned)| {
-        Some((topics[topic].clone(), number, owned.progress.offset()?))
-    })
-    .collect()
+fn confirmed_offsets(
+    owned: &mut BTreeMap<PartitionKey, OwnedPartition>,
+    topics: &[Arc<str>],
+) -> Vec<PartitionOffset> {
+    let offsets = owned.iter_mut().filter_map(|(key, partition)| {
+        let offset = partition.progress.offset()?;
+        Some(PartitionOffset { topic: topics[key.topic].clone(), partition: key.number, offset })
+    });
+    offsets.collect()
 }
 
-impl Member {
+impl GroupMember {
     pub(super) fn new(
-        consumer: Arc<Client>,
+        consumer: Arc<KafkaConsumer>,
         options: &SourceOptions,
         settings: &ClientConfig,
-        bounds: Bounds,
+        bounds: OffsetBounds,
     ) -> Self {
         let topics: Vec<Arc<str>> = options.topics.iter().map(|topic| topic.as_str().into()).collect();
         let fetch_wait = client::duration(settings, "fetch.wait.max.ms");
         Self {
             outage: OutageWatch::new(consumer.clone(), topics[0].clone(), options.max_outage, fetch_wait),
-            commits: Commits::new(consumer.clone(), client::duration(settings, "auto.commit.interval.ms")),
+            commits: OffsetCommitter::new(
+                consumer.clone(),
+                client::duration(settings, "auto.commit.interval.ms"),
+            ),
             consumer,
             topics,
             owned: BTreeMap::new(),
             bounds,
             pending: VecDeque::new(),
             has_warned_of_starts: false,
-            leaving: None,
+            revocation: None,
             is_assigned: false,
             is_closing: false,
         }
     }
 
-    pub(super) fn voice(&self) -> &Voice {
-        &self.consumer.context().voice
+    pub(super) fn diagnostics(&self) -> &ClientDiagnostics {
+        &self.consumer.context().diagnostics
     }
 
     pub(super) fn failure(&self, message: impl std::fmt::Display) -> Error {
-        Error::new(ErrorKind::Source, self.voice().say(message))
+        Error::new(ErrorKind::Source, self.diagnostics().describe(message))
     }
 
-    pub(super) fn key(&self, topic: &str, partition: i32) -> Option<Key> {
-        Some((partition, self.topics.iter().position(|known| **known == *topic)?))
+    pub(super) fn key(&self, topic: &str, partition: i32) -> Option<PartitionKey> {
+        Some(PartitionKey {
+            number: partition,
+            topic: self.topics.iter().position(|known| **known == *topic)?,
+        })
     }
 
-    fn keys(&self, list: &TopicPartitionList) -> Vec<Key> {
+    fn keys(&self, list: &TopicPartitionList) -> Vec<PartitionKey> {
         list.elements().iter().filter_map(|each| self.key(each.topic(), each.partition())).collect()
     }
 
@@ -113,36 +135,37 @@ impl Member {
         matches!(self.consumer.rebalance_protocol(), RebalanceProtocol::Cooperative)
     }
 
-    pub(super) fn has_changes(&self) -> bool {
-        !self.consumer.context().changes.lock().is_empty()
+    pub(super) fn has_rebalances(&self) -> bool {
+        !self.consumer.context().rebalances.lock().is_empty()
     }
 
-    /// Applies the rebalances that have come, and says whether one asks for partitions back.
+    /// Applies the rebalances that have arrived, and returns whether they have started a revocation.
     pub(super) fn rebalance(&mut self) -> KafkaResult<bool> {
-        self.pending.extend(std::mem::take(&mut *self.consumer.context().changes.lock()));
+        self.pending.extend(std::mem::take(&mut *self.consumer.context().rebalances.lock()));
         let has_changed = !self.pending.is_empty();
         while let Some(change) = self.pending.pop_front() {
             self.hand_over(None)?;
             match change {
-                Change::Assign(list) if self.is_closing => self.assign(&list)?,
-                Change::Assign(list) => match self.bounds.starts(&self.consumer, &list) {
-                    Ok(starts) => self.take_on(&starts)?,
+                Rebalance::Assign(list) if self.is_closing => self.assign(&list)?,
+                Rebalance::Assign(list) => match self.bounds.starts(&self.consumer, &list) {
+                    Ok(starts) => self.start_reading(&starts)?,
                     Err(error) => {
                         if !std::mem::replace(&mut self.has_warned_of_starts, true) {
-                            self.voice().warn(format_args!(
+                            self.diagnostics().warn(format_args!(
                                 "cannot find where the new partitions start, so they wait: {error}"
                             ));
                         }
-                        self.pending.push_front(Change::Assign(list));
+                        self.pending.push_front(Rebalance::Assign(list));
                         break;
                     }
                 },
-                Change::Revoke(list) => {
-                    (self.leaving, self.is_assigned) = (Some((list, Stopwatch::start())), false)
+                Rebalance::Revoke(list) => {
+                    self.revocation = Some(Revocation { list, since: Stopwatch::start() });
+                    self.is_assigned = false;
                 }
             }
         }
-        Ok(has_changed && self.leaving.is_some())
+        Ok(has_changed && self.revocation.is_some())
     }
 
     fn assign(&self, list: &TopicPartitionList) -> KafkaResult<()> {
@@ -162,41 +185,43 @@ impl Member {
             });
             let partitions = Vec::from_iter(partitions).join(", ");
             if !partitions.is_empty() {
-                self.voice()
+                self.diagnostics()
                     .info(format_args!("this member {verb} the topic {topic:?}, partitions {partitions}"));
             }
         }
     }
 
-    fn take_on(&mut self, starts: &TopicPartitionList) -> KafkaResult<()> {
+    fn start_reading(&mut self, starts: &TopicPartitionList) -> KafkaResult<()> {
         for each in starts.elements() {
             let Some(key) = self.key(each.topic(), each.partition()) else { continue };
             let start = if let Offset::Offset(offset) = each.offset() { Some(offset) } else { None };
-            let progress = Progress::new(start, self.bounds.stop(each.topic(), each.partition()));
-            self.owned.insert(key, Partition { progress, position: None, is_done: false, is_paused: None });
+            let progress = PartitionProgress::new(start, self.bounds.stop(each.topic(), each.partition()));
+            self.owned
+                .insert(key, OwnedPartition { progress, position: None, is_done: false, is_paused: None });
         }
         self.log_partitions("reads", starts);
-        (self.is_assigned, self.has_warned_of_starts) = (true, false);
+        self.is_assigned = true;
+        self.has_warned_of_starts = false;
         self.commits.forget();
         if self.bounds.starts_at_end {
             self.commit_now("the new partitions' next owner may start at their end again");
         }
-        // Last, since the next round of a rebalance may begin here, and a commit would wait for that.
+        // This comes last, because it may start the next round of a rebalance, for which a commit would wait.
         self.assign(starts)
     }
 
-    /// Gives up the partitions that the group has asked for, once all that was read from them is
-    /// confirmed or `patience` has run out.
-    pub(super) fn hand_over(&mut self, patience: Option<Duration>) -> KafkaResult<()> {
-        let Some((list, since)) = &self.leaving else { return Ok(()) };
+    /// Gives up the revoked partitions once all the messages read from them are confirmed, or once `timeout`
+    /// has passed since the revocation. With no timeout it gives them up at once.
+    pub(super) fn hand_over(&mut self, timeout: Option<Duration>) -> KafkaResult<()> {
+        let Some(Revocation { list, since }) = &self.revocation else { return Ok(()) };
         let keys = self.keys(list);
         let is_open = keys.iter().filter_map(|key| self.owned.get(key)).any(|owned| owned.progress.is_open());
         let is_lost = self.consumer.assignment_lost();
-        if is_open && !is_lost && patience.is_some_and(|patience| since.elapsed() < patience) {
+        if is_open && !is_lost && timeout.is_some_and(|timeout| since.elapsed() < timeout) {
             return Ok(());
         }
         if is_open {
-            self.voice().warn(
+            self.diagnostics().warn(
                 "partitions were revoked before all their messages were confirmed, so their next owner \
                  reads those again",
             );
@@ -204,40 +229,54 @@ impl Member {
         if !is_lost {
             self.commit_now("the partitions' next owner may read some messages again");
         }
-        keys.iter().for_each(|key| drop(self.owned.remove(key)));
-        match self.leaving.take().inspect(|(list, _)| self.log_partitions("gives up", list)) {
-            Some((list, _)) if self.is_cooperative() => self.consumer.incremental_unassign(&list),
-            _ => self.consumer.unassign(),
+        for key in &keys {
+            self.owned.remove(key);
+        }
+        let Some(Revocation { list, .. }) = self.revocation.take() else { return Ok(()) };
+        self.log_partitions("gives up", &list);
+        if self.is_cooperative() {
+            self.consumer.incremental_unassign(&list)
+        } else {
+            self.consumer.unassign()
         }
     }
 
-    /// Has the client fetch only what is wanted: nothing if `is_blocked`, and no partition that is done.
+    /// Pauses the partitions that are done, or all partitions if `is_blocked`, and resumes the others.
     ///
-    /// The client names the end of a partition by its number alone. So with `one_per_number`,
-    /// partitions of different topics that share a number take turns.
-    pub(super) fn steer(&mut self, is_blocked: bool, one_per_number: bool) -> KafkaResult<()> {
+    /// The client reports the end of a partition by the partition's number alone, without its topic. So with
+    /// `one_per_number`, partitions of different topics that share a number are fetched one after another.
+    pub(super) fn pause_and_resume(&mut self, is_blocked: bool, one_per_number: bool) -> KafkaResult<()> {
         let mut numbers = HashSet::new();
-        let (mut paused, mut resumed) = (Vec::new(), Vec::new());
-        for (&(number, topic), owned) in &mut self.owned {
-            let pause = is_blocked || owned.is_done || one_per_number && !numbers.insert(number);
+        let (mut to_pause, mut to_resume) = (Vec::new(), Vec::new());
+        for (&key, owned) in &mut self.owned {
+            let pause = is_blocked || owned.is_done || one_per_number && !numbers.insert(key.number);
             if owned.is_paused.replace(pause) != Some(pause) {
-                if pause { &mut paused } else { &mut resumed }.push((&self.topics[topic], number));
+                let changed = if pause { &mut to_pause } else { &mut to_resume };
+                changed.push(key);
             }
         }
-        let list = |partitions: &[(&Arc<str>, i32)]| {
-            let mut list = TopicPartitionList::new();
-            partitions.iter().for_each(|(topic, number)| _ = list.add_partition(topic, *number));
-            list
-        };
-        if !paused.is_empty() {
-            self.consumer.pause(&list(&paused))?;
+        if !to_pause.is_empty() {
+            self.consumer.pause(&self.list_of(&to_pause))?;
         }
-        if resumed.is_empty() { Ok(()) } else { self.consumer.resume(&list(&resumed)) }
+        if !to_resume.is_empty() {
+            self.consumer.resume(&self.list_of(&to_resume))?;
+        }
+        Ok(())
     }
 
-    /// Marks the partition of this number that is being fetched as done.
+    fn list_of(&self, keys: &[PartitionKey]) -> TopicPartitionList {
+        let mut list = TopicPartitionList::new();
+        for key in keys {
+            list.add_partition(&self.topics[key.topic], key.number);
+        }
+        list
+    }
+
+    /// Marks as done the one partition with this number that is not paused.
     pub(super) fn reached_end(&mut self, number: i32) {
-        let mut of_number = self.owned.range_mut((number, 0)..=(number, usize::MAX));
+        let mut of_number = self
+            .owned
+            .range_mut(PartitionKey { number, topic: 0 }..=PartitionKey { number, topic: usize::MAX });
         if let Some((_, owned)) = of_number.find(|(_, owned)| owned.is_paused == Some(false)) {
             owned.is_done = true;
         }
@@ -249,36 +288,40 @@ impl Member {
 
     /// Commits in the background, if that is due.
     pub(super) fn commit_when_due(&mut self) {
-        self.commits.attend(|| offsets(&mut self.owned, &self.topics));
+        self.commits.start_if_due(|| confirmed_offsets(&mut self.owned, &self.topics));
     }
 
-    /// Commits and waits. If that fails, it warns of the `consequence`.
+    /// Commits, and waits for the result. If the commit fails, the warning names the `consequence`.
     pub(super) fn commit_now(&mut self, consequence: &str) {
-        let offsets = offsets(&mut self.owned, &self.topics);
+        let offsets = confirmed_offsets(&mut self.owned, &self.topics);
         if let Err(cause) = self.commits.now(offsets, &Stopwatch::start(), COMMIT_TIMEOUT) {
-            self.voice()
+            self.diagnostics()
                 .warn(format_args!("a commit of the group's offsets failed, so {consequence}: {cause}"));
         }
     }
 
-    /// Commits, and leaves the group. The client would wait for absent brokers for most of a
-    /// minute, so it leaves on a thread that can be left behind.
+    /// Commits the final offsets and leaves the group. If the brokers are down, the client would wait for
+    /// most of a minute, so it closes on a thread that can be abandoned.
+    ///
+    /// librdkafka does not remove a static member (`group.instance.id`) from its group. That member's
+    /// partitions stay unread until it returns or its session expires.
     pub(super) fn leave(mut self) {
         let waited = Stopwatch::start();
         self.commit_now("the next start may read some messages again");
-        // What was left unconfirmed has been reported by the pipeline.
+        // The pipeline has already reported the messages that were left unconfirmed.
         self.owned.clear();
         self.is_closing = true;
-        let leaving = Errand::start("millpond-leave", move || {
+        let closing = BackgroundCall::start("millpond-leave", move || {
             self.consumer.close_queue()?;
             while !self.consumer.closed() {
-                let _ = (self.rebalance(), self.hand_over(None));
+                let _ = self.rebalance();
+                let _ = self.hand_over(None);
                 self.consumer.poll(Duration::from_millis(5));
             }
             Ok(())
         });
-        if leaving.wait(&waited, COMMIT_TIMEOUT).is_none() {
-            leaving.abandon();
+        if closing.wait(&waited, COMMIT_TIMEOUT).is_none() {
+            closing.abandon();
         }
     }
 }

@@ -1,14 +1,14 @@
 //! The `kafka` source.
 //!
-//! The stream's reader polls the client, gathers a chunk for each partition, and commits the offsets
-//! that the cursors have reached. Acks outlive the source, so whichever goes last, the source or an
-//! ack, commits the final offsets and leaves the group.
+//! The stream's reader thread polls the client, collects a chunk for each partition, and commits the offsets
+//! that are confirmed. Acks can outlive the source. Whichever is dropped last, the source or an ack, commits
+//! the final offsets and leaves the group.
 
+mod background_call;
 mod bounds;
+mod callbacks;
+mod chunk_builder;
 mod commits;
-mod errand;
-mod events;
-mod gather;
 mod lag;
 mod member;
 mod outage;
@@ -26,15 +26,16 @@ use rdkafka::ClientConfig;
 use rdkafka::consumer::Consumer;
 use rdkafka::types::RDKafkaType;
 
-use super::client::{self, Voice};
+use super::client;
+use super::client::diagnostics::ClientDiagnostics;
 use super::options::config;
 use super::{SourceOptions, Start};
 use crate::source::{Framing, Next, Source};
-use bounds::Bounds;
-use events::{Client, Events};
+use bounds::OffsetBounds;
+use callbacks::{ConsumerCallbacks, KafkaConsumer};
 use lag::LagWatch;
-use member::Member;
-use reader::Reader;
+use member::GroupMember;
+use reader::TopicReader;
 
 const OFFSET_RESET: &str = "auto.offset.reset";
 
@@ -43,11 +44,11 @@ pub(super) fn check(options: &SourceOptions) -> Result<()> {
 }
 
 fn settings(options: &SourceOptions) -> Result<ClientConfig> {
-    let own = "offsets move only over messages that were delivered";
+    let reason = "offsets move only over messages that were delivered";
     let reserved = [
         ("group.id", "use `group`"),
-        ("enable.auto.commit", own),
-        ("enable.auto.offset.store", own),
+        ("enable.auto.commit", reason),
+        ("enable.auto.offset.store", reason),
         ("enable.partition.eof", "use `stop_at_end`"),
     ];
     let defaults = [
@@ -57,11 +58,13 @@ fn settings(options: &SourceOptions) -> Result<ClientConfig> {
         ("auto.commit.interval.ms", "1000"),
         (OFFSET_RESET, if options.start == Start::Earliest { "earliest" } else { "latest" }),
         ("enable.partition.eof", if options.stop_at_end { "true" } else { "false" }),
-        // The client's own second would leave a fast stream waiting each time its queue had filled.
+        // With librdkafka's default of one second, a fast stream would wait each time the client's queue had
+        // been full.
         ("fetch.queue.backoff.ms", "20"),
     ];
     let settings = client::settings(&options.cluster, &defaults, &reserved)?;
-    // Under these a member gets its partitions in rounds, and cannot know which round is the last.
+    // With these settings a member gets its partitions in several rounds, and cannot know which round is the
+    // last.
     let in_rounds = [("group.protocol", "consumer"), ("partition.assignment.strategy", "cooperative-sticky")];
     for (name, value) in in_rounds.into_iter().filter(|_| options.stop_at_end) {
         if client::effective(&settings, name).is_some_and(|set| set.contains(value)) {
@@ -73,33 +76,41 @@ fn settings(options: &SourceOptions) -> Result<ClientConfig> {
     Ok(settings)
 }
 
-/// Opens a `kafka` source. It reaches the brokers now, so an address, a login or a topic that cannot
-/// work fails here.
+/// Opens a `kafka` source. It contacts the brokers at once, so a wrong address, login or topic fails here.
 pub fn source(options: &SourceOptions, framing: Framing, log: &Logger) -> Result<Box<dyn Source>> {
     options.check()?;
-    let events = Events { voice: Voice::new(&options.cluster, log), changes: Default::default() };
+    let callbacks = ConsumerCallbacks {
+        diagnostics: ClientDiagnostics::new(&options.cluster, log),
+        rebalances: Default::default(),
+    };
     let mut settings = settings(options)?;
     let starts_at_end =
         matches!(client::effective(&settings, OFFSET_RESET).as_deref(), Some("largest" | "latest" | "end"));
     if starts_at_end {
-        // `Bounds` finds the end. The client would also go there from an offset that is out of range.
+        // `OffsetBounds` looks up the end itself. With `latest`, the client would also jump to the end from
+        // an offset that is out of range, and skip messages.
         settings.set(OFFSET_RESET, "earliest");
     }
-    let consumer: Client = os::without_signals(|| settings.create_with_context(events))
-        .map_err(|error| Voice::new(&options.cluster, log).unusable(&error))?;
-    let bounds = Bounds::find(&consumer, options, starts_at_end)?;
+    let consumer: KafkaConsumer = os::without_signals(|| settings.create_with_context(callbacks))
+        .map_err(|error| ClientDiagnostics::new(&options.cluster, log).startup_error(&error))?;
+    let bounds = OffsetBounds::find(&consumer, options, starts_at_end)?;
     let topics: Vec<_> = options.topics.iter().map(String::as_str).collect();
-    consumer.subscribe(&topics).map_err(|error| consumer.context().voice.unusable(&error))?;
-    let member = Member::new(Arc::new(consumer), options, &settings, bounds);
-    let reader = Reader::new(member, options, framing);
-    Ok(Box::new(Kafka { lag: LagWatch::default(), reader: Some(reader), farewell: Arc::default() }))
+    consumer.subscribe(&topics).map_err(|error| consumer.context().diagnostics.startup_error(&error))?;
+    let member = GroupMember::new(Arc::new(consumer), options, &settings, bounds);
+    let reader = TopicReader::new(member, options, framing);
+    Ok(Box::new(KafkaSource {
+        lag: LagWatch::default(),
+        reader: Some(reader),
+        leave_on_drop: Arc::default(),
+    }))
 }
 
-/// Holds the member from when the source is dropped until the last ack is settled.
+/// Holds the group member after the source is dropped. The source and every ack share this value, so the
+/// member leaves its group only when the last ack is settled.
 #[derive(Default)]
-struct Farewell(OnceLock<Mutex<Member>>);
+struct LeaveOnDrop(OnceLock<Mutex<GroupMember>>);
 
-impl Drop for Farewell {
+impl Drop for LeaveOnDrop {
     fn drop(&mut self) {
         if let Some(member) = self.0.take() {
             member.into_inner().leave();
@@ -107,31 +118,32 @@ impl Drop for Farewell {
     }
 }
 
-struct Kafka {
+struct KafkaSource {
     lag: LagWatch,
-    /// None only while it is dropped.
-    reader: Option<Reader>,
-    farewell: Arc<Farewell>,
+    /// `None` only while the source is being dropped.
+    reader: Option<TopicReader>,
+    leave_on_drop: Arc<LeaveOnDrop>,
 }
 
-impl Source for Kafka {
+impl Source for KafkaSource {
     fn next(&mut self) -> Result<Next> {
-        let mut next = self.reader.as_mut().map_or(Ok(Next::End), Reader::next)?;
+        let mut next = self.reader.as_mut().map_or(Ok(Next::End), TopicReader::next)?;
         if let Next::Chunk(chunk) = &mut next {
-            let (ack, farewell) = (std::mem::take(&mut chunk.ack), self.farewell.clone());
+            let ack = std::mem::take(&mut chunk.ack);
+            let leave_on_drop = self.leave_on_drop.clone();
             chunk.ack = Ack::on_settled(move |outcome| {
                 match outcome {
                     Ok(()) => drop(ack.commit()),
                     Err(error) => ack.abort(&error),
                 }
-                drop(farewell);
+                drop(leave_on_drop);
             });
         }
         Ok(next)
     }
 
     fn pause(&mut self) -> Result<()> {
-        self.reader.as_mut().map_or(Ok(()), Reader::pause)
+        self.reader.as_mut().map_or(Ok(()), TopicReader::pause)
     }
 
     fn lag(&mut self) -> Option<Vec<PartitionLag>> {
@@ -143,10 +155,10 @@ impl Source for Kafka {
     }
 }
 
-impl Drop for Kafka {
+impl Drop for KafkaSource {
     fn drop(&mut self) {
         if let Some(reader) = self.reader.take() {
-            let _ = self.farewell.0.set(Mutex::new(reader.member));
+            let _ = self.leave_on_drop.0.set(Mutex::new(reader.member));
         }
     }
 }

@@ -1,7 +1,7 @@
-//! Tells an outage from a topic that is merely quiet.
+//! Tells an outage from a topic that merely has no new messages.
 //!
-//! A broker that is paused, or cut off, leaves its connections open and gives the client no error.
-//! So the brokers are asked for a sign of life all the time.
+//! A broker that is frozen or cut off leaves its connections open, so the client reports no error. The source
+//! therefore probes the brokers regularly with a metadata request.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,42 +9,42 @@ use std::time::{Duration, Instant};
 use millpond_core::Stopwatch;
 use rdkafka::consumer::Consumer;
 
-use super::errand::Errand;
-use super::events::Client;
+use super::background_call::BackgroundCall;
+use super::callbacks::KafkaConsumer;
 
 const MIN_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_INTERVAL: Duration = Duration::from_secs(5);
-/// How long one question waits for its answer, and how long a silence lasts before the warning.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// The timeout of one probe. It is also how long the brokers may be silent before the source warns.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct OutageWatch {
-    consumer: Arc<Client>,
+    consumer: Arc<KafkaConsumer>,
     topic: Arc<str>,
     limit: Option<Duration>,
-    /// How long a broker may hold a fetch. A question waits behind that on the same connection.
+    /// How long a broker may hold a fetch open. A probe waits behind that fetch on the same connection.
     fetch_wait: Duration,
-    question: Option<Errand>,
-    last_asked: Instant,
-    /// Runs from the first question that has no answer.
+    probe: Option<BackgroundCall>,
+    last_probed: Instant,
+    /// Runs from the start of the first probe that has not been answered.
     silence: Option<Stopwatch>,
     has_warned: bool,
 }
 
 impl OutageWatch {
     pub(super) fn new(
-        consumer: Arc<Client>,
+        consumer: Arc<KafkaConsumer>,
         topic: Arc<str>,
         limit: Option<Duration>,
         fetch_wait: Duration,
     ) -> Self {
-        let last_asked = Instant::now();
+        let last_probed = Instant::now();
         Self {
             consumer,
             topic,
             limit,
             fetch_wait,
-            question: None,
-            last_asked,
+            probe: None,
+            last_probed,
             silence: None,
             has_warned: false,
         }
@@ -52,35 +52,37 @@ impl OutageWatch {
 
     /// Fails once no broker has answered for longer than the limit. It never waits.
     pub(super) fn check(&mut self) -> Result<(), String> {
-        let voice = &self.consumer.context().voice;
-        if let Some(outcome) = self.question.as_ref().and_then(Errand::outcome) {
-            self.question = None;
+        let diagnostics = &self.consumer.context().diagnostics;
+        if let Some(outcome) = self.probe.as_ref().and_then(BackgroundCall::outcome) {
+            self.probe = None;
             if outcome.is_ok() {
-                (self.silence, self.has_warned) = (None, false);
-                voice.recovered();
+                self.silence = None;
+                self.has_warned = false;
+                diagnostics.clear_error();
             }
         }
-        let trouble = voice.trouble();
+        let last_error = diagnostics.last_error();
         let interval = match self.limit {
-            _ if trouble.is_some() || self.silence.is_some() => MIN_INTERVAL,
+            _ if last_error.is_some() || self.silence.is_some() => MIN_INTERVAL,
             Some(limit) => (limit / 4).clamp(MIN_INTERVAL, MAX_INTERVAL),
             None => MAX_INTERVAL,
         };
-        if self.question.is_none() && self.last_asked.elapsed() >= interval {
-            let (consumer, topic, timeout) =
-                (self.consumer.clone(), self.topic.clone(), self.fetch_wait + PATIENCE);
+        if self.probe.is_none() && self.last_probed.elapsed() >= interval {
+            let (consumer, topic) = (self.consumer.clone(), self.topic.clone());
+            let timeout = self.fetch_wait + PROBE_TIMEOUT;
             let ask = move || consumer.fetch_metadata(Some(&topic), timeout).map(drop);
-            (self.question, self.last_asked) = (Some(Errand::start("millpond-probe", ask)), Instant::now());
+            self.probe = Some(BackgroundCall::start("millpond-probe", ask));
+            self.last_probed = Instant::now();
             self.silence.get_or_insert_with(Stopwatch::start);
         }
         let Some(silence) = &self.silence else { return Ok(()) };
         let silence = silence.elapsed().saturating_sub(self.fetch_wait);
-        let cause = trouble.as_deref().unwrap_or("the brokers are silent");
+        let cause = last_error.as_deref().unwrap_or("the brokers are silent");
         if let Some(limit) = self.limit.filter(|limit| silence > *limit) {
             return Err(format!("no broker has answered for {limit:?} (max_outage): {cause}"));
         }
-        if silence > PATIENCE && !std::mem::replace(&mut self.has_warned, true) {
-            voice.warn(format_args!("{cause}; the source waits for the brokers"));
+        if silence > PROBE_TIMEOUT && !std::mem::replace(&mut self.has_warned, true) {
+            diagnostics.warn(format_args!("{cause}; the source waits for the brokers"));
         }
         Ok(())
     }

@@ -1,8 +1,9 @@
-//! Gives the rows of a partition their positions.
+//! Gives positions to the rows of a partition, so that a Delta table can skip the rows that it already has.
 //!
-//! Offsets alone do not do. A topic that is deleted and made again uses its offsets again, so a source
-//! is named after the topic's id. A partition that loses messages to a change of leader uses them again
-//! too, so rows are ordered by the epoch of the leader that wrote them, and only then by their offsets.
+//! Offsets alone are not enough, because Kafka reuses them in two cases. A topic that is deleted and created
+//! again starts over, so the id of a source includes the topic's id. A partition that loses messages in a
+//! change of leader reuses their offsets, so rows are ordered first by the epoch of the leader that wrote
+//! them, and then by offset.
 
 use std::ffi::{CStr, CString};
 use std::time::Duration;
@@ -13,14 +14,14 @@ use rdkafka::bindings as c;
 use rdkafka::consumer::Consumer;
 use rdkafka::message::BorrowedMessage;
 
-use super::events::Client;
+use super::callbacks::KafkaConsumer;
 
 /// How long the brokers may take to tell a topic's id.
 const ID_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The positions of the `rows` rows that `message` gives. Their source is not set.
+/// Returns the positions of the `rows` rows of `message`. The caller sets their source later.
 pub(super) fn of_rows(message: &BorrowedMessage<'_>, rows: usize) -> impl Iterator<Item = Position> + use<> {
-    // SAFETY: the message is alive while it is borrowed. A message that has no epoch gives -1.
+    // SAFETY: The borrow keeps the message alive. The call returns -1 for a message without an epoch.
     let epoch = unsafe { c::rd_kafka_message_leader_epoch(message.ptr()) }.max(0) as u32;
     let number = message.offset() as u64;
     (0..rows as u32)
@@ -41,8 +42,8 @@ impl TopicId {
         )
     }
 
-    /// Asks the brokers. The `rdkafka` crate has no call for this.
-    pub(super) fn fetch(consumer: &Client, topic: &str) -> Result<Self, String> {
+    /// Fetches the id from the brokers. The `rdkafka` crate has no call for this.
+    pub(super) fn fetch(consumer: &KafkaConsumer, topic: &str) -> Result<Self, String> {
         let name = CString::new(topic).map_err(|error| error.to_string())?;
         let client = consumer.client().native_ptr();
         // SAFETY: `consumer` keeps the client alive, and any thread may call it. The collection copies the
@@ -61,10 +62,11 @@ impl TopicId {
     }
 
     /// # Safety
-    /// `event` is the live reply to a request that describes one topic.
+    /// `event` must point to the reply to a DescribeTopics request for one topic, and must not have been
+    /// destroyed.
     unsafe fn read(event: *mut c::rd_kafka_event_t) -> Result<Self, String> {
-        // SAFETY: all that is read belongs to the event, which is alive, and each pointer is checked
-        // for null where the client may give one. The texts end in a NUL.
+        // SAFETY: Every pointer that is read belongs to the live event, and is checked first if librdkafka
+        // may return null for it. Each string ends in a NUL.
         unsafe {
             let text = |text| CStr::from_ptr(text).to_string_lossy().into_owned();
             let (result, mut count) = (c::rd_kafka_event_DescribeTopics_result(event), 0);

@@ -1,4 +1,4 @@
-//! Polls the client, and turns what comes into chunks.
+//! Polls the consumer, and turns its messages into chunks.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -9,47 +9,54 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset};
 
-use super::gather::Gather;
-use super::member::{Key, Member};
+use super::chunk_builder::PartitionChunkBuilder;
+use super::member::{GroupMember, PartitionKey};
 use super::positions::TopicId;
-use super::progress::Jump;
+use super::progress::OffsetJump;
 use super::watermarks;
 use crate::kafka::SourceOptions;
 use crate::source::{Chunk, Framing, Next, PATIENCE};
 
-/// How long chunks grow after their first message.
-const GATHER: Duration = Duration::from_millis(10);
-/// How often offsets are moved over what holds no message.
-const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
+/// How long chunks may grow after their first message.
+const CHUNK_TIME: Duration = Duration::from_millis(10);
+/// How often each partition is moved past offsets that hold no message.
+const GAP_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 /// How long a broker may take to confirm that a partition is empty.
 const EMPTY_TIMEOUT: Duration = Duration::from_secs(2);
-/// Pausing throws away what the client has fetched, so a short wait for room is only sat out.
+/// How long the stream must be without room before the partitions are paused. Pausing discards the messages
+/// that the client has fetched, so it does not pay for a short wait.
 const PAUSE_AFTER: Duration = Duration::from_millis(500);
 
-pub(super) struct Reader {
-    pub member: Member,
-    /// The offsets that retention removed unread, since this was last taken.
+pub(super) struct TopicReader {
+    pub member: GroupMember,
+    /// How many offsets retention has removed unread since the stream last took this count.
     pub expired: u64,
     options: SourceOptions,
     framing: Framing,
-    /// Chunks that have their acks, in order.
+    /// The chunks that can be returned, in order.
     ready: VecDeque<Chunk>,
-    /// The id that each topic had before it was read, by its index.
+    /// The id that each topic had before reading began, by the topic's index.
     first_ids: Vec<TopicId>,
-    /// Those that have been seen again. They are forgotten whenever a topic may have been made again.
+    /// The ids that have been confirmed since. An id is forgotten whenever its topic may have been created
+    /// anew.
     topic_ids: HashMap<usize, TopicId>,
-    /// Chunks that have their acks and wait for their topics' ids. They come after those that are ready.
-    unnamed: VecDeque<(Key, Chunk)>,
+    /// The chunks whose positions wait for their topic's id to be confirmed. They come after `ready`.
+    awaiting_id: VecDeque<PartitionChunk>,
     warned_of_id: bool,
-    last_followed: Instant,
+    last_gap_check: Instant,
     blocked_since: Option<Instant>,
-    /// Whether a partition has gone back to a lower offset, which is not committed yet.
+    /// Whether a partition has gone back to a lower offset that has not been committed yet.
     has_gone_back: bool,
     warned_of_key: bool,
 }
 
-impl Reader {
-    pub(super) fn new(member: Member, options: &SourceOptions, framing: Framing) -> Self {
+struct PartitionChunk {
+    key: PartitionKey,
+    chunk: Chunk,
+}
+
+impl TopicReader {
+    pub(super) fn new(member: GroupMember, options: &SourceOptions, framing: Framing) -> Self {
         Self {
             member,
             expired: 0,
@@ -58,9 +65,9 @@ impl Reader {
             ready: VecDeque::new(),
             first_ids: Vec::new(),
             topic_ids: HashMap::new(),
-            unnamed: VecDeque::new(),
+            awaiting_id: VecDeque::new(),
             warned_of_id: false,
-            last_followed: Instant::now(),
+            last_gap_check: Instant::now(),
             blocked_since: None,
             has_gone_back: false,
             warned_of_key: false,
@@ -76,26 +83,25 @@ impl Reader {
             if self.is_done() {
                 return Ok(Next::End);
             }
-            self.attend(false)?;
-            self.gather(PATIENCE)?;
+            self.maintain(false)?;
+            self.poll_messages(PATIENCE)?;
         }
         Ok(self.ready.pop_front().map_or(Next::Idle, Next::Chunk))
     }
 
-    /// Asks for each topic's id before anything is read, and again for the chunks that wait. Says whether
-    /// it got them all. Messages that were read between two equal answers are of the topic with that id.
+    /// Fetches each topic's id before anything is read, and again for the chunks that wait. Returns whether
+    /// it got all the ids. Messages that were read between two equal answers belong to the topic with that
+    /// id.
     fn find_topic_ids(&mut self) -> Result<bool> {
-        let wanted = if self.options.has_positions { self.member.topics.len() } else { 0 };
-        while let Some(index) =
-            (self.first_ids.len()..wanted).next().or(self.unnamed.front().map(|((_, topic), _)| *topic))
-        {
+        while let Some(index) = self.next_topic_to_identify() {
             let topic = &self.member.topics[index];
             match TopicId::fetch(&self.member.consumer, topic) {
                 Ok(id) if index == self.first_ids.len() => self.first_ids.push(id),
                 Ok(id) if id == self.first_ids[index] => _ = self.topic_ids.insert(index, id),
                 Ok(_) => {
                     return Err(self.member.failure(format_args!(
-                        "the topic {topic:?} was deleted and made again while it was being read; start again to read the new one"
+                        "the topic {topic:?} was deleted and made again while it was being read; start again \
+                         to read the new one"
                     )));
                 }
                 Err(cause) => {
@@ -103,23 +109,31 @@ impl Reader {
                         let problem = format_args!(
                             "cannot find the id of the topic {topic:?}, so its messages wait: {cause}"
                         );
-                        self.member.voice().warn(problem);
+                        self.member.diagnostics().warn(problem);
                     }
                     std::thread::sleep(PATIENCE);
                     return Ok(false);
                 }
             }
-            self.name_sources();
+            self.release_identified();
         }
         Ok(true)
     }
 
-    /// Makes the chunks ready whose topics' ids are known, as far as that keeps their order.
-    fn name_sources(&mut self) {
-        while let Some(&id) = self.unnamed.front().and_then(|((_, topic), _)| self.topic_ids.get(topic))
-            && let Some(((partition, topic), mut chunk)) = self.unnamed.pop_front()
+    fn next_topic_to_identify(&self) -> Option<usize> {
+        if self.options.has_positions && self.first_ids.len() < self.member.topics.len() {
+            return Some(self.first_ids.len());
+        }
+        self.awaiting_id.front().map(|waiting| waiting.key.topic)
+    }
+
+    /// Moves waiting chunks to `ready`, in order, until it meets one whose topic's id is not confirmed.
+    fn release_identified(&mut self) {
+        while let Some(&id) =
+            self.awaiting_id.front().and_then(|waiting| self.topic_ids.get(&waiting.key.topic))
+            && let Some(PartitionChunk { key, mut chunk }) = self.awaiting_id.pop_front()
         {
-            let source = id.source(&self.options.group, &self.member.topics[topic], partition);
+            let source = id.source(&self.options.group, &self.member.topics[key.topic], key.number);
             chunk.positions.iter_mut().for_each(|position| position.source = source);
             self.ready.push_back(chunk);
         }
@@ -134,108 +148,120 @@ impl Reader {
             self.member.commit_when_due();
             return Ok(());
         }
-        self.attend(true)?;
-        // A member that stops polling is put out of its group.
-        self.gather(Duration::from_millis(1))
+        self.maintain(true)?;
+        // A member that stops polling is removed from its group.
+        self.poll_messages(Duration::from_millis(1))
     }
 
-    /// Does all that is due between two polls.
-    fn attend(&mut self, is_blocked: bool) -> Result<()> {
+    /// Does the work that is due between two polls: rebalances, pausing, commits and the check for an outage.
+    fn maintain(&mut self, is_blocked: bool) -> Result<()> {
         let Self { member, options, ready, topic_ids, .. } = self;
-        if member.has_changes() {
+        if member.has_rebalances() {
             topic_ids.clear();
         }
-        let mut follow_the_group = || {
+        let mut apply_rebalances = || {
             if member.rebalance()? && options.handover_timeout.is_some() && !member.owned.is_empty() {
+                // This empty chunk makes the stream sync its sinks, so that the revoked partitions get
+                // confirmed.
                 let mut barrier = Chunk::new("kafka");
                 barrier.then_sync = true;
                 ready.push_back(barrier);
             }
             member.hand_over(options.handover_timeout)?;
-            member.steer(is_blocked, options.stop_at_end)
+            member.pause_and_resume(is_blocked, options.stop_at_end)
         };
-        follow_the_group()
+        apply_rebalances()
             .map_err(|error| member.failure(format_args!("group {:?}: {error}", options.group)))?;
         member.commit_when_due();
         member.outage.check().map_err(|problem| member.failure(problem))
     }
 
-    /// Polls until nothing more comes, a rebalance does, or there is enough.
-    fn gather(&mut self, patience: Duration) -> Result<()> {
+    /// Polls until the client has no more messages, a rebalance arrives, or the chunks are large or old
+    /// enough. `timeout` limits the wait for the first message.
+    fn poll_messages(&mut self, timeout: Duration) -> Result<()> {
         let consumer = self.member.consumer.clone();
-        let mut gathered = BTreeMap::new();
-        let (mut bytes, mut count, mut first) = (0, 0, None);
+        let mut builders = BTreeMap::new();
+        let (mut bytes, mut count) = (0, 0);
+        let mut first_arrival = None;
         let mut is_drained = false;
-        while bytes < Chunk::FULL_BYTES && !self.member.has_changes() {
-            match consumer.poll(if first.is_none() { patience } else { Duration::ZERO }) {
+        while bytes < Chunk::FULL_BYTES && !self.member.has_rebalances() {
+            match consumer.poll(if first_arrival.is_none() { timeout } else { Duration::ZERO }) {
                 None => {
-                    is_drained = !self.member.has_changes();
+                    is_drained = !self.member.has_rebalances();
                     break;
                 }
-                Some(Ok(message)) => bytes += self.take(&message, &mut gathered).unwrap_or(0),
-                Some(Err(error)) => self.judge(&error)?,
+                Some(Ok(message)) => bytes += self.take(&message, &mut builders).unwrap_or(0),
+                Some(Err(error)) => self.handle_error(&error)?,
             }
-            // The clock costs as much as a message.
-            if count % 64 == 0 && first.get_or_insert_with(Instant::now).elapsed() > GATHER {
+            // Reading the clock costs as much as handling a message, so it is not read each time.
+            if count % 64 == 0 && first_arrival.get_or_insert_with(Instant::now).elapsed() > CHUNK_TIME {
                 break;
             }
             count += 1;
         }
-        gathered.into_iter().for_each(|(key, gather)| self.seal(key, gather));
-        if self.last_followed.elapsed() >= FOLLOW_INTERVAL || self.is_done() {
-            self.last_followed = Instant::now();
-            self.follow(is_drained);
+        builders.into_iter().for_each(|(key, builder)| self.finish_chunk(key, builder));
+        if self.last_gap_check.elapsed() >= GAP_CHECK_INTERVAL || self.is_done() {
+            self.last_gap_check = Instant::now();
+            self.skip_trailing_gaps(is_drained);
         }
-        // Before any of the messages is handed on: once the partition has grown past the group's
-        // offset again, nothing would show that it is too high.
+        // The lower offset is committed before any message is passed on. Once the partition has grown past
+        // the group's old offset again, nothing would show that this offset is too high.
         if std::mem::take(&mut self.has_gone_back) {
             self.member.commit_now("a restart may skip the messages below the group's old offset");
         }
         Ok(())
     }
 
-    /// Returns how many bytes the message's rows take, or none if the message is not wanted.
-    fn take(&mut self, message: &BorrowedMessage<'_>, gathered: &mut BTreeMap<Key, Gather>) -> Option<usize> {
+    /// Adds a message to its partition's chunk. Returns the size of its rows, or `None` if the message is not
+    /// wanted.
+    fn take(
+        &mut self,
+        message: &BorrowedMessage<'_>,
+        builders: &mut BTreeMap<PartitionKey, PartitionChunkBuilder>,
+    ) -> Option<usize> {
         let (topic, offset) = (message.topic(), message.offset());
         let key = self.member.key(topic, message.partition())?;
         let next = self.member.owned.get(&key)?.progress.next;
         if next != Some(offset) {
-            // The offsets of one chunk must rise.
+            // The offsets within one chunk must increase.
             if next > Some(offset)
-                && let Some(gather) = gathered.remove(&key)
+                && let Some(builder) = builders.remove(&key)
             {
-                self.seal(key, gather);
+                self.finish_chunk(key, builder);
             }
-            self.reach(key, offset);
+            self.move_to(key, offset);
         }
         let owned = self.member.owned.get_mut(&key)?;
         owned.position = Some(offset + 1);
         owned.is_done |= offset + 1 >= owned.progress.stop;
         (offset < owned.progress.stop).then(|| {
             owned.progress.next = Some(offset + 1);
-            let gather = gathered.entry(key).or_insert_with(|| Gather::new(topic, key.0, &self.options));
-            gather.push(message, &self.framing)
+            let builder = builders
+                .entry(key)
+                .or_insert_with(|| PartitionChunkBuilder::new(topic, key.number, &self.options));
+            builder.push(message, &self.framing)
         })
     }
 
-    /// Moves a partition to `offset`, and accounts for what lies in between.
-    fn reach(&mut self, key: Key, offset: i64) {
-        let Member { consumer, topics, owned, .. } = &mut self.member;
-        let (number, topic, voice) = (key.0, &topics[key.1], &consumer.context().voice);
+    /// Moves a partition to `offset`, and reports any expired offsets or a jump backwards.
+    fn move_to(&mut self, key: PartitionKey, offset: i64) {
+        let GroupMember { consumer, topics, owned, .. } = &mut self.member;
+        let (number, topic) = (key.number, &topics[key.topic]);
+        let diagnostics = &consumer.context().diagnostics;
         let oldest = || watermarks::last_fetched(consumer, topic, number).map(|held| held.start);
-        match owned.get_mut(&key).and_then(|owned| owned.progress.reach(offset, oldest)) {
-            Some(Jump::Expired(gone)) => {
+        match owned.get_mut(&key).and_then(|owned| owned.progress.move_to(offset, oldest)) {
+            Some(OffsetJump::Expired(gone)) => {
                 let (count, first, last) = (gone.end - gone.start, gone.start, gone.end - 1);
                 self.expired += count as u64;
-                voice.warn(format_args!(
+                diagnostics.warn(format_args!(
                     "topic {topic}, partition {number}: {count} messages, the offsets {first} to {last}, \
                      expired before they were read; reading goes on from the oldest that is left"
                 ));
             }
-            Some(Jump::BackFrom(expected)) => {
+            Some(OffsetJump::BackFrom(expected)) => {
                 self.has_gone_back = true;
-                self.topic_ids.remove(&key.1);
-                voice.warn(format_args!(
+                self.topic_ids.remove(&key.topic);
+                diagnostics.warn(format_args!(
                     "topic {topic}, partition {number}: the group's offset {expected} is past the end; \
                      reading goes on from the offset {offset}"
                 ));
@@ -244,11 +270,11 @@ impl Reader {
         }
     }
 
-    /// Moves each partition over what no message follows: the markers and the aborted records of
-    /// transactions, and offsets that are gone. `is_drained` says that the client has nothing queued.
-    fn follow(&mut self, is_drained: bool) {
+    /// Moves each partition past trailing offsets that hold no message: the markers and aborted records of
+    /// transactions, and offsets that have expired. `is_drained` says that the client has no messages queued.
+    fn skip_trailing_gaps(&mut self, is_drained: bool) {
         let consumer = self.member.consumer.clone();
-        // It fails only while the client closes.
+        // `position` fails only while the client is closing.
         let Ok(positions) = consumer.position() else { return };
         for each in positions.elements() {
             let Some(key) = self.member.key(each.topic(), each.partition()) else { continue };
@@ -257,10 +283,10 @@ impl Reader {
             if let Offset::Offset(position) = each.offset()
                 && owned.position.replace(position) != Some(position)
             {
-                self.reach(key, position);
+                self.move_to(key, position);
             }
             if has_nothing_queued && let Some(end) = self.end_if_emptied(key) {
-                self.reach(key, end);
+                self.move_to(key, end);
             }
             if let Some(owned) = self.member.owned.get_mut(&key)
                 && owned.progress.is_ahead_of_chunks()
@@ -272,28 +298,32 @@ impl Reader {
         }
     }
 
-    /// The end of a partition that holds nothing, if reading stands elsewhere.
-    fn end_if_emptied(&self, key: Key) -> Option<i64> {
-        let Member { consumer, topics, owned, .. } = &self.member;
-        let (number, topic, progress) = (key.0, &topics[key.1], &owned.get(&key)?.progress);
-        let (next, held) = (progress.next?, watermarks::last_fetched(consumer, topic, number)?);
+    /// Returns the end offset of a partition that has become empty, if reading is not at that offset yet.
+    fn end_if_emptied(&self, key: PartitionKey) -> Option<i64> {
+        let GroupMember { consumer, topics, owned, .. } = &self.member;
+        let (number, topic) = (key.number, &topics[key.topic]);
+        let progress = &owned.get(&key)?.progress;
+        let next = progress.next?;
+        let held = watermarks::last_fetched(consumer, topic, number)?;
         if !held.is_empty() || held.end == next || held.end > next && next >= progress.stop {
             return None;
         }
-        // The last fetch may be from an earlier time at which this member had the partition.
+        // The last fetch may date from an earlier assignment of the partition, so the broker is asked again.
         let (oldest, end) = consumer.fetch_watermarks(topic, number, EMPTY_TIMEOUT).ok()?;
         if oldest == end && end < next {
-            // After a pause the client would go on from its last message, whose offset may be in use again.
+            // After a pause the client would continue from its last message, whose offset may have been
+            // reused.
             consumer.seek(topic, number, Offset::Offset(end), EMPTY_TIMEOUT).ok()?;
         }
         (oldest == end).then_some(end)
     }
 
-    fn seal(&mut self, key: Key, mut gather: Gather) {
-        let topic = &self.member.topics[key.1];
-        let mut chunk = gather.finish(topic, key.0, &self.options.columns);
-        if gather.mangled_key && !std::mem::replace(&mut self.warned_of_key, true) {
-            self.member.voice().warn(format_args!(
+    /// Finishes a partition's chunk, gives it an ack, and queues it.
+    fn finish_chunk(&mut self, key: PartitionKey, mut builder: PartitionChunkBuilder) {
+        let topic = &self.member.topics[key.topic];
+        let mut chunk = builder.finish(topic, key.number, &self.options.columns);
+        if builder.has_non_utf8_key && !std::mem::replace(&mut self.warned_of_key, true) {
+            self.member.diagnostics().warn(format_args!(
                 "the topic {topic:?} has keys that are not UTF-8, which the column `key` cannot hold \
                  exactly; `key_bytes` can"
             ));
@@ -301,16 +331,16 @@ impl Reader {
         if let Some(owned) = self.member.owned.get_mut(&key) {
             owned.progress.track(&mut chunk);
             if self.options.has_positions {
-                self.unnamed.push_back((key, chunk));
-                self.name_sources();
+                self.awaiting_id.push_back(PartitionChunk { key, chunk });
+                self.release_identified();
             } else {
                 self.ready.push_back(chunk);
             }
         }
     }
 
-    /// Fails unless the client is known to get over `error` without skipping a message.
-    fn judge(&mut self, error: &KafkaError) -> Result<()> {
+    /// Fails unless the client is known to recover from `error` without skipping a message.
+    fn handle_error(&mut self, error: &KafkaError) -> Result<()> {
         match error {
             KafkaError::PartitionEOF(number) => self.member.reached_end(*number),
             KafkaError::MessageConsumption(
@@ -335,8 +365,9 @@ impl Reader {
             ) => {}
             _ => {
                 let fatal = self.member.consumer.client().fatal_error().map(|(_, reason)| reason);
-                let cause =
-                    fatal.or_else(|| self.member.voice().trouble()).unwrap_or_else(|| error.to_string());
+                let cause = fatal
+                    .or_else(|| self.member.diagnostics().last_error())
+                    .unwrap_or_else(|| error.to_string());
                 let (topics, group) = (self.options.topics.join(", "), &self.options.group);
                 return Err(self
                     .member

@@ -1,5 +1,5 @@
-//! The offsets that a partition holds, as the client last heard. The `rdkafka` crate has only the
-//! call that asks a broker.
+//! The range of offsets that a partition holds, according to the client's last fetch. The `rdkafka` crate
+//! only has a call that asks a broker.
 
 use std::ffi::CString;
 use std::ops::Range;
@@ -7,11 +7,12 @@ use std::ops::Range;
 use rdkafka::bindings::rd_kafka_get_watermark_offsets;
 use rdkafka::consumer::Consumer;
 
-use super::events::Client;
+use super::callbacks::KafkaConsumer;
 
-/// None before the first fetch, and after one that failed.
-pub(super) fn last_fetched(consumer: &Client, topic: &str, partition: i32) -> Option<Range<i64>> {
-    let (topic, mut low, mut high) = (CString::new(topic).ok()?, -1, -1);
+/// Returns `None` before the first fetch, and after a fetch that failed.
+pub(super) fn last_fetched(consumer: &KafkaConsumer, topic: &str, partition: i32) -> Option<Range<i64>> {
+    let topic = CString::new(topic).ok()?;
+    let (mut low, mut high) = (-1, -1);
     let client = consumer.client().native_ptr();
     // SAFETY: `consumer` keeps the client alive, and any thread may call it. The name ends in a NUL,
     // and no pointer is kept past the call.
