@@ -16,7 +16,7 @@ const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// Waits until the brokers answer and know `topic`. Returns the topic's number of partitions, or 0 if no
 /// topic is given. `handle_events` must poll the client, so that the client's errors reach `diagnostics`.
-pub(super) fn wait_for_brokers<C: ClientContext>(
+pub(in crate::kafka) fn wait_for_brokers<C: ClientContext>(
     diagnostics: &ClientDiagnostics,
     client: &Client<C>,
     topic: Option<&str>,
@@ -47,7 +47,7 @@ pub(super) fn wait_for_brokers<C: ClientContext>(
             let advice = "check sasl.username, sasl.password and sasl.mechanism";
             return fail(format!("the login{user} failed; {advice}: {reason}"));
         } else if let Some(ClientError { code: Code::SSL, reason }) = &last_error {
-            return fail(format!("TLS failed: {reason}"));
+            return fail(format!("TLS failed: {reason}; check the properties security.protocol and ssl.*"));
         } else {
             request_timeout *= 2;
         }
