@@ -1,26 +1,27 @@
 /*
- * Describing a struct: each of these five initialises one millpond_field. `type` is a MILLPOND_TYPE_*, or
- * one of the compound types below. From C11 on, with GCC or Clang, a member that is not of its type does
- * not compile.
+ * Each of the next five macros initialises one millpond_field, which describes a member of a
+ * struct. `type` is a MILLPOND_TYPE_*, or one of the compound types below. From C11 on, with GCC or
+ * Clang, a member whose C type does not match `type` does not compile.
  */
 
 /** A member of the struct `row` that is never null. */
 #define MILLPOND_FIELD(row, member, type) \
     MILLPOND_DETAIL_FIELD(#member, row, member, MILLPOND_NULLS_NEVER, 0, type)
 
-/** A member that has a value where the bool `valid` is true. */
+/** A member that is null unless the bool member `valid` is true. */
 #define MILLPOND_OPTIONAL_FIELD(row, member, type, valid) \
     MILLPOND_DETAIL_FIELD(#member, row, member, MILLPOND_NULLS_VALID_FLAG, offsetof(row, valid), type)
 
-/** A C string, a slice, a list or a struct that is null where its pointer is. */
+/** A C string, a slice, a list or a struct that is null if its pointer is NULL. */
 #define MILLPOND_NULLABLE_FIELD(row, member, type) \
     MILLPOND_DETAIL_FIELD(#member, row, member, MILLPOND_NULLS_POINTER, 0, type)
 
-/** Any of those three, with a name of your choice. */
+/** A member with a column name of your choice. `nulls` and `flag_offset` are as in
+ * millpond_field. */
 #define MILLPOND_NAMED_FIELD(name, row, member, type, nulls, flag_offset) \
     MILLPOND_DETAIL_FIELD(name, row, member, nulls, flag_offset, type)
 
-/** A slice or a span that is two members of its own, with `length` right after `member`. */
+/** A slice or a span that is stored as two separate members, with `length` right after `member`. */
 #define MILLPOND_PAIR_FIELD(row, member, length, type) \
     MILLPOND_DETAIL_INIT(#member, MILLPOND_NULLS_NEVER, offsetof(row, member), 0, type, \
                          offsetof(row, length) + sizeof(((row *)0)->length) - offsetof(row, member) + \
@@ -28,31 +29,34 @@
                          NULL, 0, 0, 0, 0, 0, 0, NULL, 0)
 
 /*
- * Compound types, which need GCC or Clang. An array and a list hold a compound literal. So they are for C
- * alone, and inside a function their array of fields may not be static.
+ * The compound types need GCC or Clang. MILLPOND_ARRAY and MILLPOND_LIST expand to compound
+ * literals, so they work only in C, and an array of fields that uses them inside a function may not
+ * be static.
  */
 
 /** A struct of type `inner`, or a pointer to one, whose members the array `fields` describes. */
 #define MILLPOND_STRUCT(inner, fields) 0, MILLPOND_DETAIL_STRUCT, inner, fields
 
-/** A fixed array of `item`, with from 1 to 8 `dimensions`. That must be a plain digit. */
+/** A fixed array of `item`. `dimensions` must be a literal digit from 1 to 8. */
 #define MILLPOND_ARRAY(dimensions, item) 0, MILLPOND_DETAIL_ARRAY_##dimensions, item
 
-/** A pointer to `item`s, or an array that is partly used. The integer member `count` says how many. */
+/** A pointer to `item`s, or an array that is partly used. The integer member `count` counts the
+ * items. */
 #define MILLPOND_LIST(count, item) 0, MILLPOND_DETAIL_LIST, count, item
 
-/** An enum or an integer, as the text that `names`, an array of millpond_enum_name, gives it. */
+/** An enum or an integer, which is published as text. `names` is an array of millpond_enum_name. */
 #define MILLPOND_ENUM(names) 0, MILLPOND_DETAIL_ENUM, names
 
 /** A signed integer of 64 or 128 bits that has `precision` digits, of which `scale` follow the point. */
 #define MILLPOND_DECIMAL(precision, scale) 0, MILLPOND_DETAIL_DECIMAL, precision, scale
 
 /*
- * The rest is how those macros work, and may change.
+ * The MILLPOND_DETAIL_* macros implement the macros above, and may change.
  *
- * A compound type expands to a 0, the macro that describes it, and that macro's own arguments. A plain type
- * is a single argument. So the second argument, with MILLPOND_DETAIL_PLAIN to fall back on, is the macro to
- * call. In each of these, `m` is an expression for the member or the item, and is never evaluated.
+ * A compound type expands to a 0, the name of the macro that describes it, and that macro's own
+ * arguments. A plain type is a single argument. MILLPOND_DETAIL_MACRO therefore picks the second
+ * argument, or MILLPOND_DETAIL_PLAIN if there is none. In all of these macros, `m` is an expression
+ * for the member or the item, and is never evaluated.
  */
 #define MILLPOND_DETAIL_SECOND(first, second, ...) second
 #define MILLPOND_DETAIL_MACRO(...) MILLPOND_DETAIL_SECOND(__VA_ARGS__, MILLPOND_DETAIL_PLAIN, 0)
@@ -96,7 +100,7 @@
       sizeof(m) + MILLPOND_DETAIL_CHECK(m, !MILLPOND_DETAIL_IS_POINTER(m)), (flag), \
       (const millpond_field[]){item}, 1, sizeof((m)[0]), 0, 0, 0, 0, NULL, 0 }
 
-/* A macro cannot call itself, so each number of dimensions has its own. */
+/* A macro cannot call itself, so each number of dimensions has its own macro. */
 #define MILLPOND_DETAIL_ARRAY_1(name, nulls, offset, flag, row, m, zero, self, ...) \
     MILLPOND_DETAIL_ARRAY_OF(name, nulls, offset, flag, m, \
                              MILLPOND_DETAIL_MACRO(__VA_ARGS__)(NULL, 0, 0, 0, row, (m)[0], __VA_ARGS__))
@@ -122,7 +126,8 @@
     MILLPOND_DETAIL_ARRAY_OF(name, nulls, offset, flag, m, \
                              MILLPOND_DETAIL_ARRAY_7(NULL, 0, 0, 0, row, (m)[0], __VA_ARGS__))
 
-/* The classes of __builtin_classify_type: 1 to 4 are integers, 5 is a pointer or an array, 8 is a float. */
+/* __builtin_classify_type gives 1 to 4 for an integer, 5 for a pointer or an array, and 8 for a
+ * float. */
 #define MILLPOND_DETAIL_IS_INTEGER(m) \
     (__builtin_classify_type(m) >= 1 && __builtin_classify_type(m) <= 4 && sizeof(m) <= 8)
 #define MILLPOND_DETAIL_IS_FLOAT(m) (__builtin_classify_type(m) == 8)
@@ -146,14 +151,15 @@
     (sizeof(m) == 8 ? _Generic((m), long: 1, long long: 1, default: 0) \
                     : sizeof(m) == 16 && !MILLPOND_DETAIL_IS_FLOAT(m) && !MILLPOND_DETAIL_DECAYS(m))
 
-/* Sets of types, with a bit for each. */
+/* A set of types is a 64-bit mask with one bit for each MILLPOND_TYPE_*. */
 #define MILLPOND_DETAIL_BIT(type) (UINT64_C(1) << MILLPOND_TYPE_##type)
 #define MILLPOND_DETAIL_FORM(form) \
     (MILLPOND_DETAIL_BIT(TEXT_##form) | MILLPOND_DETAIL_BIT(BYTES_##form) | MILLPOND_DETAIL_BIT(JSON_##form))
 #define MILLPOND_DETAIL_WITH_TIMES(type) \
     (MILLPOND_DETAIL_BIT(type) | 15 * MILLPOND_DETAIL_BIT(TIMESTAMP_S) | 15 * MILLPOND_DETAIL_BIT(DURATION_S))
 
-/* An enum is compatible with unsigned int, but not with another enum. That tells the two apart. */
+/* An enum is compatible with unsigned int but not with another enum, so this one tells the two
+ * apart. */
 enum millpond_detail_enum { millpond_detail_enumerator };
 
 #define MILLPOND_DETAIL_IS_CHARS(m) \
@@ -182,8 +188,9 @@ enum millpond_detail_enum { millpond_detail_enumerator };
                     : MILLPOND_DETAIL_FORM(SLICE) | MILLPOND_DETAIL_FORM(ARENA)))
 
 /*
- * `type` if it is a constant, and otherwise 0, which passes every check. Only a constant 0 makes a null
- * pointer constant, and only that gives the conditional the type of its other branch.
+ * Gives `type` if it is a constant, and otherwise 0, which passes every check. Only a constant 0
+ * makes a null pointer constant, and only a null pointer constant gives the conditional the type
+ * `int *`.
  */
 #define MILLPOND_DETAIL_CONSTANT(type) \
     _Generic(1 ? (void *)((uintptr_t)(type) * 0) : (int *)0, int *: (type), default: 0)

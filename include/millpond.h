@@ -5,21 +5,24 @@
  *
  * Errors.     A function that can fail returns a status, and MILLPOND_OK is 0. Its last argument,
  *             `error`, may be NULL. Otherwise a failure stores an error there, for the caller to
- *             free, and success leaves it alone. Any such function may fail with MILLPOND_INVALID,
- *             for a NULL or wrong argument, and with MILLPOND_PANIC. The others ignore a NULL
- *             handle, and give 0 or "".
+ *             free, and success leaves `*error` unchanged. Any such function may fail with
+ *             MILLPOND_INVALID, for a NULL or wrong argument, and with MILLPOND_PANIC. Functions
+ *             that return no status ignore a NULL handle, and return 0 or "".
  * Ownership.  No pointer that you pass is kept after the call. A handle stored in `out` is yours
  *             to free, and is NULL after a failure. Handles may be freed in any order, on any
  *             thread, once no call is using them.
  * Text        is UTF-8 and ends in NUL, unless it comes with a length.
- * Structs     that start with `struct_size` may grow. Zero one, then set that to its sizeof.
- *             The others never change.
- * Callbacks   get their struct's `user_data`. The call that is given the struct takes it over
- *             even if it fails, unless `struct_size` is wrong. `destroy` then runs once, after
- *             every other callback, on any thread. A callback must return: no exception, longjmp
- *             or pthread_exit. One that returns an error hands it over, and NULL means success.
- * fork        In the child, calls that would wait or write fail with MILLPOND_FORKED. Freeing is safe.
- * exit        A normal exit closes the pipelines that are still open, calls no callback, and prints any loss.
+ * Structs     that start with `struct_size` may gain members in a later release. Zero such a struct,
+ *             and then set `struct_size` to the struct's sizeof. Other structs never change.
+ * Callbacks   get their struct's `user_data`. The function that you pass the struct to takes
+ *             ownership of `user_data` even if it fails, unless `struct_size` is wrong. `destroy`
+ *             then runs once, after every other callback, on any thread. A callback must return
+ *             normally, without an exception, longjmp or pthread_exit. A callback that can fail
+ *             returns NULL for success, or else an error, which Millpond frees.
+ * Fork.       In the child process, calls that would wait or write fail with MILLPOND_FORKED.
+ *             Freeing a handle is safe there.
+ * Exit.       A normal exit closes the pipelines that are still open, calls no callback, and prints
+ *             any loss.
  */
 
 #ifndef MILLPOND_H
@@ -78,32 +81,33 @@ struct ArrowArrayStream {
 
 #endif  /* ARROW_C_STREAM_INTERFACE */
 
-/** As a length: the text ends at its first NUL. */
+/** Pass this as the length of a text that ends at its first NUL. */
 #define MILLPOND_NUL_TERMINATED SIZE_MAX
 
 /*
- * Describing a struct: each of these five initialises one millpond_field. `type` is a MILLPOND_TYPE_*, or
- * one of the compound types below. From C11 on, with GCC or Clang, a member that is not of its type does
- * not compile.
+ * Each of the next five macros initialises one millpond_field, which describes a member of a
+ * struct. `type` is a MILLPOND_TYPE_*, or one of the compound types below. From C11 on, with GCC or
+ * Clang, a member whose C type does not match `type` does not compile.
  */
 
 /** A member of the struct `row` that is never null. */
 #define MILLPOND_FIELD(row, member, type) \
     MILLPOND_DETAIL_FIELD(#member, row, member, MILLPOND_NULLS_NEVER, 0, type)
 
-/** A member that has a value where the bool `valid` is true. */
+/** A member that is null unless the bool member `valid` is true. */
 #define MILLPOND_OPTIONAL_FIELD(row, member, type, valid) \
     MILLPOND_DETAIL_FIELD(#member, row, member, MILLPOND_NULLS_VALID_FLAG, offsetof(row, valid), type)
 
-/** A C string, a slice, a list or a struct that is null where its pointer is. */
+/** A C string, a slice, a list or a struct that is null if its pointer is NULL. */
 #define MILLPOND_NULLABLE_FIELD(row, member, type) \
     MILLPOND_DETAIL_FIELD(#member, row, member, MILLPOND_NULLS_POINTER, 0, type)
 
-/** Any of those three, with a name of your choice. */
+/** A member with a column name of your choice. `nulls` and `flag_offset` are as in
+ * millpond_field. */
 #define MILLPOND_NAMED_FIELD(name, row, member, type, nulls, flag_offset) \
     MILLPOND_DETAIL_FIELD(name, row, member, nulls, flag_offset, type)
 
-/** A slice or a span that is two members of its own, with `length` right after `member`. */
+/** A slice or a span that is stored as two separate members, with `length` right after `member`. */
 #define MILLPOND_PAIR_FIELD(row, member, length, type) \
     MILLPOND_DETAIL_INIT(#member, MILLPOND_NULLS_NEVER, offsetof(row, member), 0, type, \
                          offsetof(row, length) + sizeof(((row *)0)->length) - offsetof(row, member) + \
@@ -111,31 +115,34 @@ struct ArrowArrayStream {
                          NULL, 0, 0, 0, 0, 0, 0, NULL, 0)
 
 /*
- * Compound types, which need GCC or Clang. An array and a list hold a compound literal. So they are for C
- * alone, and inside a function their array of fields may not be static.
+ * The compound types need GCC or Clang. MILLPOND_ARRAY and MILLPOND_LIST expand to compound
+ * literals, so they work only in C, and an array of fields that uses them inside a function may not
+ * be static.
  */
 
 /** A struct of type `inner`, or a pointer to one, whose members the array `fields` describes. */
 #define MILLPOND_STRUCT(inner, fields) 0, MILLPOND_DETAIL_STRUCT, inner, fields
 
-/** A fixed array of `item`, with from 1 to 8 `dimensions`. That must be a plain digit. */
+/** A fixed array of `item`. `dimensions` must be a literal digit from 1 to 8. */
 #define MILLPOND_ARRAY(dimensions, item) 0, MILLPOND_DETAIL_ARRAY_##dimensions, item
 
-/** A pointer to `item`s, or an array that is partly used. The integer member `count` says how many. */
+/** A pointer to `item`s, or an array that is partly used. The integer member `count` counts the
+ * items. */
 #define MILLPOND_LIST(count, item) 0, MILLPOND_DETAIL_LIST, count, item
 
-/** An enum or an integer, as the text that `names`, an array of millpond_enum_name, gives it. */
+/** An enum or an integer, which is published as text. `names` is an array of millpond_enum_name. */
 #define MILLPOND_ENUM(names) 0, MILLPOND_DETAIL_ENUM, names
 
 /** A signed integer of 64 or 128 bits that has `precision` digits, of which `scale` follow the point. */
 #define MILLPOND_DECIMAL(precision, scale) 0, MILLPOND_DETAIL_DECIMAL, precision, scale
 
 /*
- * The rest is how those macros work, and may change.
+ * The MILLPOND_DETAIL_* macros implement the macros above, and may change.
  *
- * A compound type expands to a 0, the macro that describes it, and that macro's own arguments. A plain type
- * is a single argument. So the second argument, with MILLPOND_DETAIL_PLAIN to fall back on, is the macro to
- * call. In each of these, `m` is an expression for the member or the item, and is never evaluated.
+ * A compound type expands to a 0, the name of the macro that describes it, and that macro's own
+ * arguments. A plain type is a single argument. MILLPOND_DETAIL_MACRO therefore picks the second
+ * argument, or MILLPOND_DETAIL_PLAIN if there is none. In all of these macros, `m` is an expression
+ * for the member or the item, and is never evaluated.
  */
 #define MILLPOND_DETAIL_SECOND(first, second, ...) second
 #define MILLPOND_DETAIL_MACRO(...) MILLPOND_DETAIL_SECOND(__VA_ARGS__, MILLPOND_DETAIL_PLAIN, 0)
@@ -179,7 +186,7 @@ struct ArrowArrayStream {
       sizeof(m) + MILLPOND_DETAIL_CHECK(m, !MILLPOND_DETAIL_IS_POINTER(m)), (flag), \
       (const millpond_field[]){item}, 1, sizeof((m)[0]), 0, 0, 0, 0, NULL, 0 }
 
-/* A macro cannot call itself, so each number of dimensions has its own. */
+/* A macro cannot call itself, so each number of dimensions has its own macro. */
 #define MILLPOND_DETAIL_ARRAY_1(name, nulls, offset, flag, row, m, zero, self, ...) \
     MILLPOND_DETAIL_ARRAY_OF(name, nulls, offset, flag, m, \
                              MILLPOND_DETAIL_MACRO(__VA_ARGS__)(NULL, 0, 0, 0, row, (m)[0], __VA_ARGS__))
@@ -205,7 +212,8 @@ struct ArrowArrayStream {
     MILLPOND_DETAIL_ARRAY_OF(name, nulls, offset, flag, m, \
                              MILLPOND_DETAIL_ARRAY_7(NULL, 0, 0, 0, row, (m)[0], __VA_ARGS__))
 
-/* The classes of __builtin_classify_type: 1 to 4 are integers, 5 is a pointer or an array, 8 is a float. */
+/* __builtin_classify_type gives 1 to 4 for an integer, 5 for a pointer or an array, and 8 for a
+ * float. */
 #define MILLPOND_DETAIL_IS_INTEGER(m) \
     (__builtin_classify_type(m) >= 1 && __builtin_classify_type(m) <= 4 && sizeof(m) <= 8)
 #define MILLPOND_DETAIL_IS_FLOAT(m) (__builtin_classify_type(m) == 8)
@@ -229,14 +237,15 @@ struct ArrowArrayStream {
     (sizeof(m) == 8 ? _Generic((m), long: 1, long long: 1, default: 0) \
                     : sizeof(m) == 16 && !MILLPOND_DETAIL_IS_FLOAT(m) && !MILLPOND_DETAIL_DECAYS(m))
 
-/* Sets of types, with a bit for each. */
+/* A set of types is a 64-bit mask with one bit for each MILLPOND_TYPE_*. */
 #define MILLPOND_DETAIL_BIT(type) (UINT64_C(1) << MILLPOND_TYPE_##type)
 #define MILLPOND_DETAIL_FORM(form) \
     (MILLPOND_DETAIL_BIT(TEXT_##form) | MILLPOND_DETAIL_BIT(BYTES_##form) | MILLPOND_DETAIL_BIT(JSON_##form))
 #define MILLPOND_DETAIL_WITH_TIMES(type) \
     (MILLPOND_DETAIL_BIT(type) | 15 * MILLPOND_DETAIL_BIT(TIMESTAMP_S) | 15 * MILLPOND_DETAIL_BIT(DURATION_S))
 
-/* An enum is compatible with unsigned int, but not with another enum. That tells the two apart. */
+/* An enum is compatible with unsigned int but not with another enum, so this one tells the two
+ * apart. */
 enum millpond_detail_enum { millpond_detail_enumerator };
 
 #define MILLPOND_DETAIL_IS_CHARS(m) \
@@ -265,8 +274,9 @@ enum millpond_detail_enum { millpond_detail_enumerator };
                     : MILLPOND_DETAIL_FORM(SLICE) | MILLPOND_DETAIL_FORM(ARENA)))
 
 /*
- * `type` if it is a constant, and otherwise 0, which passes every check. Only a constant 0 makes a null
- * pointer constant, and only that gives the conditional the type of its other branch.
+ * Gives `type` if it is a constant, and otherwise 0, which passes every check. Only a constant 0
+ * makes a null pointer constant, and only a null pointer constant gives the conditional the type
+ * `int *`.
  */
 #define MILLPOND_DETAIL_CONSTANT(type) \
     _Generic(1 ? (void *)((uintptr_t)(type) * 0) : (int *)0, int *: (type), default: 0)
@@ -290,18 +300,19 @@ enum millpond_detail_enum { millpond_detail_enumerator };
 #endif
 
 /**
- * A flag for a push or a merge: copy the rows before returning, and leave the array with the caller
- * even on success. It is for memory that Millpond may not keep, such as Go's.
- */
-#define MILLPOND_COPY 1
-
-/**
- * As a timeout: no limit. Any other negative number is a time that has run out, as 0 is.
+ * Pass this as a timeout for no limit. Any other negative timeout has already run out, as 0 has.
  */
 #define MILLPOND_FOREVER -1
 
 /**
- * The number in the library's soname. A later library with the same number only adds to this one.
+ * A flag for a push or a merge. The call copies the rows before it returns, and the caller keeps
+ * the array even on success. Use it for memory that Millpond may not keep, such as Go's.
+ */
+#define MILLPOND_COPY 1
+
+/**
+ * The number in the library's soname. A later library with the same number only adds to the
+ * interface.
  */
 #define MILLPOND_ABI_VERSION 1
 
@@ -311,9 +322,11 @@ enum millpond_detail_enum { millpond_detail_enumerator };
 typedef struct millpond_ack millpond_ack;
 
 /**
- * Collects deliveries, and merges them into larger ones whose ack settles all of theirs. It has no
- * thread and no clock: `now_ns` counts from any fixed origin. Pop until nothing comes after every
- * push, tick and drain. One call uses it at a time, and a second fails with MILLPOND_INVALID.
+ * Collects deliveries, and merges them into larger batches. The ack of a merged batch settles the
+ * acks of all its deliveries. A Batcher has no thread and no clock: you pass `now_ns`, counted
+ * from any fixed origin. After every push, tick and drain, call millpond_batcher_pop until it
+ * gives nothing. One call may use a Batcher at a time, and a concurrent call fails with
+ * MILLPOND_INVALID.
  */
 typedef struct millpond_batcher millpond_batcher;
 
@@ -325,8 +338,9 @@ typedef struct millpond_batcher millpond_batcher;
 typedef struct millpond_config millpond_config;
 
 /**
- * How far a source of the host's own may forget. It passes a delivery only when that one and all
- * before it are committed for good. Any number of threads may use it at once.
+ * Tracks how far a source of your own has been delivered, so that the source knows what it may
+ * forget. The cursor passes a delivery only when that delivery and all earlier ones are finally
+ * committed. Any number of threads may use a cursor at once.
  */
 typedef struct millpond_cursor millpond_cursor;
 
@@ -336,20 +350,21 @@ typedef struct millpond_cursor millpond_cursor;
 typedef struct millpond_error millpond_error;
 
 /**
- * What a sink gets in one write: an Arrow batch for each table, and the rows' order across them. It
- * is never empty. It, and what its functions point to, last until the write returns. One thread
- * uses it at a time.
+ * What a sink gets in one write: an Arrow batch for each table, and the order of the rows across
+ * the tables. A flush is never empty. The flush, and the memory that its functions return, are
+ * valid until the write returns. One thread uses a flush at a time.
  */
 typedef struct millpond_flush millpond_flush;
 
 /**
- * Ends the waits of one publisher or simulation. Any number of threads may use it at once, but not
- * a signal handler.
+ * Ends the waits of one publisher or simulation. Any number of threads may use it at once, but a
+ * signal handler may not.
  */
 typedef struct millpond_interrupter millpond_interrupter;
 
 /**
- * A struct as a row of one pipeline's table. Any number of threads may use it at once.
+ * The declaration of a struct as a row of one pipeline's table. Any number of threads may use it
+ * at once.
  */
 typedef struct millpond_layout millpond_layout;
 
@@ -361,33 +376,34 @@ typedef struct millpond_pipeline millpond_pipeline;
 /**
  * One thread's handle on a pipeline. Each egress gets its records in the order of the calls.
  *
- * It may move between threads. Two calls on it at once, from two threads or from a callback, are an
- * error. A debug build of the library always answers that with MILLPOND_INVALID; a release build
- * does not check when it publishes rows.
+ * A publisher may move between threads. It is an error to make two calls on it at once, whether
+ * from two threads or from a callback. A debug build of the library always fails the second call
+ * with MILLPOND_INVALID. A release build does not make that check when it publishes rows.
  */
 typedef struct millpond_publisher millpond_publisher;
 
 /**
- * What a predicate or a router is given. It, and what its functions point to, last until that
- * returns, and are for its thread alone.
+ * The record that a predicate or a router is given. The record, and the memory that its functions
+ * return, are valid until the callback returns, and only on the callback's thread.
  */
 typedef struct millpond_record millpond_record;
 
 /**
- * Publishes events and telemetry, each stamped with a clock that the host moves. The rules for a
- * millpond_publisher's threads hold for it, and its publishes wait and fail as millpond_publish does.
- * The length of a key or a text may be MILLPOND_NUL_TERMINATED.
+ * Publishes events and telemetry, each stamped with the time of a clock that you advance. A
+ * simulation follows the same rules for threads as a millpond_publisher, and its publishes wait
+ * and fail as millpond_publish does. The length of a key or a text may be MILLPOND_NUL_TERMINATED.
  */
 typedef struct millpond_simulation millpond_simulation;
 
 /**
- * A sink's way to its egress. Any number of threads may use it at once, and it may outlive its pipeline.
+ * A handle with which a sink reports to its egress. Any number of threads may use it at once, and
+ * it may outlive its pipeline.
  */
 typedef struct millpond_sink_context millpond_sink_context;
 
 /**
- * The streams of a configuration, with their sinks open. Any number of threads may use it at once,
- * but not a signal handler.
+ * The streams of a configuration, with their sinks open. Any number of threads may use the handle
+ * at once, but a signal handler may not.
  */
 typedef struct millpond_streams millpond_streams;
 
@@ -402,11 +418,13 @@ typedef struct millpond_ticket millpond_ticket;
 typedef int32_t millpond_status;
 
 /**
- * What runs when a delivery is settled. Any hook may be NULL. The calls come in one of these orders,
- * and `destroy` follows: commit; abort; commit that fails, then abort; commit, then undo.
+ * The callbacks that run when a delivery is settled. Any of them may be NULL. There are four
+ * possible sequences: `commit`; `abort`; a `commit` that fails, then `abort`; and `commit`, then
+ * `undo`. `destroy` follows each sequence.
  *
- * They run on the thread that settles the ack: usually an egress's, and maybe before the push has
- * returned. No lock is held, but a call that would wait for the pipeline fails there.
+ * The hooks run on the thread that settles the ack, which is usually an egress's thread, and they
+ * may run before the push has returned. No lock is held, but a call that would wait for the
+ * pipeline fails inside a hook.
  */
 typedef struct {
     /**
@@ -418,19 +436,19 @@ typedef struct {
      */
     uintptr_t user_data;
     /**
-     * Every row of the delivery is confirmed.
+     * Called when every row of the delivery is confirmed.
      */
     millpond_error *(*commit)(uintptr_t user_data);
     /**
-     * Some row may not have arrived. `reason` lasts for the call.
+     * Called when some row may not have arrived. `reason` is valid until the hook returns.
      */
     void (*abort)(uintptr_t user_data, const millpond_error *reason);
     /**
-     * Takes back a commit, since that of a delivery merged with this one failed.
+     * Reverses a commit, because the commit of a delivery that was merged with this one failed.
      */
     void (*undo)(uintptr_t user_data);
     /**
-     * The outcome is final.
+     * Called last, when the outcome is final.
      */
     void (*destroy)(uintptr_t user_data);
 } millpond_ack_hooks;
@@ -441,7 +459,7 @@ typedef struct {
 typedef uint32_t millpond_on_conflict;
 
 /**
- * When a Batcher ends a batch.
+ * The settings that say when a Batcher ends a batch.
  */
 typedef struct {
     /**
@@ -449,7 +467,7 @@ typedef struct {
      */
     size_t struct_size;
     /**
-     * A batch leaves once it has this many rows or more.
+     * A batch is emitted once it has this many rows or more.
      */
     size_t count;
     /**
@@ -457,11 +475,11 @@ typedef struct {
      */
     int64_t timeout_ns;
     /**
-     * A batch leaves once it has this many bytes or more. 0 means 64 MiB.
+     * A batch is emitted once it has this many bytes or more. 0 means 64 MiB.
      */
     size_t max_bytes;
     /**
-     * What a delivery does that gives a column a second type.
+     * What happens when a delivery gives a column a second type.
      */
     millpond_on_conflict on_conflict;
     /**
@@ -476,7 +494,7 @@ typedef struct {
 typedef uint32_t millpond_level;
 
 /**
- * Where messages go. Without one, warnings go to standard error.
+ * Receives log messages. Without a logger, warnings go to standard error.
  */
 typedef struct {
     /**
@@ -488,7 +506,8 @@ typedef struct {
      */
     uintptr_t user_data;
     /**
-     * Gets one line, which lasts for the call. Any thread calls it, and several may at once.
+     * Receives one line, which is valid until the callback returns. Any thread may call it, and
+     * several threads may call it at once.
      */
     void (*write)(uintptr_t user_data, millpond_level level, const char *message);
     /**
@@ -522,11 +541,12 @@ typedef struct {
 } millpond_option;
 
 /**
- * Where an egress's flushes go. Only `write` is needed. All but `destroy` are called on the egress's
- * own thread, with no lock held.
+ * A sink of your own, which receives an egress's flushes. Only `write` is required. All callbacks
+ * but `destroy` run on the egress's own thread, with no lock held.
  *
- * An error with MILLPOND_TRANSIENT has the same call made again after a pause. Any other ends the
- * egress: what it holds is aborted, and publishes that need it fail with that error.
+ * After an error with MILLPOND_TRANSIENT, the same call is made again after a pause. Any other
+ * error ends the egress: its unconfirmed records are aborted, and publishes that need the egress
+ * fail with that error.
  */
 typedef struct {
     /**
@@ -538,12 +558,13 @@ typedef struct {
      */
     uintptr_t user_data;
     /**
-     * Takes a flush, which lasts for the call. Success confirms its rows, unless the sink has
-     * called millpond_flush_take_ticket.
+     * Writes a flush, which is valid until the callback returns. Success confirms its rows, unless
+     * the sink has called millpond_flush_take_ticket.
      */
     millpond_error *(*write)(uintptr_t user_data, millpond_flush *flush);
     /**
-     * Does timed work. It is called after each write and sync, and again after `*again_ns` if it sets that.
+     * Does timed work. It is called after each write and sync. If it sets `*again_ns`, it is
+     * called again after that time.
      */
     millpond_error *(*poll)(uintptr_t user_data, int64_t *again_ns);
     /**
@@ -555,13 +576,14 @@ typedef struct {
      */
     millpond_error *(*close)(uintptr_t user_data);
     /**
-     * For a sink that close gave up on, this runs when its call returns at last.
+     * Frees `user_data`. If close gave up on the sink, this runs when the sink's stuck call
+     * finally returns.
      */
     void (*destroy)(uintptr_t user_data);
 } millpond_sink;
 
 /**
- * Which records an egress takes.
+ * A callback that decides which records an egress takes.
  */
 typedef struct {
     /**
@@ -573,7 +595,8 @@ typedef struct {
      */
     uintptr_t user_data;
     /**
-     * Runs on the publisher's thread, so on several at once if there are several.
+     * Returns whether the egress takes the record. It runs on the publisher's thread, so several
+     * publishers may call it at once.
      */
     bool (*accepts)(uintptr_t user_data, millpond_record *record);
     /**
@@ -583,7 +606,7 @@ typedef struct {
 } millpond_predicate;
 
 /**
- * Where a sink puts each record.
+ * A callback that decides the folder in which a sink puts each record.
  */
 typedef struct {
     /**
@@ -595,8 +618,8 @@ typedef struct {
      */
     uintptr_t user_data;
     /**
-     * Calls millpond_record_set_path, or does not, to have the record counted as dropped. It runs on
-     * the thread of each egress that names it.
+     * Calls millpond_record_set_path with the record's folder. If it sets no path, the record is
+     * counted as dropped. It runs on the thread of each egress that names this router.
      */
     void (*route)(uintptr_t user_data, millpond_record *record);
     /**
@@ -652,18 +675,19 @@ typedef uint32_t millpond_nulls;
  */
 typedef struct {
     /**
-     * The value. One above INT64_MAX is cast.
+     * The value. Cast a value above INT64_MAX to int64_t.
      */
     int64_t value;
     /**
-     * Its text.
+     * The text that is published for the value.
      */
     const char *name;
 } millpond_enum_name;
 
 /**
- * One member of a struct, or the item of a list. It need not be aligned, and each offset counts from the
- * start of the struct or item that holds it. MILLPOND_FIELD and its kin fill it in.
+ * Describes one member of a struct, or the item of a list. The member need not be aligned. Each
+ * offset counts from the start of the struct or item that holds the member. MILLPOND_FIELD and the
+ * related macros fill in this struct.
  */
 typedef struct millpond_field {
     /**
@@ -679,19 +703,20 @@ typedef struct millpond_field {
      */
     millpond_type kind;
     /**
-     * How it says that it is null.
+     * How the member shows that it is null.
      */
     millpond_nulls nulls;
     /**
-     * Its offsetof.
+     * The offsetof of the member.
      */
     size_t offset;
     /**
-     * Its sizeof, which is checked against its type. Only an array or a decimal needs it; others may give 0.
+     * The sizeof of the member, which is checked against its type. Only an array or a decimal
+     * needs it, and other types may give 0.
      */
     size_t size;
     /**
-     * The offsetof of its flag, if `nulls` names one.
+     * The offsetof of the member's flag, if `nulls` uses a flag.
      */
     size_t flag_offset;
     /**
@@ -703,7 +728,7 @@ typedef struct millpond_field {
      */
     size_t child_count;
     /**
-     * The sizeof of what the `children` lie in: the struct, or one item.
+     * The sizeof of the struct, or of the one item, that holds the `children`.
      */
     size_t child_size;
     /**
@@ -712,7 +737,8 @@ typedef struct millpond_field {
      */
     size_t count_offset;
     /**
-     * The type of that member: any integer for a list, and that of size_t for a slice. 0 if there is none.
+     * The type of the member at `count_offset`: any integer for a list, and an integer as wide as
+     * size_t for a slice. It is 0 if there is no such member.
      */
     millpond_type count_kind;
     /**
@@ -720,11 +746,12 @@ typedef struct millpond_field {
      */
     uint16_t precision;
     /**
-     * How many of them follow the point.
+     * How many of a decimal's digits follow the point.
      */
     uint16_t scale;
     /**
-     * These make an integer an enum, whose column is text. A value that has no name is written in digits.
+     * Names turn an integer into an enum, whose column is text. A value with no name is written in
+     * digits.
      */
     const millpond_enum_name *names;
     /**
@@ -748,11 +775,11 @@ typedef struct {
      */
     size_t struct_size;
     /**
-     * The egress.
+     * The egress's name.
      */
     const char *name;
     /**
-     * Counted on the way in.
+     * The records that the egress accepted.
      */
     uint64_t accepted;
     /**
@@ -776,7 +803,8 @@ typedef struct {
      */
     uint64_t lost;
     /**
-     * Still to be given to the sink, or waiting in a healthy sink for the planned end of its file. It is 0 after close.
+     * Still to be given to the sink, or waiting in a healthy sink for the planned end of its file.
+     * It is 0 after close.
      */
     uint64_t pending;
     /**
@@ -796,7 +824,7 @@ typedef struct {
      */
     uint64_t queued_bytes;
     /**
-     * What ended the egress, or NULL.
+     * The message of the error that ended the egress, or NULL.
      */
     const char *error;
     /**
@@ -804,7 +832,7 @@ typedef struct {
      */
     millpond_status status;
     /**
-     * Found in the write-ahead log at open. They are among the accepted.
+     * Found in the write-ahead log when the pipeline opened. These records also count as accepted.
      */
     uint64_t replayed;
     /**
@@ -812,7 +840,8 @@ typedef struct {
      */
     uint64_t retained;
     /**
-     * `error` with its place and its source, or NULL. It belongs to the report.
+     * The error that ended the egress, with its location and its source, or NULL. The report owns
+     * it.
      */
     const millpond_error *failure;
     /**
@@ -828,7 +857,7 @@ typedef struct {
      */
     uint64_t files;
     /**
-     * How often a call of the sink was to be made again, or the sink was opened again.
+     * How often a call of the sink had to be repeated, or the sink was opened again.
      */
     uint64_t retries;
     /**
@@ -840,18 +869,18 @@ typedef struct {
      */
     const char *last_error;
     /**
-     * Whether its sink works.
+     * Whether the egress's sink is working.
      */
     millpond_egress_state state;
     /**
-     * Whether it has `required: false`.
+     * Whether the egress has `required: false`.
      */
     bool best_effort;
 } millpond_egress_report;
 
 /**
- * What became of the records of a pipeline. Only the library makes one, and all that it points to
- * lasts until it is freed. Any thread may read it.
+ * What became of the records of a pipeline. Only the library makes a report, and all the memory
+ * that it points to is valid until it is freed. Any thread may read it.
  */
 typedef struct {
     /**
@@ -863,7 +892,7 @@ typedef struct {
      */
     uint64_t published;
     /**
-     * Those of them that no egress's `when` took.
+     * Published records that no egress's `when` matched.
      */
     uint64_t unrouted;
     /**
@@ -871,11 +900,11 @@ typedef struct {
      */
     uint64_t rejected;
     /**
-     * A line for each egress, and for `error_output` last.
+     * A report for each egress. If there is an `error_output`, its report comes last.
      */
     const millpond_egress_report *const *egress;
     /**
-     * How many lines there are.
+     * The number of items in `egress`.
      */
     size_t egress_count;
     /**
@@ -883,15 +912,15 @@ typedef struct {
      */
     bool complete;
     /**
-     * All of it on one line, for people.
+     * The whole report on one line, for people to read.
      */
     const char *summary;
     /**
-     * All of it as JSON, in the form of the command's `--report`.
+     * The whole report as JSON, in the form of the command's `--report`.
      */
     const char *json;
     /**
-     * All of its figures in Prometheus's text format, version 0.0.4.
+     * All the figures in Prometheus's text format, version 0.0.4.
      */
     const char *prometheus;
     /**
@@ -911,11 +940,12 @@ typedef struct {
      */
     uint64_t log_bytes;
     /**
-     * The size of that log at which publish waits.
+     * The size of that log at which a publish waits.
      */
     uint64_t log_max_bytes;
     /**
-     * The lag of all the Kafka partitions that streams are reading. `json` and `prometheus` list each.
+     * The total lag of the Kafka partitions that streams are reading. `json` and `prometheus` list
+     * each partition.
      */
     uint64_t kafka_lag;
 } millpond_report;
@@ -926,15 +956,15 @@ typedef struct {
 typedef uint32_t millpond_value_kind;
 
 /**
- * A field of a record. Members that its kind does not name are 0 or empty.
+ * The value of a record's field. The members that its `kind` does not use are 0 or empty.
  */
 typedef struct {
     /**
-     * Which members hold it.
+     * Says which members hold the value.
      */
     millpond_value_kind kind;
     /**
-     * Of a timestamp: the seconds that its column's zone is east of UTC.
+     * For a timestamp, how many seconds its column's zone is east of UTC.
      */
     int32_t utc_offset;
     /**
@@ -961,7 +991,7 @@ typedef uint32_t millpond_stream_type;
  */
 typedef struct {
     /**
-     * Where the first byte is.
+     * The offset of the first byte from the start of the arena.
      */
     uint32_t offset;
     /**
@@ -971,7 +1001,7 @@ typedef struct {
 } millpond_span;
 
 /**
- * When one of many records happened, and its key.
+ * The time and the key of one record in millpond_simulation_publish_many.
  */
 typedef struct {
     /**
@@ -979,23 +1009,23 @@ typedef struct {
      */
     double at;
     /**
-     * In the call's arena.
+     * The record's key, in the call's arena.
      */
     millpond_span key;
 } millpond_stamp;
 
 /**
- * It is buffered, and its ack waits for the batch.
+ * The delivery is buffered, and its ack is settled with that of its batch.
  */
 #define MILLPOND_PUSHED_DEFERRED 1
 
 /**
- * It ended a batch, and is in it.
+ * The delivery completed a batch, and is part of that batch.
  */
 #define MILLPOND_PUSHED_EMITTED 2
 
 /**
- * It had no rows and nothing was buffered, so its ack is committed.
+ * The delivery had no rows and nothing was buffered, so its ack has been committed.
  */
 #define MILLPOND_PUSHED_COMMITTED 3
 
@@ -1008,106 +1038,6 @@ typedef struct {
  * The batch ends early, and the delivery starts the next.
  */
 #define MILLPOND_ON_CONFLICT_SPLIT 1
-
-/**
- * Success.
- */
-#define MILLPOND_OK 0
-
-/**
- * An argument, a layout or a record is wrong. Nothing was accepted.
- */
-#define MILLPOND_INVALID 1
-
-/**
- * The configuration is wrong.
- */
-#define MILLPOND_CONFIG 2
-
-/**
- * One column name has two types.
- */
-#define MILLPOND_CONFLICT 3
-
-/**
- * The input is past a stated limit.
- */
-#define MILLPOND_LIMIT 4
-
-/**
- * A queue is full, and the call was one that does not wait.
- */
-#define MILLPOND_FULL 5
-
-/**
- * A sink made no progress for `drain_stall_seconds`.
- */
-#define MILLPOND_STALLED 6
-
-/**
- * The pipeline is closed.
- */
-#define MILLPOND_CLOSED 7
-
-/**
- * The pipeline was cancelled.
- */
-#define MILLPOND_CANCELLED 8
-
-/**
- * The call's own timeout passed.
- */
-#define MILLPOND_TIMED_OUT 9
-
-/**
- * Another thread interrupted the wait.
- */
-#define MILLPOND_INTERRUPTED 10
-
-/**
- * A sink or an ack hook made a call that would wait for itself.
- */
-#define MILLPOND_WOULD_DEADLOCK 11
-
-/**
- * A sink failed for good.
- */
-#define MILLPOND_SINK 12
-
-/**
- * A sink failed, and the same call may succeed later.
- */
-#define MILLPOND_TRANSIENT 13
-
-/**
- * A source failed.
- */
-#define MILLPOND_SOURCE 14
-
-/**
- * The write-ahead log failed, or is damaged.
- */
-#define MILLPOND_WAL 15
-
-/**
- * An ack was freed unsettled, or its commit failed.
- */
-#define MILLPOND_ABORTED 16
-
-/**
- * The handle belongs to the parent of this process.
- */
-#define MILLPOND_FORKED 17
-
-/**
- * A bug in Millpond, or a failure of the host's predicate or router.
- */
-#define MILLPOND_PANIC 18
-
-/**
- * The pipeline is closed, and its report shows records in doubt or lost, or a sink that failed.
- */
-#define MILLPOND_INCOMPLETE 19
 
 /**
  * A bool, or any byte: true unless it is 0.
@@ -1285,13 +1215,13 @@ typedef struct {
 #define MILLPOND_TYPE_STRUCT 35
 
 /**
- * A pointer to such a struct.
+ * A pointer to a struct whose members are the `children`.
  */
 #define MILLPOND_TYPE_STRUCT_POINTER 36
 
 /**
- * An array of `size` bytes, whose item is the one child. With a `count_kind`, only that many are used.
- * See MILLPOND_ARRAY.
+ * An array of `size` bytes, whose item is described by the one child. If `count_kind` is set, the
+ * count member says how many items are used. See MILLPOND_ARRAY.
  */
 #define MILLPOND_TYPE_LIST_ARRAY 37
 
@@ -1311,7 +1241,8 @@ typedef struct {
 #define MILLPOND_TYPE_MAP_POINTER 40
 
 /**
- * Such items in the call's arena, at a millpond_span whose `length` counts items.
+ * The keys and values of a map in the call's arena, at a millpond_span whose `length` counts
+ * items.
  */
 #define MILLPOND_TYPE_MAP_ARENA 41
 
@@ -1321,47 +1252,47 @@ typedef struct {
 #define MILLPOND_NULLS_NEVER 0
 
 /**
- * The field is null where the byte at `flag_offset` is 0.
+ * The field is null if the byte at `flag_offset` is 0.
  */
 #define MILLPOND_NULLS_VALID_FLAG 1
 
 /**
- * The field is null where the byte at `flag_offset` is not 0.
+ * The field is null if the byte at `flag_offset` is not 0.
  */
 #define MILLPOND_NULLS_NULL_FLAG 2
 
 /**
- * The field is null where its pointer is.
+ * The field is null if its pointer is NULL.
  */
 #define MILLPOND_NULLS_POINTER 3
 
 /**
- * It reached its number of rows.
+ * The batch reached its limit of rows.
  */
 #define MILLPOND_REASON_SIZE 1
 
 /**
- * It reached its number of bytes.
+ * The batch reached its limit of bytes.
  */
 #define MILLPOND_REASON_BYTES 2
 
 /**
- * A tick or a timeout took it.
+ * A tick or a timeout ended the batch.
  */
 #define MILLPOND_REASON_TIMER 3
 
 /**
- * The next rows could not be merged into it.
+ * The next rows could not be merged into the batch.
  */
 #define MILLPOND_REASON_CONFLICT 4
 
 /**
- * Somebody waited for it to be confirmed.
+ * A caller waited for the batch's rows to be confirmed.
  */
 #define MILLPOND_REASON_BARRIER 5
 
 /**
- * Its publisher, its source or the pipeline closed.
+ * The batch's publisher, its source or the pipeline closed.
  */
 #define MILLPOND_REASON_CLOSE 6
 
@@ -1371,12 +1302,12 @@ typedef struct {
 #define MILLPOND_LEVEL_WARNING 1
 
 /**
- * Worth knowing, and needs no action.
+ * The message is for information, and needs no action.
  */
 #define MILLPOND_LEVEL_INFO 2
 
 /**
- * The field is null, or the record has none of that name.
+ * The field is null, or the record has no field of that name.
  */
 #define MILLPOND_VALUE_NULL 0
 
@@ -1386,27 +1317,27 @@ typedef struct {
 #define MILLPOND_VALUE_BOOL 1
 
 /**
- * `integer` has it, and `number` the nearest double.
+ * `integer` has the value, and `number` has the nearest double.
  */
 #define MILLPOND_VALUE_INTEGER 2
 
 /**
- * Above INT64_MAX: cast `integer` to uint64_t. `number` has the nearest double.
+ * An integer above INT64_MAX. Cast `integer` to uint64_t. `number` has the nearest double.
  */
 #define MILLPOND_VALUE_UNSIGNED 3
 
 /**
- * `number` has it. So comes a decimal, or an integer of more than 64 bits.
+ * `number` has the value. A decimal, or an integer of more than 64 bits, also has this kind.
  */
 #define MILLPOND_VALUE_NUMBER 4
 
 /**
- * `bytes` has UTF-8.
+ * `bytes` has the text, in UTF-8.
  */
 #define MILLPOND_VALUE_TEXT 5
 
 /**
- * `bytes` has them.
+ * `bytes` has the bytes.
  */
 #define MILLPOND_VALUE_BYTES 6
 
@@ -1416,7 +1347,7 @@ typedef struct {
 #define MILLPOND_VALUE_TIMESTAMP 7
 
 /**
- * A list, a struct, or another type that has no form here.
+ * A list, a struct, or another type that millpond_value cannot hold.
  */
 #define MILLPOND_VALUE_OTHER 8
 
@@ -1426,12 +1357,12 @@ typedef struct {
 #define MILLPOND_EGRESS_HEALTHY 0
 
 /**
- * Its last call gave a transient error, or it has been in one call for `drain_stall_seconds`.
+ * The sink's last call gave a transient error, or one call has lasted for `drain_stall_seconds`.
  */
 #define MILLPOND_EGRESS_RETRYING 1
 
 /**
- * It has failed for good. A best-effort egress keeps trying to open it again.
+ * The sink has failed permanently. A best-effort egress keeps trying to open its sink again.
  */
 #define MILLPOND_EGRESS_FAILED 2
 
@@ -1445,18 +1376,119 @@ typedef struct {
  */
 #define MILLPOND_TELEMETRY 2
 
+/**
+ * Success.
+ */
+#define MILLPOND_OK 0
+
+/**
+ * An argument, a layout or a record is wrong. Nothing was accepted.
+ */
+#define MILLPOND_INVALID 1
+
+/**
+ * The configuration is wrong.
+ */
+#define MILLPOND_CONFIG 2
+
+/**
+ * One column name has two types.
+ */
+#define MILLPOND_CONFLICT 3
+
+/**
+ * The input is past a stated limit.
+ */
+#define MILLPOND_LIMIT 4
+
+/**
+ * A queue is full, and the function is one that does not wait.
+ */
+#define MILLPOND_FULL 5
+
+/**
+ * A sink made no progress for `drain_stall_seconds`.
+ */
+#define MILLPOND_STALLED 6
+
+/**
+ * The pipeline is closed.
+ */
+#define MILLPOND_CLOSED 7
+
+/**
+ * The pipeline was cancelled.
+ */
+#define MILLPOND_CANCELLED 8
+
+/**
+ * The call's own timeout passed.
+ */
+#define MILLPOND_TIMED_OUT 9
+
+/**
+ * Another thread interrupted the wait.
+ */
+#define MILLPOND_INTERRUPTED 10
+
+/**
+ * A sink or an ack hook made a call that would wait for itself.
+ */
+#define MILLPOND_WOULD_DEADLOCK 11
+
+/**
+ * A sink failed permanently.
+ */
+#define MILLPOND_SINK 12
+
+/**
+ * A sink failed, and the same call may succeed later.
+ */
+#define MILLPOND_TRANSIENT 13
+
+/**
+ * A source failed.
+ */
+#define MILLPOND_SOURCE 14
+
+/**
+ * The write-ahead log failed, or is damaged.
+ */
+#define MILLPOND_WAL 15
+
+/**
+ * An ack was freed without being settled, or its commit failed.
+ */
+#define MILLPOND_ABORTED 16
+
+/**
+ * The handle belongs to the parent of this process.
+ */
+#define MILLPOND_FORKED 17
+
+/**
+ * A bug in Millpond, or a failure of the host's predicate or router.
+ */
+#define MILLPOND_PANIC 18
+
+/**
+ * The pipeline is closed, and its report shows records in doubt or lost, or a sink that failed.
+ */
+#define MILLPOND_INCOMPLETE 19
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
 
 /**
- * Makes an ack that runs these hooks. Any thread.
+ * Makes an ack that runs these hooks. Any thread may call this.
  */
 millpond_status millpond_ack_new(const millpond_ack_hooks *hooks, millpond_ack **out, millpond_error **error);
 
 /**
- * Makes one ack over `count` others, which success takes over. It commits them in order. If one
- * fails, those before it are undone, last first, and it and the rest are aborted.
+ * Combines `count` acks into one, and takes ownership of them on success. The new ack commits its
+ * members in order. If a commit fails, the earlier members are undone in reverse order, and the
+ * member that failed and all later ones are aborted.
  */
 millpond_status millpond_ack_composite(millpond_ack *const *members,
                                        size_t count,
@@ -1464,8 +1496,8 @@ millpond_status millpond_ack_composite(millpond_ack *const *members,
                                        millpond_error **error);
 
 /**
- * Makes `ack` one of two halves, and `out` the other. The hooks commit when both halves have, and
- * abort when either does.
+ * Splits an ack in two. `ack` becomes one half, and `out` receives the other. The hooks commit
+ * when both halves have committed, and abort when either half aborts.
  */
 millpond_status millpond_ack_split(millpond_ack *ack, millpond_ack **out, millpond_error **error);
 
@@ -1481,7 +1513,7 @@ millpond_status millpond_ack_commit(millpond_ack *ack, millpond_error **error);
 void millpond_ack_abort(millpond_ack *ack, const char *message);
 
 /**
- * Frees an ack, which aborts it: nothing is acknowledged by default.
+ * Frees an ack without committing it, which aborts it.
  */
 void millpond_ack_free(millpond_ack *ack);
 
@@ -1494,9 +1526,10 @@ millpond_status millpond_batcher_new(const millpond_batcher_settings *settings,
                                      millpond_error **error);
 
 /**
- * Takes a delivery, whole. `array`, `schema`, `ack` and `flags` are as in millpond_push, and `pushed`
- * may be NULL. Fails with MILLPOND_CONFLICT, and keeps the rows that came before. A delivery of no
- * rows may be committed at once; if that fails, so does the call, and freeing `ack` runs no hook.
+ * Adds a delivery, which is never split. `array`, `schema`, `ack` and `flags` are as in
+ * millpond_push, and `pushed` may be NULL. After a failure with MILLPOND_CONFLICT, the earlier
+ * rows are still buffered. A delivery with no rows may be committed at once. If that commit fails,
+ * the call fails too, and freeing `ack` then runs no hook.
  */
 millpond_status millpond_batcher_push(millpond_batcher *batcher,
                                       const char *table,
@@ -1509,9 +1542,9 @@ millpond_status millpond_batcher_push(millpond_batcher *batcher,
                                       millpond_error **error);
 
 /**
- * Takes the oldest emission, or sets `*ack` to NULL if there is none. The caller releases `array` and
- * `schema`, and settles or pushes `ack`, which covers every delivery in it. `*table` lasts until the
- * next pop. `schema`, `table` and `reason` may be NULL.
+ * Takes the oldest finished batch, or sets `*ack` to NULL if there is none. The caller releases
+ * `array` and `schema`, and settles or pushes `ack`, which covers every delivery in the batch.
+ * `*table` is valid until the next pop. `schema`, `table` and `reason` may be NULL.
  */
 millpond_status millpond_batcher_pop(millpond_batcher *batcher,
                                      struct ArrowArray *array,
@@ -1539,12 +1572,13 @@ millpond_status millpond_batcher_tick(millpond_batcher *batcher, int64_t now_ns,
 millpond_status millpond_batcher_drain(millpond_batcher *batcher, millpond_error **error);
 
 /**
- * Aborts every delivery that has not been popped, on this thread, and warns once if there was any.
+ * Aborts every delivery that has not been popped, on this thread. It logs one warning if there
+ * were any.
  */
 millpond_status millpond_batcher_cancel(millpond_batcher *batcher, millpond_error **error);
 
 /**
- * Cancels, and frees the handle.
+ * Calls millpond_batcher_cancel, and frees the handle.
  */
 void millpond_batcher_free(millpond_batcher *batcher);
 
@@ -1638,7 +1672,8 @@ void millpond_config_free(millpond_config *config);
 millpond_status millpond_cursor_new(millpond_cursor **out, millpond_error **error);
 
 /**
- * Makes the ack of the source's next delivery, after which the source stands at `position`.
+ * Makes the ack for the source's next delivery. `position` is the source's position after that
+ * delivery.
  */
 millpond_status millpond_cursor_track(const millpond_cursor *cursor,
                                       uint64_t position,
@@ -1646,7 +1681,8 @@ millpond_status millpond_cursor_track(const millpond_cursor *cursor,
                                       millpond_error **error);
 
 /**
- * Says whether the cursor has passed a delivery. If so, `position` gets that of the last.
+ * Returns whether the cursor has passed any delivery. If so, `position` receives the position of
+ * the last one.
  */
 bool millpond_cursor_position(const millpond_cursor *cursor, uint64_t *position);
 
@@ -1656,10 +1692,10 @@ bool millpond_cursor_position(const millpond_cursor *cursor, uint64_t *position)
 size_t millpond_cursor_open_count(const millpond_cursor *cursor);
 
 /**
- * Waits until fewer than `window` deliveries are open. Fails with MILLPOND_TIMED_OUT, or, for good,
- * with MILLPOND_ABORTED and the reason for which a delivery was aborted.
+ * Waits until fewer than `window` deliveries are open, or fails with MILLPOND_TIMED_OUT. Once a
+ * delivery has been aborted, every call fails with MILLPOND_ABORTED and the reason for the abort.
  *
- * A file sink confirms when a file ends. millpond_publisher_flush makes it do so now.
+ * A file sink confirms its rows when a file ends. millpond_publisher_flush ends the file at once.
  */
 millpond_status millpond_cursor_wait_below(const millpond_cursor *cursor,
                                            size_t window,
@@ -1672,20 +1708,20 @@ millpond_status millpond_cursor_wait_below(const millpond_cursor *cursor,
 void millpond_cursor_free(millpond_cursor *cursor);
 
 /**
- * A word or two for a status. The text is static. Any thread.
+ * Returns a short name for a status. The text is static. Any thread may call this.
  */
 const char *millpond_status_name(millpond_status status);
 
 /**
- * Makes an error for a callback to return. It is never NULL. MILLPOND_OK, or a number that is no
- * status, becomes MILLPOND_SINK. Any thread.
+ * Makes an error for a callback to return. The result is never NULL. MILLPOND_OK, or a number that
+ * is not a status, becomes MILLPOND_SINK. Any thread may call this.
  */
 millpond_error *millpond_error_new(millpond_status status, const char *message);
 
 /**
- * Attaches an object of your own to an error that a callback will return. millpond_error_source gives it
- * back from each error that follows from this one. `destroy` may be NULL. It runs once, on any thread,
- * when the last of those is gone, and must not call the pipeline.
+ * Attaches an object of your own to an error that a callback will return. millpond_error_source
+ * returns the object from every error that this error causes. `destroy` may be NULL. It runs once,
+ * on any thread, when the last of those errors is freed, and it must not call the pipeline.
  */
 void millpond_error_set_source(millpond_error *error, uintptr_t user_data, void (*destroy)(uintptr_t user_data));
 
@@ -1695,23 +1731,25 @@ void millpond_error_set_source(millpond_error *error, uintptr_t user_data, void 
 millpond_status millpond_error_status(const millpond_error *error);
 
 /**
- * The error's message, which lasts until the error is freed.
+ * The error's message, which is valid until the error is freed.
  */
 const char *millpond_error_message(const millpond_error *error);
 
 /**
- * The name of the egress that failed, is full or was waited for, or "". After a close that was not complete
- * it is the first that failed. This text, and that of the next two, lasts until the error is freed.
+ * The name of the egress that failed, is full or was waited for, or "". After an incomplete close,
+ * it names the first egress that failed. The text is valid until the error is freed.
  */
 const char *millpond_error_egress(const millpond_error *error);
 
 /**
- * The dotted path of the setting that is wrong, such as "egress.0.batch_size", or "".
+ * The dotted path of the setting that is wrong, such as "egress.0.batch_size", or "". The text is
+ * valid until the error is freed.
  */
 const char *millpond_error_key(const millpond_error *error);
 
 /**
- * The configuration file or the input in which the fault lies, or "".
+ * The configuration file or the input that has the fault, or "". The text is valid until the error
+ * is freed.
  */
 const char *millpond_error_file(const millpond_error *error);
 
@@ -1721,9 +1759,9 @@ const char *millpond_error_file(const millpond_error *error);
 uint64_t millpond_error_line(const millpond_error *error);
 
 /**
- * The `user_data` that millpond_error_set_source attached to this error's cause, or 0. It is given only if
- * it came with this same `destroy`, so that no code takes another's object for its own. It lasts until the
- * error is freed.
+ * The `user_data` that millpond_error_set_source attached to this error's cause, or 0. It is
+ * returned only if it was attached with this same `destroy`, so that no code mistakes another's
+ * object for its own. The object stays alive until the error is freed.
  */
 size_t millpond_error_source(const millpond_error *error, void (*destroy)(uintptr_t user_data));
 
@@ -1733,7 +1771,7 @@ size_t millpond_error_source(const millpond_error *error, void (*destroy)(uintpt
 void millpond_error_free(millpond_error *error);
 
 /**
- * The rows of all tables together.
+ * The number of rows in all tables together.
  */
 size_t millpond_flush_rows(const millpond_flush *flush);
 
@@ -1743,7 +1781,8 @@ size_t millpond_flush_rows(const millpond_flush *flush);
 millpond_reason millpond_flush_reason(const millpond_flush *flush);
 
 /**
- * When it ended: in simulation seconds if there is a simulation, else in seconds since the open.
+ * When the batch ended: in simulation seconds if there is a simulation, and otherwise in seconds
+ * since the pipeline opened.
  */
 double millpond_flush_at(const millpond_flush *flush);
 
@@ -1753,13 +1792,13 @@ double millpond_flush_at(const millpond_flush *flush);
 size_t millpond_flush_table_count(const millpond_flush *flush);
 
 /**
- * A table's name, or "" past the last.
+ * The name of the table at this index, or "" if there is no such table.
  */
 const char *millpond_flush_table_name(const millpond_flush *flush, size_t table);
 
 /**
- * Exports a table's rows as a struct array, with no copy. The caller releases `array` and `schema`,
- * and may keep them past the write. `schema` may be NULL.
+ * Exports a table's rows as a struct array, without copying them. The caller releases `array` and
+ * `schema`, and may keep them after the write has returned. `schema` may be NULL.
  */
 millpond_status millpond_flush_batch(const millpond_flush *flush,
                                      size_t table,
@@ -1768,8 +1807,8 @@ millpond_status millpond_flush_batch(const millpond_flush *flush,
                                      millpond_error **error);
 
 /**
- * Copies up to `capacity` runs to `runs`, and returns how many the flush has. Together they name every
- * row once, in publish order.
+ * Copies up to `capacity` runs to `runs`, and returns how many runs the flush has. Together, the
+ * runs cover every row once, in publish order.
  */
 size_t millpond_flush_runs(const millpond_flush *flush, millpond_run *runs, size_t capacity);
 
@@ -1781,14 +1820,14 @@ millpond_status millpond_flush_json_lines(millpond_flush *flush,
                                           millpond_error **error);
 
 /**
- * Takes the flush's ticket, to reject rows or to confirm after the write has returned. The sink must
- * then settle it. A second call gives NULL.
+ * Takes the flush's ticket, so that the sink can reject rows, or confirm after the write has
+ * returned. The sink must then settle the ticket itself. A second call returns NULL.
  */
 millpond_ticket *millpond_flush_take_ticket(millpond_flush *flush);
 
 /**
- * Declares that structs of `row_size` bytes, with these fields, are rows of `table`. Any thread, at
- * any time.
+ * Declares that structs of `row_size` bytes, with these fields, are rows of `table`. Any thread
+ * may call this, at any time.
  *
  * Fails with MILLPOND_INVALID if a field does not fit the struct, MILLPOND_CONFLICT if another layout
  * of the table gives a column another type, or MILLPOND_LIMIT.
@@ -1807,11 +1846,13 @@ millpond_status millpond_layout_new(const millpond_pipeline *pipeline,
 void millpond_layout_free(millpond_layout *layout);
 
 /**
- * Merges `count` record batches into one, whose columns are the union of theirs by name. The caller
- * releases `out_array` and `out_schema`, which must not be among the inputs. Any thread.
+ * Merges `count` record batches into one, whose columns are the union of their columns by name.
+ * The caller releases `out_array` and `out_schema`, which must not be among the inputs. Any thread
+ * may call this.
  *
- * The arrays, the schemas and `flags` are treated as in millpond_push: success takes over every array,
- * and a failure none. Fails with MILLPOND_CONFLICT if a name has two types, or MILLPOND_LIMIT.
+ * The arrays, the schemas and `flags` are treated as in millpond_push: the call takes ownership of
+ * every array on success, and of none on failure. Fails with MILLPOND_CONFLICT if a column name
+ * has two types, or with MILLPOND_LIMIT.
  */
 millpond_status millpond_merge(struct ArrowArray *arrays,
                                const struct ArrowSchema *schemas,
@@ -1844,13 +1885,15 @@ millpond_status millpond_pipeline_stats(const millpond_pipeline *pipeline,
                                         millpond_error **error);
 
 /**
- * Stops accepting records, and writes all that were accepted. It gives up on a sink after
- * `drain_stall_seconds` without progress, and on all after `timeout_ns`, which may be
- * MILLPOND_FOREVER. Other threads may be publishing, and a second close gives the same report.
+ * Stops accepting records, and writes all the records that were accepted. The call gives up on a
+ * sink after `drain_stall_seconds` without progress, and on all sinks after `timeout_ns`, which
+ * may be MILLPOND_FOREVER. Other threads may still be publishing. A second close gives the same
+ * report.
  *
  * Fails with MILLPOND_INCOMPLETE unless every record is accounted for as safe, and with
- * MILLPOND_WOULD_DEADLOCK inside a sink or an ack hook. Unless `report` is NULL, it gets the final
- * report with MILLPOND_OK and with MILLPOND_INCOMPLETE, for the caller to free.
+ * MILLPOND_WOULD_DEADLOCK inside a sink or an ack hook. With MILLPOND_OK and with
+ * MILLPOND_INCOMPLETE, `report` receives the final report, which the caller frees. `report` may be
+ * NULL.
  */
 millpond_status millpond_pipeline_close(const millpond_pipeline *pipeline,
                                         int64_t timeout_ns,
@@ -1858,9 +1901,9 @@ millpond_status millpond_pipeline_close(const millpond_pipeline *pipeline,
                                         millpond_error **error);
 
 /**
- * Stops at once, aborts the acks of all that is not confirmed, and ends a close that another thread
- * waits in. A loss is no failure here. Unless `report` is NULL, it gets the final report.
- * Fails with MILLPOND_WOULD_DEADLOCK inside a sink or an ack hook.
+ * Stops at once, aborts the acks of all unconfirmed records, and ends a close that another thread
+ * is waiting in. Lost records do not make this call fail. `report` may be NULL, and otherwise
+ * receives the final report. Fails with MILLPOND_WOULD_DEADLOCK inside a sink or an ack hook.
  */
 millpond_status millpond_pipeline_cancel(const millpond_pipeline *pipeline,
                                          millpond_report **report,
@@ -1872,15 +1915,15 @@ millpond_status millpond_pipeline_cancel(const millpond_pipeline *pipeline,
 void millpond_pipeline_free(millpond_pipeline *pipeline);
 
 /**
- * Makes a publisher. Any thread. Fails with MILLPOND_CLOSED.
+ * Makes a publisher. Any thread may call this. Fails with MILLPOND_CLOSED.
  */
 millpond_status millpond_publisher_new(const millpond_pipeline *pipeline,
                                        millpond_publisher **out,
                                        millpond_error **error);
 
 /**
- * Copies one struct, with its text, for each egress that wants it. After a failure none has it.
- * It waits while a queue is full.
+ * Copies one struct, with its text, for each egress that wants it. After a failure, no egress has
+ * the row. The call waits while a queue is full.
  *
  * Fails with MILLPOND_INVALID for text that is not UTF-8 or JSON, MILLPOND_LIMIT past `max_row_bytes`,
  * MILLPOND_STALLED, MILLPOND_TIMED_OUT, MILLPOND_INTERRUPTED or MILLPOND_WOULD_DEADLOCK from the wait,
@@ -1900,9 +1943,10 @@ millpond_status millpond_try_publish(millpond_publisher *publisher,
                                      millpond_error **error);
 
 /**
- * Publishes `count` structs that lie `stride` bytes apart, up to the first that fails as in
- * millpond_publish. Unless `accepted` is NULL, it gets the number that were taken, after a failure too.
- * `arena` holds the bytes of MILLPOND_TYPE_*_ARENA fields, and may be NULL with a length of 0.
+ * Publishes `count` structs that lie `stride` bytes apart. It stops at the first row that fails,
+ * for any of the reasons of millpond_publish. `accepted` may be NULL, and otherwise receives the
+ * number of rows that were accepted, also after a failure. `arena` holds the bytes of
+ * MILLPOND_TYPE_*_ARENA fields, and may be NULL with a length of 0.
  */
 millpond_status millpond_publish_many(millpond_publisher *publisher,
                                       const millpond_layout *layout,
@@ -1928,12 +1972,12 @@ millpond_status millpond_try_publish_many(millpond_publisher *publisher,
                                           millpond_error **error);
 
 /**
- * Hands a record batch, which is a struct array with no null rows, to each egress that wants its rows.
- * It is validated first. It waits and fails as millpond_publish does.
+ * Hands a record batch, which is a struct array with no null rows, to each egress that wants its
+ * rows. The batch is validated first. The call waits and fails as millpond_publish does.
  *
- * Success takes over `array`, which is marked as released, and `ack`, which may be NULL. The array's
- * own `release` runs once, on any thread. A failure leaves both with the caller, as they were.
- * `schema` is only read. `flags` is 0 or MILLPOND_COPY.
+ * On success, the call takes ownership of `array`, which it marks as released, and of `ack`, which
+ * may be NULL. The array's own `release` runs once, on any thread. After a failure, the caller
+ * still owns both, unchanged. `schema` is only read. `flags` is 0 or MILLPOND_COPY.
  */
 millpond_status millpond_push(millpond_publisher *publisher,
                               const char *table,
@@ -1955,12 +1999,14 @@ millpond_status millpond_try_push(millpond_publisher *publisher,
                                   millpond_error **error);
 
 /**
- * Reads `stream` to its end, and pushes each of its batches as millpond_push does, with no ack.
- * It stops at the first that fails, or with MILLPOND_SOURCE if the stream does. `accepted`, which may
- * be NULL, gets the number of rows that were accepted, in either case.
+ * Reads `stream` to its end, and pushes each of its batches as millpond_push does, with no ack. It
+ * stops at the first batch that fails, or with MILLPOND_SOURCE if the stream itself fails.
+ * `accepted` may be NULL, and otherwise receives the number of rows that were accepted, also after
+ * a failure.
  *
- * The stream stays the caller's to release, which it may do at once. Millpond releases every array that
- * it has read: before it reads the next with MILLPOND_COPY, and otherwise later, on any thread.
+ * The caller still owns the stream, and may release it as soon as the call returns. Millpond
+ * releases every array that it has read. With MILLPOND_COPY it does so before it reads the next
+ * array, and otherwise later, on any thread.
  */
 millpond_status millpond_push_stream(millpond_publisher *publisher,
                                      const char *table,
@@ -1970,39 +2016,40 @@ millpond_status millpond_push_stream(millpond_publisher *publisher,
                                      millpond_error **error);
 
 /**
- * Returns when all that this publisher has published is confirmed. It fails as the wait of
+ * Waits until every record that this publisher has published is confirmed. It fails as the wait of
  * millpond_publish does, or with the error of an egress that could not confirm.
  */
 millpond_status millpond_publisher_flush(millpond_publisher *publisher, millpond_error **error);
 
 /**
- * Sets how long each later call may wait before it fails with MILLPOND_TIMED_OUT. At first it is
- * MILLPOND_FOREVER, which leaves only `drain_stall_seconds`.
+ * Sets how long each later call may wait before it fails with MILLPOND_TIMED_OUT. The default is
+ * MILLPOND_FOREVER, with which only `drain_stall_seconds` limits a wait.
  */
 millpond_status millpond_publisher_set_timeout(millpond_publisher *publisher,
                                                int64_t timeout_ns,
                                                millpond_error **error);
 
 /**
- * Makes a handle with which other threads can end this publisher's waits. This is a call on the
- * publisher, so make it before the wait.
+ * Makes a handle with which other threads can end this publisher's waits. This counts as a call on
+ * the publisher, so make the handle before the wait begins.
  */
 millpond_status millpond_publisher_interrupter(millpond_publisher *publisher,
                                                millpond_interrupter **out,
                                                millpond_error **error);
 
 /**
- * Hands over what the publisher has buffered, without waiting, and frees it.
+ * Passes the publisher's buffered rows on to the egresses, without waiting, and frees the
+ * publisher.
  */
 void millpond_publisher_free(millpond_publisher *publisher);
 
 /**
- * Makes the wait that is going on, or else the next one, fail with MILLPOND_INTERRUPTED.
+ * Makes the current wait, or the next wait if there is none, fail with MILLPOND_INTERRUPTED.
  */
 void millpond_interrupter_interrupt(const millpond_interrupter *interrupter);
 
 /**
- * Takes back an interruption that no wait has met.
+ * Withdraws an interruption that has not yet ended a wait.
  */
 void millpond_interrupter_clear(const millpond_interrupter *interrupter);
 
@@ -2017,20 +2064,20 @@ void millpond_interrupter_free(millpond_interrupter *interrupter);
 millpond_slice millpond_record_table(const millpond_record *record);
 
 /**
- * The value of a field, or of a dotted path into structs and JSON, such as "value.temp". A wrong
- * argument acts as millpond_record_fail.
+ * Returns the value of a field, or of a dotted path into structs and JSON, such as "value.temp". A
+ * wrong argument has the effect of millpond_record_fail.
  */
 millpond_value millpond_record_get(millpond_record *record, const char *path);
 
 /**
- * A router's answer: the record's folder under the sink's `path`. A wrong argument acts as
- * millpond_record_fail.
+ * Sets a router's result, which is the record's folder under the sink's `path`. A wrong argument
+ * has the effect of millpond_record_fail.
  */
 void millpond_record_set_path(millpond_record *record, const char *path, size_t length);
 
 /**
- * Says that the callback could not decide. For a predicate, the publish fails with MILLPOND_PANIC and
- * this message, and no egress gets the record. For a router, the egress ends with it.
+ * Reports that the callback failed. For a predicate, the publish fails with MILLPOND_PANIC and
+ * this message, and no egress gets the record. For a router, the egress ends with this message.
  */
 void millpond_record_fail(millpond_record *record, const char *message);
 
@@ -2040,17 +2087,18 @@ void millpond_record_fail(millpond_record *record, const char *message);
 void millpond_report_free(millpond_report *report);
 
 /**
- * Starts the pipeline's one simulation, at time 0. Any thread. Fails with MILLPOND_CONFIG if the
- * settings have no `simulation`, or MILLPOND_INVALID the second time.
+ * Starts the pipeline's one simulation, at time 0. Any thread may call this. Fails with
+ * MILLPOND_CONFIG if the settings have no `simulation`, and with MILLPOND_INVALID if it is called
+ * a second time.
  */
 millpond_status millpond_simulation_new(const millpond_pipeline *pipeline,
                                         millpond_simulation **out,
                                         millpond_error **error);
 
 /**
- * Moves the clock forward. On the way it fires each tick, publishes each lag record, and sleeps to keep
- * the pace. After a failure the clock stands where it had come to, and the call can be made again.
- * Fails with MILLPOND_INVALID if time would go backwards, or as a publish does.
+ * Moves the clock forward. On the way it fires each tick, publishes each lag record, and sleeps to
+ * keep the pace. After a failure the clock stays at the time that it had reached, and the call can
+ * be made again. Fails with MILLPOND_INVALID if time would go backwards, or as a publish does.
  */
 millpond_status millpond_simulation_advance_to(millpond_simulation *simulation,
                                                double seconds,
@@ -2073,7 +2121,8 @@ millpond_status millpond_simulation_layout(millpond_simulation *simulation,
                                            millpond_error **error);
 
 /**
- * Publishes a record, now, whose value is a struct of a layout from millpond_simulation_layout.
+ * Publishes a record at the current time, whose value is a struct of a layout from
+ * millpond_simulation_layout.
  */
 millpond_status millpond_simulation_publish(millpond_simulation *simulation,
                                             const millpond_layout *layout,
@@ -2098,7 +2147,7 @@ millpond_status millpond_simulation_publish_many(millpond_simulation *simulation
                                                  millpond_error **error);
 
 /**
- * Publishes a record, now, whose value is a double.
+ * Publishes a record at the current time, whose value is a double.
  */
 millpond_status millpond_simulation_publish_number(millpond_simulation *simulation,
                                                    millpond_stream_type stream,
@@ -2108,7 +2157,7 @@ millpond_status millpond_simulation_publish_number(millpond_simulation *simulati
                                                    millpond_error **error);
 
 /**
- * Publishes a record, now, whose value is an integer.
+ * Publishes a record at the current time, whose value is an integer.
  */
 millpond_status millpond_simulation_publish_integer(millpond_simulation *simulation,
                                                     millpond_stream_type stream,
@@ -2118,7 +2167,7 @@ millpond_status millpond_simulation_publish_integer(millpond_simulation *simulat
                                                     millpond_error **error);
 
 /**
- * Publishes a record, now, whose value is true or false.
+ * Publishes a record at the current time, whose value is true or false.
  */
 millpond_status millpond_simulation_publish_bool(millpond_simulation *simulation,
                                                  millpond_stream_type stream,
@@ -2128,7 +2177,7 @@ millpond_status millpond_simulation_publish_bool(millpond_simulation *simulation
                                                  millpond_error **error);
 
 /**
- * Publishes a record, now, whose value is text.
+ * Publishes a record at the current time, whose value is text.
  */
 millpond_status millpond_simulation_publish_text(millpond_simulation *simulation,
                                                  millpond_stream_type stream,
@@ -2139,7 +2188,8 @@ millpond_status millpond_simulation_publish_text(millpond_simulation *simulation
                                                  millpond_error **error);
 
 /**
- * Publishes a record, now, whose value is JSON text. Fails with MILLPOND_INVALID if it is not.
+ * Publishes a record at the current time, whose value is JSON text. Fails with MILLPOND_INVALID if
+ * the text is not valid JSON.
  */
 millpond_status millpond_simulation_publish_json(millpond_simulation *simulation,
                                                  millpond_stream_type stream,
@@ -2150,9 +2200,9 @@ millpond_status millpond_simulation_publish_json(millpond_simulation *simulation
                                                  millpond_error **error);
 
 /**
- * Gives the events that follow the fields `task` and `instance`, until it is called again. The instance is
- * the number at `instance`, or else the text `instance_text`. A record lacks the field whose pointers are
- * NULL, so three NULLs end a task. Telemetry never has one.
+ * Sets the fields `task` and `instance` of all later events, until the next call. The instance is
+ * the number at `instance`, or else the text `instance_text`. If the pointers for a field are
+ * NULL, the events lack that field, so three NULLs end a task. Telemetry never has these fields.
  */
 millpond_status millpond_simulation_set_task(millpond_simulation *simulation,
                                              const char *task,
@@ -2163,9 +2213,10 @@ millpond_status millpond_simulation_set_task(millpond_simulation *simulation,
                                              millpond_error **error);
 
 /**
- * Publishes a label, now, to the table `labels`. Only an egress with `when: labels` gets it. It says that
- * the setting at `path` has changed from `old_value` to `new_value`, and `label` says why. Those three
- * are JSON text. All four end in NUL, and all but `label` may be NULL.
+ * Publishes a label at the current time, to the table `labels`. Only an egress with `when: labels`
+ * gets it. The label records that the setting at `path` has changed from `old_value` to
+ * `new_value`, and `label` says why. `label`, `old_value` and `new_value` are JSON text. All four
+ * texts end in NUL, and all but `label` may be NULL.
  */
 millpond_status millpond_simulation_publish_label(millpond_simulation *simulation,
                                                   const char *label,
@@ -2194,51 +2245,20 @@ millpond_status millpond_simulation_interrupter(millpond_simulation *simulation,
                                                 millpond_error **error);
 
 /**
- * Hands over what the simulation has buffered, without waiting, and frees it.
+ * Passes the simulation's buffered records on to the egresses, without waiting, and frees the
+ * simulation.
  */
 void millpond_simulation_free(millpond_simulation *simulation);
 
 /**
- * Marks one row, whose bytes are `raw`, as one that the sink will never take. When the ticket is
- * confirmed the row goes to `error_output` with `message`; without one, the egress ends.
- */
-millpond_status millpond_ticket_reject(millpond_ticket *ticket,
-                                       const char *message,
-                                       const void *raw,
-                                       size_t raw_length,
-                                       millpond_error **error);
-
-/**
- * Marks this many rows as left out on purpose. They count as dropped.
- */
-void millpond_ticket_discard(millpond_ticket *ticket, size_t rows);
-
-/**
- * Says that every row that was not rejected or discarded is safe, and frees the ticket. Ack hooks
- * may run inside this call.
- */
-void millpond_ticket_confirm(millpond_ticket *ticket);
-
-/**
- * Says that the rows will never be confirmed, which ends the egress, and frees the ticket.
- */
-void millpond_ticket_fail(millpond_ticket *ticket, const char *message);
-
-/**
- * Frees a ticket unsettled. That ends the egress, unless the write that the ticket came with returns
- * a MILLPOND_TRANSIENT error.
- */
-void millpond_ticket_free(millpond_ticket *ticket);
-
-/**
- * Makes the context of the sink that this thread is calling, for the caller to free. Outside a sink's
- * `write`, `poll`, `sync` and `close` it may be NULL.
+ * Returns the context of the sink whose callback is running on this thread. The caller frees it.
+ * Outside a sink's `write`, `poll`, `sync` and `close`, the result may be NULL.
  */
 millpond_sink_context *millpond_sink_context_current(void);
 
 /**
- * Says that a long call, or the work on a ticket, is getting somewhere. A sink that says so at least once
- * in each `drain_stall_seconds` does not count as stalled.
+ * Reports that a long call, or the work on a ticket, is making progress. A sink that reports this
+ * at least once in each `drain_stall_seconds` does not count as stalled.
  */
 void millpond_sink_context_note_progress(const millpond_sink_context *context);
 
@@ -2250,7 +2270,7 @@ void millpond_sink_context_count_written(const millpond_sink_context *context,
                                          uint64_t files);
 
 /**
- * Sends a message to the pipeline's logger, after the egress's name.
+ * Sends a message to the pipeline's logger, with the egress's name in front.
  */
 void millpond_sink_context_log(const millpond_sink_context *context,
                                millpond_level level,
@@ -2280,13 +2300,14 @@ millpond_status millpond_streams_run(const millpond_streams *streams,
                                      millpond_error **error);
 
 /**
- * Stops reading, and does not wait. What has been read is delivered, and then the run returns.
+ * Stops reading, and returns at once. millpond_streams_run delivers what has been read, and then
+ * returns.
  */
 void millpond_streams_stop(const millpond_streams *streams);
 
 /**
- * Stops reading, and gives up on what has not been delivered. Unless `report` is NULL, it gets
- * the report. Fails with MILLPOND_WOULD_DEADLOCK inside a sink.
+ * Stops reading, and gives up on the records that have not been delivered. `report` may be NULL,
+ * and otherwise receives the report. Fails with MILLPOND_WOULD_DEADLOCK inside a sink.
  */
 millpond_status millpond_streams_cancel(const millpond_streams *streams,
                                         millpond_report **report,
@@ -2300,17 +2321,50 @@ millpond_status millpond_streams_stats(const millpond_streams *streams,
                                        millpond_error **error);
 
 /**
- * Frees the handle, and closes the sinks if there was no run.
+ * Frees the handle, and closes the sinks if millpond_streams_run was never called.
  */
 void millpond_streams_free(millpond_streams *streams);
 
 /**
- * The MILLPOND_ABI_VERSION of the library that is loaded. Any thread.
+ * Marks one row, whose bytes are `raw`, as a row that the sink will never take. When the ticket is
+ * confirmed, the row goes to `error_output` with `message`. If there is no `error_output`, the
+ * egress ends.
+ */
+millpond_status millpond_ticket_reject(millpond_ticket *ticket,
+                                       const char *message,
+                                       const void *raw,
+                                       size_t raw_length,
+                                       millpond_error **error);
+
+/**
+ * Marks this many rows as left out on purpose. They count as dropped.
+ */
+void millpond_ticket_discard(millpond_ticket *ticket, size_t rows);
+
+/**
+ * Says that every row that was not rejected or discarded is safe, and frees the ticket. Ack hooks
+ * may run inside this call.
+ */
+void millpond_ticket_confirm(millpond_ticket *ticket);
+
+/**
+ * Says that the rows will never be confirmed, which ends the egress, and frees the ticket.
+ */
+void millpond_ticket_fail(millpond_ticket *ticket, const char *message);
+
+/**
+ * Frees a ticket without settling it. That ends the egress, unless the write that the ticket came
+ * with returns a MILLPOND_TRANSIENT error.
+ */
+void millpond_ticket_free(millpond_ticket *ticket);
+
+/**
+ * The MILLPOND_ABI_VERSION of the library that is loaded. Any thread may call this.
  */
 uint32_t millpond_abi_version(void);
 
 /**
- * The release, as "major.minor.patch". The text is static. Any thread.
+ * The release, as "major.minor.patch". The text is static. Any thread may call this.
  */
 const char *millpond_version(void);
 

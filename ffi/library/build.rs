@@ -3,7 +3,7 @@
 use std::env;
 use std::path::PathBuf;
 
-/// Its number is `MILLPOND_ABI_VERSION`.
+/// The number at the end must equal `MILLPOND_ABI_VERSION`.
 const SONAME: &str = "libmillpond.so.1";
 
 fn main() {
@@ -13,11 +13,11 @@ fn main() {
         return;
     }
     println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,{SONAME}");
-    // The pipeline's threads and its fork handler must not outlive their code at a `dlclose`.
+    // `dlclose` must not unload the code that the pipeline's threads and fork handler still run.
     println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
 
-    // The loader looks for the soname, so a program linked straight against target/release needs
-    // it there. Installing does not depend on this link.
+    // The loader looks for a file with the soname, so a program that is linked straight against
+    // target/release needs this symbolic link. An install makes its own link.
     let out = PathBuf::from(env::var_os("OUT_DIR").unwrap_or_default());
     if let Some(profile) = out.ancestors().nth(3) {
         let _ = std::os::unix::fs::symlink("libmillpond.so", profile.join(SONAME));

@@ -1,77 +1,95 @@
-//! Acknowledgements, and handing one over with its batch.
+//! Acknowledgements, and passing a host's batch and ack on as one delivery.
 
 use std::ffi::c_char;
 use std::mem::take;
 
 use millpond_core::{Ack, AckHooks, Delivery, Error, ErrorKind, Refused, Result};
 
-use crate::arrow::lend;
-use crate::boundary::{
-    Failure, Outcome, UserData, create, guard, invalid, items, need, quietly, reason, sized, text,
-};
+use crate::arguments::{checked_slice, checked_text, lossy_text, not_null};
+use crate::arrow::with_batches;
+use crate::boundary::{catch_errors, create_handle, ignore_panic};
+use crate::growing::{impl_growing, read_growing};
+use crate::status::{Failure, Outcome, invalid};
+use crate::user_data::UserData;
 use crate::{ArrowArray, ArrowSchema, millpond_error, millpond_status};
 
-/// What runs when a delivery is settled. Any hook may be NULL. The calls come in one of these orders,
-/// and `destroy` follows: commit; abort; commit that fails, then abort; commit, then undo.
+/// The callbacks that run when a delivery is settled. Any of them may be NULL. There are four
+/// possible sequences: `commit`; `abort`; a `commit` that fails, then `abort`; and `commit`, then
+/// `undo`. `destroy` follows each sequence.
 ///
-/// They run on the thread that settles the ack: usually an egress's, and maybe before the push has
-/// returned. No lock is held, but a call that would wait for the pipeline fails there.
+/// The hooks run on the thread that settles the ack, which is usually an egress's thread, and they
+/// may run before the push has returned. No lock is held, but a call that would wait for the
+/// pipeline fails inside a hook.
 #[repr(C)]
 pub struct millpond_ack_hooks {
     /// The sizeof of this struct.
     pub struct_size: usize,
     /// Passed to each callback.
     pub user_data: usize,
-    /// Every row of the delivery is confirmed.
+    /// Called when every row of the delivery is confirmed.
     pub commit: Option<extern "C" fn(user_data: usize) -> Option<Box<millpond_error>>>,
-    /// Some row may not have arrived. `reason` lasts for the call.
+    /// Called when some row may not have arrived. `reason` is valid until the hook returns.
     pub abort: Option<extern "C" fn(user_data: usize, reason: &millpond_error)>,
-    /// Takes back a commit, since that of a delivery merged with this one failed.
+    /// Reverses a commit, because the commit of a delivery that was merged with this one failed.
     pub undo: Option<extern "C" fn(user_data: usize)>,
-    /// The outcome is final.
+    /// Called last, when the outcome is final.
     pub destroy: Option<extern "C" fn(user_data: usize)>,
 }
+
+impl_growing!(millpond_ack_hooks.destroy: usize);
 
 /// The acknowledgement of one delivery, not yet settled. One thread uses it at a time.
 pub struct millpond_ack(pub(crate) Ack);
 
-struct HostHooks(millpond_ack_hooks, UserData);
+struct HostHooks {
+    callbacks: millpond_ack_hooks,
+    user: UserData,
+}
 
 impl AckHooks for HostHooks {
     fn commit(&mut self) -> Result<()> {
-        millpond_error::returned(self.0.commit.zip(self.1.get()).and_then(|(commit, user)| commit(user)))
+        millpond_error::from_callback(self.user.call_unless_exiting(self.callbacks.commit))
     }
 
     fn abort(&mut self, reason: &Error) {
-        if let Some((abort, user)) = self.0.abort.zip(self.1.get()) {
+        if let Some((abort, user)) = self.callbacks.abort.zip(self.user.get()) {
             abort(user, &Failure::from(reason.clone()));
         }
     }
 
     fn undo(&mut self) {
-        if let Some((undo, user)) = self.0.undo.zip(self.1.get()) {
+        if let Some((undo, user)) = self.callbacks.undo.zip(self.user.get()) {
             undo(user);
         }
     }
 }
 
-/// The `table`, `array`, `schema`, `ack` and `flags` of a push.
-pub(crate) type Offered = (*const c_char, *mut ArrowArray, *const ArrowSchema, *mut millpond_ack, u32);
+/// The arguments that every push of an Arrow batch has.
+pub(crate) struct PushArguments {
+    pub(crate) table: *const c_char,
+    pub(crate) array: *mut ArrowArray,
+    pub(crate) schema: *const ArrowSchema,
+    pub(crate) ack: *mut millpond_ack,
+    pub(crate) flags: u32,
+}
 
-/// Offers a host's batch and ack to `taker`. What it refuses is the host's again.
+/// Builds a delivery from a host's batch and ack, and passes it to `push`. If `push` refuses the
+/// delivery, the host gets its array and its ack back.
 ///
 /// # Safety
-/// The header's contract.
-pub(crate) unsafe fn offer<T>(
-    (table, array, schema, ack, flags): Offered,
-    taker: impl FnOnce(Delivery) -> Result<T, Box<Refused>>,
+/// Each pointer in `arguments` is null or valid, and no other call is using the array or the ack.
+pub(crate) unsafe fn push_delivery<T>(
+    arguments: PushArguments,
+    push: impl FnOnce(Delivery) -> Result<T, Box<Refused>>,
 ) -> Outcome<T> {
-    // SAFETY: as the caller vouches. The handle is freed only once its ack is taken for good.
+    let PushArguments { table, array, schema, ack, flags } = arguments;
+    // SAFETY: each pointer is null or valid. The ack's handle is freed only after `push` has
+    // accepted the delivery, at which point the host has given the handle up.
     unsafe {
-        let table = text(table, "table")?;
-        lend(array, schema, 1, flags, |mut batches| {
+        let table = checked_text(table, "table")?;
+        with_batches(array, schema, 1, flags, |mut batches| {
             let held = ack.as_mut().map(|ack| take(&mut ack.0)).unwrap_or_default();
-            match taker(Delivery::new(table, batches.remove(0), held)) {
+            match push(Delivery::new(table, batches.remove(0), held)) {
                 Ok(taken) => {
                     if !ack.is_null() {
                         drop(Box::from_raw(ack));
@@ -89,23 +107,24 @@ pub(crate) unsafe fn offer<T>(
     }
 }
 
-/// Makes an ack that runs these hooks. Any thread.
+/// Makes an ack that runs these hooks. Any thread may call this.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn millpond_ack_new(
     hooks: *const millpond_ack_hooks,
     out: Option<&mut *mut millpond_ack>,
     error: Option<&mut *mut millpond_error>,
 ) -> millpond_status {
-    // SAFETY: the header's contract.
-    let hooks = unsafe { sized(hooks, "hooks") }.map(|hooks| {
+    // SAFETY: the header requires `hooks` to be null or readable for its `struct_size`.
+    let hooks = unsafe { read_growing(hooks, "hooks") }.map(|hooks| {
         let user = UserData::new(hooks.user_data, hooks.destroy);
-        HostHooks(hooks, user)
+        HostHooks { callbacks: hooks, user }
     });
-    create(out, error, || Ok(millpond_ack(Ack::new(hooks?))))
+    create_handle(out, error, || Ok(millpond_ack(Ack::new(hooks?))))
 }
 
-/// Makes one ack over `count` others, which success takes over. It commits them in order. If one
-/// fails, those before it are undone, last first, and it and the rest are aborted.
+/// Combines `count` acks into one, and takes ownership of them on success. The new ack commits its
+/// members in order. If a commit fails, the earlier members are undone in reverse order, and the
+/// member that failed and all later ones are aborted.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn millpond_ack_composite(
     members: *const *mut millpond_ack,
@@ -113,31 +132,30 @@ pub unsafe extern "C" fn millpond_ack_composite(
     out: Option<&mut *mut millpond_ack>,
     error: Option<&mut *mut millpond_error>,
 ) -> millpond_status {
-    create(out, error, || {
-        // SAFETY: the header's contract.
-        let members = unsafe { items(members, count, "members") }?;
+    create_handle(out, error, || {
+        // SAFETY: the header requires `members` to be null or an array of `count` pointers.
+        let members = unsafe { checked_slice(members, count, "members") }?;
         let mut sorted = members.to_vec();
         sorted.sort();
-        if sorted.first().is_some_and(|first| first.is_null())
-            || sorted.windows(2).any(|pair| pair[0] == pair[1])
-        {
+        let has_duplicate = sorted.windows(2).any(|pair| pair[0] == pair[1]);
+        if has_duplicate || members.iter().any(|member| member.is_null()) {
             return Err(invalid("`members` has a NULL, or one ack twice"));
         }
-        // SAFETY: they are distinct handles, which the caller gives up.
+        // SAFETY: the members are distinct handles, none is null, and the caller gives them up.
         Ok(millpond_ack(Ack::composite(members.iter().map(|&member| unsafe { Box::from_raw(member) }.0))))
     })
 }
 
-/// Makes `ack` one of two halves, and `out` the other. The hooks commit when both halves have, and
-/// abort when either does.
+/// Splits an ack in two. `ack` becomes one half, and `out` receives the other. The hooks commit
+/// when both halves have committed, and abort when either half aborts.
 #[unsafe(no_mangle)]
 pub extern "C" fn millpond_ack_split(
     ack: Option<&mut millpond_ack>,
     out: Option<&mut *mut millpond_ack>,
     error: Option<&mut *mut millpond_error>,
 ) -> millpond_status {
-    create(out, error, || {
-        let ack = need(ack, "ack")?;
+    create_handle(out, error, || {
+        let ack = not_null(ack, "ack")?;
         let (kept, other) = take(&mut ack.0).split();
         ack.0 = kept;
         Ok(millpond_ack(other))
@@ -151,18 +169,22 @@ pub extern "C" fn millpond_ack_commit(
     ack: Option<Box<millpond_ack>>,
     error: Option<&mut *mut millpond_error>,
 ) -> millpond_status {
-    guard(error, || Ok(need(ack, "ack")?.0.commit()?))
+    catch_errors(error, || Ok(not_null(ack, "ack")?.0.commit()?))
 }
 
 /// Aborts the ack on this thread, with MILLPOND_ABORTED and this message, and frees it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn millpond_ack_abort(ack: Option<Box<millpond_ack>>, message: *const c_char) {
-    // SAFETY: the header's contract.
-    quietly(|| ack.map(|ack| ack.0.abort(&Error::new(ErrorKind::Aborted, unsafe { reason(message) }))));
+    let Some(ack) = ack else { return };
+    ignore_panic(|| {
+        // SAFETY: the header requires `message` to be null or a C string.
+        let message = unsafe { lossy_text(message) };
+        ack.0.abort(&Error::new(ErrorKind::Aborted, message));
+    });
 }
 
-/// Frees an ack, which aborts it: nothing is acknowledged by default.
+/// Frees an ack without committing it, which aborts it.
 #[unsafe(no_mangle)]
 pub extern "C" fn millpond_ack_free(ack: Option<Box<millpond_ack>>) {
-    quietly(|| drop(ack));
+    ignore_panic(|| drop(ack));
 }

@@ -1,4 +1,4 @@
-//! The batch processor, on its own.
+//! The Batcher, for a host that uses it without a pipeline.
 
 use std::ffi::{CString, c_char};
 use std::ptr;
@@ -6,13 +6,16 @@ use std::time::Duration;
 
 use millpond_core::{Batcher, BatcherSettings, Logger, OnConflict, Pushed};
 
-use crate::ack::offer;
-use crate::arrow::Destination;
-use crate::boundary::{
-    Exclusive, Outcome, c_string, create, guard, invalid, limit, need, quietly, sized, store,
-};
+use crate::ack::{PushArguments, push_delivery};
+use crate::arguments::{not_null, store, timeout_from_ns};
+use crate::arrow::ExportTarget;
+use crate::boundary::{catch_errors, create_handle, ignore_panic};
+use crate::c_string::c_string;
+use crate::exclusive::Exclusive;
 use crate::flush::reason_number;
+use crate::growing::{impl_growing, read_growing};
 use crate::logger::read_logger;
+use crate::status::{Outcome, invalid};
 use crate::{
     ArrowArray, ArrowSchema, MILLPOND_FOREVER, millpond_ack, millpond_error, millpond_logger,
     millpond_reason, millpond_status,
@@ -21,11 +24,11 @@ use crate::{
 /// One of MILLPOND_PUSHED_*: what became of a delivery that a Batcher took.
 pub type millpond_pushed = u32;
 
-/// It is buffered, and its ack waits for the batch.
+/// The delivery is buffered, and its ack is settled with that of its batch.
 pub const MILLPOND_PUSHED_DEFERRED: millpond_pushed = 1;
-/// It ended a batch, and is in it.
+/// The delivery completed a batch, and is part of that batch.
 pub const MILLPOND_PUSHED_EMITTED: millpond_pushed = 2;
-/// It had no rows and nothing was buffered, so its ack is committed.
+/// The delivery had no rows and nothing was buffered, so its ack has been committed.
 pub const MILLPOND_PUSHED_COMMITTED: millpond_pushed = 3;
 
 /// One of MILLPOND_ON_CONFLICT_*.
@@ -36,46 +39,50 @@ pub const MILLPOND_ON_CONFLICT_FAIL: millpond_on_conflict = 0;
 /// The batch ends early, and the delivery starts the next.
 pub const MILLPOND_ON_CONFLICT_SPLIT: millpond_on_conflict = 1;
 
-/// When a Batcher ends a batch.
+/// The settings that say when a Batcher ends a batch.
 #[repr(C)]
 pub struct millpond_batcher_settings {
     /// The sizeof of this struct.
     pub struct_size: usize,
-    /// A batch leaves once it has this many rows or more.
+    /// A batch is emitted once it has this many rows or more.
     pub count: usize,
     /// The longest that a row waits, or MILLPOND_FOREVER.
     pub timeout_ns: i64,
-    /// A batch leaves once it has this many bytes or more. 0 means 64 MiB.
+    /// A batch is emitted once it has this many bytes or more. 0 means 64 MiB.
     pub max_bytes: usize,
-    /// What a delivery does that gives a column a second type.
+    /// What happens when a delivery gives a column a second type.
     pub on_conflict: millpond_on_conflict,
     /// Must be 0.
     pub reserved: u32,
 }
 
-/// Collects deliveries, and merges them into larger ones whose ack settles all of theirs. It has no
-/// thread and no clock: `now_ns` counts from any fixed origin. Pop until nothing comes after every
-/// push, tick and drain. One call uses it at a time, and a second fails with MILLPOND_INVALID.
-pub struct millpond_batcher(Exclusive<State>);
+impl_growing!(millpond_batcher_settings.reserved: u32);
 
-struct State {
+/// Collects deliveries, and merges them into larger batches. The ack of a merged batch settles the
+/// acks of all its deliveries. A Batcher has no thread and no clock: you pass `now_ns`, counted
+/// from any fixed origin. After every push, tick and drain, call millpond_batcher_pop until it
+/// gives nothing. One call may use a Batcher at a time, and a concurrent call fails with
+/// MILLPOND_INVALID.
+pub struct millpond_batcher(Exclusive<BatcherState>);
+
+struct BatcherState {
     batcher: Batcher,
-    /// Of the last emission.
+    /// The table of the last batch that was popped. The host holds a pointer to this text.
     table: CString,
 }
 
 /// # Safety
-/// The header's contract.
-unsafe fn with(
+/// `batcher` is null or a handle that has not been freed.
+unsafe fn with_state(
     batcher: *mut millpond_batcher,
     error: Option<&mut *mut millpond_error>,
-    body: impl FnOnce(&mut State) -> Outcome,
+    body: impl FnOnce(&mut BatcherState) -> Outcome,
 ) -> millpond_status {
-    // SAFETY: as the caller vouches.
-    guard(error, || need(unsafe { batcher.as_ref() }, "batcher")?.0.with(body))
+    // SAFETY: `batcher` is null or a handle that has not been freed.
+    catch_errors(error, || not_null(unsafe { batcher.as_ref() }, "batcher")?.0.with(body))
 }
 
-fn time(now_ns: i64) -> Outcome<Duration> {
+fn time_from_ns(now_ns: i64) -> Outcome<Duration> {
     now_ns
         .try_into()
         .map(Duration::from_nanos)
@@ -90,13 +97,13 @@ pub unsafe extern "C" fn millpond_batcher_new(
     out: Option<&mut *mut millpond_batcher>,
     error: Option<&mut *mut millpond_error>,
 ) -> millpond_status {
-    // SAFETY: the header's contract.
+    // SAFETY: `log` is not null, so the header requires it to be readable for its `struct_size`.
     let log = if log.is_null() { Ok(Logger::default()) } else { unsafe { read_logger(log) } };
-    create(out, error, || {
-        // SAFETY: the header's contract.
-        let given = unsafe { sized(settings, "settings") }?;
+    create_handle(out, error, || {
+        // SAFETY: the header requires `settings` to be null or readable for its `struct_size`.
+        let given = unsafe { read_growing(settings, "settings") }?;
         let mut settings =
-            BatcherSettings::new(given.count, limit(given.timeout_ns).unwrap_or(Duration::MAX));
+            BatcherSettings::new(given.count, timeout_from_ns(given.timeout_ns).unwrap_or(Duration::MAX));
         if given.max_bytes > 0 {
             settings.max_bytes = given.max_bytes;
         }
@@ -105,14 +112,15 @@ pub unsafe extern "C" fn millpond_batcher_new(
             (MILLPOND_ON_CONFLICT_SPLIT, 0) => OnConflict::Split,
             _ => return Err(invalid("`on_conflict` must be a MILLPOND_ON_CONFLICT_*, and `reserved` 0")),
         };
-        let state = State { batcher: Batcher::new(settings, log?)?, table: CString::default() };
+        let state = BatcherState { batcher: Batcher::new(settings, log?)?, table: CString::default() };
         Ok(millpond_batcher(Exclusive::new(state)))
     })
 }
 
-/// Takes a delivery, whole. `array`, `schema`, `ack` and `flags` are as in millpond_push, and `pushed`
-/// may be NULL. Fails with MILLPOND_CONFLICT, and keeps the rows that came before. A delivery of no
-/// rows may be committed at once; if that fails, so does the call, and freeing `ack` runs no hook.
+/// Adds a delivery, which is never split. `array`, `schema`, `ack` and `flags` are as in
+/// millpond_push, and `pushed` may be NULL. After a failure with MILLPOND_CONFLICT, the earlier
+/// rows are still buffered. A delivery with no rows may be committed at once. If that commit fails,
+/// the call fails too, and freeing `ack` then runs no hook.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn millpond_batcher_push(
     batcher: *mut millpond_batcher,
@@ -125,26 +133,27 @@ pub unsafe extern "C" fn millpond_batcher_push(
     pushed: Option<&mut millpond_pushed>,
     error: Option<&mut *mut millpond_error>,
 ) -> millpond_status {
-    // SAFETY: the header's contract.
+    // SAFETY: the header requires each pointer to be null or valid until the call returns.
     unsafe {
-        with(batcher, error, |state| {
-            let now = time(now_ns)?;
-            let fate = match offer((table, array, schema, ack, flags), |delivery| {
-                state.batcher.push(delivery, now)
-            })? {
-                Pushed::Emitted => MILLPOND_PUSHED_EMITTED,
-                Pushed::Committed => MILLPOND_PUSHED_COMMITTED,
-                _ => MILLPOND_PUSHED_DEFERRED,
-            };
-            store(pushed, fate);
+        with_state(batcher, error, |state| {
+            let now = time_from_ns(now_ns)?;
+            let outcome =
+                match push_delivery(PushArguments { table, array, schema, ack, flags }, |delivery| {
+                    state.batcher.push(delivery, now)
+                })? {
+                    Pushed::Emitted => MILLPOND_PUSHED_EMITTED,
+                    Pushed::Committed => MILLPOND_PUSHED_COMMITTED,
+                    _ => MILLPOND_PUSHED_DEFERRED,
+                };
+            store(pushed, outcome);
             Ok(())
         })
     }
 }
 
-/// Takes the oldest emission, or sets `*ack` to NULL if there is none. The caller releases `array` and
-/// `schema`, and settles or pushes `ack`, which covers every delivery in it. `*table` lasts until the
-/// next pop. `schema`, `table` and `reason` may be NULL.
+/// Takes the oldest finished batch, or sets `*ack` to NULL if there is none. The caller releases
+/// `array` and `schema`, and settles or pushes `ack`, which covers every delivery in the batch.
+/// `*table` is valid until the next pop. `schema`, `table` and `reason` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn millpond_batcher_pop(
     batcher: *mut millpond_batcher,
@@ -159,8 +168,8 @@ pub unsafe extern "C" fn millpond_batcher_pop(
         *ack = ptr::null_mut();
         ack
     });
-    let pop = |state: &mut State| {
-        let (ack, destination) = (need(ack, "ack")?, Destination::new(array, schema)?);
+    let pop = |state: &mut BatcherState| {
+        let (ack, destination) = (not_null(ack, "ack")?, ExportTarget::new(array, schema)?);
         let Some(emission) = state.batcher.pop() else { return Ok(()) };
         destination.export(&emission.batch)?;
         state.table = c_string(&emission.table);
@@ -169,8 +178,8 @@ pub unsafe extern "C" fn millpond_batcher_pop(
         *ack = Box::into_raw(Box::new(millpond_ack(emission.ack)));
         Ok(())
     };
-    // SAFETY: the header's contract.
-    unsafe { with(batcher, error, pop) }
+    // SAFETY: the header requires `batcher` to be null or a live handle.
+    unsafe { with_state(batcher, error, pop) }
 }
 
 /// Gives the time at which to call millpond_batcher_tick, or MILLPOND_FOREVER if there is none.
@@ -180,13 +189,13 @@ pub unsafe extern "C" fn millpond_batcher_deadline(
     deadline_ns: Option<&mut i64>,
     error: Option<&mut *mut millpond_error>,
 ) -> millpond_status {
-    let read = |state: &mut State| {
+    let read = |state: &mut BatcherState| {
         let deadline = state.batcher.deadline().and_then(|deadline| deadline.as_nanos().try_into().ok());
-        *need(deadline_ns, "deadline_ns")? = deadline.unwrap_or(MILLPOND_FOREVER);
+        *not_null(deadline_ns, "deadline_ns")? = deadline.unwrap_or(MILLPOND_FOREVER);
         Ok(())
     };
-    // SAFETY: the header's contract.
-    unsafe { with(batcher, error, read) }
+    // SAFETY: the header requires `batcher` to be null or a live handle.
+    unsafe { with_state(batcher, error, read) }
 }
 
 /// Ends the batch if its deadline has come.
@@ -196,8 +205,8 @@ pub unsafe extern "C" fn millpond_batcher_tick(
     now_ns: i64,
     error: Option<&mut *mut millpond_error>,
 ) -> millpond_status {
-    // SAFETY: the header's contract.
-    unsafe { with(batcher, error, |state| time(now_ns).map(|now| state.batcher.tick(now))) }
+    // SAFETY: the header requires `batcher` to be null or a live handle.
+    unsafe { with_state(batcher, error, |state| time_from_ns(now_ns).map(|now| state.batcher.tick(now))) }
 }
 
 /// Ends the batch now, if it has rows, with MILLPOND_REASON_CLOSE.
@@ -206,34 +215,35 @@ pub unsafe extern "C" fn millpond_batcher_drain(
     batcher: *mut millpond_batcher,
     error: Option<&mut *mut millpond_error>,
 ) -> millpond_status {
-    let drain = |state: &mut State| {
+    let drain = |state: &mut BatcherState| {
         state.batcher.drain();
         Ok(())
     };
-    // SAFETY: the header's contract.
-    unsafe { with(batcher, error, drain) }
+    // SAFETY: the header requires `batcher` to be null or a live handle.
+    unsafe { with_state(batcher, error, drain) }
 }
 
-/// Aborts every delivery that has not been popped, on this thread, and warns once if there was any.
+/// Aborts every delivery that has not been popped, on this thread. It logs one warning if there
+/// were any.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn millpond_batcher_cancel(
     batcher: *mut millpond_batcher,
     error: Option<&mut *mut millpond_error>,
 ) -> millpond_status {
-    let cancel = |state: &mut State| {
+    let cancel = |state: &mut BatcherState| {
         state.batcher.cancel();
         Ok(())
     };
-    // SAFETY: the header's contract.
-    unsafe { with(batcher, error, cancel) }
+    // SAFETY: the header requires `batcher` to be null or a live handle.
+    unsafe { with_state(batcher, error, cancel) }
 }
 
-/// Cancels, and frees the handle.
+/// Calls millpond_batcher_cancel, and frees the handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn millpond_batcher_free(batcher: *mut millpond_batcher) {
     if !batcher.is_null() {
-        // SAFETY: the header's contract.
-        quietly(|| unsafe {
+        // SAFETY: `batcher` is a live handle, which the caller gives up and no other call is using.
+        ignore_panic(|| unsafe {
             millpond_batcher_cancel(batcher, None);
             drop(Box::from_raw(batcher));
         });

@@ -1,49 +1,55 @@
-//! Turns a host's tree of `millpond_field`s into the core's.
+//! Converts a host's tree of `millpond_field`s into the core's `RawField`s.
 
 use arrow_schema::TimeUnit;
 use millpond_core::{FieldType, Form, Integer, Items, MAX_DEPTH, Nulls, RawField};
 
-use crate::boundary::{Failure, Outcome, invalid, items, sized, text};
+use crate::arguments::{checked_slice, checked_text};
 use crate::field::*;
+use crate::growing::read_growing;
+use crate::status::{Failure, Outcome, invalid};
 use crate::{MILLPOND_LIMIT, millpond_error};
 
-/// Fields may share their children, so a small description can stand for a tree that would fill the memory.
+/// The most fields that a layout may have. Fields may share their children, so without a limit a
+/// small description could expand to a tree that fills the memory.
 const MAX_FIELDS: usize = 1 << 18;
 
 /// # Safety
-/// `fields` is null or an array of `count`, whose items are as large as they say. So are their `children`.
+/// `fields` is null or an array of `count` fields, each readable for its `struct_size`. The same
+/// holds for the `children` of each field. Each `name` is null or a C string, and `names` is null
+/// or has `name_count` items.
 pub(crate) unsafe fn read_fields(fields: *const millpond_field, count: usize) -> Outcome<Vec<RawField>> {
-    let place = Place { argument: "fields".into(), path: String::new(), depth: 0 };
-    // SAFETY: as the caller vouches.
-    unsafe { read_all(fields, count, &place, None, &mut 0) }
+    let location = FieldLocation { argument: "fields".into(), path: String::new(), depth: 0 };
+    // SAFETY: `fields` and its descendants are null or readable, as `read_all` requires.
+    unsafe { read_all(fields, count, &location, None, &mut 0) }
 }
 
 /// Where a field is, for messages.
-struct Place {
-    /// As C reaches it, such as `fields[2].children`.
+struct FieldLocation {
+    /// The expression by which C reaches the field, such as `fields[2].children`.
     argument: String,
-    /// As a column's path, such as `bids[].price`.
+    /// The path of the field's column, such as `bids[].price`.
     path: String,
-    /// How many structs, lists and maps it lies in.
+    /// How many structs, lists and maps enclose the field.
     depth: usize,
 }
 
-impl Place {
-    fn wrong(&self, fault: impl std::fmt::Display) -> Failure {
+impl FieldLocation {
+    fn invalid(&self, fault: impl std::fmt::Display) -> Failure {
         invalid(format!("field {:?} {fault}", self.path))
     }
 }
 
-/// Reads the members of a struct, or, if they have `roles`, the children of a list or a map. `total` counts
-/// the fields of the whole tree.
+/// Reads the members of a struct, or the children of a list or a map. Those children have no names,
+/// so `path_suffixes` gives the end of each one's path. `total` counts the fields of the whole
+/// tree.
 ///
 /// # Safety
-/// As for [`read_fields`].
+/// `fields` and `count` meet the conditions of [`read_fields`].
 unsafe fn read_all(
     mut fields: *const millpond_field,
     count: usize,
-    parent: &Place,
-    roles: Option<&[&str]>,
+    parent: &FieldLocation,
+    path_suffixes: Option<&[&str]>,
     total: &mut usize,
 ) -> Outcome<Vec<RawField>> {
     *total = total.saturating_add(count);
@@ -53,20 +59,21 @@ unsafe fn read_all(
     let mut described = Vec::new();
     for index in 0..count {
         let argument = format!("{}[{index}]", parent.argument);
-        // SAFETY: as the caller vouches.
-        let field = unsafe { sized(fields, &argument) }?;
-        let (name, path) = match roles {
-            Some(roles) => ("item", format!("{}{}", parent.path, roles[index])),
+        // SAFETY: `fields` is null or points to the field at `index`, which is readable for its
+        // `struct_size`.
+        let field = unsafe { read_growing(fields, &argument) }?;
+        let (name, path) = match path_suffixes {
+            Some(path_suffixes) => ("item", format!("{}{}", parent.path, path_suffixes[index])),
             None => {
-                // SAFETY: the header's contract.
-                let name = unsafe { text(field.name, &format!("{argument}.name")) }?;
+                // SAFETY: a field's `name` is null or a C string.
+                let name = unsafe { checked_text(field.name, &format!("{argument}.name")) }?;
                 (name, if parent.depth == 0 { name.into() } else { format!("{}.{name}", parent.path) })
             }
         };
-        let place = Place { argument, path, depth: parent.depth };
-        // SAFETY: as the caller vouches.
-        let kind = unsafe { field.field_type(&place, total) }?;
-        described.push(RawField::new(name, kind, field.offset).with_nulls(field.nulls(&place)?));
+        let location = FieldLocation { argument, path, depth: parent.depth };
+        // SAFETY: a field's `children` and `names` are null or arrays of their stated lengths.
+        let kind = unsafe { field.field_type(&location, total) }?;
+        described.push(RawField::new(name, kind, field.offset).with_nulls(field.nulls(&location)?));
         fields = fields.wrapping_byte_add(field.struct_size);
     }
     Ok(described)
@@ -84,7 +91,7 @@ fn integer(kind: millpond_type) -> Option<Integer> {
     }
 }
 
-/// The types that have no children and cannot be wrong in themselves.
+/// Converts a type that has no children and needs no checks. Returns `None` for any other type.
 fn plain_type(field: &millpond_field) -> Option<FieldType> {
     let size = field.size;
     let slice = if field.count_kind == 0 { Form::Slice } else { Form::Counted(field.count_offset) };
@@ -127,65 +134,70 @@ fn plain_type(field: &millpond_field) -> Option<FieldType> {
 }
 
 impl millpond_field {
-    fn nulls(&self, place: &Place) -> Outcome<Nulls> {
+    fn nulls(&self, location: &FieldLocation) -> Outcome<Nulls> {
         match self.nulls {
             MILLPOND_NULLS_NEVER => Ok(Nulls::Never),
             MILLPOND_NULLS_VALID_FLAG => Ok(Nulls::ValidFlag(self.flag_offset)),
             MILLPOND_NULLS_NULL_FLAG => Ok(Nulls::NullFlag(self.flag_offset)),
             MILLPOND_NULLS_POINTER => Ok(Nulls::NullPointer),
-            other => Err(place.wrong(format!("has nulls {other}, which is not a MILLPOND_NULLS_*"))),
+            other => Err(location.invalid(format!("has nulls {other}, which is not a MILLPOND_NULLS_*"))),
         }
     }
 
     /// # Safety
-    /// As for [`read_fields`], and the header's contract for `names`.
-    unsafe fn field_type(&self, place: &Place, total: &mut usize) -> Outcome<FieldType> {
-        let mut children = |roles: Option<&[&str]>| {
-            if place.depth == MAX_DEPTH {
+    /// `children` and `child_count` meet the conditions of [`read_fields`], and `names` meets those
+    /// of `enumeration`.
+    unsafe fn field_type(&self, location: &FieldLocation, total: &mut usize) -> Outcome<FieldType> {
+        let mut children = |path_suffixes: Option<&[&str]>| {
+            if location.depth == MAX_DEPTH {
                 let message = format!(
                     "field {:?} is nested past the limit of {MAX_DEPTH} structs, lists and maps",
-                    place.path
+                    location.path
                 );
                 return Err(millpond_error::new(MILLPOND_LIMIT, &message));
             }
-            if let Some(roles) = roles.filter(|roles| roles.len() != self.child_count) {
-                let (has, needs) = (self.child_count, roles.len());
-                return Err(place.wrong(format!("has {has} children, and its type needs {needs}")));
+            if let Some(path_suffixes) =
+                path_suffixes.filter(|path_suffixes| path_suffixes.len() != self.child_count)
+            {
+                let (has, needs) = (self.child_count, path_suffixes.len());
+                return Err(location.invalid(format!("has {has} children, and its type needs {needs}")));
             }
-            let argument = format!("{}.children", place.argument);
-            let inside = Place { argument, path: place.path.clone(), depth: place.depth + 1 };
-            // SAFETY: as the caller vouches.
-            unsafe { read_all(self.children, self.child_count, &inside, roles, total) }
+            let argument = format!("{}.children", location.argument);
+            let inside = FieldLocation { argument, path: location.path.clone(), depth: location.depth + 1 };
+            // SAFETY: `children` is null or an array of `child_count` readable fields.
+            unsafe { read_all(self.children, self.child_count, &inside, path_suffixes, total) }
         };
         let size = self.child_size;
         let kind = match self.kind {
-            // SAFETY: as the caller vouches.
-            _ if self.name_count > 0 => unsafe { self.enumeration(place) }?,
-            MILLPOND_TYPE_DECIMAL => self.decimal(place)?,
+            // SAFETY: `names` is null or an array of `name_count` items, whose texts are null or C
+            // strings.
+            _ if self.name_count > 0 => unsafe { self.enumeration(location) }?,
+            MILLPOND_TYPE_DECIMAL => self.decimal(location)?,
             MILLPOND_TYPE_STRUCT => FieldType::Struct { fields: children(None)?, size },
             MILLPOND_TYPE_STRUCT_POINTER => FieldType::StructPointer { fields: children(None)?, size },
             MILLPOND_TYPE_LIST_ARRAY | MILLPOND_TYPE_LIST_POINTER | MILLPOND_TYPE_LIST_ARENA => {
                 let item = Box::new(children(Some(&["[]"]))?.remove(0));
-                FieldType::List { items: self.items(place)?, stride: size, item }
+                FieldType::List { items: self.items(location)?, stride: size, item }
             }
             MILLPOND_TYPE_MAP_POINTER | MILLPOND_TYPE_MAP_ARENA => {
                 let mut entry = children(Some(&["[].key", "[].value"]))?;
                 let (value, key) = (Box::new(entry.remove(1)), Box::new(entry.remove(0)));
-                FieldType::Map { items: self.items(place)?, stride: size, key, value }
+                FieldType::Map { items: self.items(location)?, stride: size, key, value }
             }
             MILLPOND_TYPE_TEXT_SLICE | MILLPOND_TYPE_BYTES_SLICE | MILLPOND_TYPE_JSON_SLICE
                 if self.count_kind != 0
                     && integer(self.count_kind).is_none_or(|count| count.bytes != size_of::<usize>()) =>
             {
-                return Err(place.wrong("has a length that is not a size_t"));
+                return Err(location.invalid("has a length that is not a size_t"));
             }
-            kind => plain_type(self)
-                .ok_or_else(|| place.wrong(format!("has type {kind}, which is not a MILLPOND_TYPE_*")))?,
+            kind => plain_type(self).ok_or_else(|| {
+                location.invalid(format!("has type {kind}, which is not a MILLPOND_TYPE_*"))
+            })?,
         };
-        if ![0, kind.width()].contains(&self.size) {
+        if self.size != 0 && self.size != kind.width() {
             // A compound type is too long to spell out.
             let name = plain_type(self).map_or(String::new(), |kind| format!(", {kind:?},"));
-            return Err(place.wrong(format!(
+            return Err(location.invalid(format!(
                 "has {} bytes, and its type{name} has {}",
                 self.size,
                 kind.width()
@@ -195,36 +207,39 @@ impl millpond_field {
     }
 
     /// # Safety
-    /// The header's contract for `names`.
-    unsafe fn enumeration(&self, place: &Place) -> Outcome<FieldType> {
-        let integer = integer(self.kind).ok_or_else(|| place.wrong("has names, but is not an integer"))?;
-        let argument = format!("{}.names", place.argument);
+    /// `names` is null or an array of `name_count` items, whose texts are null or C strings.
+    unsafe fn enumeration(&self, location: &FieldLocation) -> Outcome<FieldType> {
+        let integer =
+            integer(self.kind).ok_or_else(|| location.invalid("has names, but is not an integer"))?;
+        let argument = format!("{}.names", location.argument);
         let mut names = Vec::new();
-        // SAFETY: as the caller vouches.
-        for (index, named) in unsafe { items(self.names, self.name_count, &argument) }?.iter().enumerate() {
-            // SAFETY: as the caller vouches.
-            let name = unsafe { text(named.name, &format!("{argument}[{index}].name")) }?;
+        // SAFETY: `names` is null or an array of `name_count` items.
+        let given = unsafe { checked_slice(self.names, self.name_count, &argument) }?;
+        for (index, named) in given.iter().enumerate() {
+            // SAFETY: each item's `name` is null or a C string.
+            let name = unsafe { checked_text(named.name, &format!("{argument}[{index}].name")) }?;
             names.push((named.value, name.into()));
         }
         Ok(FieldType::Enum { integer, names })
     }
 
-    fn decimal(&self, place: &Place) -> Outcome<FieldType> {
+    fn decimal(&self, location: &FieldLocation) -> Outcome<FieldType> {
         match (self.size, u8::try_from(self.precision), u8::try_from(self.scale)) {
             (8, Ok(precision), Ok(scale)) => Ok(FieldType::Decimal64 { precision, scale }),
             (16, Ok(precision), Ok(scale)) => Ok(FieldType::Decimal128 { precision, scale }),
-            (8 | 16, ..) => Err(place.wrong("has a precision or a scale past 38")),
-            (size, ..) => Err(place.wrong(format!("has {size} bytes, and a decimal has 8 or 16"))),
+            (8 | 16, ..) => Err(location.invalid("has a precision or a scale past 38")),
+            (size, ..) => Err(location.invalid(format!("has {size} bytes, and a decimal has 8 or 16"))),
         }
     }
 
     /// Where the items of a list or a map are.
-    fn items(&self, place: &Place) -> Outcome<Items> {
+    fn items(&self, location: &FieldLocation) -> Outcome<Items> {
         let count_at = self.count_offset;
         let count =
-            || integer(self.count_kind).ok_or_else(|| place.wrong("has a count that is not an integer"));
-        let capacity =
-            || (self.size.checked_div(self.child_size)).ok_or_else(|| place.wrong("has items of no bytes"));
+            || integer(self.count_kind).ok_or_else(|| location.invalid("has a count that is not an integer"));
+        let capacity = || {
+            (self.size.checked_div(self.child_size)).ok_or_else(|| location.invalid("has items of no bytes"))
+        };
         Ok(match self.kind {
             MILLPOND_TYPE_LIST_ARRAY if self.count_kind == 0 => Items::Array(capacity()?),
             MILLPOND_TYPE_LIST_ARRAY => Items::Filled { capacity: capacity()?, count_at, count: count()? },

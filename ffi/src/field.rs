@@ -3,6 +3,8 @@
 
 use std::ffi::c_char;
 
+use crate::growing::impl_growing;
+
 /// One of MILLPOND_TYPE_*.
 pub type millpond_type = u32;
 
@@ -76,10 +78,10 @@ pub const MILLPOND_TYPE_UUID: millpond_type = 33;
 pub const MILLPOND_TYPE_DECIMAL: millpond_type = 34;
 /// A struct, whose members are the `children`. See MILLPOND_STRUCT.
 pub const MILLPOND_TYPE_STRUCT: millpond_type = 35;
-/// A pointer to such a struct.
+/// A pointer to a struct whose members are the `children`.
 pub const MILLPOND_TYPE_STRUCT_POINTER: millpond_type = 36;
-/// An array of `size` bytes, whose item is the one child. With a `count_kind`, only that many are used.
-/// See MILLPOND_ARRAY.
+/// An array of `size` bytes, whose item is described by the one child. If `count_kind` is set, the
+/// count member says how many items are used. See MILLPOND_ARRAY.
 pub const MILLPOND_TYPE_LIST_ARRAY: millpond_type = 37;
 /// A pointer to items, with their count in another member. See MILLPOND_LIST.
 pub const MILLPOND_TYPE_LIST_POINTER: millpond_type = 38;
@@ -87,7 +89,8 @@ pub const MILLPOND_TYPE_LIST_POINTER: millpond_type = 38;
 pub const MILLPOND_TYPE_LIST_ARENA: millpond_type = 39;
 /// Like MILLPOND_TYPE_LIST_POINTER, but an item has two `children`: a key, which is text, and a value.
 pub const MILLPOND_TYPE_MAP_POINTER: millpond_type = 40;
-/// Such items in the call's arena, at a millpond_span whose `length` counts items.
+/// The keys and values of a map in the call's arena, at a millpond_span whose `length` counts
+/// items.
 pub const MILLPOND_TYPE_MAP_ARENA: millpond_type = 41;
 
 /// One of MILLPOND_NULLS_*.
@@ -95,11 +98,11 @@ pub type millpond_nulls = u32;
 
 /// The field is never null.
 pub const MILLPOND_NULLS_NEVER: millpond_nulls = 0;
-/// The field is null where the byte at `flag_offset` is 0.
+/// The field is null if the byte at `flag_offset` is 0.
 pub const MILLPOND_NULLS_VALID_FLAG: millpond_nulls = 1;
-/// The field is null where the byte at `flag_offset` is not 0.
+/// The field is null if the byte at `flag_offset` is not 0.
 pub const MILLPOND_NULLS_NULL_FLAG: millpond_nulls = 2;
-/// The field is null where its pointer is.
+/// The field is null if its pointer is NULL.
 pub const MILLPOND_NULLS_POINTER: millpond_nulls = 3;
 
 /// Text or bytes, with no NUL at the end.
@@ -114,7 +117,7 @@ pub struct millpond_slice {
 
 impl millpond_slice {
     pub(crate) fn of(bytes: &[u8]) -> Self {
-        // An empty slice's own address is not one that C or Go may hold.
+        // An empty Rust slice has a dangling address, which C and Go may not hold.
         Self {
             data: if bytes.is_empty() { c"".as_ptr() } else { bytes.as_ptr().cast() },
             length: bytes.len(),
@@ -126,7 +129,7 @@ impl millpond_slice {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct millpond_span {
-    /// Where the first byte is.
+    /// The offset of the first byte from the start of the arena.
     pub offset: u32,
     /// How many bytes.
     pub length: u32,
@@ -135,14 +138,15 @@ pub struct millpond_span {
 /// The text for one value of an enum.
 #[repr(C)]
 pub struct millpond_enum_name {
-    /// The value. One above INT64_MAX is cast.
+    /// The value. Cast a value above INT64_MAX to int64_t.
     pub value: i64,
-    /// Its text.
+    /// The text that is published for the value.
     pub name: *const c_char,
 }
 
-/// One member of a struct, or the item of a list. It need not be aligned, and each offset counts from the
-/// start of the struct or item that holds it. MILLPOND_FIELD and its kin fill it in.
+/// Describes one member of a struct, or the item of a list. The member need not be aligned. Each
+/// offset counts from the start of the struct or item that holds the member. MILLPOND_FIELD and the
+/// related macros fill in this struct.
 #[repr(C)]
 #[derive(Default)]
 pub struct millpond_field {
@@ -152,31 +156,36 @@ pub struct millpond_field {
     pub name: *const c_char,
     /// What the member holds.
     pub kind: millpond_type,
-    /// How it says that it is null.
+    /// How the member shows that it is null.
     pub nulls: millpond_nulls,
-    /// Its offsetof.
+    /// The offsetof of the member.
     pub offset: usize,
-    /// Its sizeof, which is checked against its type. Only an array or a decimal needs it; others may give 0.
+    /// The sizeof of the member, which is checked against its type. Only an array or a decimal
+    /// needs it, and other types may give 0.
     pub size: usize,
-    /// The offsetof of its flag, if `nulls` names one.
+    /// The offsetof of the member's flag, if `nulls` uses a flag.
     pub flag_offset: usize,
     /// The members of a struct, the item of a list, or the key and the value of a map.
     pub children: *const millpond_field,
     /// How many `children` there are.
     pub child_count: usize,
-    /// The sizeof of what the `children` lie in: the struct, or one item.
+    /// The sizeof of the struct, or of the one item, that holds the `children`.
     pub child_size: usize,
     /// The offsetof of the member that counts a list's items, or the bytes of a MILLPOND_TYPE_*_SLICE that
     /// is only a pointer.
     pub count_offset: usize,
-    /// The type of that member: any integer for a list, and that of size_t for a slice. 0 if there is none.
+    /// The type of the member at `count_offset`: any integer for a list, and an integer as wide as
+    /// size_t for a slice. It is 0 if there is no such member.
     pub count_kind: millpond_type,
     /// A decimal's digits: at most 19 in 64 bits, and 38 in 128.
     pub precision: u16,
-    /// How many of them follow the point.
+    /// How many of a decimal's digits follow the point.
     pub scale: u16,
-    /// These make an integer an enum, whose column is text. A value that has no name is written in digits.
+    /// Names turn an integer into an enum, whose column is text. A value with no name is written in
+    /// digits.
     pub names: *const millpond_enum_name,
     /// How many `names` there are.
     pub name_count: usize,
 }
+
+impl_growing!(millpond_field.flag_offset: usize);

@@ -4,24 +4,27 @@ use std::ffi::{CString, c_char};
 
 use millpond_core::{Flush, FlushReason, Ticket};
 
-use crate::arrow::Destination;
-use crate::boundary::{c_string, guard, invalid, need, quietly};
+use crate::arguments::not_null;
+use crate::arrow::ExportTarget;
+use crate::boundary::{catch_errors, ignore_panic};
+use crate::c_string::c_string;
+use crate::status::invalid;
 use crate::{ArrowArray, ArrowSchema, millpond_error, millpond_slice, millpond_status, millpond_ticket};
 
 /// One of MILLPOND_REASON_*: why a batch ended.
 pub type millpond_reason = u32;
 
-/// It reached its number of rows.
+/// The batch reached its limit of rows.
 pub const MILLPOND_REASON_SIZE: millpond_reason = 1;
-/// It reached its number of bytes.
+/// The batch reached its limit of bytes.
 pub const MILLPOND_REASON_BYTES: millpond_reason = 2;
-/// A tick or a timeout took it.
+/// A tick or a timeout ended the batch.
 pub const MILLPOND_REASON_TIMER: millpond_reason = 3;
-/// The next rows could not be merged into it.
+/// The next rows could not be merged into the batch.
 pub const MILLPOND_REASON_CONFLICT: millpond_reason = 4;
-/// Somebody waited for it to be confirmed.
+/// A caller waited for the batch's rows to be confirmed.
 pub const MILLPOND_REASON_BARRIER: millpond_reason = 5;
-/// Its publisher, its source or the pipeline closed.
+/// The batch's publisher, its source or the pipeline closed.
 pub const MILLPOND_REASON_CLOSE: millpond_reason = 6;
 
 pub(crate) fn reason_number(reason: FlushReason) -> millpond_reason {
@@ -46,14 +49,14 @@ pub struct millpond_run {
     pub rows: usize,
 }
 
-/// What a sink gets in one write: an Arrow batch for each table, and the rows' order across them. It
-/// is never empty. It, and what its functions point to, last until the write returns. One thread
-/// uses it at a time.
+/// What a sink gets in one write: an Arrow batch for each table, and the order of the rows across
+/// the tables. A flush is never empty. The flush, and the memory that its functions return, are
+/// valid until the write returns. One thread uses a flush at a time.
 pub struct millpond_flush<'a> {
     flush: &'a Flush,
     pub(crate) ticket: Option<Ticket>,
     names: Vec<CString>,
-    /// Empty until it is asked for.
+    /// The rows as JSON lines. It is empty until the host asks for them.
     json: Vec<u8>,
 }
 
@@ -64,7 +67,7 @@ impl<'a> millpond_flush<'a> {
     }
 }
 
-/// The rows of all tables together.
+/// The number of rows in all tables together.
 #[unsafe(no_mangle)]
 pub extern "C" fn millpond_flush_rows(flush: Option<&millpond_flush>) -> usize {
     flush.map_or(0, |flush| flush.flush.rows())
@@ -76,7 +79,8 @@ pub extern "C" fn millpond_flush_reason(flush: Option<&millpond_flush>) -> millp
     flush.map_or(0, |flush| reason_number(flush.flush.reason()))
 }
 
-/// When it ended: in simulation seconds if there is a simulation, else in seconds since the open.
+/// When the batch ended: in simulation seconds if there is a simulation, and otherwise in seconds
+/// since the pipeline opened.
 #[unsafe(no_mangle)]
 pub extern "C" fn millpond_flush_at(flush: Option<&millpond_flush>) -> f64 {
     flush.map_or(0.0, |flush| flush.flush.at())
@@ -88,14 +92,14 @@ pub extern "C" fn millpond_flush_table_count(flush: Option<&millpond_flush>) -> 
     flush.map_or(0, |flush| flush.names.len())
 }
 
-/// A table's name, or "" past the last.
+/// The name of the table at this index, or "" if there is no such table.
 #[unsafe(no_mangle)]
 pub extern "C" fn millpond_flush_table_name(flush: Option<&millpond_flush>, table: usize) -> *const c_char {
     flush.and_then(|flush| flush.names.get(table)).map_or(c"", |name| name).as_ptr()
 }
 
-/// Exports a table's rows as a struct array, with no copy. The caller releases `array` and `schema`,
-/// and may keep them past the write. `schema` may be NULL.
+/// Exports a table's rows as a struct array, without copying them. The caller releases `array` and
+/// `schema`, and may keep them after the write has returned. `schema` may be NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn millpond_flush_batch(
     flush: Option<&millpond_flush>,
@@ -104,16 +108,16 @@ pub extern "C" fn millpond_flush_batch(
     schema: Option<&mut ArrowSchema>,
     error: Option<&mut *mut millpond_error>,
 ) -> millpond_status {
-    guard(error, || {
-        let destination = Destination::new(array, schema)?;
-        let tables = need(flush, "flush")?.flush.tables();
+    catch_errors(error, || {
+        let destination = ExportTarget::new(array, schema)?;
+        let tables = not_null(flush, "flush")?.flush.tables();
         let missing = || invalid(format!("there is no table {table} in a flush of {}", tables.len()));
         destination.export(&tables.get(table).ok_or_else(missing)?.batch)
     })
 }
 
-/// Copies up to `capacity` runs to `runs`, and returns how many the flush has. Together they name every
-/// row once, in publish order.
+/// Copies up to `capacity` runs to `runs`, and returns how many runs the flush has. Together, the
+/// runs cover every row once, in publish order.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn millpond_flush_runs(
     flush: Option<&millpond_flush>,
@@ -121,8 +125,10 @@ pub unsafe extern "C" fn millpond_flush_runs(
     capacity: usize,
 ) -> usize {
     let all = flush.map_or(&[][..], |flush| flush.flush.runs());
-    for (index, run) in all.iter().take(if runs.is_null() { 0 } else { capacity }).enumerate() {
-        // SAFETY: the header's contract, and the index is below the capacity.
+    let capacity = if runs.is_null() { 0 } else { capacity };
+    for (index, run) in all.iter().take(capacity).enumerate() {
+        // SAFETY: `runs` is not null, so it has room for `capacity` runs, and the index is below
+        // that.
         unsafe { runs.add(index).write(millpond_run { table: run.table, start: run.start, rows: run.rows }) };
     }
     all.len()
@@ -135,8 +141,8 @@ pub extern "C" fn millpond_flush_json_lines(
     lines: Option<&mut millpond_slice>,
     error: Option<&mut *mut millpond_error>,
 ) -> millpond_status {
-    guard(error, || {
-        let (flush, lines) = (need(flush, "flush")?, need(lines, "lines")?);
+    catch_errors(error, || {
+        let (flush, lines) = (not_null(flush, "flush")?, not_null(lines, "lines")?);
         if flush.json.is_empty() {
             flush.json = millpond::json_lines(flush.flush)?;
         }
@@ -145,11 +151,11 @@ pub extern "C" fn millpond_flush_json_lines(
     })
 }
 
-/// Takes the flush's ticket, to reject rows or to confirm after the write has returned. The sink must
-/// then settle it. A second call gives NULL.
+/// Takes the flush's ticket, so that the sink can reject rows, or confirm after the write has
+/// returned. The sink must then settle the ticket itself. A second call returns NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn millpond_flush_take_ticket(
     flush: Option<&mut millpond_flush>,
 ) -> Option<Box<millpond_ticket>> {
-    quietly(|| Some(Box::new(millpond_ticket(flush?.ticket.take()?))))
+    ignore_panic(|| Some(Box::new(millpond_ticket(flush?.ticket.take()?))))
 }

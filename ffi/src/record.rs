@@ -6,64 +6,73 @@ use std::panic::resume_unwind;
 
 use millpond_core::{Record, Value};
 
-use crate::boundary::{Outcome, UserData, counted_text, need, quietly, reason, sized, text};
+use crate::arguments::{checked_text, counted_text, lossy_text, not_null};
+use crate::boundary::ignore_panic;
+use crate::growing::{impl_growing, read_growing};
 use crate::millpond_slice;
+use crate::status::Outcome;
+use crate::user_data::UserData;
 
-/// Which records an egress takes.
+/// A callback that decides which records an egress takes.
 #[repr(C)]
 pub struct millpond_predicate {
     /// The sizeof of this struct.
     pub struct_size: usize,
     /// Passed to each callback.
     pub user_data: usize,
-    /// Runs on the publisher's thread, so on several at once if there are several.
+    /// Returns whether the egress takes the record. It runs on the publisher's thread, so several
+    /// publishers may call it at once.
     pub accepts: Option<extern "C" fn(user_data: usize, record: &mut millpond_record) -> bool>,
     /// May be NULL.
     pub destroy: Option<extern "C" fn(user_data: usize)>,
 }
 
-/// Where a sink puts each record.
+impl_growing!(millpond_predicate.destroy: usize);
+
+/// A callback that decides the folder in which a sink puts each record.
 #[repr(C)]
 pub struct millpond_router {
     /// The sizeof of this struct.
     pub struct_size: usize,
     /// Passed to each callback.
     pub user_data: usize,
-    /// Calls millpond_record_set_path, or does not, to have the record counted as dropped. It runs on
-    /// the thread of each egress that names it.
+    /// Calls millpond_record_set_path with the record's folder. If it sets no path, the record is
+    /// counted as dropped. It runs on the thread of each egress that names this router.
     pub route: Option<extern "C" fn(user_data: usize, record: &mut millpond_record)>,
     /// May be NULL.
     pub destroy: Option<extern "C" fn(user_data: usize)>,
 }
 
+impl_growing!(millpond_router.destroy: usize);
+
 /// One of MILLPOND_VALUE_*.
 pub type millpond_value_kind = u32;
 
-/// The field is null, or the record has none of that name.
+/// The field is null, or the record has no field of that name.
 pub const MILLPOND_VALUE_NULL: millpond_value_kind = 0;
 /// `integer` is 0 or 1.
 pub const MILLPOND_VALUE_BOOL: millpond_value_kind = 1;
-/// `integer` has it, and `number` the nearest double.
+/// `integer` has the value, and `number` has the nearest double.
 pub const MILLPOND_VALUE_INTEGER: millpond_value_kind = 2;
-/// Above INT64_MAX: cast `integer` to uint64_t. `number` has the nearest double.
+/// An integer above INT64_MAX. Cast `integer` to uint64_t. `number` has the nearest double.
 pub const MILLPOND_VALUE_UNSIGNED: millpond_value_kind = 3;
-/// `number` has it. So comes a decimal, or an integer of more than 64 bits.
+/// `number` has the value. A decimal, or an integer of more than 64 bits, also has this kind.
 pub const MILLPOND_VALUE_NUMBER: millpond_value_kind = 4;
-/// `bytes` has UTF-8.
+/// `bytes` has the text, in UTF-8.
 pub const MILLPOND_VALUE_TEXT: millpond_value_kind = 5;
-/// `bytes` has them.
+/// `bytes` has the bytes.
 pub const MILLPOND_VALUE_BYTES: millpond_value_kind = 6;
 /// `integer` has nanoseconds since 1970, or the nearest that fit, and `number` has seconds.
 pub const MILLPOND_VALUE_TIMESTAMP: millpond_value_kind = 7;
-/// A list, a struct, or another type that has no form here.
+/// A list, a struct, or another type that millpond_value cannot hold.
 pub const MILLPOND_VALUE_OTHER: millpond_value_kind = 8;
 
-/// A field of a record. Members that its kind does not name are 0 or empty.
+/// The value of a record's field. The members that its `kind` does not use are 0 or empty.
 #[repr(C)]
 pub struct millpond_value {
-    /// Which members hold it.
+    /// Says which members hold the value.
     pub kind: millpond_value_kind,
-    /// Of a timestamp: the seconds that its column's zone is east of UTC.
+    /// For a timestamp, how many seconds its column's zone is east of UTC.
     pub utc_offset: i32,
     /// See MILLPOND_VALUE_*.
     pub integer: i64,
@@ -85,26 +94,31 @@ impl Default for millpond_value {
     }
 }
 
-/// What a predicate or a router is given. It, and what its functions point to, last until that
-/// returns, and are for its thread alone.
+/// The record that a predicate or a router is given. The record, and the memory that its functions
+/// return, are valid until the callback returns, and only on the callback's thread.
 pub struct millpond_record<'a> {
     record: Record<'a>,
-    /// Text that had to be unescaped.
+    /// Keeps alive the texts that had to be unescaped, since the host holds pointers to them.
     texts: Vec<String>,
     path: Option<String>,
     failure: Option<String>,
 }
 
 impl millpond_record<'_> {
-    /// Runs a callback, and gives its answer and the path that it set.
-    fn show<T>(record: &Record, callback: impl FnOnce(&mut millpond_record) -> T) -> (T, Option<String>) {
-        let mut shown = millpond_record { record: *record, texts: Vec::new(), path: None, failure: None };
-        let answer = callback(&mut shown);
-        if let Some(failure) = shown.failure {
-            // Unwinding is how a Rust predicate or router fails. This form of it prints nothing.
+    /// Runs a host's callback on a record. Returns the callback's result and the path that it set.
+    fn run_callback<T>(
+        record: &Record,
+        callback: impl FnOnce(&mut millpond_record) -> T,
+    ) -> (T, Option<String>) {
+        let mut host_record =
+            millpond_record { record: *record, texts: Vec::new(), path: None, failure: None };
+        let answer = callback(&mut host_record);
+        if let Some(failure) = host_record.failure {
+            // A Rust predicate or router fails by unwinding. Unlike `panic!`, this call prints
+            // nothing.
             resume_unwind(Box::new(failure));
         }
-        (answer, shown.path)
+        (answer, host_record.path)
     }
 
     fn get(&mut self, path: &str) -> millpond_value {
@@ -135,36 +149,39 @@ impl millpond_record<'_> {
         }
     }
 
-    /// An argument that is wrong fails the callback, which has no other way to learn of it.
+    /// Records a wrong argument as a failure of the callback, since the record's functions return
+    /// no status.
     fn checked<'t>(&mut self, argument: Outcome<&'t str>) -> Option<&'t str> {
         argument.map_err(|failure| self.failure.get_or_insert(failure.to_error().to_string())).ok()
     }
 }
 
 /// # Safety
-/// The header's contract.
+/// `predicate` is null or readable for its `struct_size`.
 pub(crate) unsafe fn read_predicate(
     predicate: *const millpond_predicate,
 ) -> Outcome<impl Fn(&Record) -> bool + Send + Sync> {
-    // SAFETY: as the caller vouches.
-    let predicate = unsafe { sized(predicate, "predicate") }?;
+    // SAFETY: `predicate` is null or readable for its `struct_size`.
+    let predicate = unsafe { read_growing(predicate, "predicate") }?;
     let user = UserData::new(predicate.user_data, predicate.destroy);
-    let accepts = need(predicate.accepts, "predicate.accepts")?;
+    let accepts = not_null(predicate.accepts, "predicate.accepts")?;
     Ok(move |record: &Record| {
-        millpond_record::show(record, |record| accepts(user.need_or_unwind(), record)).0
+        millpond_record::run_callback(record, |record| accepts(user.get_or_unwind(), record)).0
     })
 }
 
 /// # Safety
-/// The header's contract.
+/// `router` is null or readable for its `struct_size`.
 pub(crate) unsafe fn read_router(
     router: *const millpond_router,
 ) -> Outcome<impl Fn(&Record) -> Option<String> + Send + Sync> {
-    // SAFETY: as the caller vouches.
-    let router = unsafe { sized(router, "router") }?;
+    // SAFETY: `router` is null or readable for its `struct_size`.
+    let router = unsafe { read_growing(router, "router") }?;
     let user = UserData::new(router.user_data, router.destroy);
-    let route = need(router.route, "router.route")?;
-    Ok(move |record: &Record| millpond_record::show(record, |record| route(user.need_or_unwind(), record)).1)
+    let route = not_null(router.route, "router.route")?;
+    Ok(move |record: &Record| {
+        millpond_record::run_callback(record, |record| route(user.get_or_unwind(), record)).1
+    })
 }
 
 /// The name of the record's table.
@@ -173,20 +190,23 @@ pub extern "C" fn millpond_record_table(record: Option<&millpond_record>) -> mil
     millpond_slice::of(record.map_or("", |record| record.record.table()).as_bytes())
 }
 
-/// The value of a field, or of a dotted path into structs and JSON, such as "value.temp". A wrong
-/// argument acts as millpond_record_fail.
+/// Returns the value of a field, or of a dotted path into structs and JSON, such as "value.temp". A
+/// wrong argument has the effect of millpond_record_fail.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn millpond_record_get(
     record: Option<&mut millpond_record>,
     path: *const c_char,
 ) -> millpond_value {
     let Some(record) = record else { return millpond_value::default() };
-    // SAFETY: the header's contract.
-    quietly(|| record.checked(unsafe { text(path, "path") }).map(|path| record.get(path)).unwrap_or_default())
+    ignore_panic(|| {
+        // SAFETY: the header requires `path` to be null or a C string.
+        let path = unsafe { checked_text(path, "path") };
+        record.checked(path).map(|path| record.get(path)).unwrap_or_default()
+    })
 }
 
-/// A router's answer: the record's folder under the sink's `path`. A wrong argument acts as
-/// millpond_record_fail.
+/// Sets a router's result, which is the record's folder under the sink's `path`. A wrong argument
+/// has the effect of millpond_record_fail.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn millpond_record_set_path(
     record: Option<&mut millpond_record>,
@@ -194,14 +214,17 @@ pub unsafe extern "C" fn millpond_record_set_path(
     length: usize,
 ) {
     let Some(record) = record else { return };
-    // SAFETY: the header's contract.
-    quietly(|| record.path = record.checked(unsafe { counted_text(path, length, "path") }).map(String::from));
+    ignore_panic(|| {
+        // SAFETY: the header requires `path` to be null or readable for `length`.
+        let path = unsafe { counted_text(path, length, "path") };
+        record.path = record.checked(path).map(String::from);
+    });
 }
 
-/// Says that the callback could not decide. For a predicate, the publish fails with MILLPOND_PANIC and
-/// this message, and no egress gets the record. For a router, the egress ends with it.
+/// Reports that the callback failed. For a predicate, the publish fails with MILLPOND_PANIC and
+/// this message, and no egress gets the record. For a router, the egress ends with this message.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn millpond_record_fail(record: Option<&mut millpond_record>, message: *const c_char) {
-    // SAFETY: the header's contract.
-    quietly(|| record.map(|record| _ = record.failure.get_or_insert(unsafe { reason(message) })));
+    // SAFETY: the header requires `message` to be null or a C string.
+    ignore_panic(|| record.map(|record| _ = record.failure.get_or_insert(unsafe { lossy_text(message) })));
 }

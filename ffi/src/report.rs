@@ -3,9 +3,11 @@
 use std::ffi::{CString, c_char};
 use std::ptr;
 
-use millpond_core::{EgressReport, EgressState, Error, Report, Result};
+use millpond_core::{EgressReport, EgressState, Report, Result};
 
-use crate::boundary::{Failure, Outcome, c_string, guard, invalid, null, quietly};
+use crate::boundary::{catch_errors, ignore_panic};
+use crate::c_string::c_string;
+use crate::status::{Failure, Outcome, invalid, null_argument};
 use crate::{millpond_error, millpond_error_message, millpond_error_status, millpond_status};
 
 /// One of MILLPOND_EGRESS_*.
@@ -13,9 +15,9 @@ pub type millpond_egress_state = u32;
 
 /// The sink's last call succeeded.
 pub const MILLPOND_EGRESS_HEALTHY: millpond_egress_state = 0;
-/// Its last call gave a transient error, or it has been in one call for `drain_stall_seconds`.
+/// The sink's last call gave a transient error, or one call has lasted for `drain_stall_seconds`.
 pub const MILLPOND_EGRESS_RETRYING: millpond_egress_state = 1;
-/// It has failed for good. A best-effort egress keeps trying to open it again.
+/// The sink has failed permanently. A best-effort egress keeps trying to open its sink again.
 pub const MILLPOND_EGRESS_FAILED: millpond_egress_state = 2;
 
 /// What became of the records that one egress took:
@@ -24,9 +26,9 @@ pub const MILLPOND_EGRESS_FAILED: millpond_egress_state = 2;
 pub struct millpond_egress_report {
     /// How much of this struct the library filled in.
     pub struct_size: usize,
-    /// The egress.
+    /// The egress's name.
     pub name: *const c_char,
-    /// Counted on the way in.
+    /// The records that the egress accepted.
     pub accepted: u64,
     /// Confirmed by the sink.
     pub delivered: u64,
@@ -38,7 +40,8 @@ pub struct millpond_egress_report {
     pub in_doubt: u64,
     /// Never given to the sink, and never will be.
     pub lost: u64,
-    /// Still to be given to the sink, or waiting in a healthy sink for the planned end of its file. It is 0 after close.
+    /// Still to be given to the sink, or waiting in a healthy sink for the planned end of its file.
+    /// It is 0 after close.
     pub pending: u64,
     /// Flushes given to the sink.
     pub batches: u64,
@@ -48,15 +51,16 @@ pub struct millpond_egress_report {
     pub queued_batches: u64,
     /// The bytes in the queue.
     pub queued_bytes: u64,
-    /// What ended the egress, or NULL.
+    /// The message of the error that ended the egress, or NULL.
     pub error: *const c_char,
     /// The status of `error`.
     pub status: millpond_status,
-    /// Found in the write-ahead log at open. They are among the accepted.
+    /// Found in the write-ahead log when the pipeline opened. These records also count as accepted.
     pub replayed: u64,
     /// Left in the write-ahead log, unconfirmed, for the next run.
     pub retained: u64,
-    /// `error` with its place and its source, or NULL. It belongs to the report.
+    /// The error that ended the egress, with its location and its source, or NULL. The report owns
+    /// it.
     pub failure: *const millpond_error,
     /// Left out because the Delta table already had them.
     pub skipped: u64,
@@ -64,41 +68,41 @@ pub struct millpond_egress_report {
     pub bytes: u64,
     /// The files that the sink has finished.
     pub files: u64,
-    /// How often a call of the sink was to be made again, or the sink was opened again.
+    /// How often a call of the sink had to be repeated, or the sink was opened again.
     pub retries: u64,
     /// How long the oldest record that is not confirmed has waited. It is 0 if there is none.
     pub oldest_unconfirmed_ns: i64,
     /// The latest error that did not end the egress, or NULL. It stays when the sink works again.
     pub last_error: *const c_char,
-    /// Whether its sink works.
+    /// Whether the egress's sink is working.
     pub state: millpond_egress_state,
-    /// Whether it has `required: false`.
+    /// Whether the egress has `required: false`.
     pub best_effort: bool,
 }
 
-/// What became of the records of a pipeline. Only the library makes one, and all that it points to
-/// lasts until it is freed. Any thread may read it.
+/// What became of the records of a pipeline. Only the library makes a report, and all the memory
+/// that it points to is valid until it is freed. Any thread may read it.
 #[repr(C)]
 pub struct millpond_report {
     /// How much of this struct the library filled in.
     pub struct_size: usize,
     /// Records whose publish or push succeeded.
     pub published: u64,
-    /// Those of them that no egress's `when` took.
+    /// Published records that no egress's `when` matched.
     pub unrouted: u64,
     /// Input that never became a record, and went to `error_output`.
     pub rejected: u64,
-    /// A line for each egress, and for `error_output` last.
+    /// A report for each egress. If there is an `error_output`, its report comes last.
     pub egress: *const *const millpond_egress_report,
-    /// How many lines there are.
+    /// The number of items in `egress`.
     pub egress_count: usize,
     /// Whether every record was delivered, dead-lettered or dropped on purpose, and no sink failed.
     pub complete: bool,
-    /// All of it on one line, for people.
+    /// The whole report on one line, for people to read.
     pub summary: *const c_char,
-    /// All of it as JSON, in the form of the command's `--report`.
+    /// The whole report as JSON, in the form of the command's `--report`.
     pub json: *const c_char,
-    /// All of its figures in Prometheus's text format, version 0.0.4.
+    /// All the figures in Prometheus's text format, version 0.0.4.
     pub prometheus: *const c_char,
     /// Kafka messages that retention removed before they were read.
     pub expired: u64,
@@ -108,36 +112,37 @@ pub struct millpond_report {
     pub repaired: u64,
     /// The size of the write-ahead log, or of the fullest one if streams have several. It is 0 with no log.
     pub log_bytes: u64,
-    /// The size of that log at which publish waits.
+    /// The size of that log at which a publish waits.
     pub log_max_bytes: u64,
-    /// The lag of all the Kafka partitions that streams are reading. `json` and `prometheus` list each.
+    /// The total lag of the Kafka partitions that streams are reading. `json` and `prometheus` list
+    /// each partition.
     pub kafka_lag: u64,
 }
 
 /// A report, followed by the memory that it points to.
 #[repr(C)]
-struct Backed {
+struct OwnedReport {
     report: millpond_report,
-    texts: Texts,
+    texts: OwnedStrings,
     failures: Vec<Option<millpond_error>>,
     lines: Vec<millpond_egress_report>,
     pointers: Vec<*const millpond_egress_report>,
 }
 
 #[derive(Default)]
-struct Texts(Vec<CString>);
+struct OwnedStrings(Vec<CString>);
 
-impl Texts {
+impl OwnedStrings {
     fn keep(&mut self, text: &str) -> *const c_char {
         self.0.push(c_string(text));
         self.0[self.0.len() - 1].as_ptr()
     }
 }
 
-fn line(
+fn egress_report(
     egress: &EgressReport,
     failure: Option<&millpond_error>,
-    texts: &mut Texts,
+    texts: &mut OwnedStrings,
 ) -> millpond_egress_report {
     millpond_egress_report {
         struct_size: size_of::<millpond_egress_report>(),
@@ -175,12 +180,14 @@ fn line(
 
 fn export(report: &Report) -> Outcome<*mut millpond_report> {
     let json = serde_json::to_string(report).map_err(|error| invalid(error.to_string()))?;
-    let mut texts = Texts::default();
+    let mut texts = OwnedStrings::default();
     let failures: Vec<_> =
         report.egress.iter().map(|egress| Some(*Failure::from(egress.error.clone()?))).collect();
     let both = report.egress.iter().zip(&failures);
-    let lines: Vec<_> = both.map(|(egress, failure)| line(egress, failure.as_ref(), &mut texts)).collect();
+    let lines: Vec<_> =
+        both.map(|(egress, failure)| egress_report(egress, failure.as_ref(), &mut texts)).collect();
     let pointers: Vec<_> = lines.iter().map(ptr::from_ref).collect();
+    // The key is the fraction of `max_bytes` that is used, as a fixed-point number.
     let fullest_log =
         report.logs.iter().max_by_key(|log| (u128::from(log.bytes) << 32) / u128::from(log.max_bytes.max(1)));
     let report = millpond_report {
@@ -201,33 +208,38 @@ fn export(report: &Report) -> Outcome<*mut millpond_report> {
         log_max_bytes: fullest_log.map_or(0, |log| log.max_bytes),
         kafka_lag: report.partitions.iter().map(|partition| partition.lag).sum(),
     };
-    Ok(Box::into_raw(Box::new(Backed { report, texts, failures, lines, pointers })).cast())
+    Ok(Box::into_raw(Box::new(OwnedReport { report, texts, failures, lines, pointers })).cast())
 }
 
-/// What a call makes of its report.
+/// Whether the caller has to pass somewhere to store the report.
 #[derive(PartialEq)]
-pub(crate) enum Verdict {
-    /// The report is the call's whole purpose, so it needs somewhere to go.
-    Live,
+pub(crate) enum ReportOut {
+    /// The report is the whole purpose of the call.
+    Required,
     /// The call ends a pipeline, and the caller may do without the report.
-    Final,
+    Optional,
 }
 
-/// The body of a function that gives a report. The report of an incomplete close is given with its error.
-pub(crate) fn reporting(
+/// Runs the body of a function that gives a report. An incomplete close gives both its report and
+/// its error.
+pub(crate) fn with_report(
     mut out: Option<&mut *mut millpond_report>,
     error: Option<&mut *mut millpond_error>,
-    verdict: Verdict,
+    report_out: ReportOut,
     body: impl FnOnce() -> Outcome<Result<Report>>,
 ) -> millpond_status {
-    guard(error, || {
+    catch_errors(error, || {
         match &mut out {
             Some(out) => **out = ptr::null_mut(),
-            None if verdict == Verdict::Live => return Err(null("out")),
+            None if report_out == ReportOut::Required => return Err(null_argument("out")),
             None => {}
         }
         let outcome = body()?;
-        if let Some((out, report)) = out.zip(outcome.as_ref().map_or_else(Error::report, Some)) {
+        let report = match &outcome {
+            Ok(report) => Some(report),
+            Err(error) => error.report(),
+        };
+        if let (Some(out), Some(report)) = (out, report) {
             *out = export(report)?;
         }
         Ok(outcome.map(drop)?)
@@ -238,7 +250,7 @@ pub(crate) fn reporting(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn millpond_report_free(report: *mut millpond_report) {
     if !report.is_null() {
-        // SAFETY: every report is the head of a `Backed` that `export` boxed.
-        quietly(|| drop(unsafe { Box::from_raw(report.cast::<Backed>()) }));
+        // SAFETY: every report is the first field of an `OwnedReport` that `export` boxed.
+        ignore_panic(|| drop(unsafe { Box::from_raw(report.cast::<OwnedReport>()) }));
     }
 }

@@ -1,40 +1,44 @@
-//! A host's sink, and its tickets.
+//! A host's sink.
 
-use std::ffi::{c_char, c_void};
 use std::time::Duration;
 
-use millpond_core::{Error, Flush, Result, Sink, Ticket};
+use millpond_core::{Flush, Result, Sink, Ticket};
 
-use crate::boundary::{Outcome, UserData, bytes, guard, limit, need, quietly, reason, sized};
-use crate::{MILLPOND_FOREVER, millpond_error, millpond_flush, millpond_status};
+use crate::arguments::{not_null, timeout_from_ns};
+use crate::growing::{impl_growing, read_growing};
+use crate::status::Outcome;
+use crate::user_data::UserData;
+use crate::{MILLPOND_FOREVER, millpond_error, millpond_flush};
 
-/// Where an egress's flushes go. Only `write` is needed. All but `destroy` are called on the egress's
-/// own thread, with no lock held.
+/// A sink of your own, which receives an egress's flushes. Only `write` is required. All callbacks
+/// but `destroy` run on the egress's own thread, with no lock held.
 ///
-/// An error with MILLPOND_TRANSIENT has the same call made again after a pause. Any other ends the
-/// egress: what it holds is aborted, and publishes that need it fail with that error.
+/// After an error with MILLPOND_TRANSIENT, the same call is made again after a pause. Any other
+/// error ends the egress: its unconfirmed records are aborted, and publishes that need the egress
+/// fail with that error.
 #[repr(C)]
 pub struct millpond_sink {
     /// The sizeof of this struct.
     pub struct_size: usize,
     /// Passed to each callback.
     pub user_data: usize,
-    /// Takes a flush, which lasts for the call. Success confirms its rows, unless the sink has
-    /// called millpond_flush_take_ticket.
+    /// Writes a flush, which is valid until the callback returns. Success confirms its rows, unless
+    /// the sink has called millpond_flush_take_ticket.
     pub write:
         Option<extern "C" fn(user_data: usize, flush: &mut millpond_flush) -> Option<Box<millpond_error>>>,
-    /// Does timed work. It is called after each write and sync, and again after `*again_ns` if it sets that.
+    /// Does timed work. It is called after each write and sync. If it sets `*again_ns`, it is
+    /// called again after that time.
     pub poll: Option<extern "C" fn(user_data: usize, again_ns: &mut i64) -> Option<Box<millpond_error>>>,
     /// Settles every ticket that the sink holds, now or soon. A sink that keeps tickets needs it.
     pub sync: Option<extern "C" fn(user_data: usize) -> Option<Box<millpond_error>>>,
     /// Called once every ticket is settled, unless the egress failed or was cancelled.
     pub close: Option<extern "C" fn(user_data: usize) -> Option<Box<millpond_error>>>,
-    /// For a sink that close gave up on, this runs when its call returns at last.
+    /// Frees `user_data`. If close gave up on the sink, this runs when the sink's stuck call
+    /// finally returns.
     pub destroy: Option<extern "C" fn(user_data: usize)>,
 }
 
-/// The receipt for one flush. One thread uses it at a time, and it may outlive its pipeline.
-pub struct millpond_ticket(pub(crate) Ticket);
+impl_growing!(millpond_sink.destroy: usize);
 
 pub(crate) struct HostSink {
     callbacks: millpond_sink,
@@ -43,20 +47,20 @@ pub(crate) struct HostSink {
 
 impl HostSink {
     /// # Safety
-    /// The header's contract.
+    /// `sink` is null or readable for its `struct_size`.
     pub(crate) unsafe fn read(sink: *const millpond_sink) -> Outcome<Self> {
-        // SAFETY: as the caller vouches.
-        let callbacks = unsafe { sized(sink, "sink") }?;
+        // SAFETY: `sink` is null or readable for its `struct_size`.
+        let callbacks = unsafe { read_growing(sink, "sink") }?;
         let user = UserData::new(callbacks.user_data, callbacks.destroy);
-        need(callbacks.write, "sink.write")?;
+        not_null(callbacks.write, "sink.write")?;
         Ok(Self { callbacks, user })
     }
 }
 
 impl Sink for HostSink {
     fn write(&mut self, flush: &Flush, ticket: Ticket) -> Result<()> {
-        let (user, mut flush) = (self.user.need()?, millpond_flush::new(flush, ticket));
-        millpond_error::returned(self.callbacks.write.and_then(|write| write(user, &mut flush)))?;
+        let (user, mut flush) = (self.user.get_or_fail()?, millpond_flush::new(flush, ticket));
+        millpond_error::from_callback(self.callbacks.write.and_then(|write| write(user, &mut flush)))?;
         if let Some(ticket) = flush.ticket {
             ticket.confirm();
         }
@@ -66,63 +70,16 @@ impl Sink for HostSink {
     fn poll(&mut self) -> Result<Option<Duration>> {
         let mut again = MILLPOND_FOREVER;
         let poll = self.callbacks.poll.zip(self.user.get());
-        millpond_error::returned(poll.and_then(|(poll, user)| poll(user, &mut again)))?;
-        Ok(limit(again))
+        millpond_error::from_callback(poll.and_then(|(poll, user)| poll(user, &mut again)))?;
+        Ok(timeout_from_ns(again))
     }
 
     fn sync(&mut self) -> Result<()> {
-        let user = self.user.need()?;
-        millpond_error::returned(self.callbacks.sync.and_then(|sync| sync(user)))
+        let user = self.user.get_or_fail()?;
+        millpond_error::from_callback(self.callbacks.sync.and_then(|sync| sync(user)))
     }
 
     fn close(&mut self) -> Result<()> {
-        millpond_error::returned(
-            self.callbacks.close.zip(self.user.get()).and_then(|(close, user)| close(user)),
-        )
+        millpond_error::from_callback(self.user.call_unless_exiting(self.callbacks.close))
     }
-}
-
-/// Marks one row, whose bytes are `raw`, as one that the sink will never take. When the ticket is
-/// confirmed the row goes to `error_output` with `message`; without one, the egress ends.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn millpond_ticket_reject(
-    ticket: Option<&mut millpond_ticket>,
-    message: *const c_char,
-    raw: *const c_void,
-    raw_length: usize,
-    error: Option<&mut *mut millpond_error>,
-) -> millpond_status {
-    guard(error, || {
-        // SAFETY: the header's contract.
-        let (message, raw) = unsafe { (reason(message), bytes(raw, raw_length, "raw")?) };
-        need(ticket, "ticket")?.0.reject(message, raw);
-        Ok(())
-    })
-}
-
-/// Marks this many rows as left out on purpose. They count as dropped.
-#[unsafe(no_mangle)]
-pub extern "C" fn millpond_ticket_discard(ticket: Option<&mut millpond_ticket>, rows: usize) {
-    quietly(|| ticket.map(|ticket| ticket.0.discard(rows)));
-}
-
-/// Says that every row that was not rejected or discarded is safe, and frees the ticket. Ack hooks
-/// may run inside this call.
-#[unsafe(no_mangle)]
-pub extern "C" fn millpond_ticket_confirm(ticket: Option<Box<millpond_ticket>>) {
-    quietly(|| ticket.map(|ticket| ticket.0.confirm()));
-}
-
-/// Says that the rows will never be confirmed, which ends the egress, and frees the ticket.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn millpond_ticket_fail(ticket: Option<Box<millpond_ticket>>, message: *const c_char) {
-    // SAFETY: the header's contract.
-    quietly(|| ticket.map(|ticket| ticket.0.fail(Error::fatal(unsafe { reason(message) }))));
-}
-
-/// Frees a ticket unsettled. That ends the egress, unless the write that the ticket came with returns
-/// a MILLPOND_TRANSIENT error.
-#[unsafe(no_mangle)]
-pub extern "C" fn millpond_ticket_free(ticket: Option<Box<millpond_ticket>>) {
-    quietly(|| drop(ticket));
 }

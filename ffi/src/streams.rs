@@ -3,16 +3,21 @@
 use millpond::Streams;
 use millpond_platform::os::Process;
 
-use crate::boundary::{Outcome, check_process, create, need, quietly};
-use crate::report::{Verdict, reporting};
+use crate::arguments::{check_process, not_null};
+use crate::boundary::{create_handle, ignore_panic};
+use crate::report::{ReportOut, with_report};
+use crate::status::Outcome;
 use crate::{millpond_config, millpond_error, millpond_report, millpond_status};
 
-/// The streams of a configuration, with their sinks open. Any number of threads may use it at once,
-/// but not a signal handler.
-pub struct millpond_streams(Streams, Process);
+/// The streams of a configuration, with their sinks open. Any number of threads may use the handle
+/// at once, but a signal handler may not.
+pub struct millpond_streams {
+    streams: Streams,
+    process: Process,
+}
 
-fn inside(streams: Option<&millpond_streams>) -> Outcome<&Streams> {
-    let millpond_streams(streams, process) = need(streams, "streams")?;
+fn checked_streams(streams: Option<&millpond_streams>) -> Outcome<&Streams> {
+    let millpond_streams { streams, process } = not_null(streams, "streams")?;
     check_process(*process).map(|()| streams)
 }
 
@@ -23,8 +28,9 @@ pub extern "C" fn millpond_streams_open(
     out: Option<&mut *mut millpond_streams>,
     error: Option<&mut *mut millpond_error>,
 ) -> millpond_status {
-    create(out, error, || {
-        Ok(millpond_streams(need(config, "config")?.builder.build()?.open_streams()?, Process::current()))
+    create_handle(out, error, || {
+        let streams = not_null(config, "config")?.builder.build()?.open_streams()?;
+        Ok(millpond_streams { streams, process: Process::current() })
     })
 }
 
@@ -39,24 +45,25 @@ pub extern "C" fn millpond_streams_run(
     report: Option<&mut *mut millpond_report>,
     error: Option<&mut *mut millpond_error>,
 ) -> millpond_status {
-    reporting(report, error, Verdict::Final, || Ok(inside(streams)?.run()))
+    with_report(report, error, ReportOut::Optional, || Ok(checked_streams(streams)?.run()))
 }
 
-/// Stops reading, and does not wait. What has been read is delivered, and then the run returns.
+/// Stops reading, and returns at once. millpond_streams_run delivers what has been read, and then
+/// returns.
 #[unsafe(no_mangle)]
 pub extern "C" fn millpond_streams_stop(streams: Option<&millpond_streams>) {
-    quietly(|| inside(streams).map(Streams::stop).ok());
+    ignore_panic(|| checked_streams(streams).map(Streams::stop).ok());
 }
 
-/// Stops reading, and gives up on what has not been delivered. Unless `report` is NULL, it gets
-/// the report. Fails with MILLPOND_WOULD_DEADLOCK inside a sink.
+/// Stops reading, and gives up on the records that have not been delivered. `report` may be NULL,
+/// and otherwise receives the report. Fails with MILLPOND_WOULD_DEADLOCK inside a sink.
 #[unsafe(no_mangle)]
 pub extern "C" fn millpond_streams_cancel(
     streams: Option<&millpond_streams>,
     report: Option<&mut *mut millpond_report>,
     error: Option<&mut *mut millpond_error>,
 ) -> millpond_status {
-    reporting(report, error, Verdict::Final, || Ok(inside(streams)?.cancel()))
+    with_report(report, error, ReportOut::Optional, || Ok(checked_streams(streams)?.cancel()))
 }
 
 /// Gives the figures of all the streams together. It does not wait.
@@ -66,11 +73,11 @@ pub extern "C" fn millpond_streams_stats(
     out: Option<&mut *mut millpond_report>,
     error: Option<&mut *mut millpond_error>,
 ) -> millpond_status {
-    reporting(out, error, Verdict::Live, || Ok(Ok(inside(streams)?.stats())))
+    with_report(out, error, ReportOut::Required, || Ok(Ok(checked_streams(streams)?.stats())))
 }
 
-/// Frees the handle, and closes the sinks if there was no run.
+/// Frees the handle, and closes the sinks if millpond_streams_run was never called.
 #[unsafe(no_mangle)]
 pub extern "C" fn millpond_streams_free(streams: Option<Box<millpond_streams>>) {
-    quietly(|| drop(streams));
+    ignore_panic(|| drop(streams));
 }

@@ -30,7 +30,7 @@ def trades(rows: str, *command: str) -> None:
     for egress, count in zip(report["egress"], [total, total // 100], strict=True):
         assert egress["accepted"] == egress["delivered"] == count, report
 
-    # Each thread's nth row in the files must be its nth trade, whole.
+    # Each thread's nth row in the files must equal its nth trade.
     expect(
         """select thread, count(*), bool_and(
                sequence = n and quantity = n % 1000 and price = 100 + n % 64 / 4

@@ -1,5 +1,5 @@
-/* Which members compile as which types. This file is only compiled: as it is, with no warning, and then with
- * MISTAKES defined, when each marked line must have one error that says what is the matter. */
+/* Which members compile as which types. This file is only compiled. As it is, it must give no warning. With
+ * MISTAKES defined, each marked line must give one error that names the mistake. */
 #include <millpond.h>
 
 typedef struct {

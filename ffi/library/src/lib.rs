@@ -2,8 +2,9 @@
 
 pub use millpond_ffi::*;
 
-/// A dependency of the S3 client has a C interface of its own, which cargo would export from this
-/// library too. A symbol that any object calls hidden is not exported.
+/// `crc-fast`, a dependency of the S3 client, has a C interface of its own, which cargo would
+/// export from this library too. The linker does not export a symbol that any object marks as
+/// hidden.
 #[cfg(all(feature = "s3", target_os = "linux"))]
 macro_rules! hide_crc_fast {
     ($($name:ident)+) => {

@@ -1,12 +1,13 @@
-//! The Arrow C Data Interface. Arrow's own import trusts its input, so `schema` and `array` check a
-//! host's structs before anything follows a pointer in them. This file has who owns what.
+//! The Arrow C Data Interface. The import of arrow-rs trusts its input, so `schema` and `array`
+//! check a host's structs before anything follows a pointer in them. This file decides who owns an
+//! array.
 
 mod array;
+mod null_text;
 mod schema;
 mod stream;
-mod text;
+mod structs;
 
-use std::ffi::{c_char, c_void};
 use std::sync::Arc;
 use std::{mem, ptr};
 
@@ -14,49 +15,15 @@ use arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema};
 use arrow_array::{Array, RecordBatch, StructArray};
 
 pub use self::stream::{ArrowArrayStream, StreamReader};
-use crate::boundary::{Outcome, invalid, items, need};
+pub use self::structs::{ArrowArray, ArrowSchema};
+use crate::arguments::{checked_slice, not_null};
+use crate::status::{Outcome, invalid};
 
-/// A flag for a push or a merge: copy the rows before returning, and leave the array with the caller
-/// even on success. It is for memory that Millpond may not keep, such as Go's.
+/// A flag for a push or a merge. The call copies the rows before it returns, and the caller keeps
+/// the array even on success. Use it for memory that Millpond may not keep, such as Go's.
 pub const MILLPOND_COPY: u32 = 1;
 
-/// How deep types may nest.
-const MAX_DEPTH: usize = 64;
-
-/// The struct of the C Data Interface.
-#[repr(C)]
-#[derive(Clone, Copy)]
-#[allow(missing_docs, reason = "Arrow specifies the members")]
-pub struct ArrowSchema {
-    pub format: *const c_char,
-    pub name: *const c_char,
-    pub metadata: *const c_char,
-    pub flags: i64,
-    pub n_children: i64,
-    pub children: *mut *mut ArrowSchema,
-    pub dictionary: *mut ArrowSchema,
-    pub release: Option<unsafe extern "C" fn(*mut ArrowSchema)>,
-    pub private_data: *mut c_void,
-}
-
-/// The struct of the C Data Interface.
-#[repr(C)]
-#[derive(Clone, Copy)]
-#[allow(missing_docs, reason = "Arrow specifies the members")]
-pub struct ArrowArray {
-    pub length: i64,
-    pub null_count: i64,
-    pub offset: i64,
-    pub n_buffers: i64,
-    pub n_children: i64,
-    pub buffers: *mut *const c_void,
-    pub children: *mut *mut ArrowArray,
-    pub dictionary: *mut ArrowArray,
-    pub release: Option<unsafe extern "C" fn(*mut ArrowArray)>,
-    pub private_data: *mut c_void,
-}
-
-/// Whether `flags` is `MILLPOND_COPY`.
+/// Returns whether `flags` is `MILLPOND_COPY`, and fails for an unknown flag.
 pub(crate) fn asks_for_copy(flags: u32) -> Outcome<bool> {
     if flags & !MILLPOND_COPY != 0 {
         return Err(invalid(format!("`flags` is {flags}, and may be 0 or MILLPOND_COPY")));
@@ -67,35 +34,42 @@ pub(crate) fn asks_for_copy(flags: u32) -> Outcome<bool> {
 /// Validates a host's batch, and copies it. The Python package uses it.
 ///
 /// # Safety
-/// Each pointer under the two structs is null, or valid for what the C Data Interface says of it.
+/// Each pointer reachable from the two structs is null, or valid as the C Data Interface specifies.
 #[doc(hidden)]
 pub unsafe fn copy_batch(array: &ArrowArray, schema: &ArrowSchema) -> millpond_core::Result<RecordBatch> {
-    // SAFETY: the conditions are the same.
+    // SAFETY: each pointer reachable from the two structs is null or valid, as both imports
+    // require.
     unsafe { array::import(array, schema::import(schema)?, None) }
 }
 
-/// Lends `count` of a host's batches to `borrower`. If that succeeds each array is released when its
-/// last buffer is dropped; otherwise, or with `MILLPOND_COPY`, the arrays stay the host's.
+/// Imports `count` of a host's batches, and passes them to `consume`. If `consume` succeeds, each
+/// array is released when its last buffer is dropped. If it fails, or with `MILLPOND_COPY`, the
+/// host keeps the arrays.
 ///
 /// # Safety
-/// The header's contract, for arrays of `count`.
-pub(crate) unsafe fn lend<T>(
+/// `arrays` and `schemas` are each null or point to `count` structs, whose own pointers are null or
+/// valid as the C Data Interface specifies. `arrays` is writable.
+pub(crate) unsafe fn with_batches<T>(
     arrays: *mut ArrowArray,
     schemas: *const ArrowSchema,
     count: usize,
     flags: u32,
-    borrower: impl FnOnce(Vec<RecordBatch>) -> Outcome<T>,
+    consume: impl FnOnce(Vec<RecordBatch>) -> Outcome<T>,
 ) -> Outcome<T> {
     let copies = asks_for_copy(flags)?;
-    // SAFETY: as the caller vouches.
-    let (given, schemas) =
-        unsafe { (items(arrays, count, "array")?.to_vec(), items(schemas, count, "schema")?) };
+    // SAFETY: each of the two pointers is null or points to `count` structs.
+    let (given, schemas) = unsafe {
+        (checked_slice(arrays, count, "array")?.to_vec(), checked_slice(schemas, count, "schema")?)
+    };
     let mut loans = Vec::new();
     let mut batches = Vec::new();
     for (index, (array, schema)) in given.iter().zip(schemas).enumerate() {
-        // SAFETY: as the caller vouches.
+        // SAFETY: `index` is below `count`, `arrays` outlives the loans, and the pointers in the
+        // structs are null or valid.
         let batch = unsafe {
-            loans.extend((!copies).then(|| Loan::new(arrays.add(index))));
+            if !copies {
+                loans.push(Loan::new(arrays.add(index)));
+            }
             let owner = loans.last().and_then(|loan| loan.owner.as_ref());
             schema::import(schema).and_then(|schema| array::import(array, schema, owner))
         };
@@ -103,40 +77,45 @@ pub(crate) unsafe fn lend<T>(
             if count > 1 { error.at(format_args!("input {}", index + 1)) } else { error }
         })?);
     }
-    let result = borrower(batches)?;
+    let result = consume(batches)?;
     loans.iter_mut().for_each(|loan| loan.owner = None);
     Ok(result)
 }
 
-/// An array that was moved out of the host's struct. Dropping it with its owner moves it back.
+/// An array that has been moved out of the host's struct. If `owner` is still set when the loan is
+/// dropped, the array moves back.
 struct Loan {
-    home: *mut ArrowArray,
+    host_array: *mut ArrowArray,
     owner: Option<Arc<FFI_ArrowArray>>,
 }
 
 impl Loan {
     /// # Safety
-    /// `home` is valid while the loan has its owner.
-    unsafe fn new(home: *mut ArrowArray) -> Self {
-        // SAFETY: the two structs have one layout.
-        Self { home, owner: Some(Arc::new(unsafe { FFI_ArrowArray::from_raw(home.cast()) })) }
+    /// `host_array` stays valid and writable for as long as the loan's `owner` is set.
+    unsafe fn new(host_array: *mut ArrowArray) -> Self {
+        // SAFETY: the pointer is valid, and `ArrowArray` has the layout of `FFI_ArrowArray`.
+        Self { host_array, owner: Some(Arc::new(unsafe { FFI_ArrowArray::from_raw(host_array.cast()) })) }
     }
 }
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        // Should a buffer have outlived the refusal, it releases the array, and the host's stays marked.
+        // If a buffer has outlived the refused call, that buffer releases the array later, and the
+        // host's struct stays marked as released.
         if let Some(array) = self.owner.take().and_then(Arc::into_inner) {
-            // SAFETY: as `new` requires.
-            unsafe { self.home.cast::<FFI_ArrowArray>().write(array) };
+            // SAFETY: `owner` was still set, so `host_array` is valid and writable.
+            unsafe { self.host_array.cast::<FFI_ArrowArray>().write(array) };
         }
     }
 }
 
-/// Where a batch is exported to. Until then, both structs are marked as released.
-pub(crate) struct Destination<'a>(&'a mut ArrowArray, Option<&'a mut ArrowSchema>);
+/// The host's structs into which a batch is exported. Both are marked as released until the export.
+pub(crate) struct ExportTarget<'a> {
+    array: &'a mut ArrowArray,
+    schema: Option<&'a mut ArrowSchema>,
+}
 
-impl<'a> Destination<'a> {
+impl<'a> ExportTarget<'a> {
     pub(crate) fn new(
         array: Option<&'a mut ArrowArray>,
         mut schema: Option<&'a mut ArrowSchema>,
@@ -144,30 +123,21 @@ impl<'a> Destination<'a> {
         if let Some(schema) = &mut schema {
             schema.release = None;
         }
-        let array = need(array, "array")?;
+        let array = not_null(array, "array")?;
         array.release = None;
-        Ok(Self(array, schema))
+        Ok(Self { array, schema })
     }
 
     pub(crate) fn export(self, batch: &RecordBatch) -> Outcome {
         let array = FFI_ArrowArray::new(&StructArray::from(batch.clone()).into_data());
-        if let Some(out) = self.1 {
+        if let Some(out) = self.schema {
             let schema = FFI_ArrowSchema::try_from(&**batch.schema_ref())
                 .map_err(|error| invalid(format!("cannot export the batch's schema: {error}")))?;
-            // SAFETY: the two structs have one layout.
+            // SAFETY: `ArrowSchema` has the layout of `FFI_ArrowSchema`.
             *out = unsafe { mem::transmute::<FFI_ArrowSchema, ArrowSchema>(schema) };
         }
-        // SAFETY: the two structs have one layout.
-        unsafe { ptr::from_mut(self.0).cast::<FFI_ArrowArray>().write(array) };
+        // SAFETY: `ArrowArray` has the layout of `FFI_ArrowArray`, and the reference is exclusive.
+        unsafe { ptr::from_mut(self.array).cast::<FFI_ArrowArray>().write(array) };
         Ok(())
     }
-}
-
-/// A child or a buffer's address.
-///
-/// # Safety
-/// `list` is null or has more than `index` items.
-unsafe fn entry<T: Copy>(list: *mut T, index: usize) -> Option<T> {
-    // SAFETY: as the caller vouches.
-    (!list.is_null()).then(|| unsafe { list.add(index).read_unaligned() })
 }

@@ -8,32 +8,40 @@ use arrow_schema::ffi::FFI_ArrowSchema;
 use arrow_schema::{Schema, SchemaRef};
 use millpond_core::{Error, ErrorKind, Result};
 
-use super::{ArrowSchema, MAX_DEPTH, entry};
+use super::structs::{ArrowSchema, entry};
 
-/// How many fields a schema may have, nested ones included. It also ends a walk over shared children.
+/// How deep types may nest.
+const MAX_DEPTH: usize = 64;
+/// The most fields that a schema may have, including nested ones. The limit also bounds the walk
+/// over a schema whose nodes share their children.
 const MAX_FIELDS: usize = 1 << 18;
 
-fn wrong(fault: impl std::fmt::Display) -> Error {
+fn invalid_schema(fault: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Invalid, format!("the Arrow schema {fault}"))
 }
 
 /// # Safety
-/// Each pointer under `schema` is null, or valid for what the C Data Interface says of it.
+/// Each pointer reachable from `schema` is null, or valid as the C Data Interface specifies.
 pub(super) unsafe fn import(schema: &ArrowSchema) -> Result<SchemaRef> {
-    // SAFETY: as the caller vouches.
+    // SAFETY: each pointer reachable from `schema` is null or valid.
     let format = unsafe { check(Some(schema), 0, &mut 0) }?;
     if format != "+s" {
-        return Err(wrong(format_args!("has the format {format:?}, and that of a record batch is \"+s\"")));
+        return Err(invalid_schema(format_args!(
+            "has the format {format:?}, and that of a record batch is \"+s\""
+        )));
     }
-    // SAFETY: the two structs have one layout, and all that Arrow's reader assumes is checked.
+    // SAFETY: `ArrowSchema` has the layout of `FFI_ArrowSchema`, and `check` has verified
+    // everything that the reader of arrow-rs assumes.
     let checked = unsafe { &*ptr::from_ref(schema).cast::<FFI_ArrowSchema>() };
-    Schema::try_from(checked).map(Arc::new).map_err(|error| wrong(format_args!("cannot be read: {error}")))
+    Schema::try_from(checked)
+        .map(Arc::new)
+        .map_err(|error| invalid_schema(format_args!("cannot be read: {error}")))
 }
 
-/// Returns the node's format.
+/// Checks a node and its descendants, adds their number to `fields`, and returns the node's format.
 ///
 /// # Safety
-/// As for [`import`].
+/// Each pointer reachable from `node` is null, or valid as the C Data Interface specifies.
 unsafe fn check<'a>(node: Option<&'a ArrowSchema>, depth: usize, fields: &mut usize) -> Result<&'a str> {
     *fields += 1;
     for (count, most, what) in [(depth, MAX_DEPTH, "levels"), (*fields, MAX_FIELDS, "fields")] {
@@ -44,17 +52,19 @@ unsafe fn check<'a>(node: Option<&'a ArrowSchema>, depth: usize, fields: &mut us
             ));
         }
     }
-    let node = node.ok_or_else(|| wrong("has a child that is NULL"))?;
+    let node = node.ok_or_else(|| invalid_schema("has a child that is NULL"))?;
     if node.release.is_none() {
-        return Err(wrong("has been released"));
+        return Err(invalid_schema("has been released"));
     }
-    // SAFETY: as the caller vouches.
+    // SAFETY: a node's `name` and `format` are C strings unless they are null.
     let text = |text: *const c_char| (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_str());
-    let name = text(node.name).unwrap_or(Ok("")).map_err(|_| wrong("has a name that is not UTF-8"))?;
+    let name =
+        text(node.name).unwrap_or(Ok("")).map_err(|_| invalid_schema("has a name that is not UTF-8"))?;
     let Some(Ok(format)) = text(node.format) else {
-        return Err(wrong(format_args!("has no format for {name:?}")));
+        return Err(invalid_schema(format_args!("has no format for {name:?}")));
     };
-    let misfit = |fault: &str| wrong(format_args!("gives {name:?} the format {format:?}, {fault}"));
+    let invalid_format =
+        |fault: &str| invalid_schema(format_args!("gives {name:?} the format {format:?}, {fault}"));
 
     let (kind, parameters) = format.split_once(':').unwrap_or((format, ""));
     let expected = match kind {
@@ -65,26 +75,26 @@ unsafe fn check<'a>(node: Option<&'a ArrowSchema>, depth: usize, fields: &mut us
         _ => kind.starts_with('+').into(),
     };
     if node.n_children != expected {
-        return Err(misfit(&format!("which cannot have {} children", node.n_children)));
+        return Err(invalid_format(&format!("which cannot have {} children", node.n_children)));
     }
     if matches!(kind, "w" | "+w") && parameters.starts_with('-') {
-        return Err(misfit("whose width is negative"));
+        return Err(invalid_format("whose width is negative"));
     }
     for index in 0..expected as usize {
-        // SAFETY: as the caller vouches.
+        // SAFETY: `children` is null or has `n_children` entries, each of which is null or valid.
         let child = unsafe { entry(node.children, index).and_then(|child| child.as_ref()) };
-        // SAFETY: as the caller vouches.
+        // SAFETY: the pointers reachable from a child are among those reachable from `node`.
         let inner = unsafe { check(child, depth + 1, fields) }?;
         if kind == "+m" && (inner != "+s" || child.is_some_and(|entries| entries.n_children != 2)) {
-            return Err(misfit("whose child must be a struct of a key and a value"));
+            return Err(invalid_format("whose child must be a struct of a key and a value"));
         }
     }
-    // SAFETY: as the caller vouches.
+    // SAFETY: a node's `dictionary` is null or valid.
     if let Some(values) = unsafe { node.dictionary.as_ref() } {
         if !matches!(format, "c" | "C" | "s" | "S" | "i" | "I" | "l" | "L") {
-            return Err(misfit("which cannot index a dictionary"));
+            return Err(invalid_format("which cannot index a dictionary"));
         }
-        // SAFETY: as the caller vouches.
+        // SAFETY: the pointers reachable from the dictionary are among those reachable from `node`.
         unsafe { check(Some(values), depth + 1, fields) }?;
     }
     Ok(format)

@@ -1,4 +1,4 @@
-/* What the library owes the process that it lives in. */
+/* The library's effects on its host process: signals and fork. */
 #include <signal.h>
 #include <sys/wait.h>
 

@@ -1,4 +1,4 @@
-/* Callbacks that note what happens to them, and a pipeline that uses them. */
+/* Callbacks that record their calls, and a pipeline that uses them. */
 #ifndef PROBES_H
 #define PROBES_H
 
@@ -18,7 +18,7 @@ typedef struct {
 
 millpond_sink recording(recorder *into);
 
-/* An ack that notes its hooks as letters: commit, abort, undo, destroy. */
+/* An ack that records its hooks as letters: commit, abort, undo, destroy. */
 typedef struct {
     char calls[8], reason[256];
     bool commit_fails;

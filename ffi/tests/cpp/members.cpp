@@ -1,4 +1,4 @@
-// The members that hold others, and those with a meaning. This file is built with exceptions and without.
+// Nested members, and members declared with millpond::as. This file is built with exceptions and without.
 #include <deque>
 #include <map>
 #include <unordered_map>

@@ -10,9 +10,10 @@ fn the_committed_header_is_the_generated_one() {
     let bindings = cbindgen::Builder::new().with_config(config).with_src(root.join("src/lib.rs")).generate();
     let mut generated = Vec::new();
     bindings.unwrap().write(&mut generated);
-    // Rust has one type for both of these, and cbindgen one name for it.
+    // Rust's `usize` stands for both `size_t` and `uintptr_t`, and cbindgen has one name for it.
     let generated = String::from_utf8(generated).unwrap().replace("size_t user_data", "uintptr_t user_data");
-    // A struct that points to its own kind needs a tag, which cbindgen gives to all or to none.
+    // A struct that points to its own type needs a tag, and cbindgen gives tags to all structs or
+    // to none.
     let field = generated[..generated.find("} millpond_field;").unwrap()].rfind("struct {").unwrap();
     let mut generated = generated.replace("millpond_field *children", "struct millpond_field *children");
     generated.insert_str(field + "struct ".len(), "millpond_field ");

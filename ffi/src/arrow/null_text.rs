@@ -1,4 +1,4 @@
-//! Text arrays whose null slots hold leftovers.
+//! Text arrays that have bytes under their nulls.
 //!
 //! The format leaves a null's bytes unspecified, while arrow-rs needs all of a text array to be UTF-8.
 
@@ -6,9 +6,9 @@ use arrow_array::OffsetSizeTrait;
 use arrow_buffer::{Buffer, NullBuffer};
 use arrow_schema::DataType;
 
-/// The buffers of a text or view array with every null made empty, or `None` for another type.
-/// Offsets must have been checked against the bytes.
-pub(super) fn without_leftovers(
+/// Returns the buffers of a text or view array with every null made empty, or `None` for another
+/// type. The offsets must already have been checked against the length of the data.
+pub(super) fn with_empty_nulls(
     data_type: &DataType,
     buffers: &[Buffer],
     nulls: &NullBuffer,
