@@ -1,5 +1,5 @@
-// Millpond for C++17: move-only handles over millpond.h, whose comments on threads and errors hold
-// here too.
+// Millpond for C++17: move-only handles that wrap millpond.h. The comments of that header on threads and
+// errors apply here too.
 //
 // A call that fails throws millpond::Error. With -fno-exceptions, or MILLPOND_NO_EXCEPTIONS defined,
 // it returns an Expected instead.

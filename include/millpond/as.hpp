@@ -1,5 +1,4 @@
-// How a host says what its members are: millpond::field, and the meanings in millpond::as. Include
-// <millpond.hpp>.
+// Declaring the columns of a struct, with millpond::field and millpond::as. Include <millpond.hpp>.
 #ifndef MILLPOND_AS_HPP
 #define MILLPOND_AS_HPP
 
@@ -24,7 +23,7 @@ struct Bytes {
 
 namespace detail {
 
-/// The member's type says it all.
+/// The member's C++ type alone decides the column's type.
 struct AsItIs {};
 struct AsUuid {};
 struct AsDate {};
@@ -44,15 +43,15 @@ struct AsFields {
 
 }  // namespace detail
 
-/// What a member means, where its type does not say. For an optional, an array, a list or a map, it is what
-/// the values inside mean.
+/// These say what a member means when its C++ type does not. For an optional, an array, a list or a map,
+/// they apply to the values inside.
 namespace as {
 
 /// 16 bytes, in the order in which a UUID is written.
 inline constexpr detail::AsUuid uuid;
 /// A system_clock time point, as its day in UTC, or a 32-bit integer of days since 1970.
 inline constexpr detail::AsDate date;
-/// A std::chrono::duration with its unit, and not just its count.
+/// A std::chrono::duration as a duration column with its unit, instead of a plain count.
 inline constexpr detail::AsDuration duration;
 /// An array or a vector of uint8_t as a list of numbers, and not as bytes.
 inline constexpr detail::AsList list;
@@ -90,18 +89,18 @@ struct Accessor {
     As as;
 };
 
-/// The member may be a bool, an integer, an enum, a float, a duration (its count), a system_clock
-/// time_point, a string, string_view, char[N] or const char *, Json, Bytes, an array or a vector of uint8_t
-/// or std::byte, or whatever `as` describes. It may also be an optional, an array, a container or a span
-/// of any of these, or a map from text to one.
+/// Declares a column that a data member fills. The member may be a bool, an integer, an enum, a float, a
+/// duration (as its count), a system_clock time_point, a string, string_view, char[N] or const char *,
+/// Json, Bytes, an array or a vector of uint8_t or std::byte, or whatever `as` describes. It may also be an
+/// optional, an array, a container or a span of any of these, or a map from text to any of these.
 template <class T, class Member, class As = detail::AsItIs,
           class = std::enable_if_t<!std::is_function_v<Member>>>
 Field<T, Member, As> field(std::string name, Member T::*member, As as = {}) {
     return {std::move(name), member, std::move(as)};
 }
 
-/// `read` is a const member function, or a function of a `const T &`. It returns such a member, by value or
-/// by reference, and runs on each thread that publishes.
+/// Declares a column that a function fills. `read` is a const member function, or a function of a `const T
+/// &`. It returns any of the types above, by value or by reference, and runs on each thread that publishes.
 template <class Function, class As = detail::AsItIs,
           class = std::enable_if_t<!std::is_member_object_pointer_v<Function>>>
 Accessor<Function, As> field(std::string name, Function read, As as = {}) {

@@ -1,10 +1,11 @@
-// How each type of member reaches the library. Include <millpond.hpp>.
+// How each type of member is passed to the library. Include <millpond.hpp>.
 //
-// A Column<Member, As> has
-//   in_place   whether the library can read the member's own bytes,
-//   width      the size of its staged form, which is sizeof(Member) if it is in place,
-//   put        which writes that form, leaving text and lists where they are if it can, and
-//   describe   which gives the millpond_field of that form, at offset 0.
+// A member that millpond.h cannot describe is first copied into a "staged form" that it can describe.
+// ColumnFor<Member, As> is one of the structs below, each of which has these static members:
+//   in_place   Whether the library can read the member's own bytes.
+//   width      The size of the staged form, which is sizeof(Member) if the member is read in place.
+//   put        Writes the staged form. Text and lists stay where they are, if possible.
+//   describe   Returns the millpond_field of the staged form, at offset 0.
 #ifndef MILLPOND_COLUMN_HPP
 #define MILLPOND_COLUMN_HPP
 
@@ -22,7 +23,7 @@ namespace millpond {
 inline namespace MILLPOND_NAMESPACE {
 namespace detail {
 
-/// Owns what the fields of a layout point to, while it is declared.
+/// Owns the memory that a layout's millpond_fields point to, while the layout is being declared.
 struct Description {
     std::list<std::vector<millpond_field>> children;
     std::list<std::vector<millpond_enum_name>> names;
@@ -46,7 +47,7 @@ struct Description {
     }
 };
 
-inline millpond_field moved(millpond_field field, size_t by) noexcept {
+inline millpond_field shifted(millpond_field field, size_t by) noexcept {
     field.offset += by;
     if (field.nulls == MILLPOND_NULLS_VALID_FLAG) field.flag_offset += by;
     if (field.count_kind != 0) field.count_offset += by;
@@ -89,7 +90,7 @@ struct InPlace {
     }
 };
 
-/// A member that `Self::form` turns into a Form.
+/// A member that the function `Self::form` converts to the type Form.
 template <class Self, class Form, millpond_type Type>
 struct Converted : InPlace<Form, Type> {
     static constexpr bool in_place = false;
@@ -101,7 +102,7 @@ struct Converted : InPlace<Form, Type> {
 };
 
 template <millpond_type Type>
-struct Sliced : Converted<Sliced<Type>, millpond_slice, Type> {
+struct SliceForm : Converted<SliceForm<Type>, millpond_slice, Type> {
     static millpond_slice form(std::string_view text) noexcept { return {text.data(), text.size()}; }
     static millpond_slice form(const Json &json) noexcept { return form(json.text); }
     static millpond_slice form(const Bytes &bytes) noexcept { return form(bytes.data); }
@@ -112,15 +113,16 @@ struct Sliced : Converted<Sliced<Type>, millpond_slice, Type> {
 };
 
 #if defined(__GLIBCXX__) && _GLIBCXX_USE_CXX11_ABI
-/// libstdc++ has fixed how a string, a string_view and an optional lie in memory, so they need no staging.
-inline constexpr bool knows_library = true;
+/// libstdc++ has a stable memory layout for string, string_view and optional, so they need no staging.
+inline constexpr bool has_known_std_layout = true;
 #else
-inline constexpr bool knows_library = false;
+inline constexpr bool has_known_std_layout = false;
 #endif
 
-/// A string of libstdc++ is a pointer and then a length, and a string_view is the other way round.
+/// Text that is read in place. A libstdc++ string starts with a pointer and then a length, and a
+/// string_view has the length first.
 template <class Member, millpond_type Type>
-struct KnownText : InPlace<Member, Type> {
+struct StdText : InPlace<Member, Type> {
     template <class As>
     static millpond_field describe(const As &, Description &) {
         millpond_field field = Description::leaf(Type, 0);
@@ -134,7 +136,7 @@ struct KnownText : InPlace<Member, Type> {
 
 /// A string, a string_view, or a struct of one string_view.
 template <class Member, millpond_type Type>
-using Text = std::conditional_t<knows_library, KnownText<Member, Type>, Sliced<Type>>;
+using Text = std::conditional_t<has_known_std_layout, StdText<Member, Type>, SliceForm<Type>>;
 
 struct CString : InPlace<const char *, MILLPOND_TYPE_TEXT_CSTRING> {
     template <class As>
@@ -146,7 +148,7 @@ struct CString : InPlace<const char *, MILLPOND_TYPE_TEXT_CSTRING> {
 };
 
 template <class Enum>
-struct Named : InPlace<Enum, integer_type<Enum>()> {
+struct NamedEnum : InPlace<Enum, integer_type<Enum>()> {
     static millpond_field describe(const AsNames<Enum> &as, Description &description) {
         auto &names = description.names.emplace_back();
         for (const auto &[value, name] : as.names)
@@ -170,7 +172,7 @@ struct Decimal : InPlace<Integer, MILLPOND_TYPE_DECIMAL> {
     }
 };
 
-/// The coarsest of s, ms, us and ns that loses nothing of a Duration, or else ns.
+/// The coarsest of the units s, ms, us and ns that holds a Duration exactly, or ns if none does.
 template <class Duration>
 struct UnitOf {
     template <class Unit>
@@ -186,7 +188,7 @@ struct UnitOf {
 
 /// A time point or a duration, as a whole number of Units.
 template <class Unit, millpond_type Type>
-struct Timed : Converted<Timed<Unit, Type>, typename Unit::rep, Type> {
+struct ConvertedTime : Converted<ConvertedTime<Unit, Type>, typename Unit::rep, Type> {
     template <class Rep, class Period>
     static auto form(std::chrono::duration<Rep, Period> time) noexcept {
         return std::chrono::floor<Unit>(time).count();
@@ -197,30 +199,31 @@ struct Timed : Converted<Timed<Unit, Type>, typename Unit::rep, Type> {
     }
 };
 
-/// A Member whose count is a Duration, in the unit that UnitOf gives. `Seconds` is the type for seconds.
+/// A Member that holds a Duration, in the unit that UnitOf chooses. `Seconds` is the MILLPOND_TYPE_* for
+/// seconds, which the types of the finer units follow.
 template <class Member, class Duration, millpond_type Seconds, class Unit = typename UnitOf<Duration>::Unit>
 using Time = std::conditional_t<std::is_same_v<Duration, Unit> && sizeof(Member) == sizeof(int64_t),
                                 InPlace<Member, Seconds + UnitOf<Duration>::index>,
-                                Timed<Unit, Seconds + UnitOf<Duration>::index>>;
+                                ConvertedTime<Unit, Seconds + UnitOf<Duration>::index>>;
 
 template <class Member, class As>
-constexpr auto choose();
+constexpr auto choose_column();
 
-/// Names a type that need not have a value.
+/// Lets a function return a type without making a value of that type.
 template <class Chosen>
-struct Is {
+struct TypeTag {
     using Type = Chosen;
 };
 
 template <class Member, class As>
-using Column = typename decltype(choose<std::remove_cv_t<Member>, As>())::Type;
+using ColumnFor = typename decltype(choose_column<std::remove_cv_t<Member>, As>())::Type;
 
-/// The value, then a flag.
+/// An optional, whose staged form is its value followed by a flag.
 template <class Inner, class As>
 struct Optional {
-    using Value = Column<Inner, As>;
+    using Value = ColumnFor<Inner, As>;
     static_assert(!std::is_same_v<Value, CString>, "this type can be null without an optional");
-    static constexpr bool in_place = knows_library && Value::in_place;
+    static constexpr bool in_place = has_known_std_layout && Value::in_place;
     static constexpr size_t width = in_place ? sizeof(std::optional<Inner>) : Value::width + 1;
 
     static void put(char *to, const std::optional<Inner> &value, const As &as, Scratch &scratch) {
@@ -240,10 +243,10 @@ struct Optional {
     }
 };
 
-/// Its items, side by side.
+/// A fixed array, whose staged form is its items side by side.
 template <class Member, class Element, size_t N, class As>
 struct Array {
-    using Item = Column<Element, As>;
+    using Item = ColumnFor<Element, As>;
     static constexpr size_t width = N * Item::width;
     static constexpr bool in_place = Item::in_place && width == sizeof(Member);
 
@@ -257,8 +260,8 @@ struct Array {
     }
 };
 
-/// A millpond_slice whose length counts items.
-struct Counted {
+/// The base of List and Map, whose staged form is a millpond_slice with a length that counts items.
+struct CountedItems {
     static constexpr bool in_place = false;
     static constexpr size_t width = sizeof(millpond_slice);
 
@@ -283,14 +286,14 @@ template <class T>
 constexpr bool is_contiguous<T, std::void_t<decltype(std::data(std::declval<const T &>()))>> = true;
 
 template <class Member, class Element, class As>
-struct List : Counted {
-    using Item = Column<Element, As>;
+struct List : CountedItems {
+    using Item = ColumnFor<Element, As>;
 
     static void put(char *to, const Member &items, const As &as, Scratch &scratch) {
         if constexpr (Item::in_place && is_contiguous<Member>) {
             store(to, millpond_slice{reinterpret_cast<const char *>(std::data(items)), std::size(items)});
         } else {
-            // An item that an iterator makes on the spot would be gone before the library reads it.
+            // An item that an iterator returns by value would be destroyed before the library reads it.
             static_assert(std::is_scalar_v<Element> ||
                               std::is_lvalue_reference_v<decltype(*std::begin(items))>,
                           "this range makes its items as it goes; return them in a vector");
@@ -306,12 +309,12 @@ struct List : Counted {
 };
 
 template <class Member, class As>
-struct Map : Counted {
+struct Map : CountedItems {
     static_assert(std::is_convertible_v<const typename Member::key_type &, std::string_view> &&
                       !std::is_pointer_v<typename Member::key_type>,
                   "the keys of a map must be strings or string views");
-    using Key = Sliced<MILLPOND_TYPE_TEXT_SLICE>;
-    using Value = Column<typename Member::mapped_type, As>;
+    using Key = SliceForm<MILLPOND_TYPE_TEXT_SLICE>;
+    using Value = ColumnFor<typename Member::mapped_type, As>;
     static constexpr size_t stride = Key::width + Value::width;
 
     static void put(char *to, const Member &entries, const As &as, Scratch &scratch) {
@@ -323,32 +326,32 @@ struct Map : Counted {
 
     static millpond_field describe(const As &as, Description &description) {
         const millpond_field key = Key::describe(as, description);
-        const millpond_field value = moved(Value::describe(as, description), Key::width);
+        const millpond_field value = shifted(Value::describe(as, description), Key::width);
         return counted(description.parent(MILLPOND_TYPE_MAP_POINTER, 0, {key, value}, stride));
     }
 };
 
 /// One field of a Struct<T>.
 template <class T, class Field>
-struct Part {
+struct StructField {
     using Function = decltype(Field::member);
     static_assert(std::is_invocable_v<const Function &, const T &>, "this field is not of the struct");
     using Read = std::invoke_result_t<const Function &, const T &>;
     using Value = std::remove_reference_t<Read>;
-    using Of = Column<Value, decltype(Field::as)>;
-    /// An accessor, or a member of a virtual base, has no offset.
-    static constexpr bool in_place = Of::in_place && std::is_convertible_v<Function, Value T::*>;
+    using Column = ColumnFor<Value, decltype(Field::as)>;
+    /// An accessor, or a member of a virtual base, has no fixed offset and so cannot be read in place.
+    static constexpr bool in_place = Column::in_place && std::is_convertible_v<Function, Value T::*>;
 
     static void put(char *to, const T &row, const Field &field, Scratch &scratch) {
         const auto read = [&]() -> Read { return std::invoke(field.member, row); };
         if constexpr (std::is_reference_v<Read> || std::is_scalar_v<Read>) {
-            Of::put(to, read(), field.as, scratch);
+            Column::put(to, read(), field.as, scratch);
         } else {
-            Of::put(to, scratch.keep(read), field.as, scratch);
+            Column::put(to, scratch.keep(read), field.as, scratch);
         }
     }
 
-    /// Nothing is read: the memory only gives the member an address.
+    /// Finds the member's offset from its address in uninitialised memory, which is never read.
     static size_t offset(const Field &field) {
         const auto free = [](T *memory) { std::allocator<T>().deallocate(memory, 1); };
         const std::unique_ptr<T, decltype(free)> row(std::allocator<T>().allocate(1), free);
@@ -357,14 +360,15 @@ struct Part {
     }
 };
 
-/// The struct itself if every field is in place, and otherwise its fields' forms side by side.
+/// A struct. It is read in place if every field can be. Otherwise its staged form is the staged forms of
+/// its fields, side by side.
 template <class T, class... Fields>
 struct Struct {
     static_assert(sizeof...(Fields) > 0, "a struct needs at least one field");
-    static constexpr size_t staged_width = (0 + ... + Part<T, Fields>::Of::width);
-    /// A struct that is mostly left out is cheaper to stage than to copy whole.
-    static constexpr bool in_place =
-        (Part<T, Fields>::in_place && ...) && !std::is_polymorphic_v<T> && sizeof(T) <= 4 * staged_width + 64;
+    static constexpr size_t staged_width = (0 + ... + StructField<T, Fields>::Column::width);
+    /// If most of a struct is not published, staging its fields is cheaper than copying the whole struct.
+    static constexpr bool in_place = (StructField<T, Fields>::in_place && ...) && !std::is_polymorphic_v<T> &&
+                                     sizeof(T) <= 4 * staged_width + 64;
     static constexpr size_t width = in_place ? sizeof(T) : staged_width;
 
     static void put(char *to, const T &row, const AsFields<Fields...> &as, Scratch &scratch) {
@@ -372,7 +376,9 @@ struct Struct {
             store(to, row);
         } else {
             const auto put_all = [&](const Fields &...fields) {
-                ((Part<T, Fields>::put(to, row, fields, scratch), to += Part<T, Fields>::Of::width), ...);
+                ((StructField<T, Fields>::put(to, row, fields, scratch),
+                  to += StructField<T, Fields>::Column::width),
+                 ...);
             };
             std::apply(put_all, as.fields);
         }
@@ -382,10 +388,10 @@ struct Struct {
         std::vector<millpond_field> members;
         size_t end = 0;
         const auto add = [&](const auto &field) {
-            using Member = Part<T, std::decay_t<decltype(field)>>;
-            size_t offset = std::exchange(end, end + Member::Of::width);
+            using Member = StructField<T, std::decay_t<decltype(field)>>;
+            size_t offset = std::exchange(end, end + Member::Column::width);
             if constexpr (in_place) offset = Member::offset(field);
-            members.push_back(moved(Member::Of::describe(field.as, description), offset));
+            members.push_back(shifted(Member::Column::describe(field.as, description), offset));
             members.back().name = field.name.c_str();
         };
         std::apply([&](const Fields &...fields) { (add(fields), ...); }, as.fields);

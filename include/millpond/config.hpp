@@ -7,13 +7,13 @@
 namespace millpond {
 inline namespace MILLPOND_NAMESPACE {
 
-/// Settings, from YAML and from calls. A mistake in a call is reported when they are checked or opened.
-/// Callbacks are moved in, and may be move-only.
+/// Settings, from YAML and from calls. A mistake in a call is reported when the settings are checked or
+/// opened. Callbacks are moved in, and may be move-only.
 class Config : public detail::Handle<millpond_config, millpond_config_free> {
 public:
     using Handle::Handle;
 
-    /// No egress, and every default.
+    /// Makes settings with no egress, in which every key has its default.
     Config() : Handle(empty()) {}
 
     static Result<Config> from_yaml(const std::string &yaml) {
@@ -41,22 +41,23 @@ public:
 
     Config &register_sink(const std::string &name, std::unique_ptr<Sink> sink) {
         if (!sink) return apply(millpond_config_register_sink, name.c_str(), nullptr);
-        auto callbacks = detail::owning<millpond_sink>(std::move(sink));
+        auto callbacks = detail::callbacks_owning<millpond_sink>(std::move(sink));
         callbacks.write = [](uintptr_t self, millpond_flush *raw) {
             Flush flush(raw);
-            return detail::contain([&] { return detail::user<Sink>(self).write(flush); });
+            return detail::catch_exceptions([&] { return detail::from_user_data<Sink>(self).write(flush); });
         };
         callbacks.poll = [](uintptr_t self, int64_t *again_ns) {
             Timeout again;
-            millpond_error *error = detail::contain([&] { return detail::user<Sink>(self).poll(again); });
+            millpond_error *error =
+                detail::catch_exceptions([&] { return detail::from_user_data<Sink>(self).poll(again); });
             *again_ns = again.nanoseconds();
             return error;
         };
         callbacks.sync = [](uintptr_t self) {
-            return detail::contain([&] { return detail::user<Sink>(self).sync(); });
+            return detail::catch_exceptions([&] { return detail::from_user_data<Sink>(self).sync(); });
         };
         callbacks.close = [](uintptr_t self) {
-            return detail::contain([&] { return detail::user<Sink>(self).close(); });
+            return detail::catch_exceptions([&] { return detail::from_user_data<Sink>(self).close(); });
         };
         return apply(millpond_config_register_sink, name.c_str(), &callbacks);
     }
@@ -64,10 +65,11 @@ public:
     /// `write(Flush &)` returns nothing, or an Outcome.
     template <class Function, class = std::enable_if_t<std::is_invocable_v<Function &, Flush &>>>
     Config &register_sink(const std::string &name, Function write) {
-        auto callbacks = detail::owning<millpond_sink>(std::make_unique<Function>(std::move(write)));
+        auto callbacks =
+            detail::callbacks_owning<millpond_sink>(std::make_unique<Function>(std::move(write)));
         callbacks.write = [](uintptr_t self, millpond_flush *raw) {
             Flush flush(raw);
-            return detail::contain([&] { return detail::user<Function>(self)(flush); });
+            return detail::catch_exceptions([&] { return detail::from_user_data<Function>(self)(flush); });
         };
         return apply(millpond_config_register_sink, name.c_str(), &callbacks);
     }
@@ -75,10 +77,12 @@ public:
     /// `accepts(Record &)` returns a bool, on each publisher's thread. An exception fails the publish.
     template <class Function>
     Config &register_predicate(const std::string &name, Function accepts) {
-        auto callbacks = detail::owning<millpond_predicate>(std::make_unique<Function>(std::move(accepts)));
+        auto callbacks =
+            detail::callbacks_owning<millpond_predicate>(std::make_unique<Function>(std::move(accepts)));
         callbacks.accepts = [](uintptr_t self, millpond_record *raw) {
             bool accepted = false;
-            show(raw, [&](Record &record) { accepted = detail::user<Function>(self)(record); });
+            run_callback(raw,
+                         [&](Record &record) { accepted = detail::from_user_data<Function>(self)(record); });
             return accepted;
         };
         return apply(millpond_config_register_predicate, name.c_str(), &callbacks);
@@ -88,10 +92,11 @@ public:
     /// the egress.
     template <class Function>
     Config &register_router(const std::string &name, Function route) {
-        auto callbacks = detail::owning<millpond_router>(std::make_unique<Function>(std::move(route)));
+        auto callbacks =
+            detail::callbacks_owning<millpond_router>(std::make_unique<Function>(std::move(route)));
         callbacks.route = [](uintptr_t self, millpond_record *raw) {
-            show(raw, [&](Record &record) {
-                const std::optional<std::string> path{detail::user<Function>(self)(record)};
+            run_callback(raw, [&](Record &record) {
+                const std::optional<std::string> path{detail::from_user_data<Function>(self)(record)};
                 if (path) millpond_record_set_path(raw, path->data(), path->size());
             });
         };
@@ -108,7 +113,8 @@ public:
     /// Checks the settings, and gives them as YAML with every default filled in.
     Result<std::string> check() {
         const char *yaml = "";
-        const Outcome status = calls_ ? detail::call(millpond_config_check, get(), &yaml) : calls_;
+        const Outcome status =
+            outcome_ ? detail::call(millpond_config_check, get(), &yaml) : outcome_;
         return detail::result(status, std::string(yaml));
     }
 
@@ -123,9 +129,9 @@ private:
     }
 
     template <class Function>
-    static void show(millpond_record *raw, Function function) noexcept {
+    static void run_callback(millpond_record *raw, Function function) noexcept {
         Record record(raw);
-        if (millpond_error *error = detail::contain([&] { function(record); })) {
+        if (millpond_error *error = detail::catch_exceptions([&] { function(record); })) {
             millpond_record_fail(raw, millpond_error_message(error));
             millpond_error_free(error);
         }
@@ -134,17 +140,17 @@ private:
     template <class Function, class... Arguments>
     Config &apply(Function function, Arguments... arguments) {
         const Outcome status = detail::call(function, get(), arguments...);
-        if (calls_) calls_ = status;
+        if (outcome_) outcome_ = status;
         return *this;
     }
 
     template <class T, class Function>
     Result<T> open(Function function) const {
-        return calls_ ? detail::create<T>(function, get()) : detail::result(calls_, T());
+        return outcome_ ? detail::create<T>(function, get()) : detail::result(outcome_, T());
     }
 
     /// Success, or the error of the first call that failed.
-    Outcome calls_;
+    Outcome outcome_;
 };
 
 }  // namespace MILLPOND_NAMESPACE

@@ -31,8 +31,8 @@ struct Batch {
     size_t rows() const noexcept { return array.release ? static_cast<size_t>(array.length) : 0; }
 };
 
-/// What runs when a delivery is settled; see millpond_ack_hooks. An exception from commit fails it,
-/// and one from the others is ignored.
+/// The callbacks that run when a delivery is settled; see millpond_ack_hooks. An exception from `commit`
+/// fails the commit, and an exception from `abort` or `undo` is ignored.
 class AckHooks {
 public:
     virtual ~AckHooks() = default;
@@ -43,13 +43,13 @@ public:
 
 namespace detail {
 
-/// Hooks that report only once no undo can follow.
+/// Hooks that report the outcome from their destructor, when no undo can follow any more.
 template <class Function>
 class FinalHooks final : public AckHooks {
 public:
     explicit FinalHooks(Function settled) : settled_(std::move(settled)) {}
     ~FinalHooks() override {
-        millpond_error_free(contain([&] { settled_(outcome_); }));
+        millpond_error_free(catch_exceptions([&] { settled_(outcome_); }));
     }
     Outcome commit() override { return outcome_ = Outcome(); }
     void abort(const Error &reason) override { outcome_ = reason; }
@@ -64,24 +64,25 @@ private:
 
 }  // namespace detail
 
-/// The acknowledgement of one delivery. Destroying it unsettled aborts it. An empty one is an ack
-/// that nobody waits for.
+/// The acknowledgement of one delivery. Destroying an ack that is not settled aborts it. An empty Ack
+/// stands for a delivery that nobody waits for.
 class Ack : public detail::Handle<millpond_ack, millpond_ack_free> {
 public:
     using Handle::Handle;
 
     explicit Ack(std::unique_ptr<AckHooks> hooks) {
         if (!hooks) return;
-        auto callbacks = detail::owning<millpond_ack_hooks>(std::move(hooks));
+        auto callbacks = detail::callbacks_owning<millpond_ack_hooks>(std::move(hooks));
         callbacks.commit = [](uintptr_t self) {
-            return detail::contain([&] { return detail::user<AckHooks>(self).commit(); });
+            return detail::catch_exceptions([&] { return detail::from_user_data<AckHooks>(self).commit(); });
         };
         callbacks.abort = [](uintptr_t self, const millpond_error *reason) {
-            millpond_error_free(
-                detail::contain([&] { detail::user<AckHooks>(self).abort(Error(reason)); }));
+            millpond_error_free(detail::catch_exceptions(
+                [&] { detail::from_user_data<AckHooks>(self).abort(Error(reason)); }));
         };
         callbacks.undo = [](uintptr_t self) {
-            millpond_error_free(detail::contain([&] { detail::user<AckHooks>(self).undo(); }));
+            millpond_error_free(
+                detail::catch_exceptions([&] { detail::from_user_data<AckHooks>(self).undo(); }));
         };
         millpond_ack *made = nullptr;
         detail::call(millpond_ack_new, &callbacks, &made).value();
@@ -94,7 +95,7 @@ public:
         return Ack(std::make_unique<detail::FinalHooks<Function>>(std::move(settled)));
     }
 
-    /// One ack over `members`; see millpond_ack_composite.
+    /// Combines `members` into one ack; see millpond_ack_composite.
     static Result<Ack> composite(std::vector<Ack> members) {
         std::vector<millpond_ack *> handles;
         handles.reserve(members.size());
@@ -104,17 +105,17 @@ public:
         return detail::create<Ack>(millpond_ack_composite, handles.data(), handles.size());
     }
 
-    /// Makes this one of two halves, and returns the other.
+    /// Splits the ack in two. This object becomes one half, and the other half is returned.
     Result<Ack> split() { return *this ? detail::create<Ack>(millpond_ack_split, get()) : Ack(); }
 
-    /// Settling leaves the ack empty.
+    /// Committing or aborting leaves the ack empty.
     Result<void> commit() {
         return detail::result(*this ? detail::call(millpond_ack_commit, release()) : Outcome());
     }
     void abort(const std::string &reason) noexcept { millpond_ack_abort(release(), reason.c_str()); }
 };
 
-/// How far a source of the host's own may forget; see millpond_cursor. Any thread may use it.
+/// Tracks how far a source of your own has been delivered; see millpond_cursor. Any thread may use it.
 class Cursor : public detail::Handle<millpond_cursor, millpond_cursor_free> {
 public:
     using Handle::Handle;
@@ -137,7 +138,8 @@ public:
     }
 };
 
-/// A batch, with its table and its ack. A push that succeeds empties it; one that fails leaves it whole.
+/// A batch, with its table and its ack. A successful push empties it, and a failed push leaves it
+/// unchanged.
 struct Delivery {
     std::string table;
     Batch batch;
@@ -148,13 +150,14 @@ struct Delivery {
 
 namespace detail {
 
-/// Calls a C function that takes a delivery, with `rest` after its flags.
-template <class Function, class Taker, class... Rest>
-Outcome hand_over(Function push, Taker *taker, Delivery &delivery, Rest... rest) {
-    // An ack hook may run before the call returns, and do as it likes with what it was pushed from.
+/// Calls a C function that takes a delivery. `rest` are the arguments that follow `flags`.
+template <class Function, class Target, class... Rest>
+Outcome push_delivery(Function push, Target *target, Delivery &delivery, Rest... rest) {
+    // An ack hook may run before the call returns and may change or destroy `delivery`, so it is moved
+    // first.
     Delivery moved = std::move(delivery);
-    Outcome status = call(push, taker, moved.table.c_str(), &moved.batch.array, &moved.batch.schema,
-                         moved.ack.get(), 0u, rest...);
+    Outcome status = call(push, target, moved.table.c_str(), &moved.batch.array, &moved.batch.schema,
+                          moved.ack.get(), 0u, rest...);
     if (status) {
         moved.ack.release();
     } else {
@@ -165,8 +168,8 @@ Outcome hand_over(Function push, Taker *taker, Delivery &delivery, Rest... rest)
 
 }  // namespace detail
 
-/// One batch with the rows of all `inputs`, whose columns are the union of theirs by name. Success
-/// empties the vector, and a failure leaves it whole.
+/// Returns one batch with the rows of all `inputs`, whose columns are the union of their columns by name.
+/// Success empties the vector, and a failure leaves it unchanged.
 inline Result<Batch> merge(std::vector<Batch> &&inputs) {
     std::vector<ArrowArray> arrays;
     std::vector<ArrowSchema> schemas;
@@ -191,12 +194,12 @@ struct BatcherSettings {
     millpond_on_conflict on_conflict = MILLPOND_ON_CONFLICT_FAIL;
 };
 
-/// Collects deliveries, and merges them into larger ones; see millpond_batcher. Pop until nothing comes
-/// after every push, tick and drain.
+/// Collects deliveries, and merges them into larger ones; see millpond_batcher. After every push, tick and
+/// drain, call `pop` until it returns nothing.
 class Batcher : public detail::Handle<millpond_batcher, millpond_batcher_free> {
 public:
     using Handle::Handle;
-    /// From any fixed origin, such as steady_clock::now().time_since_epoch().
+    /// A time from any fixed origin, such as steady_clock::now().time_since_epoch().
     using Time = std::chrono::nanoseconds;
 
     static Result<Batcher> create(const BatcherSettings &settings) { return make(settings, nullptr); }
@@ -210,7 +213,8 @@ public:
 
     Result<millpond_pushed> push(Delivery &&delivery, Time now) {
         millpond_pushed pushed = 0;
-        const Outcome status = detail::hand_over(millpond_batcher_push, get(), delivery, now.count(), &pushed);
+        const Outcome status =
+            detail::push_delivery(millpond_batcher_push, get(), delivery, now.count(), &pushed);
         return detail::result(status, pushed);
     }
 
@@ -226,7 +230,7 @@ public:
         return detail::result(status, std::move(emission));
     }
 
-    /// When to tick, if any row waits.
+    /// The time at which to call `tick`, if any row is waiting.
     Result<std::optional<Time>> deadline() const {
         int64_t at = MILLPOND_FOREVER;
         const Outcome status = detail::call(millpond_batcher_deadline, get(), &at);

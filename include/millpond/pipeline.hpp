@@ -9,7 +9,8 @@
 namespace millpond {
 inline namespace MILLPOND_NAMESPACE {
 
-/// What became of every record. `->` reaches the members of millpond_report, and `[]` an egress's line.
+/// What became of every record. `->` gives the members of millpond_report, and `[]` the report of an
+/// egress.
 class Report : public detail::Handle<millpond_report, millpond_report_free> {
 public:
     using Handle::Handle;
@@ -24,13 +25,14 @@ class Interrupter : public detail::Handle<millpond_interrupter, millpond_interru
 public:
     using Handle::Handle;
 
-    /// Makes the wait that is going on, or else the next one, fail with MILLPOND_INTERRUPTED.
+    /// Makes the current wait, or the next wait if there is none, fail with MILLPOND_INTERRUPTED.
     void interrupt() const noexcept { millpond_interrupter_interrupt(get()); }
-    /// Takes back an interruption that no wait has met.
+    /// Withdraws an interruption that has not yet ended a wait.
     void clear() const noexcept { millpond_interrupter_clear(get()); }
 };
 
-/// One thread's handle on a pipeline; see millpond_publisher. Destroying it hands over what it has buffered.
+/// One thread's handle on a pipeline; see millpond_publisher. Destroying it passes its buffered rows on to
+/// the egresses.
 class Publisher : public detail::Handle<millpond_publisher, millpond_publisher_free> {
 public:
     using Handle::Handle;
@@ -38,20 +40,21 @@ public:
     /// Copies a row for each egress that wants it. It waits while a queue is full.
     template <class T>
     Result<void> publish(const Layout<T> &layout, const T &row) {
-        return detail::result(one(millpond_publish, layout, row));
+        return detail::result(publish_one(millpond_publish, layout, row));
     }
 
     template <class T>
     Result<Tried> try_publish(const Layout<T> &layout, const T &row) {
-        return tried(one(millpond_try_publish, layout, row));
+        return to_tried(publish_one(millpond_try_publish, layout, row));
     }
 
-    /// Publishes rows up to the first that fails. `accepted` gets how many were taken, after a failure too.
-    /// Rows that need staging go in parts of 16 KiB, and the timeout holds for each part.
+    /// Publishes rows, and stops at the first that fails. `accepted` receives the number of rows that were
+    /// accepted, also after a failure. Rows that need staging are published in parts of 16 KiB, and the
+    /// timeout applies to each part.
     template <class T>
     Result<void> publish_many(const Layout<T> &layout, const T *rows, size_t count,
                               size_t *accepted = nullptr) {
-        return detail::result(in_parts(millpond_publish_many, layout, rows, count, accepted));
+        return detail::result(publish_in_parts(millpond_publish_many, layout, rows, count, accepted));
     }
 
     /// `rows` is a vector, an array or a span.
@@ -65,14 +68,14 @@ public:
     /// Like publish_many, but stops at a full queue instead of waiting.
     template <class T>
     Result<Tried> try_publish_many(const Layout<T> &layout, const T *rows, size_t count, size_t *accepted) {
-        return tried(in_parts(millpond_try_publish_many, layout, rows, count, accepted));
+        return to_tried(publish_in_parts(millpond_try_publish_many, layout, rows, count, accepted));
     }
 
     Result<void> push(Delivery &&delivery) {
-        return detail::result(detail::hand_over(millpond_push, get(), delivery));
+        return detail::result(detail::push_delivery(millpond_push, get(), delivery));
     }
     Result<Tried> try_push(Delivery &&delivery) {
-        return tried(detail::hand_over(millpond_try_push, get(), delivery));
+        return to_tried(detail::push_delivery(millpond_try_push, get(), delivery));
     }
 
     /// Pushes each batch of `stream`, and returns the number of rows; see millpond_push_stream.
@@ -82,7 +85,7 @@ public:
         return detail::result(status, std::move(rows));
     }
 
-    /// Returns when all that this publisher has published is confirmed.
+    /// Waits until every record that this publisher has published is confirmed.
     Result<void> flush() { return detail::result(detail::call(millpond_publisher_flush, get())); }
 
     /// Limits the wait of each later call.
@@ -96,22 +99,22 @@ public:
 
 private:
     template <class Function, class T>
-    Outcome one(Function publish, const Layout<T> &layout, const T &row) {
+    Outcome publish_one(Function publish, const Layout<T> &layout, const T &row) {
         if (!layout.stager_) return detail::call(publish, get(), layout.handle_.get(), std::addressof(row));
-        const detail::Scratch::Use use(scratch_);
+        const detail::Scratch::ClearOnExit clear(scratch_);
         return detail::call(publish, get(), layout.handle_.get(),
                             layout.stage(std::addressof(row), 1, scratch_));
     }
 
     template <class Function, class T>
-    Outcome in_parts(Function publish, const Layout<T> &layout, const T *rows, size_t count,
-                     size_t *accepted) {
-        const size_t stride = layout.row_size_, room = layout.rows_in_a_part();
-        size_t unasked;
-        size_t &done = accepted ? *accepted : unasked;
+    Outcome publish_in_parts(Function publish, const Layout<T> &layout, const T *rows, size_t count,
+                             size_t *accepted) {
+        const size_t stride = layout.row_size_, room = layout.rows_per_part();
+        size_t ignored;
+        size_t &done = accepted ? *accepted : ignored;
         for (done = 0; done < count;) {
             const size_t part = std::min(room, count - done);
-            const detail::Scratch::Use use(scratch_);
+            const detail::Scratch::ClearOnExit clear(scratch_);
             size_t taken = 0;
             const Outcome status =
                 detail::call(publish, get(), layout.handle_.get(), layout.stage(rows + done, part, scratch_),
@@ -122,12 +125,13 @@ private:
         return {};
     }
 
-    static Result<Tried> tried(const Outcome &status) {
+    static Result<Tried> to_tried(const Outcome &status) {
         const bool full = !status && status.error().status() == MILLPOND_FULL;
         return detail::result(full ? Outcome() : status, full ? Tried::full : Tried::accepted);
     }
 
-    /// The library counts rows from the start of the part that it was given.
+    /// Corrects the row number in an error, which the library counts from the start of the part that it was
+    /// given.
     static Error renumbered(Error error, size_t in_part, size_t in_all) {
         const std::string message = error.what(), place = "row " + std::to_string(in_part) + ": ";
         const size_t cause = message.rfind(place, 0) == 0 ? place.size() : 0;
@@ -138,7 +142,7 @@ private:
     detail::Scratch scratch_;
 };
 
-/// A publisher with a clock that the host moves; see millpond_simulation.
+/// A publisher with a clock that you advance; see millpond_simulation.
 class Simulation : public detail::Handle<millpond_simulation, millpond_simulation_free> {
 public:
     using Handle::Handle;
@@ -149,7 +153,7 @@ public:
 
     Result<void> advance_to(std::chrono::duration<double> time) { return advance_to(time.count()); }
 
-    /// In seconds.
+    /// Simulation time, in seconds.
     double now() const noexcept { return millpond_simulation_now(get()); }
 
     /// `value` is a bool, an integer, a float, text or Json.
@@ -163,20 +167,23 @@ public:
         return detail::result(publish_value(MILLPOND_TELEMETRY, path_id, value));
     }
 
-    /// Gives the events that follow the field `task`, until the next call or `clear_task`.
-    Result<void> set_task(std::string_view task) { return set_task(start(task), task.size(), nullptr, {}); }
+    /// Sets the field `task` of all later events, until the next call or `clear_task`.
+    Result<void> set_task(std::string_view task) {
+        return set_task(non_null_data(task), task.size(), nullptr, {});
+    }
 
-    /// The same, with the field `instance` too.
+    /// Sets the fields `task` and `instance` of all later events.
     Result<void> set_task(std::string_view task, int64_t instance) {
-        return set_task(start(task), task.size(), &instance, {});
+        return set_task(non_null_data(task), task.size(), &instance, {});
     }
     Result<void> set_task(std::string_view task, std::string_view instance) {
-        return set_task(start(task), task.size(), nullptr, {start(instance), instance.size()});
+        return set_task(non_null_data(task), task.size(), nullptr,
+                        {non_null_data(instance), instance.size()});
     }
 
     Result<void> clear_task() { return set_task(nullptr, 0, nullptr, {}); }
 
-    /// Publishes a label, which only an egress with `when: labels` gets. An empty `path` is none.
+    /// Publishes a label, which only an egress with `when: labels` gets. An empty `path` means no path.
     Result<void> publish_label(Json label, const std::string &path = {}, Json old_value = Json{"null"},
                                Json new_value = Json{"null"}) {
         return detail::result(detail::call(millpond_simulation_publish_label, get(),
@@ -194,7 +201,7 @@ public:
 
     template <class T>
     Result<void> publish(const Layout<T> &layout, std::string_view key, const T &value) {
-        const detail::Scratch::Use use(scratch_);
+        const detail::Scratch::ClearOnExit clear(scratch_);
         return detail::result(detail::call(millpond_simulation_publish, get(), layout.handle_.get(),
                                            key.data(), key.size(), layout.stage(&value, 1, scratch_)));
     }
@@ -210,8 +217,8 @@ public:
     }
 
 private:
-    /// An empty view may have a null pointer, which the library would take for no text.
-    static const char *start(std::string_view text) { return text.empty() ? "" : text.data(); }
+    /// An empty view may have a null pointer, which the library would read as a missing argument.
+    static const char *non_null_data(std::string_view text) { return text.empty() ? "" : text.data(); }
 
     Result<void> set_task(const char *task, size_t length, const int64_t *number, std::string_view text) {
         return detail::result(
@@ -271,13 +278,13 @@ public:
     /// The report so far, or after close the final one.
     Result<Report> stats() const { return detail::create<Report>(millpond_pipeline_stats, get()); }
 
-    /// Writes all that was accepted. It fails with MILLPOND_INCOMPLETE unless every record is safe, and
+    /// Writes every accepted record. It fails with MILLPOND_INCOMPLETE unless every record is safe, and
     /// `stats` then has the figures.
     Result<Report> close(Timeout timeout = {}) const {
         return detail::create<Report>(millpond_pipeline_close, get(), timeout.nanoseconds());
     }
 
-    /// Stops at once, and aborts what is not confirmed.
+    /// Stops at once, and aborts the records that are not confirmed.
     Result<Report> cancel() const { return detail::create<Report>(millpond_pipeline_cancel, get()); }
 };
 

@@ -1,4 +1,4 @@
-// Errors, results, and what every handle is built on. Include <millpond.hpp>.
+// Errors, results, and the base class of every handle. Include <millpond.hpp>.
 #ifndef MILLPOND_RESULT_HPP
 #define MILLPOND_RESULT_HPP
 
@@ -33,7 +33,7 @@ inline namespace MILLPOND_NAMESPACE {
 class Publisher;
 
 namespace detail {
-/// The `destroy` of an error's source, which also marks it as an exception.
+/// The `destroy` of an error's source. Its address also shows that the source is a std::exception_ptr.
 inline void destroy_exception(uintptr_t source) noexcept {
     delete reinterpret_cast<std::exception_ptr *>(source);
 }
@@ -53,20 +53,21 @@ public:
         if (source) source_ = *reinterpret_cast<std::exception_ptr *>(source);
     }
 
-    /// For a sink that cannot go on.
+    /// The error that a sink gives when it cannot continue.
     static Error fatal(std::string message) { return {MILLPOND_SINK, std::move(message)}; }
-    /// For a sink that wants the same call again, after a pause.
+    /// The error that a sink gives to have the same call made again after a pause.
     static Error transient(std::string message) { return {MILLPOND_TRANSIENT, std::move(message)}; }
 
     millpond_status status() const noexcept { return status_; }
     const char *what() const noexcept override { return message_.c_str(); }
 
-    /// Where it happened. Each is empty, or 0, if it does not apply; see millpond_error_egress and its kin.
+    /// Where the error happened. Each is empty, or 0, if it does not apply; see millpond_error_egress,
+    /// millpond_error_key, millpond_error_file and millpond_error_line.
     const std::string &egress() const noexcept { return egress_; }
     const std::string &key() const noexcept { return key_; }
     const std::string &file() const noexcept { return file_; }
     uint64_t line() const noexcept { return line_; }
-    /// What the host's sink or commit threw, if that is the cause.
+    /// The exception that your sink or commit hook threw, if that caused the error.
     std::exception_ptr source() const noexcept { return source_; }
 
 private:
@@ -90,7 +91,7 @@ public:
 
     bool has_value() const noexcept { return !error_; }
     explicit operator bool() const noexcept { return has_value(); }
-    /// Only after a failure.
+    /// Call this only after a failure.
     const Error &error() const noexcept { return *error_; }
 
     /// After a failure this throws the error, or without exceptions prints it and aborts.
@@ -110,10 +111,10 @@ private:
 
 using Outcome = Expected<void>;
 
-/// What a call that does not wait came to.
+/// The result of a call that does not wait for room in a queue.
 enum class [[nodiscard]] Tried { accepted, full };
 
-/// A T or an Error. Asking for a value that is not there acts as Outcome::value.
+/// A T or an Error. After a failure, asking for the value throws or aborts, as Outcome::value does.
 template <class T>
 class [[nodiscard]] Expected {
 public:
@@ -128,8 +129,14 @@ public:
     }
     const Error &error() const noexcept { return status_.error(); }
 
-    T &value() & { return status_.value(), *value_; }
-    const T &value() const & { return status_.value(), *value_; }
+    T &value() & {
+        status_.value();
+        return *value_;
+    }
+    const T &value() const & {
+        status_.value();
+        return *value_;
+    }
     T value() && { return std::move(value()); }
     T &operator*() { return value(); }
     const T &operator*() const { return value(); }
@@ -145,20 +152,20 @@ private:
 template <class T>
 using Result = std::conditional_t<MILLPOND_THROWS, T, Expected<T>>;
 
-/// A limit on a wait: any std::chrono::duration, or by default none.
+/// A limit on a wait, made from any std::chrono::duration. The default is no limit.
 class Timeout {
 public:
     Timeout() = default;
 
     template <class Rep, class Period>
     Timeout(std::chrono::duration<Rep, Period> limit) {
-        // As a double first, since hours::max() does not fit in nanoseconds.
+        // The comparison uses a double, since hours::max() does not fit in nanoseconds.
         const double count = std::chrono::duration<double, std::nano>(limit).count();
         if (count < 9e18)
             nanoseconds_ = count > 0 ? std::chrono::ceil<std::chrono::nanoseconds>(limit).count() : 0;
     }
 
-    /// As millpond.h takes it.
+    /// The timeout in the form that millpond.h takes.
     int64_t nanoseconds() const noexcept { return nanoseconds_; }
 
 private:
@@ -167,7 +174,7 @@ private:
 
 namespace detail {
 
-/// Owns a handle of millpond.h. One that is empty or was moved from fails with MILLPOND_INVALID.
+/// Owns a handle of millpond.h. Calls on an empty or moved-from Handle fail with MILLPOND_INVALID.
 template <class C, void (*Free)(C *)>
 class Handle {
 public:
@@ -176,7 +183,7 @@ public:
     explicit Handle(C *handle) noexcept : handle_(handle) {}
 
     explicit operator bool() const noexcept { return handle_ != nullptr; }
-    /// For calls to the C interface.
+    /// The C handle, for calls to the C interface.
     C *get() const noexcept { return handle_.get(); }
     /// Gives the handle up, for the caller to free.
     C *release() noexcept { return handle_.release(); }
@@ -214,7 +221,7 @@ Result<T> result(const Outcome &status, T value) {
     return value;
 }
 
-/// Calls a C function that ends in `out` and `error`, and wraps what it made in a T.
+/// Calls a C function whose last arguments are `out` and `error`, and wraps the new handle in a T.
 template <class T, class Function, class... Arguments>
 Result<T> create(Function function, Arguments... arguments) {
     decltype(std::declval<T>().get()) made = nullptr;
@@ -222,17 +229,18 @@ Result<T> create(Function function, Arguments... arguments) {
     return result(status, T(made));
 }
 
-/// An error whose source is the exception that is being handled.
-inline millpond_error *caught(millpond_status status, const char *message) noexcept {
+/// Makes an error whose source is the exception that is being handled.
+inline millpond_error *current_exception_error(millpond_status status, const char *message) noexcept {
     millpond_error *error = millpond_error_new(status, message);
     const auto *source = new (std::nothrow) std::exception_ptr(std::current_exception());
     millpond_error_set_source(error, reinterpret_cast<uintptr_t>(source), destroy_exception);
     return error;
 }
 
-/// Runs a host's function, which returns nothing or an Outcome, for a callback. No exception leaves.
+/// Runs a host's function inside a C callback. The function returns nothing or an Outcome. A failure or an
+/// exception is returned as a millpond_error.
 template <class Function>
-millpond_error *contain(Function &&function) noexcept {
+millpond_error *catch_exceptions(Function &&function) noexcept {
 #ifdef __cpp_exceptions
     try {
 #endif
@@ -244,23 +252,24 @@ millpond_error *contain(Function &&function) noexcept {
         return nullptr;
 #ifdef __cpp_exceptions
     } catch (const Error &error) {
-        return caught(error.status(), error.what());
+        return current_exception_error(error.status(), error.what());
     } catch (const std::exception &error) {
-        return caught(MILLPOND_SINK, error.what());
+        return current_exception_error(MILLPOND_SINK, error.what());
     } catch (...) {
-        return caught(MILLPOND_SINK, "a callback threw something that is not a std::exception");
+        return current_exception_error(MILLPOND_SINK,
+                                       "a callback threw something that is not a std::exception");
     }
 #endif
 }
 
 template <class T>
-T &user(uintptr_t user_data) noexcept {
+T &from_user_data(uintptr_t user_data) noexcept {
     return *reinterpret_cast<T *>(user_data);
 }
 
-/// A struct of callbacks that owns `object`.
+/// Makes a C struct of callbacks whose `user_data` owns `object`.
 template <class Callbacks, class T>
-Callbacks owning(std::unique_ptr<T> object) noexcept {
+Callbacks callbacks_owning(std::unique_ptr<T> object) noexcept {
     Callbacks callbacks{};
     callbacks.struct_size = sizeof callbacks;
     callbacks.user_data = reinterpret_cast<uintptr_t>(object.release());
@@ -268,12 +277,12 @@ Callbacks owning(std::unique_ptr<T> object) noexcept {
     return callbacks;
 }
 
-/// A log has nowhere to report a failure of its own.
+/// Makes a logger whose exceptions are ignored, since it has nowhere to report them.
 template <class Function>
 millpond_logger log_callbacks(Function function) {
-    auto log = owning<millpond_logger>(std::make_unique<Function>(std::move(function)));
+    auto log = callbacks_owning<millpond_logger>(std::make_unique<Function>(std::move(function)));
     log.write = [](uintptr_t self, millpond_level level, const char *message) {
-        millpond_error_free(contain([&] { user<Function>(self)(level, message); }));
+        millpond_error_free(catch_exceptions([&] { from_user_data<Function>(self)(level, message); }));
     };
     return log;
 }

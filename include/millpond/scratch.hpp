@@ -1,4 +1,4 @@
-// The memory in which rows are put into forms that millpond.h knows. Include <millpond.hpp>.
+// The memory in which rows are staged in forms that millpond.h can describe. Include <millpond.hpp>.
 #ifndef MILLPOND_SCRATCH_HPP
 #define MILLPOND_SCRATCH_HPP
 
@@ -12,28 +12,28 @@ namespace millpond {
 inline namespace MILLPOND_NAMESPACE {
 namespace detail {
 
-/// Holds what one call into the library points to. Nothing in it moves. Its memory is used again, so a
-/// publisher stops allocating once it has met its largest call.
+/// Holds the memory that one call into the library points to. Nothing in it moves during the call. The
+/// memory is reused, so a publisher stops allocating once it has made its largest call.
 class Scratch {
 public:
     /// Clears the scratch at the end of a call.
-    class Use {
+    class ClearOnExit {
     public:
-        explicit Use(Scratch &scratch) noexcept : scratch_(scratch) {}
-        Use(const Use &) = delete;
-        Use &operator=(const Use &) = delete;
-        ~Use() { scratch_.clear(); }
+        explicit ClearOnExit(Scratch &scratch) noexcept : scratch_(scratch) {}
+        ClearOnExit(const ClearOnExit &) = delete;
+        ClearOnExit &operator=(const ClearOnExit &) = delete;
+        ~ClearOnExit() { scratch_.clear(); }
 
     private:
         Scratch &scratch_;
     };
 
     Scratch() = default;
-    /// Between calls it holds nothing that is needed, so a move leaves the memory where it is.
+    /// A scratch holds nothing of value between calls, so a move transfers nothing.
     Scratch(Scratch &&) noexcept {}
     Scratch &operator=(Scratch &&) noexcept { return *this; }
 
-    /// Room with no alignment.
+    /// Returns room for `bytes` bytes, with no alignment.
     char *take(size_t bytes) {
         if (bytes > capacity_ - used_) grow(bytes);
         return block_.get() + std::exchange(used_, used_ + bytes);

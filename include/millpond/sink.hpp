@@ -12,7 +12,7 @@ inline namespace MILLPOND_NAMESPACE {
 
 using Timestamp = std::chrono::time_point<std::chrono::system_clock, std::chrono::nanoseconds>;
 
-/// A list, a struct, or another type that has no form here.
+/// A list, a struct, or another type that Value cannot hold.
 struct Other {};
 
 /// A field of a record. It is monostate if the field is null or missing, and uint64_t only above INT64_MAX.
@@ -20,7 +20,7 @@ struct Other {};
 using Value =
     std::variant<std::monostate, bool, int64_t, uint64_t, double, std::string_view, Bytes, Timestamp, Other>;
 
-/// What a predicate or a router is given. It and its text last until that returns.
+/// The record that a predicate or a router is given. It and its text are valid until the callback returns.
 class Record {
 public:
     explicit Record(millpond_record *record) noexcept : record_(record) {}
@@ -64,7 +64,7 @@ public:
         return std::chrono::seconds(millpond_record_get(record_, path.c_str()).utc_offset);
     }
 
-    /// Does what throwing does; see millpond_record_fail.
+    /// Fails the callback, as throwing would; see millpond_record_fail.
     void fail(const std::string &message) const noexcept { millpond_record_fail(record_, message.c_str()); }
 
 private:
@@ -73,7 +73,8 @@ private:
     millpond_record *record_;
 };
 
-/// The receipt for one flush. Settling leaves it empty, and destroying it unsettled ends the egress.
+/// The receipt for one flush. Settling a ticket leaves it empty. Destroying a ticket that is not settled
+/// ends the egress.
 class Ticket : public detail::Handle<millpond_ticket, millpond_ticket_free> {
 public:
     using Handle::Handle;
@@ -90,7 +91,7 @@ public:
     void fail(const std::string &reason) noexcept { millpond_ticket_fail(release(), reason.c_str()); }
 };
 
-/// What a sink gets in one write. It and its text last until the write returns.
+/// What a sink gets in one write. The flush and its text are valid until the write returns.
 class Flush {
 public:
     explicit Flush(millpond_flush *flush) noexcept : flush_(flush) {}
@@ -105,14 +106,14 @@ public:
         return millpond_flush_table_name(flush_, table);
     }
 
-    /// A table's rows, with no copy. The batch may outlive the write.
+    /// A table's rows, which are not copied. The batch may outlive the write.
     Result<Batch> batch(size_t table) const {
         Batch batch;
         const Outcome status = detail::call(millpond_flush_batch, flush_, table, &batch.array, &batch.schema);
         return detail::result(status, std::move(batch));
     }
 
-    /// Every row once, in publish order.
+    /// The runs of rows, which together cover every row once, in publish order.
     std::vector<millpond_run> runs() const {
         std::vector<millpond_run> runs(millpond_flush_runs(flush_, nullptr, 0));
         millpond_flush_runs(flush_, runs.data(), runs.size());
@@ -126,40 +127,42 @@ public:
         return detail::result(status, std::string_view(lines.data, lines.length));
     }
 
-    /// For rejecting rows, or confirming after the write. Otherwise its success confirms them all.
+    /// Take the ticket to reject rows, or to confirm after the write. Otherwise a successful write confirms
+    /// all rows.
     Ticket take_ticket() noexcept { return Ticket(millpond_flush_take_ticket(flush_)); }
 
 private:
     millpond_flush *flush_;
 };
 
-/// A sink's way to its egress; see millpond_sink_context. Any thread may use it.
+/// A handle with which a sink reports to its egress; see millpond_sink_context. Any thread may use it.
 class SinkContext : public detail::Handle<millpond_sink_context, millpond_sink_context_free> {
 public:
     using Handle::Handle;
 
-    /// That of the sink that this thread is calling. Anywhere else it is empty, and does nothing.
+    /// The context of the sink whose callback is running on this thread. Anywhere else, the result is empty
+    /// and does nothing.
     static SinkContext current() noexcept { return SinkContext(millpond_sink_context_current()); }
 
-    /// Says that a long call is getting somewhere, so that the sink does not count as stalled.
+    /// Reports that a long call is making progress, so that the sink does not count as stalled.
     void note_progress() const noexcept { millpond_sink_context_note_progress(get()); }
     /// Adds to the egress's `bytes` and `files` in the stats.
     void count_written(uint64_t bytes, uint64_t files = 0) const noexcept {
         millpond_sink_context_count_written(get(), bytes, files);
     }
-    /// Sends a message to the pipeline's logger, after the egress's name.
+    /// Sends a message to the pipeline's logger, with the egress's name in front.
     void log(millpond_level level, const std::string &message) const noexcept {
         millpond_sink_context_log(get(), level, message.c_str());
     }
 };
 
-/// Where an egress's flushes go; see millpond_sink. To fail, return or throw an Error. Any other
-/// exception is fatal for the egress.
+/// A sink of your own; see millpond_sink. To fail, return or throw an Error. Any other exception ends the
+/// egress.
 class Sink {
 public:
     virtual ~Sink() = default;
     virtual Outcome write(Flush &flush) = 0;
-    /// Set `again` to be called after that time.
+    /// Does timed work. Set `again` to have it called again after that time.
     virtual Outcome poll(Timeout & /* again */) { return {}; }
     virtual Outcome sync() { return {}; }
     virtual Outcome close() { return {}; }
