@@ -9,9 +9,10 @@ import (
 	"unsafe"
 )
 
-// AckHooks run when a delivery is settled, in one of these orders: Commit; Abort; Commit that fails or
-// panics, then Abort; Commit, then Undo. Any may be nil. They usually run on an egress's thread, where a
-// call that would wait for the pipeline fails with [ErrWouldDeadlock].
+// AckHooks are the functions that run when a delivery is settled. There are four possible sequences: Commit;
+// Abort; a Commit that fails or panics, then Abort; and Commit, then Undo. Any hook may be nil. The hooks
+// usually run on an egress's thread, where a call that would wait for the pipeline fails with
+// [ErrWouldDeadlock].
 type AckHooks struct {
 	Commit  func() error       // Every row of the delivery is confirmed.
 	Abort   func(reason error) // Some row may not have arrived.
@@ -19,29 +20,29 @@ type AckHooks struct {
 	Settled func(error)        // Runs once, last, with the final outcome: nil if the commit stands.
 }
 
-// hooked is an ack's hooks with its outcome so far. The library calls one hook at a time.
-type hooked struct {
+// ackState is an ack's hooks, with its outcome so far. The library calls one hook at a time.
+type ackState struct {
 	AckHooks
 	outcome error
 }
 
-// An Ack is the acknowledgement of one delivery. Committing it, aborting it, or a push that succeeds
-// spends it. One that is collected unspent aborts.
+// An Ack is the acknowledgement of one delivery. It is spent when it is committed, aborted or pushed
+// successfully. An Ack that is garbage-collected before it is spent aborts.
 type Ack struct {
-	handle *single[*C.millpond_ack]
+	handle *ownedHandle[*C.millpond_ack]
 }
 
 // NewAck makes an ack that runs these functions.
 func NewAck(hooks AckHooks) *Ack {
 	var ptr *C.millpond_ack
-	callbacks := C.bridge_ack_hooks(newHandle(&hooked{AckHooks: hooks}))
+	callbacks := C.bridge_ack_hooks(newHandle(&ackState{AckHooks: hooks}))
 	C.millpond_ack_new(&callbacks, &ptr, nil)
 	return ownAck(ptr)
 }
 
 func ownAck(ptr *C.millpond_ack) *Ack {
 	ack := new(Ack)
-	ack.handle = newSingle(ack, ptr, func(ptr *C.millpond_ack) { C.millpond_ack_free(ptr) })
+	ack.handle = newOwnedHandle(ack, ptr, func(ptr *C.millpond_ack) { C.millpond_ack_free(ptr) })
 	return ack
 }
 
@@ -52,7 +53,7 @@ func (a *Ack) take() (*C.millpond_ack, error) {
 			return ptr, nil
 		}
 	}
-	return nil, fail(ErrInvalid, "the ack is nil, or already spent")
+	return nil, newError(ErrInvalid, "the ack is nil, or already spent")
 }
 
 func (a *Ack) putBack(ptr *C.millpond_ack) {
@@ -60,8 +61,8 @@ func (a *Ack) putBack(ptr *C.millpond_ack) {
 	runtime.KeepAlive(a)
 }
 
-// offer makes a C call that takes the ack over if it succeeds. A nil ack is passed as NULL.
-func (a *Ack) offer(f func(*C.millpond_ack, errorOut)) error {
+// passTo makes a C call that takes ownership of the ack if it succeeds. A nil ack is passed as NULL.
+func (a *Ack) passTo(f func(*C.millpond_ack, errorOut)) error {
 	if a == nil {
 		return call(func(e errorOut) { f(nil, e) })
 	}
@@ -75,8 +76,8 @@ func (a *Ack) offer(f func(*C.millpond_ack, errorOut)) error {
 	return err
 }
 
-// CompositeAck spends acks on one that commits them in order. If a commit fails, those before it are undone,
-// last first, and it and the rest are aborted.
+// CompositeAck spends acks to make one ack that commits them in order. If a commit fails, the earlier acks are
+// undone in reverse order, and the ack that failed and all later ones are aborted.
 func CompositeAck(acks ...*Ack) (*Ack, error) {
 	var members []*C.millpond_ack
 	var joined *C.millpond_ack
@@ -102,8 +103,8 @@ func CompositeAck(acks ...*Ack) (*Ack, error) {
 	return ownAck(joined), nil
 }
 
-// Split makes a one of two halves, and returns the other. The functions commit when both halves have,
-// and abort when either does.
+// Split splits the ack in two. The receiver becomes one half, and the other half is returned. The hooks commit
+// when both halves have committed, and abort when either half aborts.
 func (a *Ack) Split() (*Ack, error) {
 	ptr, err := a.take()
 	if err != nil {
@@ -138,15 +139,15 @@ func (a *Ack) Abort(reason error) {
 
 //export goMillpondCommit
 func goMillpondCommit(handle C.uintptr_t) *C.millpond_error {
-	if commit := behind[*hooked](handle).Commit; commit != nil {
-		return giveError(callHost(nil, "an ack's Commit", commit), ErrAborted)
+	if commit := handleValue[*ackState](handle).Commit; commit != nil {
+		return toCError(callHost(nil, "an ack's Commit", commit), ErrAborted)
 	}
 	return nil
 }
 
 //export goMillpondAbort
 func goMillpondAbort(handle C.uintptr_t, reason *C.millpond_error) {
-	ack := behind[*hooked](handle)
+	ack := handleValue[*ackState](handle)
 	ack.outcome = readError(reason)
 	if ack.Abort != nil {
 		_ = callHost(nil, "an ack's Abort", func() error { ack.Abort(ack.outcome); return nil })
@@ -155,8 +156,8 @@ func goMillpondAbort(handle C.uintptr_t, reason *C.millpond_error) {
 
 //export goMillpondUndo
 func goMillpondUndo(handle C.uintptr_t) {
-	ack := behind[*hooked](handle)
-	ack.outcome = fail(ErrAborted, "the commit was undone, since that of a delivery merged with it failed")
+	ack := handleValue[*ackState](handle)
+	ack.outcome = newError(ErrAborted, "the commit was undone, since that of a delivery merged with it failed")
 	if ack.Undo != nil {
 		_ = callHost(nil, "an ack's Undo", func() error { ack.Undo(); return nil })
 	}
@@ -164,7 +165,7 @@ func goMillpondUndo(handle C.uintptr_t) {
 
 //export goMillpondSettled
 func goMillpondSettled(handle C.uintptr_t) {
-	ack := behind[*hooked](handle)
+	ack := handleValue[*ackState](handle)
 	goMillpondDestroy(handle)
 	if ack.Settled != nil {
 		_ = callHost(nil, "an ack's Settled", func() error { ack.Settled(ack.outcome); return nil })

@@ -1,6 +1,6 @@
 #include "_cgo_export.h"
 
-/* A goroutine stays on its thread for the length of a callback, so this follows the goroutine. */
+/* How many callbacks into Go are running on this thread. A goroutine stays on its thread during a callback. */
 static _Thread_local int depth;
 
 #define IN_GO(statement)                                                                                     \

@@ -1,30 +1,32 @@
-/* What cgo cannot do from Go. */
+/* The C functions that the Go package needs because cgo cannot express them. */
 #pragma once
 
 #include <millpond.h>
 #include <stdlib.h>
 
-/* Each of these calls the Go value behind a cgo.Handle, and deletes the handle at the end. */
+/* Each of these makes callbacks that call the Go value of a cgo.Handle, and that delete the handle at the
+ * end. */
 millpond_sink bridge_sink(uintptr_t handle, bool polls, bool syncs);
 millpond_predicate bridge_predicate(uintptr_t handle);
 millpond_router bridge_router(uintptr_t handle);
 millpond_ack_hooks bridge_ack_hooks(uintptr_t handle);
 millpond_logger bridge_logger(uintptr_t handle);
 
-/* The same for the Go error that caused an error of the library. bridge_source gives 0 if none did. */
+/* These attach and read the cgo.Handle of the Go error that caused a library error. bridge_source returns 0 if
+ * there is none. */
 void bridge_set_source(millpond_error *error, uintptr_t handle);
 uintptr_t bridge_source(const millpond_error *error);
 
-/* Whether the library has called Go on this thread, and waits for it to return. */
+/* Whether this thread is inside a callback from the library into Go. */
 bool bridge_in_callback(void);
 
-/* Returned by value, since an out-parameter would cost Go an allocation. */
+/* This is returned by value, since an out-parameter would cost Go an allocation. */
 typedef struct {
     size_t accepted;
     millpond_error *error;
 } bridge_outcome;
 
-/* The bytes are `char` and the handles are numbers, which tells cgo that there are no pointers to check. */
+/* The bytes are passed as `char` and the handles as numbers, so that cgo has no pointers to check. */
 static inline bridge_outcome bridge_publish(uintptr_t publisher, uintptr_t layout, const char *rows,
                                             size_t stride, size_t count, const char *arena,
                                             size_t arena_length, bool waits) {

@@ -11,28 +11,28 @@ import (
 	"runtime/debug"
 )
 
-type panicked struct {
+type panicError struct {
 	value any
 	stack []byte
 }
 
-func (p *panicked) Error() string { return fmt.Sprintf("panic: %v", p.value) }
+func (p *panicError) Error() string { return fmt.Sprintf("panic: %v", p.value) }
 
-// shield runs the host's code. A panic must never unwind into the library's frames.
-func shield(f func() error) (err error) {
+// catchPanic runs the host's code, and returns a panic as an error. A panic must never unwind into the library.
+func catchPanic(f func() error) (err error) {
 	defer func() {
 		if value := recover(); value != nil {
-			err = &panicked{value, debug.Stack()}
+			err = &panicError{value, debug.Stack()}
 		}
 	}()
 	return f()
 }
 
-// callHost is shield that logs a panic's stack, which is too long for an error.
+// callHost is like catchPanic, and also logs a panic's stack, which is too long for an error message.
 func callHost(logger *slog.Logger, what string, f func() error) error {
-	err := shield(f)
-	if p, ok := err.(*panicked); ok {
-		_ = shield(func() error {
+	err := catchPanic(f)
+	if p, ok := err.(*panicError); ok {
+		_ = catchPanic(func() error {
 			orDefault(logger).Error("millpond: "+what+" panicked", "panic", p.value, "stack", string(p.stack))
 			return nil
 		})
@@ -49,7 +49,7 @@ func orDefault(logger *slog.Logger) *slog.Logger {
 
 func newHandle(value any) C.uintptr_t { return C.uintptr_t(cgo.NewHandle(value)) }
 
-func behind[T any](handle C.uintptr_t) T { return cgo.Handle(handle).Value().(T) }
+func handleValue[T any](handle C.uintptr_t) T { return cgo.Handle(handle).Value().(T) }
 
 //export goMillpondDestroy
 func goMillpondDestroy(handle C.uintptr_t) { cgo.Handle(handle).Delete() }
@@ -60,9 +60,9 @@ func goMillpondLog(handle C.uintptr_t, from C.millpond_level, message *C.char) {
 	if from == C.MILLPOND_LEVEL_WARNING {
 		level = slog.LevelWarn
 	}
-	// A logger that panics leaves nowhere to say so.
-	_ = shield(func() error {
-		orDefault(behind[*slog.Logger](handle)).Log(context.Background(), level, "millpond: "+C.GoString(message))
+	// If the logger itself panics, there is nowhere to report the panic.
+	_ = catchPanic(func() error {
+		orDefault(handleValue[*slog.Logger](handle)).Log(context.Background(), level, "millpond: "+C.GoString(message))
 		return nil
 	})
 }

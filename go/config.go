@@ -14,12 +14,12 @@ import (
 	"time"
 )
 
-// Config describes a pipeline, or streams. Its parts apply in the order of its fields, and all are
-// optional. The keys are those of the YAML form.
+// Config describes a pipeline, or streams. All of its fields are optional, and they are applied in the order in
+// which they are declared. The keys are those of the YAML form.
 type Config struct {
-	// File is the path of a YAML file, and YAML is such text. At most one is set.
+	// File is the path of a YAML file, and YAML is YAML text. At most one of them is set.
 	File, YAML string
-	// Egress comes after the egresses of the YAML.
+	// Egress lists egresses, which come after those of the YAML.
 	Egress []Egress
 	// ErrorOutput takes the records that sinks reject.
 	ErrorOutput *Egress
@@ -38,21 +38,21 @@ type Config struct {
 
 // An Egress is one sink with its own predicate, queue and thread. A zero field has its default.
 type Egress struct {
-	// Name is what reports and messages call it.
+	// Name is the egress's name in reports and messages.
 	Name string
-	// Type is a built-in sink, such as "parquet", and Sink is one in Go. Exactly one is set.
+	// Type names a built-in sink, such as "parquet", and Sink is a sink in Go. Exactly one of them is set.
 	Type string
 	Sink Sink
 	// Path is a file sink's file or folder, and may be a template.
 	Path string
 	// PathRouter chooses each record's folder under Path.
 	PathRouter Router
-	// When is an expression such as `price > 100`, and Predicate is one in Go. At most one is set.
+	// When is an expression such as `price > 100`, and Predicate is a function. At most one of them is set.
 	When      string
 	Predicate Predicate
 	// BatchSize is the most rows in a flush.
 	BatchSize int
-	// FlushInterval is the time between ticks that flush what is buffered. A negative one is off.
+	// FlushInterval is the time between the ticks that flush buffered rows. A negative value turns them off.
 	FlushInterval time.Duration
 	// Options has any other keys, with values as in [Config.Set].
 	Options map[string]any
@@ -69,24 +69,24 @@ func (c Config) Check() (string, error) {
 	return effective, err
 }
 
-// hosted is what the Go callbacks of one pipeline, or of one set of streams, have in common.
-type hosted struct {
+// callbackEnv holds the logger and the context that the Go callbacks of one pipeline or of one Streams share.
+type callbackEnv struct {
 	logger *slog.Logger
 	ctx    context.Context
-	end    context.CancelFunc
+	cancel context.CancelFunc
 }
 
 // A builder fills in a millpond_config, and does nothing after its first error.
 type builder struct {
-	*hosted
+	*callbackEnv
 	config *C.millpond_config
 	err    error
 }
 
-// build lends the settings to open.
-func (c Config) build(open func(*C.millpond_config, errorOut)) (*hosted, error) {
-	b := builder{hosted: &hosted{logger: c.Logger}}
-	b.ctx, b.end = context.WithCancel(context.Background())
+// build makes the C configuration, passes it to open, and frees it.
+func (c Config) build(open func(*C.millpond_config, errorOut)) (*callbackEnv, error) {
+	b := builder{callbackEnv: &callbackEnv{logger: c.Logger}}
+	b.ctx, b.cancel = context.WithCancel(context.Background())
 	b.start(c.File, c.YAML)
 	defer C.millpond_config_free(b.config)
 
@@ -111,10 +111,10 @@ func (c Config) build(open func(*C.millpond_config, errorOut)) (*hosted, error) 
 		b.router(name, router)
 	}
 	b.do(func(e errorOut) { open(b.config, e) })
-	return b.hosted, b.err
+	return b.callbackEnv, b.err
 }
 
-// do makes a C call that is passed these texts.
+// do makes a C call, after checking that the texts which the call passes have no NUL.
 func (b *builder) do(f func(errorOut), texts ...string) {
 	if b.err == nil {
 		b.err = noNUL(ErrConfig, texts...)
@@ -126,7 +126,7 @@ func (b *builder) do(f func(errorOut), texts ...string) {
 
 func (b *builder) require(ok bool, format string, args ...any) {
 	if b.err == nil && !ok {
-		b.err = fail(ErrConfig, format, args...)
+		b.err = newError(ErrConfig, format, args...)
 	}
 }
 
@@ -178,8 +178,9 @@ func (b *builder) setAll(prefix string, values map[string]any) {
 }
 
 func (b *builder) set(key string, value any) {
-	const maxKeyBytes = 4096 // ends a map that holds itself
-	if b.require(len(key) <= maxKeyBytes, "%.40s…: a key may have %d bytes", key, maxKeyBytes); b.err != nil {
+	const maxKeyBytes = 4096 // This limit ends the recursion for a map that contains itself.
+	b.require(len(key) <= maxKeyBytes, "%.40s…: a key may have %d bytes", key, maxKeyBytes)
+	if b.err != nil {
 		return
 	}
 	var text string
@@ -216,7 +217,7 @@ func (b *builder) set(key string, value any) {
 func (b *builder) sink(name string, sink Sink) string {
 	b.require(sink != nil, "the sink %q is nil", name)
 	b.do(func(e errorOut) {
-		host := &hostSink{Sink: sink, hosted: b.hosted}
+		host := &hostSink{Sink: sink, callbackEnv: b.callbackEnv}
 		_, polls := sink.(Poller)
 		_, syncs := sink.(Syncer)
 		callbacks := C.bridge_sink(newHandle(host), C.bool(polls), C.bool(syncs))

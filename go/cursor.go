@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// A Cursor says how far a source of your own may forget. It passes a delivery only when that one and all
-// before it are committed for good.
+// A Cursor tracks how far a source of your own has been delivered, so that the source knows what it may forget.
+// It passes a delivery only when that delivery and all earlier ones are finally committed.
 type Cursor struct {
 	ptr *C.millpond_cursor
 }
@@ -21,13 +21,14 @@ func NewCursor() *Cursor {
 	var ptr *C.millpond_cursor
 	C.millpond_cursor_new(&ptr, nil)
 	cursor := &Cursor{ptr}
-	// The cleanup gets a copy. ptr may share a tiny allocation with the cursor, and AddCleanup would then panic.
+	// The cleanup gets a copy of ptr, since ptr may share a tiny allocation with the cursor, and AddCleanup would
+	// then panic.
 	handle := ptr
 	runtime.AddCleanup(cursor, func(struct{}) { C.millpond_cursor_free(handle) }, struct{}{})
 	return cursor
 }
 
-// Track makes the ack of the source's next delivery, after which the source stands at position.
+// Track makes the ack for the source's next delivery. position is the source's position after that delivery.
 func (c *Cursor) Track(position uint64) *Ack {
 	defer runtime.KeepAlive(c)
 	var ptr *C.millpond_ack
@@ -35,7 +36,7 @@ func (c *Cursor) Track(position uint64) *Ack {
 	return ownAck(ptr)
 }
 
-// Position gives that of the last delivery that the cursor has passed, or false if there is none.
+// Position returns the position of the last delivery that the cursor has passed, or false if there is none.
 func (c *Cursor) Position() (uint64, bool) {
 	defer runtime.KeepAlive(c)
 	var position C.uint64_t
@@ -49,14 +50,14 @@ func (c *Cursor) OpenCount() int {
 	return int(C.millpond_cursor_open_count(c.ptr))
 }
 
-// WaitBelow waits until fewer than window deliveries are unsettled. Once one is aborted, it fails
+// WaitBelow waits until fewer than window deliveries are unsettled. Once a delivery has been aborted, it fails
 // with [ErrAborted] and the reason.
 func (c *Cursor) WaitBelow(ctx context.Context, window int) error {
 	defer runtime.KeepAlive(c)
 	if window < 1 {
-		return fail(ErrInvalid, "the window is %d, and must be 1 or more", window)
+		return newError(ErrInvalid, "the window is %d, and must be 1 or more", window)
 	}
-	// This wait has no interrupter, so it looks at the context between short ones.
+	// The C call has no interrupter, so this makes short waits, and checks the context between them.
 	const step = C.int64_t(20 * time.Millisecond)
 	for ctx.Err() == nil {
 		err := call(func(e errorOut) { C.millpond_cursor_wait_below(c.ptr, C.size_t(window), step, e) })

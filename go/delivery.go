@@ -8,43 +8,43 @@ import (
 	"runtime"
 	"time"
 
-	"millpond/internal/seam"
+	"millpond/internal/arrowcalls"
 )
 
-// This file has the calls that take or give Arrow batches. Package millarrow is their public face.
+// This file has the calls that take or return Arrow batches. Users reach them through the package millarrow.
 
 func init() {
-	seam.NewPublisher = func(pipeline any) (seam.Publisher, error) { return newPublisher(pipeline.(*Pipeline)) }
-	seam.Share = func(p any) seam.Publisher { return p.(interface{ untyped() *publisher }).untyped() }
-	seam.NewBatcher = newBatcher
-	seam.Export = func(flush any, table int, out seam.Batch) error {
+	arrowcalls.NewPublisher = func(pipeline any) (arrowcalls.Publisher, error) { return newPublisher(pipeline.(*Pipeline)) }
+	arrowcalls.Share = func(p any) arrowcalls.Publisher { return p.(interface{ untyped() *publisher }).untyped() }
+	arrowcalls.NewBatcher = newBatcher
+	arrowcalls.Export = func(flush any, table int, out arrowcalls.Batch) error {
 		return flush.(*Flush).call(func(ptr *C.millpond_flush, e errorOut) {
 			C.millpond_flush_batch(ptr, C.size_t(table), cArray(out), cSchema(out), e)
 		})
 	}
-	seam.Merge = func(first seam.Batch, count int, out seam.Batch) error {
+	arrowcalls.Merge = func(first arrowcalls.Batch, count int, out arrowcalls.Batch) error {
 		return call(func(e errorOut) {
 			C.millpond_merge(cArray(first), cSchema(first), C.size_t(count), C.MILLPOND_COPY, cArray(out), cSchema(out), e)
 		})
 	}
 }
 
-func cArray(b seam.Batch) *C.struct_ArrowArray   { return (*C.struct_ArrowArray)(b.Array) }
-func cSchema(b seam.Batch) *C.struct_ArrowSchema { return (*C.struct_ArrowSchema)(b.Schema) }
+func cArray(b arrowcalls.Batch) *C.struct_ArrowArray   { return (*C.struct_ArrowArray)(b.Array) }
+func cSchema(b arrowcalls.Batch) *C.struct_ArrowSchema { return (*C.struct_ArrowSchema)(b.Schema) }
 
-// deliver offers a delivery's ack to push, in a turn of its own.
-func (t *turn) deliver(ctx context.Context, table string, ack any, waits bool, push func(*C.millpond_ack, errorOut)) error {
+// deliver locks the handle, and calls push with the delivery's ack.
+func (l *handleLock) deliver(ctx context.Context, table string, ack any, waits bool, push func(*C.millpond_ack, errorOut)) error {
 	if err := noNUL(ErrInvalid, table); err != nil {
 		return err
 	}
-	if err := t.begin(ctx, waits); err != nil {
+	if err := l.lock(ctx, waits); err != nil {
 		return err
 	}
-	defer t.end()
-	return ack.(*Ack).offer(push)
+	defer l.unlock()
+	return ack.(*Ack).passTo(push)
 }
 
-func (p *publisher) Push(ctx context.Context, table string, batch seam.Batch, ack any, waits bool) error {
+func (p *publisher) Push(ctx context.Context, table string, batch arrowcalls.Batch, ack any, waits bool) error {
 	return interruptedBy(ctx, p.deliver(ctx, table, ack, waits, func(ack *C.millpond_ack, e errorOut) {
 		if waits {
 			C.millpond_push(p.ptr, cString(table), cArray(batch), cSchema(batch), ack, C.MILLPOND_COPY, e)
@@ -55,16 +55,16 @@ func (p *publisher) Push(ctx context.Context, table string, batch seam.Batch, ac
 }
 
 type batcher struct {
-	*turn
+	*handleLock
 	ptr *C.millpond_batcher
 }
 
-func newBatcher(from seam.BatcherSettings) (seam.Batcher, error) {
+func newBatcher(from arrowcalls.BatcherSettings) (arrowcalls.Batcher, error) {
 	if from.Count < 0 || from.MaxBytes < 0 {
-		return nil, fail(ErrConfig, "a Batcher's Count and MaxBytes may not be negative")
+		return nil, newError(ErrConfig, "a Batcher's Count and MaxBytes may not be negative")
 	}
 	if from.Timeout == 0 {
-		return nil, fail(ErrConfig, "a Batcher needs a Timeout; a negative one is off")
+		return nil, newError(ErrConfig, "a Batcher needs a Timeout; a negative one is off")
 	}
 	settings := C.millpond_batcher_settings{
 		struct_size: C.sizeof_millpond_batcher_settings, count: C.size_t(from.Count), timeout_ns: C.int64_t(from.Timeout),
@@ -78,12 +78,12 @@ func newBatcher(from seam.BatcherSettings) (seam.Batcher, error) {
 	if err := call(func(e errorOut) { C.millpond_batcher_new(&settings, &log, &ptr, e) }); err != nil {
 		return nil, err
 	}
-	b := &batcher{newTurn(nil, func() { C.millpond_batcher_free(ptr) }), ptr}
-	runtime.AddCleanup(b, (*turn).abandon, b.turn)
+	b := &batcher{newHandleLock(nil, func() { C.millpond_batcher_free(ptr) }), ptr}
+	runtime.AddCleanup(b, (*handleLock).abandon, b.handleLock)
 	return b, nil
 }
 
-func (b *batcher) Push(table string, batch seam.Batch, ack any, now time.Duration) (uint32, error) {
+func (b *batcher) Push(table string, batch arrowcalls.Batch, ack any, now time.Duration) (uint32, error) {
 	var pushed C.millpond_pushed
 	err := b.deliver(context.Background(), table, ack, true, func(ack *C.millpond_ack, e errorOut) {
 		C.millpond_batcher_push(b.ptr, cString(table), cArray(batch), cSchema(batch), ack, C.MILLPOND_COPY, C.int64_t(now), &pushed, e)
@@ -91,7 +91,7 @@ func (b *batcher) Push(table string, batch seam.Batch, ack any, now time.Duratio
 	return uint32(pushed), err
 }
 
-func (b *batcher) Pop(out seam.Batch) (table, reason string, ack any, err error) {
+func (b *batcher) Pop(out arrowcalls.Batch) (table, reason string, ack any, err error) {
 	err = b.do(context.Background(), func(e errorOut) {
 		var ptr *C.millpond_ack
 		var name *C.char

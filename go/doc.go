@@ -1,9 +1,9 @@
 // Package millpond gets a fast program's records out. It collects Go structs in columns, cuts them
 // into batches, and delivers those to several sinks, with backpressure and a report at the end.
 //
-// [Open] starts a [Pipeline] from a [Config]. A [Publisher] takes one type of struct, and
-// [Pipeline.Close] writes all that was accepted, or says what was not. The package millpond/millarrow,
-// a module of its own, adds arrow-go's record batches.
+// [Open] starts a [Pipeline] from a [Config]. A [Publisher] takes one type of struct, and [Pipeline.Close]
+// writes every accepted record, or reports which were not written. The package millpond/millarrow, which is a
+// separate module, adds arrow-go's record batches.
 //
 // The package links libmillpond, which it finds by pkg-config. The build tag millpond_static links
 // it statically.

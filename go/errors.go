@@ -13,7 +13,7 @@ import (
 // A Status is a kind of error. Test for one with [errors.Is], or get it with [errors.As].
 type Status int32
 
-// The kinds of error. More may be added. A wait that its context ends gives the context's error.
+// The kinds of error. More may be added. A wait that is ended by its context returns the context's error.
 const (
 	ErrInvalid       Status = C.MILLPOND_INVALID        // An argument, a struct type or a record is wrong.
 	ErrConfig        Status = C.MILLPOND_CONFIG         // The configuration is wrong.
@@ -24,7 +24,7 @@ const (
 	ErrClosed        Status = C.MILLPOND_CLOSED         // The pipeline or the publisher is closed.
 	ErrCancelled     Status = C.MILLPOND_CANCELLED      // The pipeline was cancelled.
 	ErrWouldDeadlock Status = C.MILLPOND_WOULD_DEADLOCK // A callback made a call that would wait for itself.
-	ErrSink          Status = C.MILLPOND_SINK           // A sink failed for good.
+	ErrSink          Status = C.MILLPOND_SINK           // A sink failed permanently.
 	ErrTransient     Status = C.MILLPOND_TRANSIENT      // A sink wraps this to have its call made again.
 	ErrSource        Status = C.MILLPOND_SOURCE         // A source failed.
 	ErrWAL           Status = C.MILLPOND_WAL            // The write-ahead log failed, or is damaged.
@@ -41,12 +41,12 @@ func (s Status) Error() string {
 	return "millpond: " + C.GoString(C.millpond_status_name(C.millpond_status(s)))
 }
 
-// An Error is what the library reports. Get it with [errors.As]. It wraps its [Status] and, if a sink or a
-// commit in Go was the cause, the error that that returned.
+// An Error is an error from the library. Get it with [errors.As]. It wraps its [Status]. If a Go sink or commit
+// hook caused it, it also wraps the error that the sink or hook returned.
 type Error struct {
 	Status Status
 
-	// Where it happened. Each is empty, or 0, if it does not apply.
+	// Where the error happened. Each field is empty, or 0, if it does not apply.
 	Egress string // The egress that failed, is full or was waited for. After a close, the first that failed.
 	Key    string // The dotted path of the setting that is wrong, such as "egress.0.batch_size".
 	File   string // The configuration file or the input in which the fault lies.
@@ -62,7 +62,7 @@ func (e *Error) Error() string { return "millpond: " + e.message }
 // Unwrap gives the status, then the causes.
 func (e *Error) Unwrap() []error { return append([]error{e.Status}, e.causes...) }
 
-func fail(status Status, format string, args ...any) error {
+func newError(status Status, format string, args ...any) error {
 	return &Error{Status: status, message: fmt.Sprintf(format, args...)}
 }
 
@@ -74,8 +74,8 @@ func interruptedBy(ctx context.Context, err error) error {
 	return err
 }
 
-// because makes errors.Is find cause in err.
-func because(err, cause error) error {
+// withCause adds cause to err, so that errors.Is finds it.
+func withCause(err, cause error) error {
 	if f, ok := err.(*Error); ok && cause != nil {
 		f.causes = append(f.causes, cause)
 	}
@@ -84,7 +84,7 @@ func because(err, cause error) error {
 
 type errorOut = **C.millpond_error
 
-// call runs a C function, and returns what that stored in its last argument.
+// call runs a C function, and returns the error that the function stored in its last argument.
 func call(f func(errorOut)) error {
 	var e *C.millpond_error
 	f(&e)
@@ -106,17 +106,17 @@ func readError(from *C.millpond_error) *Error {
 		File: C.GoString(C.millpond_error_file(from)), Line: int(C.millpond_error_line(from)),
 	}
 	if source := C.bridge_source(from); source != 0 {
-		e.causes = []error{behind[error](source)}
+		e.causes = []error{handleValue[error](source)}
 	}
 	return e
 }
 
-// giveError makes what a callback returns to the library.
-func giveError(err error, status Status) *C.millpond_error {
+// toCError converts the error of a Go callback into the error that the library expects.
+func toCError(err error, status Status) *C.millpond_error {
 	if err == nil {
 		return nil
 	}
-	if _, ok := err.(*panicked); ok {
+	if _, ok := err.(*panicError); ok {
 		status = ErrPanic
 	}
 	e := C.millpond_error_new(C.millpond_status(status), cMessage(err))
@@ -124,15 +124,15 @@ func giveError(err error, status Status) *C.millpond_error {
 	return e
 }
 
-// cMessage formats with fmt, which survives an Error method that panics.
+// cMessage formats a message for C. It uses fmt, which recovers if an Error method panics.
 func cMessage(message any) *C.char {
 	return cString(strings.ReplaceAll(fmt.Sprint(message), "\x00", `\0`))
 }
 
 func sinkStatus(err error) (status Status) {
 	status = ErrSink
-	// Unwrap and Is are the host's code too.
-	_ = shield(func() error {
+	// errors.Is calls the error's Unwrap and Is methods, which are the host's code and may panic.
+	_ = catchPanic(func() error {
 		if errors.Is(err, ErrTransient) {
 			status = ErrTransient
 		}

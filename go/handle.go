@@ -5,9 +5,9 @@ import (
 	"sync"
 )
 
-// shared is a C handle that many goroutines use at once. It is freed by the last to leave after
-// retire, so nobody waits for a lock while the library runs.
-type shared[P any] struct {
+// sharedHandle is a C handle that many goroutines use at once. After retire, the last user frees it. So no
+// goroutine holds the lock while the library runs.
+type sharedHandle[P any] struct {
 	mu      sync.Mutex
 	ptr     P
 	free    func(P)
@@ -16,7 +16,7 @@ type shared[P any] struct {
 }
 
 // use runs f and returns true, unless the handle is retired.
-func (s *shared[P]) use(f func(P)) bool {
+func (s *sharedHandle[P]) use(f func(P)) bool {
 	s.mu.Lock()
 	if s.retired {
 		s.mu.Unlock()
@@ -29,7 +29,7 @@ func (s *shared[P]) use(f func(P)) bool {
 	return true
 }
 
-func (s *shared[P]) leave() {
+func (s *sharedHandle[P]) leave() {
 	s.mu.Lock()
 	s.users--
 	last := s.retired && s.users == 0
@@ -39,24 +39,24 @@ func (s *shared[P]) leave() {
 	}
 }
 
-// retire is called inside use.
-func (s *shared[P]) retire() {
+// retire refuses later uses. It must be called inside use, whose end then frees the handle.
+func (s *sharedHandle[P]) retire() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.retired = true
 }
 
-// single is a C handle that one call consumes.
-type single[P comparable] struct {
+// ownedHandle is a C handle that one call consumes.
+type ownedHandle[P comparable] struct {
 	mu  sync.Mutex
 	ptr P
 }
 
-// newSingle frees the handle if nobody has taken it when owner is collected.
-func newSingle[O any, P comparable](owner *O, ptr P, free func(P)) *single[P] {
-	s := &single[P]{ptr: ptr}
+// newOwnedHandle wraps ptr, and frees it when owner is garbage-collected, unless it has been taken by then.
+func newOwnedHandle[O any, P comparable](owner *O, ptr P, free func(P)) *ownedHandle[P] {
+	s := &ownedHandle[P]{ptr: ptr}
 	// Freeing runs the host's hooks, which must not hold up the program's other cleanups.
-	runtime.AddCleanup(owner, func(s *single[P]) {
+	runtime.AddCleanup(owner, func(s *ownedHandle[P]) {
 		if ptr, ok := s.take(); ok {
 			go free(ptr)
 		}
@@ -64,7 +64,7 @@ func newSingle[O any, P comparable](owner *O, ptr P, free func(P)) *single[P] {
 	return s
 }
 
-func (s *single[P]) take() (ptr P, ok bool) {
+func (s *ownedHandle[P]) take() (ptr P, ok bool) {
 	if s == nil {
 		return ptr, false
 	}
@@ -75,14 +75,15 @@ func (s *single[P]) take() (ptr P, ok bool) {
 	return ptr, ptr != none
 }
 
-func (s *single[P]) putBack(ptr P) {
+func (s *ownedHandle[P]) putBack(ptr P) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.ptr = ptr
 }
 
-// with runs f, which may not call the host, unless the handle has been taken.
-func (s *single[P]) with(f func(P)) bool {
+// with runs f and returns true, unless the handle has been taken. f holds the lock, so it may not call the
+// host.
+func (s *ownedHandle[P]) with(f func(P)) bool {
 	if s == nil {
 		return false
 	}

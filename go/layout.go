@@ -13,8 +13,8 @@ import (
 	"millpond/internal/layout"
 )
 
-// Null is a field that may be null, and needs no allocation as a pointer does. The Null types of
-// database/sql work in the same way.
+// Null is a field that may be null. Unlike a pointer, it needs no allocation. The Null types of database/sql
+// work in the same way.
 type Null[T any] struct {
 	V     T
 	Valid bool
@@ -43,8 +43,8 @@ var fieldTypes = [...]C.millpond_type{
 	layout.List: C.MILLPOND_TYPE_LIST_ARENA, layout.Map: C.MILLPOND_TYPE_MAP_ARENA,
 }
 
-// declared is a struct type that the library knows. Keep it alive while a call uses ptr.
-type declared struct {
+// declaredLayout is a struct type that has been declared to the library. Keep it alive while a call uses ptr.
+type declaredLayout struct {
 	*layout.Plan
 	ptr *C.millpond_layout
 }
@@ -54,7 +54,7 @@ type layoutKey struct {
 	table string
 }
 
-// describe gives a plan's fields as C has them, in memory that C may read until the pinner lets go.
+// describe converts a plan's fields to their C form, in memory that C may read until pinner is unpinned.
 func describe(plan *layout.Plan, pinner *runtime.Pinner) (*C.millpond_field, error) {
 	fields := make([]C.millpond_field, len(plan.Fields))
 	pinner.Pin(&fields[0])
@@ -81,8 +81,8 @@ func describe(plan *layout.Plan, pinner *runtime.Pinner) (*C.millpond_field, err
 	return &fields[0], nil
 }
 
-// declare describes a struct type to the library, by the call that create makes.
-func declare(row reflect.Type, create func(fields *C.millpond_field, count, size C.size_t, out **C.millpond_layout) error) (*declared, error) {
+// declare describes a struct type, and passes the description to create, which makes the C call.
+func declare(row reflect.Type, create func(fields *C.millpond_field, count, size C.size_t, out **C.millpond_layout) error) (*declaredLayout, error) {
 	plan, err := layout.Of(row)
 	if err != nil {
 		return nil, packError(err)
@@ -97,16 +97,16 @@ func declare(row reflect.Type, create func(fields *C.millpond_field, count, size
 	if err := create(fields, C.size_t(len(plan.Fields)), C.size_t(plan.Stride), &ptr); err != nil {
 		return nil, err
 	}
-	d := &declared{plan, ptr}
+	d := &declaredLayout{plan, ptr}
 	runtime.AddCleanup(d, func(struct{}) { C.millpond_layout_free(ptr) }, struct{}{})
 	return d, nil
 }
 
-// layout remembers what it has declared, so that short-lived publishers do not use up max_layouts.
-func (p *Pipeline) layout(row reflect.Type, table string) (*declared, error) {
+// layout declares a row type, and caches the result so that short-lived publishers do not use up max_layouts.
+func (p *Pipeline) layout(row reflect.Type, table string) (*declaredLayout, error) {
 	key := layoutKey{row, table}
 	if known, ok := p.layouts.Load(key); ok {
-		return known.(*declared), nil
+		return known.(*declaredLayout), nil
 	}
 	if err := noNUL(ErrInvalid, table); err != nil {
 		return nil, err
@@ -127,11 +127,11 @@ func packError(err error) error {
 	if errors.Is(err, layout.ErrTooLarge) || errors.Is(err, layout.ErrTooDeep) {
 		status = ErrLimit
 	}
-	return because(fail(status, "%v", err), err)
+	return withCause(newError(status, "%v", err), err)
 }
 
-// after places an error whose message counts from the start of one part of a long slice.
-func after(earlier int, err error) error {
+// afterRows says in an error how many rows came before the part of a long slice in which the error happened.
+func afterRows(earlier int, err error) error {
 	if f, ok := err.(*Error); ok && earlier > 0 {
 		f.message = fmt.Sprintf("after the first %d rows: %s", earlier, f.message)
 	}

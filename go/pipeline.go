@@ -10,12 +10,12 @@ import (
 	"sync/atomic"
 )
 
-// A Pipeline is a set of egresses with their threads. Close it before the program ends, or what is
-// buffered is lost: Go runs no exit handler in which the library could do so.
+// A Pipeline is a set of egresses with their threads. Close it before the program ends, or the buffered records
+// are lost. Go runs no exit handlers, so the library cannot close it for you.
 type Pipeline struct {
-	*hosted
-	handle  shared[*C.millpond_pipeline]
-	layouts sync.Map // from layoutKey to *declared
+	*callbackEnv
+	handle  sharedHandle[*C.millpond_pipeline]
+	layouts sync.Map // from layoutKey to *declaredLayout
 	final   atomic.Pointer[Report]
 }
 
@@ -26,14 +26,14 @@ func Open(config Config) (*Pipeline, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Pipeline{hosted: host}
+	p := &Pipeline{callbackEnv: host}
 	p.handle.ptr, p.handle.free = ptr, func(ptr *C.millpond_pipeline) { C.millpond_pipeline_free(ptr) }
 	return p, nil
 }
 
 func (p *Pipeline) call(f func(*C.millpond_pipeline, errorOut)) (err error) {
 	if !p.handle.use(func(ptr *C.millpond_pipeline) { err = call(func(e errorOut) { f(ptr, e) }) }) {
-		return fail(ErrClosed, "the pipeline is closed")
+		return newError(ErrClosed, "the pipeline is closed")
 	}
 	return err
 }
@@ -53,9 +53,9 @@ func (p *Pipeline) Close() error {
 	return err
 }
 
-// Shutdown stops accepting records, and writes all that were accepted. It gives up on a sink after
-// drain_stall_seconds without progress, and on all of them when ctx ends. Other goroutines may be
-// publishing, and a second call gives the same report.
+// Shutdown stops accepting records, and writes all the records that were accepted. It gives up on a sink after
+// drain_stall_seconds without progress, and on all sinks when ctx ends. Other goroutines may still be
+// publishing. A second call gives the same report.
 //
 // It fails with [ErrIncomplete], and still gives the report, unless every record is safe.
 func (p *Pipeline) Shutdown(ctx context.Context) (Report, error) {
@@ -71,20 +71,20 @@ func (p *Pipeline) Shutdown(ctx context.Context) (Report, error) {
 				incomplete.causes = append(incomplete.causes, egress.Err)
 			}
 		}
-		err = because(incomplete, ctx.Err())
+		err = withCause(incomplete, ctx.Err())
 	}
 	return report, err
 }
 
-// Cancel stops at once, and aborts the acks of all that is not confirmed. The report counts the loss,
-// which is no error here.
+// Cancel stops at once, and aborts the acks of all unconfirmed records. The report counts the lost records,
+// which do not make Cancel fail.
 func (p *Pipeline) Cancel() (Report, error) {
 	return p.finish(func(ptr *C.millpond_pipeline, report **C.millpond_report, e errorOut) {
 		C.millpond_pipeline_cancel(ptr, report, e)
 	})
 }
 
-// finish fails only if the pipeline stays open.
+// finish calls stop, keeps the final report, and frees the handle. It fails only if the pipeline stays open.
 func (p *Pipeline) finish(stop func(*C.millpond_pipeline, **C.millpond_report, errorOut)) (Report, error) {
 	var err error
 	p.handle.use(func(ptr *C.millpond_pipeline) {
@@ -97,7 +97,7 @@ func (p *Pipeline) finish(stop func(*C.millpond_pipeline, **C.millpond_report, e
 		p.final.CompareAndSwap(nil, &final)
 		p.handle.retire()
 		p.layouts.Clear()
-		p.end()
+		p.cancel()
 	})
 	if err != nil {
 		return Report{}, err

@@ -15,8 +15,9 @@ import (
 // A Publisher publishes structs of type T as rows of one table. Each egress gets its rows in the order of
 // the calls. Goroutines that share one take turns, so busy ones should each have their own.
 //
-// Each exported field of T is a column, and those of embedded structs are too. The tag
-// `millpond:"name,option"` names it; failing that its json tag does, or else its own name. "-" leaves it out.
+// Each exported field of T is a column, including the fields of embedded structs. The column's name comes from
+// the tag `millpond:"name,option"`, or else from the json tag, or else from the field's name. The tag "-"
+// leaves a field out.
 //
 //	bool, integers, floats    a column of that type
 //	time.Time                 a timestamp in UTC; options ns (the default), us, ms, s; or date
@@ -32,16 +33,16 @@ import (
 //	*T, Null[T], sql.Null…    a column of T that may be null
 type Publisher[T any] struct {
 	handle *publisher
-	layout *declared
+	layout *declaredLayout
 
-	// These belong to the goroutine whose turn it is.
+	// These fields belong to the goroutine that has locked the handle.
 	packer *layout.Packer
-	one    [1]T // Here, a single row needs no allocation.
+	one    [1]T // A single row is copied here, so that it needs no allocation.
 }
 
 // publisher is the C handle, which several Publishers may share.
 type publisher struct {
-	*turn
+	*handleLock
 	pipeline *Pipeline
 	ptr      *C.millpond_publisher
 }
@@ -58,8 +59,8 @@ func newPublisher(pipeline *Pipeline) (*publisher, error) {
 		C.millpond_publisher_free(ptr)
 		return nil, err
 	}
-	p := &publisher{newTurn(interrupter, func() { C.millpond_publisher_free(ptr) }), pipeline, ptr}
-	runtime.AddCleanup(p, (*turn).abandon, p.turn)
+	p := &publisher{newHandleLock(interrupter, func() { C.millpond_publisher_free(ptr) }), pipeline, ptr}
+	runtime.AddCleanup(p, (*handleLock).abandon, p.handleLock)
 	return p, nil
 }
 
@@ -87,8 +88,9 @@ func Share[U, T any](p *Publisher[T], table string) (*Publisher[U], error) {
 	return &Publisher[U]{handle: p.handle, layout: row, packer: layout.NewPacker(row.Plan)}, nil
 }
 
-// Publish copies one row for each egress that wants it. After a failure, none has it. It waits while a
-// queue is full, until ctx ends or it fails with [ErrStalled]. [Publisher.PublishMany] is several times faster.
+// Publish copies one row for each egress that wants it. After a failure, no egress has the row. While a queue
+// is full it waits, until ctx ends or it fails with [ErrStalled]. [Publisher.PublishMany] is several times
+// faster.
 //
 // It also fails with [ErrInvalid] for a bad value, such as text that is not UTF-8, with [ErrLimit] or
 // [ErrClosed], or with the error that ended an egress.
@@ -96,9 +98,9 @@ func (p *Publisher[T]) Publish(ctx context.Context, row T) error {
 	return p.publishOne(ctx, &row, true)
 }
 
-// PublishMany publishes rows as [Publisher.Publish] does, up to the first that fails, and returns how many
-// it took. It calls into C once, or for a long slice once for every 256 KiB of structs or
-// 1 MiB of one field's text.
+// PublishMany publishes rows as [Publisher.Publish] does, stops at the first that fails, and returns how many
+// it published. It calls into C once, or for a long slice once for every 256 KiB of structs or 1 MiB of one
+// field's text.
 func (p *Publisher[T]) PublishMany(ctx context.Context, rows []T) (int, error) {
 	return p.publishMany(ctx, rows, true)
 }
@@ -113,21 +115,22 @@ func (p *Publisher[T]) TryPublishMany(rows []T) (int, error) {
 	return p.publishMany(context.Background(), rows, false)
 }
 
-// Flush returns when all that this publisher has published is confirmed, or with the reason why it is not.
+// Flush waits until every row that this publisher has published is confirmed, or returns the reason why one is
+// not.
 func (p *Publisher[T]) Flush(ctx context.Context) error { return p.handle.Flush(ctx) }
 
-// Close hands over what the publisher has buffered, and does not wait for it to be written. Closing the
-// pipeline takes those rows too.
+// Close passes the publisher's buffered rows on to the egresses, and does not wait for them to be written.
+// Closing the pipeline also takes those rows.
 func (p *Publisher[T]) Close() error { return p.handle.Close() }
 
 func (p *Publisher[T]) publishOne(ctx context.Context, row *T, waits bool) error {
-	if err := p.handle.begin(ctx, waits); err != nil {
+	if err := p.handle.lock(ctx, waits); err != nil {
 		return err
 	}
 	defer func() {
 		clear(p.one[:])
 		p.packer.Release()
-		p.handle.end()
+		p.handle.unlock()
 	}()
 	p.one[0] = *row
 	if err := p.packer.PackOne(unsafe.Pointer(&p.one)); err != nil {
@@ -140,23 +143,23 @@ func (p *Publisher[T]) publishOne(ctx context.Context, row *T, waits bool) error
 }
 
 func (p *Publisher[T]) publishMany(ctx context.Context, rows []T, waits bool) (int, error) {
-	if err := p.handle.begin(ctx, waits); err != nil {
+	if err := p.handle.lock(ctx, waits); err != nil {
 		return 0, err
 	}
-	defer p.handle.end()
+	defer p.handle.unlock()
 	first := unsafe.SliceData(rows)
 	return p.handle.publish(ctx, p.layout, p.packer, unsafe.Pointer(first), unsafe.Sizeof(*first), len(rows), waits)
 }
 
-func (p *publisher) publish(ctx context.Context, row *declared, packer *layout.Packer, first unsafe.Pointer, size uintptr, count int, waits bool) (int, error) {
+func (p *publisher) publish(ctx context.Context, row *declaredLayout, packer *layout.Packer, first unsafe.Pointer, size uintptr, count int, waits bool) (int, error) {
 	defer packer.Release()
 	for done := 0; done < count; {
 		packed, err := packer.Pack(unsafe.Add(first, uintptr(done)*size), size, count-done)
 		if err != nil {
-			return done, after(done, packError(err))
+			return done, afterRows(done, packError(err))
 		}
 		if outcome := p.send(row, packer, packed, waits); outcome.error != nil {
-			return done + int(outcome.accepted), interruptedBy(ctx, after(done, takeError(outcome.error)))
+			return done + int(outcome.accepted), interruptedBy(ctx, afterRows(done, takeError(outcome.error)))
 		}
 		done += packed
 	}
@@ -164,7 +167,7 @@ func (p *publisher) publish(ctx context.Context, row *declared, packer *layout.P
 }
 
 // send publishes the rows that the packer holds.
-func (p *publisher) send(row *declared, packer *layout.Packer, count int, waits bool) C.bridge_outcome {
+func (p *publisher) send(row *declaredLayout, packer *layout.Packer, count int, waits bool) C.bridge_outcome {
 	outcome := C.bridge_publish(C.uintptr_t(uintptr(unsafe.Pointer(p.ptr))), C.uintptr_t(uintptr(unsafe.Pointer(row.ptr))),
 		cBytes(packer.Rows), C.size_t(row.Stride), C.size_t(count), cBytes(packer.Arena), C.size_t(len(packer.Arena)), C.bool(waits))
 	runtime.KeepAlive(row)

@@ -19,13 +19,13 @@ type Predicate func(*Record) bool
 // dropped. It runs on the egress's thread, and a panic ends the egress.
 type Router func(*Record) (folder string, ok bool)
 
-// A Record is what a [Predicate] or a [Router] is given. It is for that goroutine alone, and is empty
-// once the function has returned.
+// A Record is what a [Predicate] or a [Router] is given. Only the goroutine that runs the function may use it,
+// and it is empty once the function has returned.
 type Record struct {
 	ptr *C.millpond_record
 }
 
-// Other is the value of a list, a struct, or another type that has no form in [Record.Get].
+// Other is the value that [Record.Get] returns for a list, a struct, or another type that it cannot convert.
 type Other struct{}
 
 // Table is the name of the record's table.
@@ -33,7 +33,7 @@ func (r *Record) Table() string {
 	if r.ptr == nil {
 		return ""
 	}
-	return string(view(C.millpond_record_table(r.ptr)))
+	return string(borrowBytes(C.millpond_record_table(r.ptr)))
 }
 
 func (r *Record) get(path string) (value C.millpond_value) {
@@ -59,9 +59,9 @@ func (r *Record) Get(path string) any {
 	case C.MILLPOND_VALUE_NUMBER:
 		return float64(value.number)
 	case C.MILLPOND_VALUE_TEXT:
-		return string(view(value.bytes))
+		return string(borrowBytes(value.bytes))
 	case C.MILLPOND_VALUE_BYTES:
-		return bytes.Clone(view(value.bytes))
+		return bytes.Clone(borrowBytes(value.bytes))
 	case C.MILLPOND_VALUE_TIMESTAMP:
 		zone := time.UTC
 		if value.utc_offset != 0 {
@@ -87,7 +87,7 @@ func (r *Record) Number(path string) (float64, bool) {
 	}
 }
 
-func lendRecord(ptr *C.millpond_record, logger *slog.Logger, what string, f func(*Record)) {
+func callWithRecord(ptr *C.millpond_record, logger *slog.Logger, what string, f func(*Record)) {
 	record := &Record{ptr}
 	err := callHost(logger, what, func() error { f(record); return nil })
 	record.ptr = nil
@@ -103,8 +103,8 @@ type hostPredicate struct {
 
 //export goMillpondAccepts
 func goMillpondAccepts(handle C.uintptr_t, ptr *C.millpond_record) (accepted C.bool) {
-	host := behind[hostPredicate](handle)
-	lendRecord(ptr, host.logger, "a predicate", func(r *Record) { accepted = C.bool(host.accepts(r)) })
+	host := handleValue[hostPredicate](handle)
+	callWithRecord(ptr, host.logger, "a predicate", func(r *Record) { accepted = C.bool(host.accepts(r)) })
 	return accepted
 }
 
@@ -115,8 +115,8 @@ type hostRouter struct {
 
 //export goMillpondRoute
 func goMillpondRoute(handle C.uintptr_t, ptr *C.millpond_record) {
-	host := behind[hostRouter](handle)
-	lendRecord(ptr, host.logger, "a router", func(r *Record) {
+	host := handleValue[hostRouter](handle)
+	callWithRecord(ptr, host.logger, "a router", func(r *Record) {
 		if folder, ok := host.route(r); ok {
 			C.millpond_record_set_path(ptr, cChars(folder), C.size_t(len(folder)))
 		}

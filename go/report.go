@@ -13,9 +13,9 @@ import (
 // A Report says what became of the records of a pipeline.
 type Report struct {
 	Published uint64         // Records whose publish or push succeeded.
-	Unrouted  uint64         // Those of them that no egress took.
+	Unrouted  uint64         // Published records that no egress took.
 	Rejected  uint64         // Input that never became a record, and went to error_output.
-	Egress    []EgressReport // A line for each egress, and for error_output last.
+	Egress    []EgressReport // A report for each egress. That of error_output comes last.
 	Complete  bool           // Every record was delivered, dead-lettered or dropped on purpose, and no sink failed.
 
 	Expired     uint64 // Kafka messages that retention removed before they were read.
@@ -34,8 +34,8 @@ type EgressState string
 // The states of an egress.
 const (
 	Healthy  EgressState = "healthy"  // The sink's last call succeeded.
-	Retrying EgressState = "retrying" // Its last call gave a transient error, or has lasted for drain_stall_seconds.
-	Failed   EgressState = "failed"   // It has failed for good. A best-effort egress keeps trying to open it again.
+	Retrying EgressState = "retrying" // The sink's last call gave a transient error, or has lasted for drain_stall_seconds.
+	Failed   EgressState = "failed"   // The sink has failed permanently. A best-effort egress keeps trying to open it again.
 )
 
 var egressStates = map[C.millpond_egress_state]EgressState{
@@ -46,13 +46,13 @@ var egressStates = map[C.millpond_egress_state]EgressState{
 // Accepted = Delivered + DeadLettered + Dropped + Skipped + InDoubt + Lost + Retained + Pending.
 type EgressReport struct {
 	Name          string
-	Accepted      uint64 // Counted on the way in.
+	Accepted      uint64 // Accepted by the egress.
 	Delivered     uint64 // Confirmed by the sink.
 	DeadLettered  uint64 // Rejected by the sink, and confirmed by error_output.
 	Dropped       uint64 // Left out on purpose.
 	InDoubt       uint64 // Given to the sink, and not confirmed.
 	Lost          uint64 // Never given to the sink, and never will be.
-	Replayed      uint64 // Found in the write-ahead log at open. They are among the accepted.
+	Replayed      uint64 // Found in the write-ahead log at open. These also count as accepted.
 	Retained      uint64 // Left in the write-ahead log, unconfirmed, for the next run.
 	Pending       uint64 // Still on their way. It is 0 after the close.
 	Batches       uint64 // Flushes given to the sink.
@@ -68,7 +68,7 @@ type EgressReport struct {
 	OldestUnconfirmed time.Duration // How long the oldest record that is not confirmed has waited.
 	Bytes             uint64        // The bytes that the sink has written.
 	Files             uint64        // The files that the sink has finished.
-	Retries           uint64        // How often a call of the sink was to be made again, or the sink was opened again.
+	Retries           uint64        // How often a call of the sink had to be repeated, or the sink was opened again.
 }
 
 // String is the report as the library gave it, on one line.

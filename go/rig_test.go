@@ -14,7 +14,7 @@ import (
 	"millpond"
 )
 
-// Constant collection finds memory that C uses after Go has let go of it.
+// Constant garbage collection finds memory that C uses after Go has released it.
 func TestMain(m *testing.M) {
 	slog.SetDefault(slog.New(slog.DiscardHandler))
 	go func() {

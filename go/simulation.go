@@ -17,10 +17,10 @@ import (
 	"millpond/internal/layout"
 )
 
-// A Simulation publishes events and telemetry, each stamped with a clock that the host moves. Its calls
-// wait and fail as those of a [Publisher] do.
+// A Simulation publishes events and telemetry, each stamped with the time of a clock that you advance. Its
+// calls wait and fail as those of a [Publisher] do.
 type Simulation struct {
-	*turn
+	*handleLock
 	pipeline *Pipeline
 	ptr      *C.millpond_simulation
 	now      atomic.Int64
@@ -39,8 +39,8 @@ func NewSimulation(pipeline *Pipeline) (*Simulation, error) {
 		C.millpond_simulation_free(ptr)
 		return nil, err
 	}
-	s := &Simulation{turn: newTurn(interrupter, func() { C.millpond_simulation_free(ptr) }), pipeline: pipeline, ptr: ptr}
-	runtime.AddCleanup(s, (*turn).abandon, s.turn)
+	s := &Simulation{handleLock: newHandleLock(interrupter, func() { C.millpond_simulation_free(ptr) }), pipeline: pipeline, ptr: ptr}
+	runtime.AddCleanup(s, (*handleLock).abandon, s.handleLock)
 	return s, nil
 }
 
@@ -53,8 +53,8 @@ func (s *Simulation) call(ctx context.Context, f func(errorOut)) error {
 	return interruptedBy(ctx, s.do(ctx, f))
 }
 
-// moved records the time that a call asked for or, if it failed, the time that it reached.
-func (s *Simulation) moved(to time.Duration, ok bool) {
+// recordTime stores the time that a call asked for or, if the call failed, the time that it reached.
+func (s *Simulation) recordTime(to time.Duration, ok bool) {
 	if !ok {
 		to = duration(C.millpond_simulation_now(s.ptr))
 	}
@@ -65,20 +65,20 @@ func (s *Simulation) moved(to time.Duration, ok bool) {
 func (s *Simulation) Now() time.Duration { return time.Duration(s.now.Load()) }
 
 // AdvanceTo moves the clock forward. On the way it fires each tick, and sleeps to keep the pace. After a
-// failure the clock stands where it had come to, and the call can be made again.
+// failure the clock stays at the time that it had reached, and the call can be made again.
 func (s *Simulation) AdvanceTo(ctx context.Context, t time.Duration) error {
 	return s.call(ctx, func(e errorOut) {
-		s.moved(t, C.millpond_simulation_advance_to(s.ptr, C.double(t.Seconds()), e) == C.MILLPOND_OK)
+		s.recordTime(t, C.millpond_simulation_advance_to(s.ptr, C.double(t.Seconds()), e) == C.MILLPOND_OK)
 	})
 }
 
-// PublishEvent publishes an event, now. A bool, an integer, a float or a string keeps its type, and any
+// PublishEvent publishes an event at the current time. A bool, an integer, a float or a string keeps its type, and any
 // other value is what [json.Marshal] makes of it. For structs, [NewEventLayout] is much faster.
 func (s *Simulation) PublishEvent(ctx context.Context, key string, value any) error {
 	return s.publish(ctx, C.MILLPOND_EVENT, key, value)
 }
 
-// PublishTelemetry publishes telemetry, now. The value is as in [Simulation.PublishEvent].
+// PublishTelemetry publishes telemetry at the current time. The value is as in [Simulation.PublishEvent].
 func (s *Simulation) PublishTelemetry(ctx context.Context, pathID string, value any) error {
 	return s.publish(ctx, C.MILLPOND_TELEMETRY, pathID, value)
 }
@@ -97,7 +97,7 @@ func (s *Simulation) publish(ctx context.Context, stream C.millpond_stream_type,
 	case uint, uint8, uint16, uint32, uint64:
 		n := reflect.ValueOf(v).Uint()
 		if n > math.MaxInt64 {
-			return fail(ErrInvalid, "the value %d of %q does not fit 64 signed bits; publish it as a json.Number", n, key)
+			return newError(ErrInvalid, "the value %d of %q does not fit 64 signed bits; publish it as a json.Number", n, key)
 		}
 		integer(int64(n))
 	case float32, float64:
@@ -111,7 +111,7 @@ func (s *Simulation) publish(ctx context.Context, stream C.millpond_stream_type,
 	if publish == nil {
 		text, err := json.Marshal(value)
 		if err != nil {
-			return because(fail(ErrInvalid, "the value of %q has no JSON form: %v", key, err), err)
+			return withCause(newError(ErrInvalid, "the value of %q has no JSON form: %v", key, err), err)
 		}
 		publish = func(e errorOut) {
 			C.millpond_simulation_publish_json(s.ptr, stream, name, length, cBytes(text), C.size_t(len(text)), e)
@@ -120,9 +120,9 @@ func (s *Simulation) publish(ctx context.Context, stream C.millpond_stream_type,
 	return s.call(ctx, publish)
 }
 
-// SetTask gives the events that follow the fields task and instance, until it is called again. The instance is
-// an int, an int64, a string or nil. A record lacks a task that is empty and an instance that is nil, so
-// SetTask(ctx, "", nil) ends a task. Telemetry never has one.
+// SetTask sets the fields task and instance of all later events, until the next call. The instance is an int,
+// an int64, a string or nil. An empty task and a nil instance are left out, so SetTask(ctx, "", nil) ends a
+// task. Telemetry never has these fields.
 func (s *Simulation) SetTask(ctx context.Context, task string, instance any) error {
 	var name, text *C.char
 	var number *C.int64_t
@@ -138,16 +138,16 @@ func (s *Simulation) SetTask(ctx context.Context, task string, instance any) err
 	case string:
 		text, length = cChars(v), C.size_t(len(v))
 	default:
-		return fail(ErrInvalid, "the instance of task %q is a %T, and not an int, an int64 or a string", task, instance)
+		return newError(ErrInvalid, "the instance of task %q is a %T, and not an int, an int64 or a string", task, instance)
 	}
 	return s.call(ctx, func(e errorOut) {
 		C.millpond_simulation_set_task(s.ptr, name, C.size_t(len(task)), number, text, length, e)
 	})
 }
 
-// PublishLabel publishes a label, now, which only an egress with "when: labels" gets. It says that the setting
-// at path has changed from before to after, and label says why. An empty path is none. The three values are
-// what [json.Marshal] makes of them.
+// PublishLabel publishes a label at the current time, which only an egress with "when: labels" gets. The label
+// records that the setting at path has changed from before to after, and label says why. An empty path means no
+// path. The three values are encoded with [json.Marshal].
 func (s *Simulation) PublishLabel(ctx context.Context, label any, path string, before, after any) error {
 	if err := noNUL(ErrInvalid, path); err != nil {
 		return err
@@ -156,7 +156,7 @@ func (s *Simulation) PublishLabel(ctx context.Context, label any, path string, b
 	for i, value := range []any{label, before, after} {
 		text, err := json.Marshal(value)
 		if err != nil {
-			return because(fail(ErrInvalid, "a value of the label has no JSON form: %v", err), err)
+			return withCause(newError(ErrInvalid, "a value of the label has no JSON form: %v", err), err)
 		}
 		texts[i] = cString(string(text))
 	}
@@ -169,17 +169,17 @@ func (s *Simulation) PublishLabel(ctx context.Context, label any, path string, b
 	})
 }
 
-// Flush returns when all that the simulation has published is confirmed, or with the reason why it is not.
+// Flush waits until every record of the simulation is confirmed, or returns the reason why one is not.
 func (s *Simulation) Flush(ctx context.Context) error {
 	return s.call(ctx, func(e errorOut) { C.millpond_simulation_flush(s.ptr, e) })
 }
 
-// Close hands over what the simulation has buffered, and does not wait for it to be written.
+// Close passes the simulation's buffered records on to the egresses, and does not wait for them to be written.
 func (s *Simulation) Close() error { return s.close() }
 
 // A SimulationLayout publishes a simulation's records whose values are structs of type T, with fields as in a [Publisher].
 type SimulationLayout[T any] struct {
-	stamper
+	untypedLayout
 	one [1]Stamped[T]
 }
 
@@ -209,15 +209,15 @@ func newLayout[T any](s *Simulation, stream C.millpond_stream_type) (*Simulation
 	if err != nil {
 		return nil, err
 	}
-	return &SimulationLayout[T]{stamper: stamper{simulation: s, layout: row, packer: layout.NewPacker(row.Plan)}}, nil
+	return &SimulationLayout[T]{untypedLayout: untypedLayout{simulation: s, layout: row, packer: layout.NewPacker(row.Plan)}}, nil
 }
 
-// Publish publishes one value, now.
+// Publish publishes one value at the current time.
 func (l *SimulationLayout[T]) Publish(ctx context.Context, key string, value T) error {
-	if err := l.simulation.begin(ctx, true); err != nil {
+	if err := l.simulation.lock(ctx, true); err != nil {
 		return err
 	}
-	defer l.simulation.end()
+	defer l.simulation.unlock()
 	l.one[0] = Stamped[T]{l.simulation.Now(), key, value}
 	_, err := l.publish(ctx, l.one[:])
 	clear(l.one[:])
@@ -227,10 +227,10 @@ func (l *SimulationLayout[T]) Publish(ctx context.Context, key string, value T) 
 // PublishMany advances to each record's time and publishes it, up to the first that fails, and returns how
 // many it took. It calls into C as [Publisher.PublishMany] does.
 func (l *SimulationLayout[T]) PublishMany(ctx context.Context, records []Stamped[T]) (int, error) {
-	if err := l.simulation.begin(ctx, true); err != nil {
+	if err := l.simulation.lock(ctx, true); err != nil {
 		return 0, err
 	}
-	defer l.simulation.end()
+	defer l.simulation.unlock()
 	return l.publish(ctx, records)
 }
 
@@ -244,26 +244,26 @@ func (l *SimulationLayout[T]) publish(ctx context.Context, records []Stamped[T])
 			err = l.stamp(part[i].At, part[i].Key)
 		}
 		if len(l.stamps) == 0 {
-			return done, after(done, packError(err))
+			return done, afterRows(done, packError(err))
 		}
 		accepted, err := l.send(part[len(l.stamps)-1].At)
 		if err != nil {
-			return done + accepted, interruptedBy(ctx, after(done, err))
+			return done + accepted, interruptedBy(ctx, afterRows(done, err))
 		}
 		done += accepted
 	}
 	return len(records), nil
 }
 
-// stamper is the part of a SimulationLayout that does not depend on its type.
-type stamper struct {
+// untypedLayout is the part of a SimulationLayout that does not depend on its type parameter.
+type untypedLayout struct {
 	simulation *Simulation
-	layout     *declared
+	layout     *declaredLayout
 	packer     *layout.Packer
 	stamps     []C.millpond_stamp
 }
 
-func (s *stamper) stamp(at time.Duration, key string) error {
+func (s *untypedLayout) stamp(at time.Duration, key string) error {
 	span, err := s.packer.Add(key, len(s.stamps))
 	if err != nil {
 		return fmt.Errorf("the key %w", err)
@@ -274,10 +274,10 @@ func (s *stamper) stamp(at time.Duration, key string) error {
 	return nil
 }
 
-func (s *stamper) send(last time.Duration) (int, error) {
+func (s *untypedLayout) send(last time.Duration) (int, error) {
 	outcome := C.bridge_simulate(s.simulation.ptr, s.layout.ptr, &s.stamps[0], cBytes(s.packer.Rows),
 		C.size_t(s.layout.Stride), C.size_t(len(s.stamps)), cBytes(s.packer.Arena), C.size_t(len(s.packer.Arena)))
-	s.simulation.moved(last, outcome.error == nil)
+	s.simulation.recordTime(last, outcome.error == nil)
 	runtime.KeepAlive(s)
 	return int(outcome.accepted), takeError(outcome.error)
 }

@@ -13,11 +13,11 @@ import (
 	"unsafe"
 )
 
-// A Sink is where an egress's flushes go. Its methods are called one at a time, on the egress's
-// thread. Their context ends once the pipeline is closed or cancelled, which frees a sink that is stuck.
+// A Sink receives an egress's flushes. Its methods are called one at a time, on the egress's thread. Their
+// context ends once the pipeline is closed or cancelled, so that a stuck sink can return.
 //
-// An error that wraps [ErrTransient] has the same call made again after a pause. Any other error, or
-// a panic, ends the egress.
+// After an error that wraps [ErrTransient], the same call is made again after a pause. Any other error, or a
+// panic, ends the egress.
 //
 // A Sink may also be a [Syncer], a [Poller] or an [io.Closer]. Close is called once every flush is
 // confirmed, unless the egress failed or was cancelled.
@@ -40,7 +40,7 @@ type Syncer interface {
 
 // A Poller is a [Sink] with timed work.
 type Poller interface {
-	// Poll is called after each Write and Sync, and once more after again if that is above 0.
+	// Poll is called after each Write and Sync. If again is above 0, Poll is also called after that time.
 	Poll(ctx context.Context) (again time.Duration, err error)
 }
 
@@ -49,12 +49,12 @@ type Reason string
 
 // The reasons. More may be added.
 const (
-	ReasonSize     Reason = "size"     // It reached its number of rows.
-	ReasonBytes    Reason = "bytes"    // It reached its number of bytes.
-	ReasonTimer    Reason = "timer"    // A tick or a timeout took it.
-	ReasonConflict Reason = "conflict" // The next rows could not be merged into it.
-	ReasonBarrier  Reason = "barrier"  // Somebody waited for it to be confirmed.
-	ReasonClose    Reason = "close"    // Its publisher, its source or the pipeline closed.
+	ReasonSize     Reason = "size"     // The batch reached its limit of rows.
+	ReasonBytes    Reason = "bytes"    // The batch reached its limit of bytes.
+	ReasonTimer    Reason = "timer"    // A tick or a timeout ended the batch.
+	ReasonConflict Reason = "conflict" // The next rows could not be merged into the batch.
+	ReasonBarrier  Reason = "barrier"  // A caller waited for the rows to be confirmed.
+	ReasonClose    Reason = "close"    // The batch's publisher, its source or the pipeline closed.
 )
 
 var reasons = map[C.millpond_reason]Reason{
@@ -66,12 +66,12 @@ var reasons = map[C.millpond_reason]Reason{
 // A Flush is what a sink gets in one write: a batch for each table. It is never empty. Its methods
 // work until the write returns, and what they return may be kept.
 type Flush struct {
-	Rows   int           // Of all tables together.
-	Tables []string      // Those that have rows in it.
-	Reason Reason        // Why it ended.
-	At     time.Duration // When it ended: in simulation time if there is any, else since the open.
+	Rows   int           // The number of rows in all tables together.
+	Tables []string      // The tables that have rows in the flush.
+	Reason Reason        // Why the batch ended.
+	At     time.Duration // When the batch ended: in simulation time if there is any, or else since Open.
 
-	handle single[*C.millpond_flush]
+	handle ownedHandle[*C.millpond_flush]
 	ticket *Ticket
 }
 
@@ -84,7 +84,7 @@ type Run struct {
 
 func (f *Flush) call(g func(*C.millpond_flush, errorOut)) (err error) {
 	if !f.handle.with(func(ptr *C.millpond_flush) { err = call(func(e errorOut) { g(ptr, e) }) }) {
-		return fail(ErrInvalid, "a Flush was used after its write had returned")
+		return newError(ErrInvalid, "a Flush was used after its write had returned")
 	}
 	return err
 }
@@ -94,12 +94,12 @@ func (f *Flush) JSONLines() (lines []byte, err error) {
 	err = f.call(func(ptr *C.millpond_flush, e errorOut) {
 		var lent C.millpond_slice
 		C.millpond_flush_json_lines(ptr, &lent, e)
-		lines = bytes.Clone(view(lent))
+		lines = bytes.Clone(borrowBytes(lent))
 	})
 	return lines, err
 }
 
-// Runs names every row once, in publish order.
+// Runs returns the runs of rows, which together cover every row once, in publish order.
 func (f *Flush) Runs() (runs []Run) {
 	f.handle.with(func(ptr *C.millpond_flush) {
 		all := make([]C.millpond_run, C.millpond_flush_runs(ptr, nil, 0))
@@ -117,23 +117,23 @@ func (f *Flush) TakeTicket() (ticket *Ticket) {
 	f.handle.with(func(ptr *C.millpond_flush) {
 		if taken := C.millpond_flush_take_ticket(ptr); taken != nil {
 			ticket = new(Ticket)
-			ticket.handle = newSingle(ticket, taken, freeTicket)
+			ticket.handle = newOwnedHandle(ticket, taken, freeTicket)
 			f.ticket = ticket
 		}
 	})
 	return ticket
 }
 
-// A Ticket is the receipt for one flush. The first Confirm or Fail settles it, and later calls do
-// nothing. One that is collected unsettled ends its egress.
+// A Ticket is the receipt for one flush. The first Confirm or Fail settles it, and later calls do nothing. A
+// Ticket that is garbage-collected before it is settled ends its egress.
 type Ticket struct {
-	handle *single[*C.millpond_ticket]
+	handle *ownedHandle[*C.millpond_ticket]
 }
 
 func freeTicket(ptr *C.millpond_ticket) { C.millpond_ticket_free(ptr) }
 
-// Reject marks one row, whose bytes are raw, as one that the sink will never take. At Confirm it goes
-// to error_output. Without one, the egress ends.
+// Reject marks one row, whose bytes are raw, as a row that the sink will never take. At Confirm, the row goes
+// to error_output. If there is no error_output, the egress ends.
 func (t *Ticket) Reject(reason error, raw []byte) {
 	t.handle.with(func(ptr *C.millpond_ticket) {
 		C.millpond_ticket_reject(ptr, cMessage(reason), unsafe.Pointer(cBytes(bytes.Clone(raw))), C.size_t(len(raw)), nil)
@@ -169,7 +169,7 @@ func (t *Ticket) take() (*C.millpond_ticket, bool) {
 	return t.handle.take()
 }
 
-// sinkContext is a sink's way to its egress. It is freed when no context holds it any more.
+// sinkContext is the handle with which a sink reports to its egress. It is freed when no context holds it.
 type sinkContext struct{ ptr *C.millpond_sink_context }
 
 type sinkContextKey struct{}
@@ -181,9 +181,10 @@ func useSinkContext(ctx context.Context, f func(*C.millpond_sink_context)) {
 	}
 }
 
-// NoteProgress says that a sink's long call, or its work on a ticket, is getting somewhere. A sink that says
-// so at least once in each drain_stall_seconds does not count as stalled. ctx is one that the sink was
-// given, or is derived from it; with any other this does nothing. Any goroutine may call it.
+// NoteProgress reports that a sink's long call, or its work on a ticket, is making progress. A sink that
+// reports this at least once in each drain_stall_seconds does not count as stalled. ctx is a context that the
+// sink was given, or is derived from one. With any other context the call does nothing. Any goroutine may call
+// it.
 func NoteProgress(ctx context.Context) {
 	useSinkContext(ctx, func(ptr *C.millpond_sink_context) { C.millpond_sink_context_note_progress(ptr) })
 }
@@ -195,8 +196,8 @@ func CountWritten(ctx context.Context, bytes, files uint64) {
 	})
 }
 
-// Log sends a sink's message to the pipeline's logger, after the egress's name. A level from
-// [slog.LevelWarn] up is a warning, and any other is information. ctx is as for [NoteProgress].
+// Log sends a sink's message to the pipeline's logger, with the egress's name in front. A level from
+// [slog.LevelWarn] up is a warning, and any other level is information. ctx is as for [NoteProgress].
 func Log(ctx context.Context, level slog.Level, message string) {
 	to := C.millpond_level(C.MILLPOND_LEVEL_INFO)
 	if level >= slog.LevelWarn {
@@ -208,21 +209,21 @@ func Log(ctx context.Context, level slog.Level, message string) {
 // hostSink belongs to the thread of the one egress that has the sink.
 type hostSink struct {
 	Sink
-	*hosted
-	own context.Context // That of the pipeline, with a sinkContext. It is made at the first call.
+	*callbackEnv
+	sinkCtx context.Context // The pipeline's context, with a sinkContext. It is made at the first call.
 }
 
 func (s *hostSink) run(f func(context.Context) error) *C.millpond_error {
-	if s.own == nil {
+	if s.sinkCtx == nil {
 		sink := &sinkContext{C.millpond_sink_context_current()}
 		runtime.AddCleanup(sink, func(ptr *C.millpond_sink_context) { C.millpond_sink_context_free(ptr) }, sink.ptr)
-		s.own = context.WithValue(s.ctx, sinkContextKey{}, sink)
+		s.sinkCtx = context.WithValue(s.ctx, sinkContextKey{}, sink)
 	}
-	err := callHost(s.logger, "a sink", func() error { return f(s.own) })
+	err := callHost(s.logger, "a sink", func() error { return f(s.sinkCtx) })
 	if err == nil {
 		return nil
 	}
-	return giveError(err, sinkStatus(err))
+	return toCError(err, sinkStatus(err))
 }
 
 //export goMillpondWrite
@@ -236,11 +237,11 @@ func goMillpondWrite(handle C.uintptr_t, ptr *C.millpond_flush) *C.millpond_erro
 		flush.Tables = append(flush.Tables, C.GoString(C.millpond_flush_table_name(ptr, i)))
 	}
 	flush.handle.ptr = ptr
-	sink := behind[*hostSink](handle)
+	sink := handleValue[*hostSink](handle)
 	failed := sink.run(func(ctx context.Context) error { return sink.Write(ctx, flush) })
 	flush.handle.take()
 	if failed != nil {
-		// A retry brings a new ticket. The library forgives the old one only if it is freed by now.
+		// A retry brings a new ticket. The old ticket ends the egress unless it is freed before the write returns.
 		if ticket, ok := flush.ticket.take(); ok {
 			freeTicket(ticket)
 		}
@@ -250,7 +251,7 @@ func goMillpondWrite(handle C.uintptr_t, ptr *C.millpond_flush) *C.millpond_erro
 
 //export goMillpondPoll
 func goMillpondPoll(handle C.uintptr_t, againNs *C.int64_t) *C.millpond_error {
-	sink := behind[*hostSink](handle)
+	sink := handleValue[*hostSink](handle)
 	return sink.run(func(ctx context.Context) error {
 		again, err := sink.Sink.(Poller).Poll(ctx)
 		if again > 0 {
@@ -262,13 +263,13 @@ func goMillpondPoll(handle C.uintptr_t, againNs *C.int64_t) *C.millpond_error {
 
 //export goMillpondSync
 func goMillpondSync(handle C.uintptr_t) *C.millpond_error {
-	sink := behind[*hostSink](handle)
+	sink := handleValue[*hostSink](handle)
 	return sink.run(func(ctx context.Context) error { return sink.Sink.(Syncer).Sync(ctx) })
 }
 
 //export goMillpondClose
 func goMillpondClose(handle C.uintptr_t) *C.millpond_error {
-	sink := behind[*hostSink](handle)
+	sink := handleValue[*hostSink](handle)
 	if closer, ok := sink.Sink.(io.Closer); ok {
 		return sink.run(func(context.Context) error { return closer.Close() })
 	}

@@ -10,20 +10,20 @@ import (
 	"millpond"
 )
 
-// patient settles its ticket at its fourth poll, which only its own timer can bring.
-type patient struct {
+// pollingSink settles its ticket at its fourth poll, which only its own timer can cause.
+type pollingSink struct {
 	ticket  *millpond.Ticket
 	runs    []millpond.Run
 	polls   int
 	failure error
 }
 
-func (p *patient) Write(_ context.Context, flush *millpond.Flush) error {
+func (p *pollingSink) Write(_ context.Context, flush *millpond.Flush) error {
 	p.ticket, p.runs = flush.TakeTicket(), flush.Runs()
 	return nil
 }
 
-func (p *patient) Poll(context.Context) (time.Duration, error) {
+func (p *pollingSink) Poll(context.Context) (time.Duration, error) {
 	if p.polls++; p.polls < 4 {
 		return time.Millisecond, nil
 	}
@@ -35,7 +35,7 @@ func (p *patient) Poll(context.Context) (time.Duration, error) {
 }
 
 func TestAPolledSinkSettlesItsTicketLater(t *testing.T) {
-	for _, sink := range []*patient{{}, {failure: errors.New("the tape broke")}} {
+	for _, sink := range []*pollingSink{{}, {failure: errors.New("the tape broke")}} {
 		p := open(t, millpond.Egress{Sink: sink, FlushInterval: -1})
 		must(notes(p).TryPublishMany(make([]note, 2)))
 		is(t, must(millpond.NewPublisher[note](p, "others")).TryPublish(note{}), nil)

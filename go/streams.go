@@ -10,8 +10,8 @@ import (
 
 // Streams are the sources of a configuration, each with its processors and its open sinks.
 type Streams struct {
-	*hosted
-	handle  shared[*C.millpond_streams]
+	*callbackEnv
+	handle  sharedHandle[*C.millpond_streams]
 	started atomic.Bool
 	ended   chan struct{} // closed once final is set
 	final   Report
@@ -24,10 +24,10 @@ func OpenStreams(config Config) (*Streams, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Streams{hosted: host, ended: make(chan struct{})}
+	s := &Streams{callbackEnv: host, ended: make(chan struct{})}
 	s.handle.ptr, s.handle.free = ptr, func(ptr *C.millpond_streams) {
 		C.millpond_streams_free(ptr)
-		host.end()
+		host.cancel()
 	}
 	return s, nil
 }
@@ -35,25 +35,26 @@ func OpenStreams(config Config) (*Streams, error) {
 // Run reads each source to its end, closes the sinks, and gives the final report. Call it once.
 // When ctx ends it acts as [Streams.Stop], and then returns the context's error.
 //
-// It fails with the error of the first stream that failed, or with [ErrIncomplete]. A stop that
-// leaves part of a file unread is incomplete too, and the error then wraps the context's.
+// It fails with the error of the first stream that failed, or with [ErrIncomplete]. A stop that leaves part of
+// a file unread is incomplete too, and the error then wraps the context's error.
 func (s *Streams) Run(ctx context.Context) (Report, error) {
 	if s.started.Swap(true) {
-		return s.Stats(), fail(ErrClosed, "the streams have been run or closed")
+		return s.Stats(), newError(ErrClosed, "the streams have been run or closed")
 	}
-	keepGoing := context.AfterFunc(ctx, s.Stop)
+	stopWatching := context.AfterFunc(ctx, s.Stop)
 	var err error
 	s.finish(func(ptr *C.millpond_streams) {
 		err = interruptedBy(ctx, call(func(e errorOut) { C.millpond_streams_run(ptr, nil, e) }))
 	})
-	// The library's error has the first cause only.
+	// The library's error has only the first cause, so the other egresses' errors are added here.
 	for _, egress := range s.final.Egress {
-		err = because(err, egress.Err)
+		err = withCause(err, egress.Err)
 	}
-	if stopped := !keepGoing(); stopped && err == nil {
+	stopped := !stopWatching()
+	if stopped && err == nil {
 		err = ctx.Err()
 	} else if stopped {
-		err = because(err, ctx.Err())
+		err = withCause(err, ctx.Err())
 	}
 	return s.Stats(), err
 }
@@ -96,7 +97,7 @@ func (s *Streams) Close() error {
 		s.finish(func(*C.millpond_streams) {})
 	}
 	if C.bridge_in_callback() {
-		return fail(ErrWouldDeadlock, "a callback cannot wait for streams to end; call Stop")
+		return newError(ErrWouldDeadlock, "a callback cannot wait for streams to end; call Stop")
 	}
 	s.Stop()
 	<-s.ended

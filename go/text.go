@@ -8,12 +8,12 @@ import (
 	"unsafe"
 )
 
-// cString is for the length of one call. The text must have passed noNUL.
+// cString copies text for one C call, and adds a NUL. The text must have passed noNUL.
 func cString(s string) *C.char {
 	return (*C.char)(unsafe.Pointer(&append([]byte(s), 0)[0]))
 }
 
-// cChars lends text that goes with its length. The library wants an address even for none.
+// cChars points to text that is passed with its length. The library needs an address even for empty text.
 func cChars(s string) *C.char {
 	if s == "" {
 		s = "\x00"
@@ -23,13 +23,15 @@ func cChars(s string) *C.char {
 
 func cBytes(b []byte) *C.char { return (*C.char)(unsafe.Pointer(unsafe.SliceData(b))) }
 
-func view(s C.millpond_slice) []byte { return unsafe.Slice((*byte)(unsafe.Pointer(s.data)), s.length) }
+func borrowBytes(s C.millpond_slice) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(s.data)), s.length)
+}
 
 // noNUL refuses text that C would cut short.
 func noNUL(status Status, texts ...string) error {
 	for _, text := range texts {
 		if at := strings.IndexByte(text, 0); at >= 0 {
-			return fail(status, "there is a NUL after %q", text[max(0, at-40):at])
+			return newError(status, "there is a NUL after %q", text[max(0, at-40):at])
 		}
 	}
 	return nil

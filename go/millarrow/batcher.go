@@ -8,10 +8,10 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 
 	"millpond"
-	"millpond/internal/seam"
+	"millpond/internal/arrowcalls"
 )
 
-// OnConflict says what a delivery does that gives a column a second type.
+// OnConflict says what happens when a delivery gives a column a second type.
 type OnConflict uint32
 
 const (
@@ -23,16 +23,16 @@ const (
 type Pushed uint32
 
 const (
-	PushedDeferred  Pushed = iota + 1 // It is buffered, and its ack waits for the batch.
-	PushedEmitted                     // It ended a batch, and is in it.
-	PushedCommitted                   // It had no rows and nothing was buffered, so its ack is committed.
+	PushedDeferred  Pushed = iota + 1 // The delivery is buffered, and its ack is settled with its batch.
+	PushedEmitted                     // The delivery completed a batch, and is part of that batch.
+	PushedCommitted                   // The delivery had no rows and nothing was buffered, so its ack is committed.
 )
 
 // BatcherSettings say when a [Batcher] ends a batch.
 type BatcherSettings struct {
-	Count      int           // A batch leaves once it has this many rows or more. It is required.
-	Timeout    time.Duration // The longest that a row waits. It is required, and a negative one is off.
-	MaxBytes   int           // A batch also leaves at this size. 0 is 64 MiB.
+	Count      int           // A batch is emitted once it has this many rows or more. It is required.
+	Timeout    time.Duration // The longest that a row waits. It is required, and a negative value means no limit.
+	MaxBytes   int           // A batch is also emitted at this size. 0 is 64 MiB.
 	OnConflict OnConflict    // The default is [OnConflictFail].
 	Logger     *slog.Logger  // The default is [slog.Default].
 }
@@ -40,7 +40,7 @@ type BatcherSettings struct {
 // A Batcher collects deliveries, and merges them into larger ones. It has no goroutine and no clock: time is
 // an argument. After each Push, Tick and Drain, call Pop until it gives nil.
 type Batcher struct {
-	handle seam.Batcher
+	handle arrowcalls.Batcher
 
 	mu     sync.Mutex
 	origin *time.Time
@@ -56,7 +56,7 @@ type Delivery struct {
 
 // NewBatcher makes an empty Batcher.
 func NewBatcher(settings BatcherSettings) (*Batcher, error) {
-	handle, err := seam.NewBatcher(seam.BatcherSettings{
+	handle, err := arrowcalls.NewBatcher(arrowcalls.BatcherSettings{
 		Count: settings.Count, Timeout: settings.Timeout, MaxBytes: settings.MaxBytes,
 		OnConflict: uint32(settings.OnConflict), Logger: settings.Logger,
 	})
@@ -66,7 +66,7 @@ func NewBatcher(settings BatcherSettings) (*Batcher, error) {
 	return &Batcher{handle: handle}, nil
 }
 
-// since counts from the first time that it was given.
+// since returns the time from the first time that the Batcher was given to now.
 func (b *Batcher) since(now time.Time) time.Duration {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -76,11 +76,11 @@ func (b *Batcher) since(now time.Time) time.Duration {
 	return max(0, now.Sub(*b.origin))
 }
 
-// Push takes a delivery, whole. The ack is as in [Publisher.Push]. After [millpond.ErrConflict], the rows that
-// came before are kept.
+// Push adds a delivery, which is never split. The ack is as in [Publisher.Push]. After [millpond.ErrConflict],
+// the earlier rows are still buffered.
 func (b *Batcher) Push(now time.Time, table string, batch arrow.RecordBatch, ack *millpond.Ack) (Pushed, error) {
 	var pushed uint32
-	err := lend([]arrow.RecordBatch{batch}, func(lent seam.Batch) (err error) {
+	err := exportBatches([]arrow.RecordBatch{batch}, func(lent arrowcalls.Batch) (err error) {
 		pushed, err = b.handle.Push(table, lent, ack, b.since(now))
 		return err
 	})
@@ -90,7 +90,7 @@ func (b *Batcher) Push(now time.Time, table string, batch arrow.RecordBatch, ack
 // Pop takes the oldest batch that has ended, or gives nil if there is none.
 func (b *Batcher) Pop() (*Delivery, error) {
 	var popped Delivery
-	batch, err := receive(func(out seam.Batch) error {
+	batch, err := importBatch(func(out arrowcalls.Batch) error {
 		table, reason, ack, err := b.handle.Pop(out)
 		popped.Table, popped.Reason = table, millpond.Reason(reason)
 		popped.Ack, _ = ack.(*millpond.Ack)
@@ -124,5 +124,5 @@ func (b *Batcher) Drain() error { return b.handle.Drain() }
 // Cancel aborts every delivery that has not been popped, and warns if there was any.
 func (b *Batcher) Cancel() error { return b.handle.Cancel() }
 
-// Close cancels, and frees the Batcher. To keep what it holds, first call Drain and Pop.
+// Close calls Cancel, and frees the Batcher. To keep the buffered rows, first call Drain and Pop.
 func (b *Batcher) Close() error { return b.handle.Close() }

@@ -40,38 +40,38 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/cdata"
 
 	"millpond"
-	"millpond/internal/seam"
+	"millpond/internal/arrowcalls"
 )
 
-// A loan shows arrays to C for the length of one call.
+// A callMemory holds the C memory and the pinned Go memory that describe arrays to C during one call.
 //
 // arrow-go's own export of arrays is not used. It stores unpinned Go pointers in C memory, which cgo forbids,
-// and it gives a sliced struct its offset twice: once itself, and once in its children.
-type loan struct {
+// and it applies the offset of a sliced struct twice: to the struct, and to the struct's children.
+type callMemory struct {
 	pinner runtime.Pinner
 	blocks []unsafe.Pointer
 }
 
-// allocate gives zeroed C memory that lasts as long as the loan.
-func allocate[T any](l *loan, count int) []T {
+// allocate returns zeroed C memory for count items and one spare, which is valid until m.free is called.
+func allocate[T any](m *callMemory, count int) []T {
 	var item T
 	block := C.calloc(C.size_t(count+1), C.size_t(unsafe.Sizeof(item)))
-	l.blocks = append(l.blocks, block)
+	m.blocks = append(m.blocks, block)
 	return unsafe.Slice((*T)(block), count+1)
 }
 
-func (l *loan) end() {
-	for _, block := range l.blocks {
+func (m *callMemory) free() {
+	for _, block := range m.blocks {
 		C.free(block)
 	}
-	l.pinner.Unpin()
+	m.pinner.Unpin()
 }
 
-// lend passes use the first of the batches, which lie one after another.
-func lend(batches []arrow.RecordBatch, use func(seam.Batch) error) error {
-	var l loan
-	defer l.end()
-	arrays, schemas := allocate[C.struct_array](&l, len(batches)), allocate[cdata.CArrowSchema](&l, len(batches))
+// exportBatches describes the batches to C in consecutive structs, and passes the first of them to use.
+func exportBatches(batches []arrow.RecordBatch, use func(arrowcalls.Batch) error) error {
+	var m callMemory
+	defer m.free()
+	arrays, schemas := allocate[C.struct_array](&m, len(batches)), allocate[cdata.CArrowSchema](&m, len(batches))
 	for i, batch := range batches {
 		if batch == nil {
 			return fmt.Errorf("%w: record batch %d is nil", millpond.ErrInvalid, i+1)
@@ -83,46 +83,46 @@ func lend(batches []arrow.RecordBatch, use func(seam.Batch) error) error {
 			columns[c] = column.Data()
 		}
 		arrays[i].length = C.int64_t(batch.NumRows())
-		l.link(&arrays[i], []unsafe.Pointer{nil}, columns)
+		m.link(&arrays[i], []unsafe.Pointer{nil}, columns)
 	}
-	return use(seam.Batch{Array: unsafe.Pointer(&arrays[0]), Schema: unsafe.Pointer(&schemas[0])})
+	return use(arrowcalls.Batch{Array: unsafe.Pointer(&arrays[0]), Schema: unsafe.Pointer(&schemas[0])})
 }
 
-func (l *loan) link(out *C.struct_array, buffers []unsafe.Pointer, children []arrow.ArrayData) {
-	bufferList, childList := allocate[unsafe.Pointer](l, len(buffers)), allocate[*C.struct_array](l, len(children))
+func (m *callMemory) link(out *C.struct_array, buffers []unsafe.Pointer, children []arrow.ArrayData) {
+	bufferList, childList := allocate[unsafe.Pointer](m, len(buffers)), allocate[*C.struct_array](m, len(children))
 	for i, buffer := range buffers {
 		bufferList[i] = buffer
 	}
 	for i, child := range children {
-		childList[i] = l.describe(child)
+		childList[i] = m.describe(child)
 	}
 	out.n_buffers, out.buffers = C.int64_t(len(buffers)), &bufferList[0]
 	out.n_children, out.children = C.int64_t(len(children)), &childList[0]
 	C.mark_live(out)
 }
 
-func (l *loan) describe(data arrow.ArrayData) *C.struct_array {
-	out := &allocate[C.struct_array](l, 0)[0]
+func (m *callMemory) describe(data arrow.ArrayData) *C.struct_array {
+	out := &allocate[C.struct_array](m, 0)[0]
 	out.length, out.offset, out.null_count = C.int64_t(data.Len()), C.int64_t(data.Offset()), C.int64_t(data.NullN())
 
 	kind := data.DataType()
 	if extension, ok := kind.(arrow.ExtensionType); ok {
 		kind = extension.StorageType()
 	}
-	// arrow-go always has a slot for validity, and may have spare ones at the end.
+	// arrow-go's list of buffers always has a slot for validity, and may have spare slots at the end.
 	buffers := make([]unsafe.Pointer, len(kind.Layout().Buffers))
 	if arrow.IsUnion(kind.ID()) {
-		buffers = append(buffers, nil) // Its layout does not list that slot.
+		buffers = append(buffers, nil) // A union's layout does not list the slot for validity.
 	}
 	var sizes []int64
 	if kind.Layout().VariadicSpec != nil {
 		buffers = make([]unsafe.Pointer, max(2, len(data.Buffers())))
-		sizes = allocate[int64](l, len(buffers))
+		sizes = allocate[int64](m, len(buffers))
 	}
 	for i := range buffers {
 		if i < len(data.Buffers()) && data.Buffers()[i] != nil && data.Buffers()[i].Len() > 0 {
 			bytes := data.Buffers()[i].Bytes()
-			l.pinner.Pin(&bytes[0])
+			m.pinner.Pin(&bytes[0])
 			buffers[i] = unsafe.Pointer(&bytes[0])
 			if sizes != nil {
 				sizes[i] = int64(len(bytes))
@@ -143,18 +143,18 @@ func (l *loan) describe(data arrow.ArrayData) *C.struct_array {
 		if values == nil {
 			values = array.NewData(kind.(*arrow.DictionaryType).ValueType, 0, nil, nil, 0, 0)
 		}
-		out.dictionary = l.describe(values)
+		out.dictionary = m.describe(values)
 	}
-	l.link(out, buffers, data.Children())
+	m.link(out, buffers, data.Children())
 	return out
 }
 
-// receive imports, with no copy, the batch that fill writes. It gives nil if fill writes none.
-func receive(fill func(seam.Batch) error) (arrow.RecordBatch, error) {
-	var l loan
-	defer l.end()
-	data, schema := &allocate[C.struct_array](&l, 0)[0], &allocate[cdata.CArrowSchema](&l, 0)[0]
-	if err := fill(seam.Batch{Array: unsafe.Pointer(data), Schema: unsafe.Pointer(schema)}); err != nil || data.release == nil {
+// importBatch imports the batch that fill writes, without copying it. It returns nil if fill writes no batch.
+func importBatch(fill func(arrowcalls.Batch) error) (arrow.RecordBatch, error) {
+	var m callMemory
+	defer m.free()
+	data, schema := &allocate[C.struct_array](&m, 0)[0], &allocate[cdata.CArrowSchema](&m, 0)[0]
+	if err := fill(arrowcalls.Batch{Array: unsafe.Pointer(data), Schema: unsafe.Pointer(schema)}); err != nil || data.release == nil {
 		return nil, err
 	}
 	C.replace_dangling(data)

@@ -1,8 +1,8 @@
 // Package millarrow moves arrow-go's record batches into and out of Millpond. It is a module of its own, so
 // that programs without it do not depend on arrow-go.
 //
-// A batch that goes in is copied before the call returns, and stays the caller's to release. One that comes
-// out is not copied, and its memory is freed only when the caller releases it.
+// A batch that you pass in is copied before the call returns, and you still have to release it. A batch that
+// you get back is not copied, and its memory is freed only when you release it.
 package millarrow
 
 import (
@@ -11,20 +11,20 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 
 	"millpond"
-	"millpond/internal/seam"
+	"millpond/internal/arrowcalls"
 )
 
-// Merge makes one batch of many. Its columns are the union of theirs by name, and null where an input lacks
-// them. It fails with [millpond.ErrConflict] if a name has two types.
+// Merge merges batches into one. Its columns are the union of their columns by name, and are null where an
+// input lacks them. It fails with [millpond.ErrConflict] if a column name has two types.
 func Merge(batches ...arrow.RecordBatch) (arrow.RecordBatch, error) {
-	return receive(func(out seam.Batch) error {
-		return lend(batches, func(first seam.Batch) error { return seam.Merge(first, len(batches), out) })
+	return importBatch(func(out arrowcalls.Batch) error {
+		return exportBatches(batches, func(first arrowcalls.Batch) error { return arrowcalls.Merge(first, len(batches), out) })
 	})
 }
 
 // Batch gives the rows of flush.Tables[table], inside a sink's Write. The batch may be kept past the write.
 func Batch(flush *millpond.Flush, table int) (arrow.RecordBatch, error) {
-	return receive(func(out seam.Batch) error { return seam.Export(flush, table, out) })
+	return importBatch(func(out arrowcalls.Batch) error { return arrowcalls.Export(flush, table, out) })
 }
 
 // SinkFunc is a [millpond.Sink] that is called for each table of a flush. The batch is released when the
@@ -52,12 +52,12 @@ func (f SinkFunc) Write(ctx context.Context, flush *millpond.Flush) error {
 // A Publisher pushes deliveries: record batches with their acks. It orders, waits and fails as a
 // [millpond.Publisher] does.
 type Publisher struct {
-	handle seam.Publisher
+	handle arrowcalls.Publisher
 }
 
 // NewPublisher makes a publisher of batches of any table.
 func NewPublisher(pipeline *millpond.Pipeline) (*Publisher, error) {
-	handle, err := seam.NewPublisher(pipeline)
+	handle, err := arrowcalls.NewPublisher(pipeline)
 	if err != nil {
 		return nil, err
 	}
@@ -65,23 +65,24 @@ func NewPublisher(pipeline *millpond.Pipeline) (*Publisher, error) {
 }
 
 // Share lets p push batches in order with its rows, as [millpond.Share] does for a second struct.
-func Share[T any](p *millpond.Publisher[T]) *Publisher { return &Publisher{seam.Share(p)} }
+func Share[T any](p *millpond.Publisher[T]) *Publisher { return &Publisher{arrowcalls.Share(p)} }
 
 // Push hands a batch to each egress that wants its rows. Success spends ack, which may be nil, and a failure
 // leaves it with the caller.
 func (p *Publisher) Push(ctx context.Context, table string, batch arrow.RecordBatch, ack *millpond.Ack) error {
-	return lend([]arrow.RecordBatch{batch}, func(lent seam.Batch) error { return p.handle.Push(ctx, table, lent, ack, true) })
+	return exportBatches([]arrow.RecordBatch{batch}, func(lent arrowcalls.Batch) error { return p.handle.Push(ctx, table, lent, ack, true) })
 }
 
 // TryPush is like [Publisher.Push], but fails with [millpond.ErrFull] instead of waiting for room.
 func (p *Publisher) TryPush(table string, batch arrow.RecordBatch, ack *millpond.Ack) error {
-	return lend([]arrow.RecordBatch{batch}, func(lent seam.Batch) error {
+	return exportBatches([]arrow.RecordBatch{batch}, func(lent arrowcalls.Batch) error {
 		return p.handle.Push(context.Background(), table, lent, ack, false)
 	})
 }
 
-// Flush returns when all that this publisher has pushed is confirmed, or with the reason why it is not.
+// Flush waits until every batch that this publisher has pushed is confirmed, or returns the reason why one is
+// not.
 func (p *Publisher) Flush(ctx context.Context) error { return p.handle.Flush(ctx) }
 
-// Close hands over what the publisher has buffered, and does not wait for it to be written.
+// Close passes the publisher's buffered rows on to the egresses, and does not wait for them to be written.
 func (p *Publisher) Close() error { return p.handle.Close() }

@@ -17,7 +17,7 @@ import (
 	"millpond/millarrow"
 )
 
-// Constant collection finds memory that C uses after Go has let go of it.
+// Constant garbage collection finds memory that C uses after Go has released it.
 func TestMain(m *testing.M) {
 	go func() {
 		for range time.Tick(time.Millisecond) {

@@ -33,8 +33,8 @@ type step struct {
 	Field
 	action  action
 	from    uintptr      // The field's offset in the struct.
-	pointer bool         // It is a pointer to the value.
-	flagged bool         // It has a flag of its own in the struct, at Valid.
+	pointer bool         // The field is a pointer to the value.
+	flagged bool         // The field has its own flag in the struct, at Valid.
 	value   reflect.Type // The type behind that pointer or flag.
 	entry   reflect.Type // For a map, a struct of its key and its value.
 }
@@ -62,7 +62,7 @@ var (
 	}
 )
 
-// classify chooses the column and the action for a value of type t, which lies inside depth others.
+// classify chooses the column and the action for a value of type t, which is nested depth levels deep.
 func (s *step) classify(t reflect.Type, option string, depth int) error {
 	s.value = t
 	err := s.classifyLeaf(t, option)
@@ -84,7 +84,7 @@ func (s *step) classify(t reflect.Type, option string, depth int) error {
 
 func hasText(t reflect.Type) bool { return reflect.PointerTo(t).Implements(marshalerType) }
 
-// isInt128 recognises the low and the high half of a number, as in arrow-go's decimal128.Num.
+// isInt128 recognises a struct of the low and the high half of a number, such as arrow-go's decimal128.Num.
 func isInt128(t reflect.Type) bool {
 	return t.Kind() == reflect.Struct && t.NumField() == 2 &&
 		t.Field(0).Type.Kind() == reflect.Uint64 && t.Field(1).Type.Kind() == reflect.Int64
@@ -97,49 +97,49 @@ func (s *step) classifyLeaf(t reflect.Type, option string) error {
 	unit, isUnit := units[option]
 	duration, isDuration := durations[option]
 	number, isNumber := numbers[t.Kind()]
-	is := func(kind Kind, size uintptr, action action) error {
+	choose := func(kind Kind, size uintptr, action action) error {
 		s.Kind, s.Size, s.action = kind, size, action
 		return nil
 	}
 	switch {
 	case isText && (option == "json" || (option == "" && t == rawType)):
-		return is(JSON, spanSize, copyText)
+		return choose(JSON, spanSize, copyText)
 	case option == "json":
-		return is(JSON, spanSize, marshalJSON)
+		return choose(JSON, spanSize, marshalJSON)
 	case option == "text" && hasText(t) && number >= Int8 && number <= Uint64:
-		return is(Text, spanSize, marshalEnum)
+		return choose(Text, spanSize, marshalEnum)
 	case option == "text" && hasText(t):
-		return is(Text, spanSize, marshalText)
+		return choose(Text, spanSize, marshalText)
 	case option == "text" && (t.Kind() == reflect.Slice && hasText(t.Elem())):
-		// These are enums, even if they are bytes.
+		// The items are enums, so the slice is a list even if its items are bytes.
 		return errNoColumn
 	case isText && (option == "text" || (option == "" && t.Kind() == reflect.String)):
-		return is(Text, spanSize, copyText)
+		return choose(Text, spanSize, copyText)
 	case isText && (option == "bytes" || option == ""):
-		return is(Bytes, spanSize, copyText)
+		return choose(Bytes, spanSize, copyText)
 	case isTime && isUnit:
-		return is(unit, 8, countTime)
+		return choose(unit, 8, countTime)
 	case isTime && option == "date":
-		return is(Date, 4, countDays)
+		return choose(Date, 4, countDays)
 	case number == Int32 && option == "date":
-		return is(Date, 4, copyBytes)
+		return choose(Date, 4, copyBytes)
 	case number == Int64 && isUnit && option != "":
-		return is(unit, 8, copyBytes)
+		return choose(unit, 8, copyBytes)
 	case t == durationType && isDuration && duration != DurationNanos:
-		return is(duration, 8, countDuration)
+		return choose(duration, 8, countDuration)
 	case number == Int64 && isDuration:
-		return is(duration, 8, copyBytes)
+		return choose(duration, 8, copyBytes)
 	case (number == Int64 || isInt128(t)) && strings.HasPrefix(option, "decimal"):
 		if _, err := fmt.Sscanf(option+"\n", "decimal(%d,%d)\n", &s.Precision, &s.Scale); err != nil {
 			return fmt.Errorf("has the option %q; write the precision and the scale, as in decimal(18,4)", option)
 		}
-		return is(Decimal, t.Size(), copyBytes)
+		return choose(Decimal, t.Size(), copyBytes)
 	case ofBytes(reflect.Array) && t.Len() == 16 && option == "uuid":
-		return is(UUID, 16, copyBytes)
+		return choose(UUID, 16, copyBytes)
 	case ofBytes(reflect.Array) && t.Len() > 0 && option == "":
-		return is(ByteArray, t.Size(), copyBytes)
+		return choose(ByteArray, t.Size(), copyBytes)
 	case isNumber && option == "":
-		return is(number, t.Size(), copyBytes)
+		return choose(number, t.Size(), copyBytes)
 	}
 	return errNoColumn
 }
@@ -185,7 +185,7 @@ func (s *step) classifyNested(t reflect.Type, option string, depth int) error {
 	default:
 		return errNoColumn
 	}
-	// A struct or an array of nothing but numbers is in place once its row has been copied.
+	// A struct or an array that holds only numbers needs no step, since copying its row puts it in place.
 	if len(s.Inner.steps) == 0 {
 		s.action = copyBytes
 	}

@@ -16,9 +16,9 @@ import (
 // The most values of one enum whose text a Packer remembers.
 const maxNames = 4096
 
-// work is the memory that one step uses again for each row. No type holds itself, so a step is never
-// inside another run of itself.
-type work struct {
+// stepScratch is the memory that one step reuses for each row. No type contains itself, so a step never runs
+// inside another run of the same step.
+type stepScratch struct {
 	items   []byte            // Packed items, on their way to the arena.
 	names   map[uint64]string // The text of an enum's values.
 	entries reflect.Value     // A slice, to which a map is copied.
@@ -26,19 +26,20 @@ type work struct {
 	iter    reflect.MapIter
 }
 
-func (p *Packer) workFor(s *step) *work {
-	w := p.work[s]
+func (p *Packer) scratchFor(s *step) *stepScratch {
+	w := p.scratch[s]
 	if w == nil {
-		if w = new(work); p.work == nil {
-			p.work = map[*step]*work{}
+		w = new(stepScratch)
+		if p.scratch == nil {
+			p.scratch = map[*step]*stepScratch{}
 		}
-		p.work[s] = w
+		p.scratch[s] = w
 	}
 	return w
 }
 
-// field packs a field of any kind, from the struct or item at source into its copy. Here and below, row is
-// the index of the row that it belongs to.
+// field packs a field of any kind, from the struct or item at source into packed. Here and below, row is the
+// index of the row that the field belongs to.
 func (p *Packer) field(s *step, source unsafe.Pointer, packed []byte, row int) (err error) {
 	from, to := unsafe.Add(source, s.from), packed[s.Offset:][:s.Size]
 	if s.pointer {
@@ -62,7 +63,7 @@ func (p *Packer) field(s *step, source unsafe.Pointer, packed []byte, row int) (
 			valid = 0
 		}
 	case countTime:
-		*(*int64)(first), err = count(*(*time.Time)(from), s.Kind)
+		*(*int64)(first), err = unitsSince1970(*(*time.Time)(from), s.Kind)
 	case countDays:
 		*(*int32)(first), err = days(*(*time.Time)(from))
 	case countDuration:
@@ -88,10 +89,10 @@ func (p *Packer) field(s *step, source unsafe.Pointer, packed []byte, row int) (
 func (p *Packer) text(s *step, from unsafe.Pointer) (string, error) {
 	switch s.action {
 	case copyText:
-		// A []byte starts as a string does.
+		// The header of a []byte starts with the same pointer and length as a string.
 		return *(*string)(from), nil
 	case marshalEnum:
-		return p.name(s, from), nil
+		return p.enumName(s, from), nil
 	case marshalJSON:
 		text, err := json.Marshal(reflect.NewAt(s.value, from).Interface())
 		if err != nil {
@@ -107,11 +108,11 @@ func (p *Packer) text(s *step, from unsafe.Pointer) (string, error) {
 	}
 }
 
-// name asks each value of an enum for its text once. A value that has none is written in digits.
-func (p *Packer) name(s *step, from unsafe.Pointer) string {
+// enumName returns the text of an enum's value, and caches it. A value that has no text is written in digits.
+func (p *Packer) enumName(s *step, from unsafe.Pointer) string {
 	var key uint64
 	copy(unsafe.Slice((*byte)(unsafe.Pointer(&key)), 8), unsafe.Slice((*byte)(from), s.value.Size()))
-	w := p.workFor(s)
+	w := p.scratchFor(s)
 	name, known := w.names[key]
 	if known {
 		return name
@@ -133,7 +134,7 @@ func (p *Packer) name(s *step, from unsafe.Pointer) string {
 
 var perSecond = [...]int64{1, 1e3, 1e6, 1e9}
 
-func count(t time.Time, unit Kind) (int64, error) {
+func unitsSince1970(t time.Time, unit Kind) (int64, error) {
 	scale := perSecond[unit-Seconds]
 	if limit := math.MaxInt64 / scale; t.Unix() >= limit || t.Unix() < -limit {
 		return 0, fmt.Errorf(`is %s, which its unit cannot hold; nanoseconds reach from 1678 to 2262, so tag it ",us" or make it nullable`,
@@ -172,13 +173,13 @@ func (p *Packer) items(plan *Plan, first unsafe.Pointer, count int, to []byte, r
 	return nil
 }
 
-// room gives a step the memory to pack count items in. They cannot be packed in the arena itself, which
-// moves when their own text is added.
-func (p *Packer) room(s *step, count, row int) (*work, error) {
+// scratchWithRoom returns a step's scratch, with room to pack count items. The items cannot be packed in the
+// arena itself, since the arena may move when their own text is added.
+func (p *Packer) scratchWithRoom(s *step, count, row int) (*stepScratch, error) {
 	if count > maxTextBytes/int(s.Inner.Stride) || !p.hasRoom(count*int(s.Inner.Stride), row) {
 		return nil, ErrTooLarge
 	}
-	w, bytes := p.workFor(s), count*int(s.Inner.Stride)
+	w, bytes := p.scratchFor(s), count*int(s.Inner.Stride)
 	w.items = slices.Grow(w.items[:0], bytes)[:bytes]
 	return w, nil
 }
@@ -195,7 +196,7 @@ func (p *Packer) slice(s *step, from unsafe.Pointer, row int) (Span, error) {
 	if len(s.Inner.steps) == 0 {
 		return p.addItems(unsafe.Slice(first, count*int(s.Inner.size)), count, row)
 	}
-	w, err := p.room(s, count, row)
+	w, err := p.scratchWithRoom(s, count, row)
 	if err == nil {
 		err = p.items(s.Inner, unsafe.Pointer(first), count, w.items, row)
 	}
@@ -209,7 +210,7 @@ func (p *Packer) slice(s *step, from unsafe.Pointer, row int) (Span, error) {
 func (p *Packer) entries(s *step, from unsafe.Pointer, row int) (Span, error) {
 	all := reflect.NewAt(s.value, from).Elem()
 	count := all.Len()
-	w, err := p.room(s, count, row)
+	w, err := p.scratchWithRoom(s, count, row)
 	if err != nil || count == 0 {
 		return Span{}, err
 	}

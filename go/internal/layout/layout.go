@@ -21,7 +21,8 @@ import (
 // A Kind is what a packed field holds.
 type Kind int
 
-// The kinds. Text, Bytes, JSON, List and Map are spans of the arena. Each set of units is in one order.
+// The kinds. Text, Bytes, JSON, List and Map are spans of the arena. The timestamps and the durations list
+// their units in the same order, which the code relies on.
 const (
 	Bool Kind = iota
 	Int8
@@ -55,7 +56,7 @@ const (
 	Map
 )
 
-// MaxDepth is the library's limit on structs, lists and maps inside each other. It ends a recursive type.
+// MaxDepth is the library's limit on the nesting of structs, lists and maps. It also stops a recursive type.
 const MaxDepth = 16
 
 // A Field is one column's place in a packed row.
@@ -112,7 +113,7 @@ func (e *fieldError) Error() string {
 
 func (e *fieldError) Unwrap() error { return e.err }
 
-// within puts an error one level further down a path.
+// within puts part in front of the path of an error.
 func within(part string, err error) error {
 	if inner, ok := err.(*fieldError); ok {
 		return &fieldError{part + inner.path, inner.err}
@@ -125,7 +126,7 @@ func (p *Plan) addFields(t reflect.Type, base uintptr) error {
 		f := t.Field(i)
 		tag, tagged := f.Tag.Lookup("millpond")
 		if !tagged {
-			// The options of a json tag are not ours.
+			// Only the name of a json tag is used, since its options belong to encoding/json.
 			tag, _, _ = strings.Cut(f.Tag.Get("json"), ",")
 		}
 		name, option, _ := strings.Cut(tag, ",")

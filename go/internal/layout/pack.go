@@ -8,8 +8,8 @@ import (
 	"unsafe"
 )
 
-// A long slice is packed in parts, so that a Packer's memory is bounded and stays in cache. Each column
-// has its own share of the arena: if one could fill it all, the next would have room for a single row.
+// A long slice is packed in parts, so that a Packer's memory is bounded and stays in cache. Each column has its
+// own share of the arena. If one column could fill the whole arena, the next would have room for only one row.
 const (
 	maxRowsBytes   = 256 << 10
 	maxColumnBytes = 1 << 20
@@ -17,10 +17,10 @@ const (
 	maxTextBytes   = math.MaxInt32
 )
 
-// ErrTooLarge is for a row whose text and lists no span could address.
+// ErrTooLarge is the error for a row whose text and lists are too large for a Span to address.
 var ErrTooLarge = errors.New("takes the row past the limit of 2 GiB")
 
-// A Span is text in the arena, or a list there, whose Length counts its items.
+// A Span locates text or a list in the arena. For a list, Length counts items.
 type Span struct{ Offset, Length uint32 }
 
 const spanSize = unsafe.Sizeof(Span{})
@@ -29,25 +29,25 @@ const spanSize = unsafe.Sizeof(Span{})
 type Packer struct {
 	Rows, Arena []byte
 
-	plan   *Plan
-	most   int
-	end    int // Where the arena ends for the column at hand.
-	first  unsafe.Pointer
-	stride uintptr
-	work   map[*step]*work
-	words  []uint8 // For each step, the size of word by which PackOne copies its text, or 0.
+	plan      *Plan
+	maxRows   int
+	columnEnd int // The offset in the arena at which the share of the current column ends.
+	first     unsafe.Pointer
+	stride    uintptr
+	scratch   map[*step]*stepScratch
+	words     []uint8 // For each step, the size of word by which PackOne copies its text, or 0.
 }
 
 // NewPacker makes a Packer that has no memory yet.
 func NewPacker(plan *Plan) *Packer {
-	return &Packer{plan: plan, most: max(1, maxRowsBytes/int(plan.Stride)), words: make([]uint8, len(plan.steps))}
+	return &Packer{plan: plan, maxRows: max(1, maxRowsBytes/int(plan.Stride)), words: make([]uint8, len(plan.steps))}
 }
 
-// Pack packs some of count structs of the plan's type that lie stride bytes apart, and returns how many.
-// It stops before a bad one, and fails if that is the first.
+// Pack packs up to count structs of the plan's type that lie stride bytes apart, and returns how many it
+// packed. It stops before a bad struct, and fails only if the first struct is bad.
 func (p *Packer) Pack(first unsafe.Pointer, stride uintptr, count int) (int, error) {
 	size, packed := p.plan.size, p.plan.Stride
-	count = min(count, p.most)
+	count = min(count, p.maxRows)
 	p.first, p.stride, p.Arena = first, stride, p.Arena[:0]
 	p.Rows = slices.Grow(p.Rows[:0], count*int(packed))[:count*int(packed)]
 	if stride == size && packed == size {
@@ -60,7 +60,7 @@ func (p *Packer) Pack(first unsafe.Pointer, stride uintptr, count int) (int, err
 	for i := range p.plan.steps {
 		s := &p.plan.steps[i]
 		done := 0
-		p.end = len(p.Arena) + maxColumnBytes
+		p.columnEnd = len(p.Arena) + maxColumnBytes
 		if !s.Nullable && s.action == copyText {
 			done = p.texts(s, count)
 		} else if !s.Nullable && s.action == countTime && s.Kind == Nanos {
@@ -76,17 +76,17 @@ func (p *Packer) Pack(first unsafe.Pointer, stride uintptr, count int) (int, err
 			}
 		}
 	}
-	p.end = len(p.Arena) + maxColumnBytes
+	p.columnEnd = len(p.Arena) + maxColumnBytes
 	return count, nil
 }
 
-// PackOne packs one struct, without the setup that pays for itself over a column.
+// PackOne packs one struct. It skips the setup of Pack, which pays off only for many rows.
 func (p *Packer) PackOne(source unsafe.Pointer) error {
 	plan := p.plan
 	if uintptr(cap(p.Rows)) < plan.Stride {
 		p.Rows = make([]byte, plan.Stride)
 	}
-	// Cutting a slice in place stores no pointer, and so needs no write barrier.
+	// Reslicing in place stores no pointer, and so needs no write barrier.
 	p.Rows = p.Rows[:plan.Stride]
 	p.Arena = p.Arena[:0]
 	copy(p.Rows, unsafe.Slice((*byte)(source), plan.size))
@@ -97,7 +97,7 @@ func (p *Packer) PackOne(source unsafe.Pointer) error {
 			text, at := *(*string)(from), len(p.Arena)
 			if length := len(text); at+length <= min(cap(p.Arena), maxTextBytes) {
 				p.Arena = p.Arena[:at+length]
-				// As in texts, the way of copying that fitted this field's last text usually fits again.
+				// A field's texts have similar lengths, so the word size of its last text usually fits again.
 				start, word := unsafe.Pointer(unsafe.StringData(text)), &p.words[i]
 				switch {
 				case *word == 4 && uint(length-4) <= 12:
@@ -106,7 +106,7 @@ func (p *Packer) PackOne(source unsafe.Pointer) error {
 					copyWords[uint64](unsafe.Pointer(&p.Arena[at]), start, uintptr(length))
 				default:
 					copy(p.Arena[at:], text)
-					*word = uint8(min(length, 8)) &^ 3
+					*word = uint8(min(length, 8)) &^ 3 // This rounds down to 0, 4 or 8.
 				}
 				*(*Span)(to) = Span{uint32(at), uint32(length)}
 				continue
@@ -121,11 +121,11 @@ func (p *Packer) PackOne(source unsafe.Pointer) error {
 	return nil
 }
 
-// Release lets go of the host's memory, and of an arena that one huge row has grown.
+// Release drops the pointer to the host's memory, and frees an arena that one huge row has grown.
 func (p *Packer) Release() {
 	p.first = nil
 	if cap(p.Arena) > keptArenaBytes {
-		p.Arena, p.work = nil, nil
+		p.Arena, p.scratch = nil, nil
 	}
 }
 
@@ -139,13 +139,13 @@ func (p *Packer) Add(text string, row int) (Span, error) {
 	return span, nil
 }
 
-// hasRoom lets only the first row take its column past its share.
+// hasRoom reports whether bytes more fit in the arena. Only the first row may exceed its column's share.
 func (p *Packer) hasRoom(bytes, row int) bool {
 	end := len(p.Arena) + bytes
-	return end <= maxTextBytes && (row == 0 || end <= p.end)
+	return end <= maxTextBytes && (row == 0 || end <= p.columnEnd)
 }
 
-// The loops below are the common cases of field. Each returns how many rows it packed, and leaves the rest.
+// The loops below are fast paths of Packer.field. Each returns how many rows it packed, and leaves the rest.
 
 func (p *Packer) nanos(s *step, count int) int {
 	from, to := unsafe.Add(p.first, s.from), unsafe.Pointer(&p.Rows[s.Offset])
@@ -167,15 +167,15 @@ func putNanos(from, to unsafe.Pointer) bool {
 }
 
 func (p *Packer) texts(s *step, count int) int {
-	c := column{unsafe.Add(p.first, s.from), unsafe.Pointer(&p.Rows[s.Offset]), p.stride, p.plan.Stride, uintptr(count)}
+	c := textColumn{unsafe.Add(p.first, s.from), unsafe.Pointer(&p.Rows[s.Offset]), p.stride, p.plan.Stride, uintptr(count)}
 	total, shortest, longest := c.measure()
 	at := len(p.Arena)
-	if at+total > p.end {
+	if at+total > p.columnEnd {
 		return 0
 	}
 	p.Arena = slices.Grow(p.Arena, total)[:at+total]
-	// The lengths in a column are alike, so one way of copying usually fits them all. That spares
-	// the branches on length inside copy, which real data makes unpredictable.
+	// The texts of a column have similar lengths, so one word size usually fits them all. That avoids the branches
+	// on length inside copy, which real data makes unpredictable.
 	switch {
 	case shortest >= 8 && longest <= 32:
 		copyShort[uint64](c, p.Arena, uintptr(at))
@@ -191,13 +191,13 @@ func (p *Packer) texts(s *step, count int) int {
 	return count
 }
 
-// A column is one string of each struct, and its span in each packed row.
-type column struct {
+// A textColumn locates one string field in each struct, and its span in each packed row.
+type textColumn struct {
 	from, to              unsafe.Pointer
 	stride, packed, count uintptr
 }
 
-func (c column) measure() (total, shortest, longest int) {
+func (c textColumn) measure() (total, shortest, longest int) {
 	shortest = math.MaxInt
 	for i := range c.count {
 		length := len(*(*string)(unsafe.Add(c.from, i*c.stride)))
@@ -216,8 +216,8 @@ func copyWords[W uint32 | uint64](to, from unsafe.Pointer, length uintptr) {
 	*(*W)(unsafe.Add(to, last)) = *(*W)(unsafe.Add(from, last))
 }
 
-// copyShort copies a column of such texts.
-func copyShort[W uint32 | uint64](c column, arena []byte, at uintptr) {
+// copyShort copies a column whose texts all have one to four words.
+func copyShort[W uint32 | uint64](c textColumn, arena []byte, at uintptr) {
 	base := unsafe.Pointer(&arena[0])
 	source, span, stride, packed := c.from, c.to, c.stride, c.packed
 	for left := c.count; ; source, span = unsafe.Add(source, stride), unsafe.Add(span, packed) {
@@ -226,7 +226,7 @@ func copyShort[W uint32 | uint64](c column, arena []byte, at uintptr) {
 		copyWords[W](to, from, length)
 		*(*Span)(span) = Span{uint32(at), uint32(length)}
 		at += length
-		// Go allows no pointer past the last row.
+		// The loop ends here because Go does not allow a pointer past the last row.
 		if left--; left == 0 {
 			return
 		}

@@ -1,7 +1,7 @@
-// Package seam lets millarrow reach the parts of millpond that speak the Arrow C Data Interface, so that
-// neither has unsafe pointers in its public API. Package millpond sets the variables. An argument of
-// type any is the millpond type that its name says.
-package seam
+// Package arrowcalls lets millarrow call the parts of millpond that use the Arrow C Data Interface, so that neither
+// package has unsafe pointers in its public API. Package millpond sets the variables. An argument of type any
+// has the millpond type that it is named after.
+package arrowcalls
 
 import (
 	"context"
@@ -41,7 +41,7 @@ type Batcher interface {
 	Close() error
 }
 
-// The ways into package millpond.
+// The functions that package millpond provides.
 var (
 	NewPublisher func(pipeline any) (Publisher, error)
 	Share        func(publisher any) Publisher
