@@ -1,4 +1,4 @@
-"""Configuration by calls."""
+"""Configuring a pipeline by method calls."""
 
 from __future__ import annotations
 
@@ -18,21 +18,20 @@ Seconds = float | timedelta | str
 
 
 class Egress:
-    """A sink of Millpond's own, by its `type` and its keys in YAML: `Egress("parquet", path="lake/")`."""
+    """A built-in sink, given by its `type` and its YAML keys: `Egress("parquet", path="lake/")`."""
 
     def __init__(self, type: str, **settings: Any) -> None:
         self.type, self.settings = type, settings
 
     def __repr__(self) -> str:
-        # A value may be a secret.
+        # The values are left out, since one may be a secret.
         return f"<Egress {self.type} with {', '.join(self.settings) or 'no settings'}>"
 
 
 class Builder:
     """Collects settings, from calls, from YAML or from both. `open` reports the first mistake.
 
-    A keyword is the YAML key of its name, and `None` leaves a key as it is.
-    """
+    Each keyword argument sets the YAML key of the same name, and `None` leaves a key unchanged."""
 
     def __init__(self) -> None:
         self._builder = _callbacks.from_yaml()
@@ -61,16 +60,16 @@ class Builder:
         flush_interval: Seconds | None = None,
         **settings: Any,
     ) -> Builder:
-        """Adds an egress. `provider` is an `Egress`, a sink of your own, or a provider of desflow's."""
-        sink_type, own = self._sink(provider)
+        """Adds an egress. `provider` is an `Egress`, a sink of your own, or a desflow provider."""
+        sink_type, sink_settings = self._sink(provider)
         given = {"when": when, "batch_size": batch_size, "flush_interval": flush_interval, **settings}
-        return self.set(self._builder.add_egress(sink_type), own | _without_none(given))
+        return self.set(self._builder.add_egress(sink_type), sink_settings | _without_none(given))
 
     def with_error_output(self, provider: Any, **settings: Any) -> Builder:
-        """Sets where the records go that a sink rejects."""
-        sink_type, own = self._sink(provider)
+        """Sets the sink that gets the records which other sinks reject."""
+        sink_type, sink_settings = self._sink(provider)
         self._builder.with_error_output(sink_type)
-        return self.set("error_output", own | settings)
+        return self.set("error_output", sink_settings | settings)
 
     def with_batching(
         self,
@@ -128,7 +127,8 @@ class Builder:
             register = _callbacks.register_predicate if last == "when" else _callbacks.register_router
             self._builder.set(key, self._register(register, value))
         elif isinstance(value, Mapping | list | tuple):
-            for step, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            items = value.items() if isinstance(value, Mapping) else enumerate(value)
+            for step, item in items:
                 self.set(f"{key}.{step}", item)
         elif value is not None:
             self._builder.set(key, _as_text(key, value))
@@ -143,7 +143,7 @@ class Builder:
         return pipeline
 
     def _sink(self, provider: Any) -> tuple[str, dict[str, Any]]:
-        """The `type` of an egress, and the other keys that come with its sink."""
+        """Returns the `type` of an egress, and the other keys that come with its sink."""
         if isinstance(provider, Egress):
             return provider.type, provider.settings
         sink = ProviderSink(provider, _native.Flush.records) if is_provider(provider) else provider
@@ -154,7 +154,7 @@ class Builder:
     def _register(
         self, register: Callable[[_native.Builder, str, Any], None], given: Any, named_after: Any = None
     ) -> str:
-        """Returns how a key refers to `given`. A sink's name is also the default name of its egress."""
+        """Registers `given`, and returns `!host NAME`. A sink's name is also its egress's default name."""
         named_after = given if named_after is None else named_after
         stem = getattr(named_after, "__name__", type(named_after).__name__).strip("<>")
         self._names.append(stem)
@@ -164,13 +164,14 @@ class Builder:
 
 
 def by_position(providers: Sequence[Any], lists: Mapping[str, Sequence[Any] | None]) -> list[tuple[Any, ...]]:
-    """Each provider with its entry of each list. A list that is not given has `None` for all."""
+    """Returns a tuple for each provider, with its entry of each list, or `None` for a missing list."""
     for name, entries in lists.items():
         if entries and len(entries) != len(providers):
             raise ConfigError(
                 f"{name} needs one entry per provider, which is {len(providers)}, and has {len(entries)}"
             )
-    return list(zip(providers, *(entries or [None] * len(providers) for entries in lists.values())))
+    full_lists = [entries or [None] * len(providers) for entries in lists.values()]
+    return list(zip(providers, *full_lists))
 
 
 def _without_none(settings: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Giving the user's functions to the extension module's builder."""
+"""Registering the user's functions with the extension module's builder."""
 
 import importlib
 import inspect
@@ -37,14 +37,14 @@ def register_router(builder: _native.Builder, name: str, function: Any) -> None:
 
 
 def register_sink(builder: _native.Builder, name: str, sink: Any) -> None:
-    """A sink is a function, an object with `write` and perhaps `close`, or a class that makes one."""
+    """Registers a function, an object with `write` and an optional `close`, or a class of such objects."""
     sink = sink() if isinstance(sink, type) else sink
     function = _checked("sink, or its `write`,", getattr(sink, "write", sink))
     close = _checked("sink's `close`", sink.close) if hasattr(sink, "close") else None
 
     def write(flush: _native.Flush) -> None:
         outcome = function(flush)
-        # Nothing would ever run it, and the rows would count as delivered.
+        # Nothing would ever run a coroutine or a generator, and the rows would still count as delivered.
         if inspect.iscoroutine(outcome) or inspect.isgenerator(outcome) or inspect.isasyncgen(outcome):
             raise TypeError(
                 f"a sink must have written its rows when it returns, and this one gave {outcome!r}"
@@ -54,7 +54,8 @@ def register_sink(builder: _native.Builder, name: str, sink: Any) -> None:
 
 
 def _imported(name: str) -> Any:
-    """The object that a dotted name stands for, under the longest start of it that is a module."""
+    """Imports the longest prefix of a dotted name that is a module, and looks up the rest in that
+    module."""
     parts = name.replace(":", ".").split(".")
     for length in range(len(parts) - 1, 0, -1):
         module = ".".join(parts[:length])
@@ -67,11 +68,12 @@ def _imported(name: str) -> Any:
 
 
 def from_yaml(text: str | None = None, path: str | os.PathLike[str] | None = None) -> _native.Builder:
-    """A builder for YAML, in which each `!python` has been imported."""
+    """Returns a builder for YAML, after importing and registering each `!python NAME` in the YAML."""
     builder = _native.Builder(logger.log, text, path)
     registrars = {"when": register_predicate, "path_router": register_router, "type": register_sink}
     # Under any other key, the engine reports the tag as a mistake.
-    for key, name in dict.fromkeys(pair for pair in builder.python_names() if pair[0] in registrars):
+    wanted = [(key, name) for key, name in builder.python_names() if key in registrars]
+    for key, name in dict.fromkeys(wanted):
         try:
             found = _imported(name)
         except Exception as error:

@@ -7,7 +7,7 @@ from ._report import Report, read_report
 
 
 class Error(RuntimeError):
-    """Any error of Millpond's. An exception that your own code raised is its `__cause__`."""
+    """The base of Millpond's errors. If your own code raised an exception, that is the `__cause__`."""
 
     #: The egress that failed, is full or was waited for.
     egress: str | None = None
@@ -53,11 +53,11 @@ class ForkedError(Error):
 
 
 class SinkError(Error):
-    """A sink has failed for good."""
+    """A sink has failed permanently."""
 
 
 class TransientError(Error):
-    """What a sink raises to be given the same flush again, after a pause."""
+    """A sink raises this to be given the same flush again, after a pause."""
 
 
 class IncompleteError(Error):
@@ -66,7 +66,7 @@ class IncompleteError(Error):
     report: Report
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A process pool sends an exception back by pickle, and the engine's report cannot go along.
+        # A process pool pickles an exception to send it back, and the engine's report cannot be pickled.
         return type(self), self.args
 
 

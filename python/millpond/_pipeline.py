@@ -21,16 +21,15 @@ if TYPE_CHECKING:
 
 #: Every pipeline that is still referred to, oldest first.
 _open: weakref.WeakKeyDictionary[Pipeline, None] = weakref.WeakKeyDictionary()
-#: Those whose close was interrupted. It goes on by itself, and the exit must wait for it.
+#: The pipelines whose close was interrupted. The close continues on its own thread, and the exit waits for it.
 _closing: set[Pipeline] = set()
 
 
 class Pipeline(_native.Pipeline):
     """A set of egresses with their threads. Any thread may use it.
 
-    It comes from `from_yaml`, `from_file` or `Builder.open`. One that is still open is closed when nothing
-    refers to it, or at exit, and a loss is then only logged.
-    """
+    Get one from `from_yaml`, `from_file` or `Builder.open`. A pipeline that is still open is closed when
+    nothing refers to it, or at exit, and a loss is then only logged."""
 
     def __init__(self, builder: _native.Builder) -> None:
         self._providers: list[ProviderSink] = []
@@ -49,8 +48,7 @@ class Pipeline(_native.Pipeline):
     def publish_many(self, table: str, records: Iterable[Any]) -> int:
         """Publishes the records of an iterable, or the rows of a NumPy structured array, and counts them.
 
-        It stops at the first that fails. The `accepted` of any exception says how many got in.
-        """
+        It stops at the first record that fails. The exception's `accepted` says how many were accepted."""
         is_structured = getattr(getattr(records, "dtype", None), "names", None)
         return self._publish_each(table, records_of_array(records) if is_structured else records)
 
@@ -72,32 +70,32 @@ class Pipeline(_native.Pipeline):
         try:
             report = self._close(timeout)
         except IncompleteError:
-            self._note_end()
+            self._after_end()
             raise
         except Exception:
             _closing.discard(self)
             raise
-        self._note_end()
+        self._after_end()
         return read_report(report)
 
     def cancel(self) -> Report:
-        """Stops at once, and returns the final report whatever was lost."""
+        """Stops at once, and returns the final report, even if records were lost."""
         report = self._cancel()
-        self._note_end()
+        self._after_end()
         return read_report(report)
 
-    def _note_end(self) -> None:
+    def _after_end(self) -> None:
         _closing.discard(self)
         providers, self._providers = self._providers, []
         for provider in providers:
             provider.stop()
 
     async def aflush(self, timeout: float | None = None) -> None:
-        """`flush`, on a thread of the event loop's executor."""
+        """Runs `flush` on a thread of the event loop's executor."""
         await _on_a_thread(self.flush, timeout)
 
     async def aclose(self, timeout: float | None = None) -> Report:
-        """`close`, on a thread of the event loop's executor."""
+        """Runs `close` on a thread of the event loop's executor."""
         report: Report = await _on_a_thread(self.close, timeout)
         return report
 
@@ -132,8 +130,8 @@ async def _on_a_thread(function: Any, *arguments: Any) -> Any:
 
 @atexit.register
 def _close_all() -> None:
-    """Runs while Python's sinks and `logging` still work. The engine has logged any loss."""
-    # Newest first, since a sink may publish to a pipeline that was there before its own.
+    """Closes every pipeline while Python's sinks and `logging` still work. The engine logs any loss."""
+    # The newest closes first, since its sink may publish to an older pipeline.
     pipelines = list(_open)[::-1]
     try:
         for pipeline in pipelines:

@@ -1,8 +1,8 @@
-"""Running a provider of desflow's as a sink.
+"""Running a desflow provider as a sink.
 
-A provider has `async def run(self, queue)`, which takes lists of records from the queue for ever. It has no way
-to confirm one. So a list counts as delivered once the provider has taken it and come back to the queue.
-"""
+A provider has `async def run(self, queue)`, which keeps taking lists of records from the queue. It has no
+way to confirm a list. So a list counts as delivered once the provider has taken it and asked the queue for
+more."""
 
 import contextlib
 import inspect
@@ -15,8 +15,8 @@ from ._native import Flush
 
 Records = list[dict[str, Any]]
 
-#: Providers sleep for a tenth of a second when they find the queue empty. So one that comes back for more is
-#: kept for up to this long, while the egress fetches its next flush.
+#: A provider sleeps for a tenth of a second when it finds the queue empty. To avoid that, a provider that asks
+#: for more is made to wait for up to this long, while the egress fetches its next flush.
 LINGER_SECONDS = 0.02
 
 
@@ -24,8 +24,8 @@ def is_provider(candidate: object) -> bool:
     return not hasattr(candidate, "write") and inspect.iscoroutinefunction(getattr(candidate, "run", None))
 
 
-class _Handover(queue.Queue[Records]):
-    """A queue of one list at a time, which notices when its reader comes back."""
+class _ProviderQueue(queue.Queue[Records]):
+    """A queue that holds one list at a time, and notices when its reader asks for the next."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -35,30 +35,34 @@ class _Handover(queue.Queue[Records]):
         self.has_ended = False
 
     def hand_over(self, records: Records) -> bool:
-        """Waits until the reader has dealt with `records`, and says whether it has before it ended."""
+        """Offers `records`, and waits until the reader has processed them. False means that it ended
+        first."""
         with self.changed:
             self.waiting = records
             self.changed.notify_all()
-            self.changed.wait_for(lambda: self.has_ended or self.waiting is None and not self.is_taken)
-            return self.waiting is None and not self.is_taken
+            self.changed.wait_for(lambda: self.has_ended or self._is_processed())
+            return self._is_processed()
+
+    def _is_processed(self) -> bool:
+        return self.waiting is None and not self.is_taken
 
     def end(self) -> None:
         with self.changed:
             self.has_ended = True
             self.changed.notify_all()
 
-    def _come_back(self, patience: float | None) -> bool:
-        """Waits for a list, and says whether there is one."""
+    def _wait_for_next(self, timeout: float | None) -> bool:
+        """Marks the last list as processed, waits for the next, and returns whether there is one."""
         if self.is_taken:
             self.is_taken = False
             self.changed.notify_all()
-            patience = None if patience is None else max(patience, LINGER_SECONDS)
-        self.changed.wait_for(lambda: self.has_ended or self.waiting is not None, patience)
+            timeout = None if timeout is None else max(timeout, LINGER_SECONDS)
+        self.changed.wait_for(lambda: self.has_ended or self.waiting is not None, timeout)
         return self.waiting is not None
 
     def get(self, block: bool = True, timeout: float | None = None) -> Records:
         with self.changed:
-            self._come_back(timeout if block else 0)
+            self._wait_for_next(timeout if block else 0)
             if self.waiting is None:
                 raise queue.Empty
             records, self.waiting, self.is_taken = self.waiting, None, True
@@ -66,7 +70,7 @@ class _Handover(queue.Queue[Records]):
 
     def empty(self) -> bool:
         with self.changed:
-            return not self._come_back(0)
+            return not self._wait_for_next(0)
 
     def qsize(self) -> int:
         return 0 if self.empty() else 1
@@ -76,11 +80,11 @@ class _Handover(queue.Queue[Records]):
 
 
 class ProviderSink:
-    """Runs `provider` on a thread and an event loop of its own, from `start` until `stop` or `close`."""
+    """Runs `provider` on its own thread and event loop, from `start` until `stop` or `close`."""
 
     def __init__(self, provider: Any, read: Callable[[Flush], Records]) -> None:
         self._provider, self._read = provider, read
-        self._queue = _Handover()
+        self._queue = _ProviderQueue()
         self._thread = threading.Thread(target=self._run, name="millpond-provider", daemon=True)
         self._stop: Callable[[], object] = lambda: None
         self._can_stop = threading.Event()
@@ -101,13 +105,14 @@ class ProviderSink:
             except BaseException as failure:  # noqa: BLE001 (the egress's thread raises it)
                 self._failure = failure
             finally:
-                # The loop's end waits for its threads, of which one may be waiting for the queue.
+                # The event loop waits for its threads when it ends, and one may be waiting for the queue.
                 self._queue.end()
 
         asyncio.run(run())
 
     def start(self) -> None:
-        """It cannot wait for the first flush, since that may come at exit, when Python 3.12 starts no thread."""
+        """Starts the thread now, since the first flush may come at exit, when Python 3.12 starts no
+        thread."""
         self._thread.start()
 
     def write(self, flush: Flush) -> None:
@@ -121,7 +126,8 @@ class ProviderSink:
             self._stop()
 
     def stop(self) -> None:
-        """Ends the provider without waiting for it. The engine closes no sink that it has given up."""
+        """Ends the provider without waiting. This is needed since the engine does not close an abandoned
+        sink."""
         self._cancel_task()
         self._queue.end()
 

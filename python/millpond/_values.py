@@ -1,8 +1,7 @@
 """Converters from the classes that the extension module does not know to those that it does.
 
-The module reads the names in `__all__`. NumPy and pandas are never imported here: if a value is of theirs,
-the program has done that.
-"""
+The extension module reads the names in `__all__`. NumPy and pandas are never imported here, since a program
+that has one of their values has already imported them."""
 
 import dataclasses
 import sys
@@ -36,9 +35,9 @@ Converter = Callable[[Any], Any]
 
 EPOCH = datetime(1970, 1, 1)
 UTC_EPOCH = EPOCH.replace(tzinfo=timezone.utc)
-#: A program that makes a class for each record must not fill the memory with converters.
+#: The most converters that are cached, in case a program makes a class for each record.
 MAX_CONVERTERS = 4096
-#: How many rows of a structured array are Python objects at a time.
+#: How many rows of a structured array are converted to Python objects at a time.
 ARRAY_ROWS = 4096
 
 
@@ -47,7 +46,7 @@ def _enum(member: Enum) -> str:
 
 
 def _datetime(moment: datetime) -> datetime | Nanoseconds:
-    """Of a subclass. That of pandas has nanoseconds."""
+    """Converts a subclass of `datetime`, such as the `Timestamp` of pandas, which has nanoseconds."""
     plain = datetime.combine(moment, moment.timetz())
     if not (nanoseconds := getattr(moment, "nanosecond", 0)):
         return plain
@@ -93,7 +92,7 @@ def _void(value: Any) -> Any:
     return dict(zip(value.dtype.names, value)) if value.dtype.names else value.tobytes()
 
 
-def _of_libraries() -> Iterator[tuple[type, Converter]]:
+def _library_converters() -> Iterator[tuple[type, Converter]]:
     if pandas := sys.modules.get("pandas"):
         yield from ((type(null), lambda _: None) for null in (pandas.NA, pandas.NaT))
     if numpy := sys.modules.get("numpy"):
@@ -110,8 +109,8 @@ def _of_libraries() -> Iterator[tuple[type, Converter]]:
         yield pydantic.BaseModel, lambda model: model.model_dump()
 
 
-#: The first that fits counts.
-_OF_PYTHON: list[tuple[type, Converter]] = [
+#: The first class that matches is used.
+_STANDARD_CONVERTERS: list[tuple[type, Converter]] = [
     (Enum, _enum),
     (str, str.__str__),
     (int, int.__int__),
@@ -139,7 +138,7 @@ def _converter(kind: type) -> Converter:
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         fields = kind._fields
         return lambda value: dict(zip(fields, value))
-    for base, converter in (*_of_libraries(), *_OF_PYTHON):
+    for base, converter in (*_library_converters(), *_STANDARD_CONVERTERS):
         if issubclass(kind, base):
             return converter
     raise TypeError(f"no column holds a value of type {kind.__qualname__}")
@@ -156,7 +155,7 @@ converter_of = _Converters().__getitem__
 
 
 def without_row_numbers(frame: Any) -> Any:
-    """`frame` without the unnamed index of integers that pandas leaves after a filter or a sort."""
+    """Returns `frame` without the unnamed integer index that pandas leaves after a filter or a sort."""
     pandas = sys.modules.get("pandas")
     if pandas is None or not isinstance(frame, pandas.DataFrame):
         return frame
@@ -172,4 +171,5 @@ def records_of_array(array: Any) -> Iterator[dict[str, Any]]:
     rows, names = array.reshape(-1), array.dtype.names
     for start in range(0, len(rows), ARRAY_ROWS):
         columns = [_array(rows[name][start : start + ARRAY_ROWS]) for name in names]
+        # This is `dict(zip(names, values))` for each row, in a form that runs no bytecode.
         yield from map(dict, map(zip, repeat(names), zip(*columns)))

@@ -2,9 +2,9 @@
 
     app = SimulationContext("Shop", environment=millpond.desflow.Environment)
 
-Each of desflow's providers writes a record in a shape of its own, and the programs downstream depend on that.
-So a record is given that shape here, and goes to a table that only the provider's egress takes.
-"""
+Each desflow provider writes records in its own shape, and downstream programs depend on that shape. So this
+module gives a record its provider's shape, and publishes it to a table that only that provider's egress
+takes."""
 
 import logging
 import math
@@ -13,7 +13,7 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 from desflow import ConsoleEgress, DynamicRealtimeEnvironment, ParquetStorageEgress
@@ -47,12 +47,12 @@ class _Destination:
     table: str
     shape: Callable[[Record], Record]
     when: Callable[[Record], object] | None
-    #: A provider that runs as itself may route by a key such as `__table__`. No other writes one.
+    #: A provider that is run, and not replaced by a built-in sink, may route by a key such as `__table__`.
     keeps_reserved_keys: bool
 
 
 def _flat_row(record: Record) -> Record:
-    """The record with the members of its value as fields of its own, as desflow's Parquet files have it."""
+    """Moves the members of the record's value to the top level, as in desflow's Parquet files."""
     if type(record.get("value")) is not dict:
         return record
     row = record.copy()
@@ -79,7 +79,7 @@ def _kafka_message(provider: Any) -> Callable[[Record], Record]:
 
 
 def _is_plain_kafka(provider: Any) -> bool:
-    # Its module can be imported only with desflow's Kafka packages.
+    # The class is recognised by name, since its module can be imported only with desflow's Kafka packages.
     kind = type(provider)
     return (
         (kind.__module__, kind.__name__) == ("desflow.connectors.egress.kafka", "KafkaEgress")
@@ -100,21 +100,27 @@ def _is_plain_parquet(provider: Any) -> bool:
 
 
 def _file_template(default_path: str) -> str:
-    """A name such as desflow gives its files, so that the same glob finds it."""
+    """Returns a file name in desflow's style, so that the same glob finds the file."""
     path = Path(default_path)
     name = path.with_name(f"{path.stem}_{uuid.uuid4().hex[:8]}{path.suffix or '.parquet'}")
     return str(name).replace("{", "{{").replace("}", "}}")
 
 
-def _equivalents(
-    provider: Any, streams: list[str]
-) -> list[tuple[Any, list[str], Callable[[Record], Record]]]:
-    """The sinks that stand for a provider, each with the streams that it takes and the shape of its rows."""
+class _Replacement(NamedTuple):
+    """A sink that does a provider's work, with the streams that it takes and the shape of its rows."""
+
+    sink: Egress | ProviderSink
+    streams: list[str]
+    shape: Callable[[Record], Record]
+
+
+def _replacements(provider: Any, streams: list[str]) -> list[_Replacement]:
+    """Returns the sinks that replace a provider."""
     if type(provider) is ConsoleEgress:
-        return [(Egress("stdout"), streams, _message)]
+        return [_Replacement(Egress("stdout"), streams, _message)]
     if _is_plain_parquet(provider):
         sink = Egress("parquet", path=_file_template(provider.default_path))
-        return [(sink, [stream for stream in streams if stream != "telemetry"], _flat_row)]
+        return [_Replacement(sink, [stream for stream in streams if stream != "telemetry"], _flat_row)]
     if _is_plain_kafka(provider):
         provider._create_topics()
         brokers, shape = provider.producer_config["bootstrap_servers"], _kafka_message(provider)
@@ -123,18 +129,18 @@ def _equivalents(
             topics["telemetry"] = provider.telemetry_topic
         properties = {"compression.type": provider.producer_config["compression_type"] or "none"}
         return [
-            (
+            _Replacement(
                 Egress("kafka", brokers=brokers, topic=topic, key="{key}", properties=properties),
                 [stream],
                 shape,
             )
             for stream, topic in topics.items()
         ]
-    return [(ProviderSink(provider, _messages), streams, _message)]
+    return [_Replacement(ProviderSink(provider, _messages), streams, _message)]
 
 
 class Environment(DynamicRealtimeEnvironment):
-    """desflow's environment with Millpond as its egress. The model, its pace and its ingress stay desflow's."""
+    """A desflow environment in which Millpond does the egress. desflow runs the model and the ingress."""
 
     #: The pipeline, from `setup_egress` on. Its `stats()` say what has arrived.
     pipeline: Pipeline | None = None
@@ -187,7 +193,7 @@ class Environment(DynamicRealtimeEnvironment):
             providers, {**lists, "labels": labels}
         ):
             self._tick_intervals.add(flush_interval if interval is None else interval)
-            for sink, streams, shape in _equivalents(
+            for sink, streams, shape in _replacements(
                 provider, ["label"] if is_for_labels else ["event", "telemetry"]
             ):
                 table = f"{type(provider).__name__}-{len(destinations) + 1}"
@@ -231,8 +237,9 @@ class Environment(DynamicRealtimeEnvironment):
             self.start_internal(self._wake_for_ticks(start, self._tick_intervals.pop()))
 
     def _wake_for_ticks(self, start: float, interval: float) -> Generator[Any, None, None]:
-        """Moves Millpond's clock past each of its ticks, so that they come while the model is quiet too."""
-        # The two clocks round differently, and a microsecond is more than they can differ by.
+        """Moves Millpond's clock past each of its ticks, so that ticks also fire while the model is
+        quiet."""
+        # The two clocks round differently, but by less than the microsecond that is added below.
         tick, interval = 0, round(interval, 9)
         while True:
             tick += 1
@@ -248,14 +255,14 @@ class Environment(DynamicRealtimeEnvironment):
     def _stamp_now(self) -> tuple[float, str]:
         now = self._now
         if now != self._stamped_at:
-            # Millpond's clock has ticks to give only in a run that is paced.
+            # Millpond's clock has to fire ticks only in a run that is paced.
             if self._factor:
                 self._advance(now)
             self._stamp, self._stamped_at = self._stamps.at(now), now
         return self._stamp
 
     def _send(self, destinations: list[_Destination], record: Record, is_checked: bool) -> None:
-        """`is_checked` says that the value is known to have no reserved key."""
+        """Publishes a record. `is_checked` means that its value is known to have no reserved key."""
         if record["sim_ts"] < self._warm_at:
             return
         for destination in destinations:
@@ -273,7 +280,7 @@ class Environment(DynamicRealtimeEnvironment):
     def publish_event(
         self, event_key: str, value: Any, task: str | None = None, instance: Any = None
     ) -> None:
-        """As desflow's."""
+        """Publishes an event, as desflow's method of this name does."""
         if destinations := self._destinations["event"]:
             (sim_ts, timestamp), plain = self._stamp_now(), is_plain(value)
             record = {
@@ -288,7 +295,7 @@ class Environment(DynamicRealtimeEnvironment):
             self._send(destinations, record, plain)
 
     def publish_telemetry(self, path_id: str, value: Any) -> None:
-        """As desflow's."""
+        """Publishes telemetry, as desflow's method of this name does."""
         if destinations := self._destinations["telemetry"]:
             (sim_ts, timestamp), plain = self._stamp_now(), is_plain(value)
             record = {
@@ -301,7 +308,7 @@ class Environment(DynamicRealtimeEnvironment):
             self._send(destinations, record, plain)
 
     def publish_label(self, label: Record, path: str | None = None, old: Any = None, new: Any = None) -> None:
-        """As desflow's."""
+        """Publishes a label, as desflow's method of this name does."""
         if destinations := self._destinations["label"]:
             sim_ts, timestamp = self._stamp_now()
             record = {"stream_type": "label", "sim_ts": sim_ts, "timestamp": timestamp, "path": path}

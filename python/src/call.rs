@@ -1,22 +1,22 @@
 //! Calling code that is written in Python, on a thread that may outlive the interpreter.
 //!
-//! Up to Python 3.13, a thread that wants the GIL back after the interpreter has ended is made to unwind.
-//! That happens to a daemon thread, and to a sink that was given up at exit. Through Rust's frames it would
-//! abort the process. So the thread stops here for good instead, as later versions have it do.
+//! Up to Python 3.13, a thread that asks for the GIL after the interpreter has ended is forced to unwind.
+//! That happens to a daemon thread, and to a sink that was given up at exit. Unwinding through Rust frames
+//! would abort the process. So the thread is parked forever instead, as later versions of Python do.
 
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
 use pyo3::{ffi, intern};
 
 unsafe extern "C-unwind" {
-    /// PyO3 declares Python's functions as unable to unwind, and this one can.
+    /// This is declared here since PyO3 declares Python's functions as unable to unwind, and this one can.
     fn PyObject_CallObject(function: *mut ffi::PyObject, arguments: *mut ffi::PyObject)
     -> *mut ffi::PyObject;
 }
 
-struct StopIfUnwinding;
+struct ParkIfUnwinding;
 
-impl Drop for StopIfUnwinding {
+impl Drop for ParkIfUnwinding {
     fn drop(&mut self) {
         loop {
             std::thread::park();
@@ -28,7 +28,7 @@ pub fn call<'py>(
     function: &Bound<'py, PyAny>,
     arguments: &Bound<'py, PyTuple>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let guard = StopIfUnwinding;
+    let guard = ParkIfUnwinding;
     // SAFETY: the thread holds the GIL, and both objects are alive.
     let result = unsafe { PyObject_CallObject(function.as_ptr(), arguments.as_ptr()) };
     std::mem::forget(guard);
@@ -44,7 +44,7 @@ pub fn call1<'py>(function: &Bound<'py, PyAny>, argument: &Bound<'py, PyAny>) ->
     call(function, &PyTuple::new(function.py(), [argument])?)
 }
 
-/// Calls `each` with the items of `iterable`, until either of them raises.
+/// Calls `each` with the items of `iterable`, until the iterator or `each` raises an exception.
 pub fn for_each_item<'py>(
     iterable: &Bound<'py, PyAny>,
     mut each: impl FnMut(&Bound<'py, PyAny>) -> PyResult<()>,

@@ -10,15 +10,17 @@ use pyo3::types::PyDict;
 
 use crate::call::{call, call0, call1};
 use crate::errors::caused_by;
-use crate::frames::Flush;
+use crate::frames::PyFlush;
 use crate::objects::timestamp_text;
 use crate::{caller, objects};
 
-/// Keeps one of the user's functions alive. A builder has these, and so has a pipeline until it has ended.
+/// Keeps one of the user's functions alive. A builder holds these, and so does a pipeline until it has
+/// ended.
 pub type HeldFunction = Arc<Py<PyAny>>;
 
-/// One of the user's functions, as the engine refers to it. Python's garbage collector cannot look into the
-/// engine, so a strong reference here would keep alive for ever an object that owns the pipeline.
+/// The engine's weak reference to one of the user's functions. Python's garbage collector cannot see into
+/// the engine, so a strong reference here would leak any object that owns both the function and the
+/// pipeline.
 pub struct Function(Weak<Py<PyAny>>);
 
 impl Function {
@@ -26,20 +28,20 @@ impl Function {
         Self(Arc::downgrade(held))
     }
 
-    /// Runs `work` on the function, as [`attached`] does.
+    /// Runs `work` on the function, as [`with_gil`] does.
     fn with<T>(
         &self,
         kind: ErrorKind,
         who: &str,
         work: impl FnOnce(&Bound<PyAny>) -> PyResult<T>,
     ) -> Result<T> {
-        let outcome = attached(kind, who, |py| self.0.upgrade().map(|held| work(held.bind(py))).transpose())?;
+        let outcome = with_gil(kind, who, |py| self.0.upgrade().map(|held| work(held.bind(py))).transpose())?;
         outcome.ok_or_else(|| Error::new(ErrorKind::Closed, "the pipeline is closed"))
     }
 }
 
-/// Runs `work` with the GIL. An exception becomes an error of this `kind`, which blames `who`.
-fn attached<T>(kind: ErrorKind, who: &str, work: impl FnOnce(Python) -> PyResult<T>) -> Result<T> {
+/// Runs `work` with the GIL. An exception becomes an error of this `kind`, whose message names `who`.
+fn with_gil<T>(kind: ErrorKind, who: &str, work: impl FnOnce(Python) -> PyResult<T>) -> Result<T> {
     let outcome = Python::try_attach(|py| {
         work(py).map_err(|cause| {
             let transient = py.import("millpond._errors").and_then(|module| module.getattr("TransientError"));
@@ -56,13 +58,13 @@ fn attached<T>(kind: ErrorKind, who: &str, work: impl FnOnce(Python) -> PyResult
 
 const SINK: &str = "the sink";
 
-/// A function's answers for all the rows of the last batch that it was asked about.
+/// Caches a function's results for all the rows of the last batch.
 ///
-/// The engine asks for one row at a time. A busy main thread gives up the GIL only every five milliseconds,
-/// so the rows must share one turn with it.
-struct Answers<T>(Mutex<Option<(RecordBatch, Vec<T>)>>);
+/// The engine asks about one row at a time. A busy main thread gives up the GIL only every five
+/// milliseconds, so the function is called for all the rows while the GIL is held once.
+struct BatchResults<T>(Mutex<Option<(RecordBatch, Vec<T>)>>);
 
-impl<T: Clone> Answers<T> {
+impl<T: Clone> BatchResults<T> {
     fn get(&self, batch: &RecordBatch, row: usize, ask: impl FnOnce() -> Result<Vec<T>>) -> Result<T> {
         let last = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let is_same = |other: &RecordBatch| {
@@ -74,11 +76,13 @@ impl<T: Clone> Answers<T> {
             return Ok(answers[row].clone());
         }
         let answers = ask()?;
-        Ok(last().insert((batch.clone(), answers)).1[row].clone())
+        let answer = answers[row].clone();
+        *last() = Some((batch.clone(), answers));
+        Ok(answer)
     }
 }
 
-fn ask_each<T>(
+fn call_for_each_row<T>(
     function: &Bound<PyAny>,
     batch: &RecordBatch,
     read: impl Fn(Bound<PyAny>) -> PyResult<T>,
@@ -88,9 +92,9 @@ fn ask_each<T>(
         .collect()
 }
 
-/// The dict of a simulation's record that is being published. One with no `fields` is the engine's own
-/// lag record.
-fn simulated<'py>(
+/// Builds the dict of the simulation's record that is being published. A record with no `fields` is the
+/// engine's own lag record.
+fn simulation_record<'py>(
     py: Python<'py>,
     record: &Record,
     fields: Option<&Py<PyDict>>,
@@ -108,47 +112,50 @@ fn simulated<'py>(
     Ok(dict)
 }
 
-/// `number` tells it from the pipeline's other predicates.
+/// Wraps a Python predicate. `number` distinguishes it from the pipeline's other predicates.
 pub fn predicate(number: usize, function: Function) -> impl Fn(&Record) -> bool + Send + Sync {
     const WHO: &str = "a predicate";
-    let for_batch = Answers(Mutex::default());
+    let for_batch = BatchResults(Mutex::default());
     let accepts = move |record: &Record| {
         if let Some((batch, row)) = record.in_batch() {
-            let ask = |function: &Bound<PyAny>| ask_each(function, batch, |answer| answer.is_truthy());
+            let ask =
+                |function: &Bound<PyAny>| call_for_each_row(function, batch, |answer| answer.is_truthy());
             return for_batch.get(batch, row, || function.with(ErrorKind::Invalid, WHO, ask));
         }
-        let subject = caller::subject();
-        let answers = || subject.as_ref().and_then(|subject| subject.answers.lock().ok());
-        if let Some(known) = answers().and_then(|all| all.iter().find(|answer| answer.0 == number).copied()) {
-            return Ok(known.1);
+        let current = caller::current_record();
+        if let Some(answer) = current.as_ref().and_then(|current| current.cached_answer(number)) {
+            return Ok(answer);
         }
         let answer = function.with(ErrorKind::Invalid, WHO, |function| {
             let py = function.py();
-            let dict = match &subject {
-                Some(subject) if !subject.is_simulated => subject.fields.bind(py).clone(),
-                _ => simulated(py, record, subject.as_ref().map(|subject| &subject.fields))?,
+            let dict = match &current {
+                Some(current) if !current.is_simulated => current.fields.bind(py).clone(),
+                _ => simulation_record(py, record, current.as_ref().map(|current| &current.fields))?,
             };
             call1(function, &dict)?.is_truthy()
         })?;
-        answers().iter_mut().for_each(|all| all.push((number, answer)));
+        if let Some(current) = &current {
+            current.cache_answer(number, answer);
+        }
         Ok(answer)
     };
     move |record| accepts(record).unwrap_or_else(|error| error.unwind())
 }
 
-/// `function` gives a `str` or `None`.
+/// Wraps a Python router, whose `function` returns a `str` or `None`.
 pub fn router(function: Function) -> impl Fn(&Record) -> Option<String> + Send + Sync {
-    let for_batch = Answers(Mutex::default());
+    let for_batch = BatchResults(Mutex::default());
     move |record| {
         let (batch, row) = record.in_batch().expect("a sink routes the rows of a batch");
-        let ask =
-            |function: &Bound<PyAny>| ask_each(function, batch, |answer| answer.extract::<Option<String>>());
+        let ask = |function: &Bound<PyAny>| {
+            call_for_each_row(function, batch, |answer| answer.extract::<Option<String>>())
+        };
         let route = for_batch.get(batch, row, || function.with(ErrorKind::Sink, "the path_router", ask));
         route.unwrap_or_else(|error| error.unwind())
     }
 }
 
-/// A flush is delivered when `write` returns.
+/// A Python sink. A flush is delivered when `write` returns.
 pub struct Sink {
     pub write: Function,
     pub close: Option<Function>,
@@ -157,7 +164,7 @@ pub struct Sink {
 impl millpond::Sink for Sink {
     fn write(&mut self, flush: &millpond::Flush, ticket: Ticket) -> Result<()> {
         let write = |write: &Bound<PyAny>| {
-            call1(write, Bound::new(write.py(), Flush(flush.clone()))?.as_any()).map(drop)
+            call1(write, Bound::new(write.py(), PyFlush(flush.clone()))?.as_any()).map(drop)
         };
         self.write.with(ErrorKind::Sink, SINK, write).map(|()| ticket.confirm())
     }
@@ -168,7 +175,7 @@ impl millpond::Sink for Sink {
     }
 }
 
-/// Sends the engine's messages to `log`, which is the method of that name of a `logging.Logger`.
+/// Sends the engine's messages to `log`, which is the bound method `logging.Logger.log`.
 pub fn logger(log: Py<PyAny>) -> Logger {
     const WARNING: u8 = 30;
     const INFO: u8 = 20;

@@ -1,7 +1,8 @@
 //! The columns that a table has learned from its records, and where each lies in a row.
 //!
-//! A table has one layout at a time, with every column so far. A record that does not fit it is learned on a
-//! copy of the columns, which replaces them only if the engine accepts the record.
+//! A table has one layout at a time, which has every column so far. When a record does not fit the layout,
+//! its types are learned on a copy of the columns. The copy replaces the columns only if the engine accepts
+//! the record.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,17 +15,19 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
 use crate::errors::caused_by;
-use crate::value::{Time, Value};
+use crate::value::{EpochTime, PythonValue};
 
-/// The scale of a `Decimal` varies from value to value, and that of a column in a file cannot.
+/// The scale of every decimal column. A `Decimal`'s scale varies from value to value, but a column's
+/// cannot.
 const DECIMAL_SCALE: u8 = 18;
 const DECIMAL_PRECISION: u8 = 38;
-/// How many values one record may have. It ends the walk over a record that holds one list many times.
+/// The most values that one record may have. It bounds the walk over a record that holds one list many
+/// times.
 const MAX_VALUES: usize = 1 << 25;
 
 /// A type that has no fields or items.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Flat {
+pub enum ScalarType {
     Bool,
     Int64,
     UInt64,
@@ -39,8 +42,8 @@ pub enum Flat {
     Uuid,
 }
 
-impl Flat {
-    /// The Arrow type of one that may widen.
+impl ScalarType {
+    /// The Arrow type, if this is a type that may widen.
     fn widening(self) -> Option<DataType> {
         Some(match self {
             Self::Int64 => DataType::Int64,
@@ -51,7 +54,8 @@ impl Flat {
         })
     }
 
-    /// The one of the two that holds the values of both, by the rule that the Parquet sink follows.
+    /// Returns whichever of the two types holds the values of both, by the Parquet sink's rule for
+    /// widening.
     fn join(self, other: Self, facts: Facts) -> Option<Self> {
         if self == other {
             return Some(self);
@@ -99,34 +103,34 @@ impl Flat {
     }
 }
 
-/// The facts of a time that limit the units which can hold it.
+/// The facts of a time, which limit the units that can hold it.
 #[inline]
-pub fn time_facts(time: Time) -> Facts {
+pub fn time_facts(time: EpochTime) -> Facts {
     if time.unit == TimeUnit::Microsecond { of_microseconds(time.count) } else { 0 }
 }
 
-/// The digits that a decimal's column holds for `text`, if they are exact and few enough.
+/// Returns `text` scaled to a decimal column's scale, or `None` if that is inexact or has too many digits.
 pub fn decimal_digits(text: &str) -> Option<i128> {
     let digits = millpond_connectors::json::decode::scaled_number(text, DECIMAL_SCALE)?;
     (digits.unsigned_abs() < 10u128.pow(DECIMAL_PRECISION.into())).then_some(digits)
 }
 
 #[derive(Clone, Default)]
-pub enum Kind {
-    /// It has only been null.
+pub enum LearnedType {
+    /// The column has only been null.
     #[default]
     Null,
-    Flat(Flat),
-    Struct(Members),
-    /// With the size of an item.
-    List(Box<Column>, usize),
+    Scalar(ScalarType),
+    Struct(StructColumns),
+    /// The column of the items, and the size of one item in bytes.
+    List(Box<LearnedColumn>, usize),
 }
 
-impl Kind {
+impl LearnedType {
     fn name(&self) -> &'static str {
         match self {
             Self::Null => "None",
-            Self::Flat(flat) => flat.name(),
+            Self::Scalar(scalar) => scalar.name(),
             Self::Struct(_) => "a dict",
             Self::List(..) => "a list",
         }
@@ -134,45 +138,46 @@ impl Kind {
 }
 
 #[derive(Clone, Default)]
-pub struct Column {
-    pub kind: Kind,
-    /// What its values have been, as far as that limits the types to which it can widen.
+pub struct LearnedColumn {
+    pub kind: LearnedType,
+    /// The properties of its values so far that limit the types to which the column can widen.
     pub facts: Facts,
-    /// Whether it has been null or missing. Only then does a row have a flag for it, which costs time.
+    /// Whether the column has been null or missing. Only then does a row have a flag for it, which costs
+    /// time.
     pub is_optional: bool,
-    /// The offsets of its value and its flag, in the struct or the item that holds it.
+    /// The offsets of the column's value and of its flag, in the struct or the item that holds the column.
     pub at: usize,
     pub flag_at: usize,
 }
 
 #[derive(Clone)]
-pub struct Member {
+pub struct NamedColumn {
     pub name: Arc<str>,
-    /// The interned name, which is the very object that a dict's literal has as its key.
+    /// The interned name, which is the same object as the key in a dict literal.
     _key: Arc<Py<PyString>>,
-    /// The address of that object. It is compared for every value, so it must be at hand.
+    /// The address of `_key`. It is compared for every value, so it is stored inline.
     pub key_address: usize,
-    pub column: Column,
+    pub column: LearnedColumn,
 }
 
-/// The columns of a record or of a dict inside it, in the order in which they first came.
+/// The columns of a record, or of a dict inside a record, in the order in which they first appeared.
 #[derive(Clone, Default)]
-pub struct Members {
-    pub list: Vec<Member>,
+pub struct StructColumns {
+    pub list: Vec<NamedColumn>,
     pub by_name: HashMap<Arc<str>, usize>,
-    /// How many are not optional.
+    /// How many of the columns are not optional.
     pub required: usize,
     has_had_a_value: bool,
 }
 
-/// A walk over one record.
-struct Learner<'a> {
+/// The state of the walk that learns the types of one record.
+struct TypeLearner<'a> {
     table: &'a str,
     path: String,
     values: usize,
 }
 
-impl Learner<'_> {
+impl TypeLearner<'_> {
     fn place(&self) -> String {
         match &*self.path {
             "" => format!("a record of table {:?}", self.table),
@@ -188,14 +193,14 @@ impl Learner<'_> {
         caused_by(ErrorKind::Invalid, format_args!("{} cannot be read:", self.place()), cause)
     }
 
-    fn conflict(&self, known: &Kind, found: &str, why: &str) -> Error {
+    fn conflict(&self, known: &LearnedType, found: &str, why: &str) -> Error {
         let cause = format!("has been {}, and here it is {found}{why}", known.name());
         self.refuse(ErrorKind::Conflict, cause)
     }
 
-    fn members(&mut self, members: &mut Members, dict: &Bound<PyDict>, depth: usize) -> Result<()> {
-        let (parent, mut came) = (self.path.len(), vec![false; members.list.len()]);
-        // The copy cannot change while a value's own code runs.
+    fn members(&mut self, members: &mut StructColumns, dict: &Bound<PyDict>, depth: usize) -> Result<()> {
+        let (parent, mut is_present) = (self.path.len(), vec![false; members.list.len()]);
+        // The loop is over a copy, since a value's own code might change the dict.
         for (key, value) in dict.copy().map_err(|cause| self.unreadable(cause))? {
             let Ok(key) = key.cast::<PyString>() else {
                 let cause = format!("has the key {key:?}, which is not a str");
@@ -203,24 +208,29 @@ impl Learner<'_> {
             };
             let name = key.to_str().map_err(|cause| self.unreadable(cause))?;
             let index = *members.by_name.entry(name.into()).or_insert_with(|| {
-                let column = Column { is_optional: members.has_had_a_value, ..Column::default() };
+                let column =
+                    LearnedColumn { is_optional: members.has_had_a_value, ..LearnedColumn::default() };
                 let key = Arc::new(PyString::intern(dict.py(), name).unbind());
                 let key_address = key.as_ptr().addr();
-                members.list.push(Member { name: name.into(), _key: key, key_address, column });
+                members.list.push(NamedColumn { name: name.into(), _key: key, key_address, column });
                 members.list.len() - 1
             });
-            came.resize(members.list.len(), false);
-            came[index] = true;
+            is_present.resize(members.list.len(), false);
+            is_present[index] = true;
             self.path.extend([if depth == 0 { "" } else { "." }, name]);
             self.column(&mut members.list[index].column, &value, depth)?;
             self.path.truncate(parent);
         }
-        members.list.iter_mut().zip(came).for_each(|(member, came)| member.column.is_optional |= !came);
+        members
+            .list
+            .iter_mut()
+            .zip(is_present)
+            .for_each(|(member, is_present)| member.column.is_optional |= !is_present);
         members.has_had_a_value = true;
         Ok(())
     }
 
-    fn column(&mut self, column: &mut Column, object: &Bound<PyAny>, depth: usize) -> Result<()> {
+    fn column(&mut self, column: &mut LearnedColumn, object: &Bound<PyAny>, depth: usize) -> Result<()> {
         self.values += 1;
         if self.values > MAX_VALUES {
             return Err(self.refuse(ErrorKind::Limit, format_args!("is past a record's {MAX_VALUES} values")));
@@ -229,22 +239,22 @@ impl Learner<'_> {
             let cause = format!("is nested past the limit of {MAX_DEPTH} levels");
             return Err(self.refuse(ErrorKind::Limit, cause));
         }
-        match (Value::of(object.as_borrowed()).map_err(|cause| self.unreadable(cause))?, &column.kind) {
-            (Value::Null, _) => column.is_optional = true,
-            (Value::Struct(dict), _) => {
-                if let Kind::Null = column.kind {
-                    column.kind = Kind::Struct(Members::default());
+        match (PythonValue::of(object.as_borrowed()).map_err(|cause| self.unreadable(cause))?, &column.kind) {
+            (PythonValue::Null, _) => column.is_optional = true,
+            (PythonValue::Struct(dict), _) => {
+                if let LearnedType::Null = column.kind {
+                    column.kind = LearnedType::Struct(StructColumns::default());
                 }
-                let Kind::Struct(members) = &mut column.kind else {
+                let LearnedType::Struct(members) = &mut column.kind else {
                     return Err(self.conflict(&column.kind, "a dict", ""));
                 };
                 self.members(members, &dict, depth + 1)?;
             }
-            (Value::List(items), _) => {
-                if let Kind::Null = column.kind {
-                    column.kind = Kind::List(Box::default(), 0);
+            (PythonValue::List(items), _) => {
+                if let LearnedType::Null = column.kind {
+                    column.kind = LearnedType::List(Box::default(), 0);
                 }
-                let Kind::List(item, _) = &mut column.kind else {
+                let LearnedType::List(item, _) = &mut column.kind else {
                     return Err(self.conflict(&column.kind, "a list", ""));
                 };
                 let parent = self.path.len();
@@ -255,12 +265,12 @@ impl Learner<'_> {
                 }
             }
             (value, known) => {
-                let (found, facts) = self.flat(&value)?;
+                let (found, facts) = self.scalar(&value)?;
                 column.facts |= facts;
-                column.kind = Kind::Flat(match known {
-                    Kind::Null => found,
-                    Kind::Flat(flat) => flat.join(found, column.facts).ok_or_else(|| {
-                        let is_inexact = flat.join(found, 0).is_some();
+                column.kind = LearnedType::Scalar(match known {
+                    LearnedType::Null => found,
+                    LearnedType::Scalar(scalar) => scalar.join(found, column.facts).ok_or_else(|| {
+                        let is_inexact = scalar.join(found, 0).is_some();
                         let why =
                             if is_inexact { ", and no type holds the values of both exactly" } else { "" };
                         self.conflict(known, found.name(), why)
@@ -272,29 +282,31 @@ impl Learner<'_> {
         Ok(())
     }
 
-    /// The type and the facts of a value that is not null, and has no fields or items.
-    fn flat(&self, value: &Value) -> Result<(Flat, Facts)> {
-        let integer = |flat, number: i128| (flat, of_integers(number, number));
+    /// Returns the type and the facts of a scalar that is not null.
+    fn scalar(&self, value: &PythonValue) -> Result<(ScalarType, Facts)> {
+        let integer = |scalar, number: i128| (scalar, of_integers(number, number));
         let check_text =
             |text: &Bound<PyString>| text.to_str().map(drop).map_err(|cause| self.unreadable(cause));
         Ok(match value {
-            Value::Bool(_) => (Flat::Bool, 0),
-            Value::Integer(number) => integer(Flat::Int64, (*number).into()),
-            Value::LargeInteger(number) => {
+            PythonValue::Bool(_) => (ScalarType::Bool, 0),
+            PythonValue::Integer(number) => integer(ScalarType::Int64, (*number).into()),
+            PythonValue::LargeInteger(number) => {
                 let too_large = |_| self.refuse(ErrorKind::Invalid, "is an int that does not fit 64 bits");
-                integer(Flat::UInt64, number.extract::<u64>().map_err(too_large)?.into())
+                integer(ScalarType::UInt64, number.extract::<u64>().map_err(too_large)?.into())
             }
-            Value::Float(_) => (Flat::Float64, 0),
-            Value::Text(text) => check_text(text).map(|()| (Flat::Text, 0))?,
-            Value::Json(text) => check_text(text).map(|()| (Flat::Json, 0))?,
-            Value::Bytes(_) => (Flat::Bytes, 0),
-            Value::Time(time) => (Flat::Time { unit: time.unit, has_zone: time.has_zone }, time_facts(*time)),
-            Value::Date(_) => (Flat::Date, 0),
-            Value::Duration(_) => (Flat::Duration, 0),
-            Value::Decimal(text) if text.to_str().ok().and_then(decimal_digits).is_some() => {
-                (Flat::Decimal, 0)
+            PythonValue::Float(_) => (ScalarType::Float64, 0),
+            PythonValue::Text(text) => check_text(text).map(|()| (ScalarType::Text, 0))?,
+            PythonValue::Json(text) => check_text(text).map(|()| (ScalarType::Json, 0))?,
+            PythonValue::Bytes(_) => (ScalarType::Bytes, 0),
+            PythonValue::Time(time) => {
+                (ScalarType::Time { unit: time.unit, has_zone: time.has_zone }, time_facts(*time))
             }
-            Value::Decimal(_) => {
+            PythonValue::Date(_) => (ScalarType::Date, 0),
+            PythonValue::Duration(_) => (ScalarType::Duration, 0),
+            PythonValue::Decimal(text) if text.to_str().ok().and_then(decimal_digits).is_some() => {
+                (ScalarType::Decimal, 0)
+            }
+            PythonValue::Decimal(_) => {
                 let whole = DECIMAL_PRECISION - DECIMAL_SCALE;
                 let cause = format!(
                     "is a Decimal that does not fit {whole} digits before the point and {DECIMAL_SCALE} after \
@@ -302,25 +314,27 @@ impl Learner<'_> {
                 );
                 return Err(self.refuse(ErrorKind::Invalid, cause));
             }
-            Value::Uuid(_) => (Flat::Uuid, 0),
-            Value::Null | Value::Struct(_) | Value::List(_) => unreachable!("the caller takes these"),
+            PythonValue::Uuid(_) => (ScalarType::Uuid, 0),
+            PythonValue::Null | PythonValue::Struct(_) | PythonValue::List(_) => {
+                unreachable!("the caller takes these")
+            }
         })
     }
 }
 
 /// A row's fields as the engine takes them.
 #[derive(Default, PartialEq)]
-pub struct Fields {
+pub struct LaidOutFields {
     pub list: Vec<RawField>,
     pub size: usize,
-    /// How many there are, with those inside others.
+    /// How many fields there are, including nested ones.
     pub count: usize,
 }
 
-impl Members {
-    /// Takes on the columns and the types that `record` needs, or says why no column can hold a value.
+impl StructColumns {
+    /// Adds or widens columns so that they can hold `record`, or says why no column can hold a value.
     pub fn learn(&mut self, table: &str, record: &Bound<PyDict>) -> Result<()> {
-        Learner { table, path: String::new(), values: 0 }.members(self, record, 0)
+        TypeLearner { table, path: String::new(), values: 0 }.members(self, record, 0)
     }
 
     /// The facts of the values that the columns have had.
@@ -330,13 +344,13 @@ impl Members {
         found
     }
 
-    /// Gives each column its place. The values come first, each in whole words, and then the flags.
-    pub fn lay_out(&mut self) -> Fields {
-        let mut fields = Fields::default();
-        for Member { name, column, .. } in &mut self.list {
+    /// Gives each column its offset. The values come first, each padded to whole words, and then the flags.
+    pub fn lay_out(&mut self) -> LaidOutFields {
+        let mut fields = LaidOutFields::default();
+        for NamedColumn { name, column, .. } in &mut self.list {
             fields.list.push(column.place(name, &mut fields.size, &mut fields.count));
         }
-        for (Member { column, .. }, field) in self.list.iter_mut().zip(&mut fields.list) {
+        for (NamedColumn { column, .. }, field) in self.list.iter_mut().zip(&mut fields.list) {
             column.place_flag(field, &mut fields.size);
         }
         self.required = self.list.iter().filter(|member| !member.column.is_optional).count();
@@ -345,31 +359,32 @@ impl Members {
     }
 }
 
-impl Column {
+impl LearnedColumn {
     fn add_facts(&self, path: &str, found: &mut FactsByPath) {
         match &self.kind {
-            Kind::Struct(members) => {
-                for Member { name, column, .. } in &members.list {
+            LearnedType::Struct(members) => {
+                for NamedColumn { name, column, .. } in &members.list {
                     column.add_facts(&format!("{path}.{name}"), found);
                 }
             }
-            Kind::List(item, _) => item.add_facts(&format!("{path}[]"), found),
+            LearnedType::List(item, _) => item.add_facts(&format!("{path}[]"), found),
             _ if self.facts != 0 => *found.entry(path.into()).or_default() |= self.facts,
             _ => {}
         }
     }
 
-    /// Puts its value at `size`, and adds to that and to the `count` of fields.
+    /// Places the column's value at the offset `size`, and adds the value to `size` and to the `count` of
+    /// fields.
     fn place(&mut self, name: &str, size: &mut usize, count: &mut usize) -> RawField {
         let kind = match &mut self.kind {
-            Kind::Null => FieldType::Null,
-            Kind::Flat(flat) => flat.field_type(),
-            Kind::Struct(members) => {
+            LearnedType::Null => FieldType::Null,
+            LearnedType::Scalar(scalar) => scalar.field_type(),
+            LearnedType::Struct(members) => {
                 let inner = members.lay_out();
                 *count += inner.count;
                 FieldType::Struct { fields: inner.list, size: inner.size }
             }
-            Kind::List(item, stride) => {
+            LearnedType::List(item, stride) => {
                 *stride = 0;
                 let mut field = item.place("", stride, count);
                 item.place_flag(&mut field, stride);
@@ -384,7 +399,7 @@ impl Column {
     }
 
     fn place_flag(&mut self, field: &mut RawField, size: &mut usize) {
-        if self.is_optional && !matches!(self.kind, Kind::Null) {
+        if self.is_optional && !matches!(self.kind, LearnedType::Null) {
             (self.flag_at, field.nulls) = (*size, Nulls::ValidFlag(*size));
             *size += 1;
         }

@@ -1,17 +1,17 @@
-//! Giving a frame's decimals the types that their table has. Each library picks a precision and a scale of
-//! its own, and pandas picks them anew for each frame.
+//! Converting a frame's decimals to the types that their table already has. Each library picks its own
+//! precision and scale, and pandas picks them again for each frame.
 
 use arrow_array::{Array, ArrayRef, RecordBatch, StructArray};
 use arrow_cast::cast;
 use arrow_schema::{DataType, FieldRef, Schema};
 
-/// `batch` with the decimal types of `known`, in each column where that changes no value.
+/// Casts each column of `batch` to the decimal types of `known`, if the cast changes no value.
 pub fn with_known_decimals(batch: &RecordBatch, known: &Schema) -> RecordBatch {
     let convert = |(field, array): (&FieldRef, &ArrayRef)| {
         let converted = known.fields().find(field.name()).and_then(|(_, known)| {
             let wanted = Some(field_like(field, known)).filter(|wanted| wanted != field)?;
             let converted = cast(array, wanted.data_type()).ok()?;
-            // A value that was rounded, or did not fit and became null, does not come back.
+            // Casting back reveals a value that was rounded, or that did not fit and became null.
             (cast(&converted, array.data_type()).ok()?.to_data() == array.to_data())
                 .then_some((wanted, converted))
         });
@@ -26,7 +26,7 @@ pub fn with_known_decimals(batch: &RecordBatch, known: &Schema) -> RecordBatch {
     converted
 }
 
-/// `field` with the type of each decimal that `known` has in the same place.
+/// Returns `field` with each of its decimal types replaced by the one that `known` has in the same place.
 fn field_like(field: &FieldRef, known: &FieldRef) -> FieldRef {
     use DataType::*;
     let data_type = match (field.data_type(), known.data_type()) {

@@ -1,11 +1,12 @@
-//! The parts of `millpond.desflow` that run for every record. They give just what desflow's own code does.
+//! The parts of `millpond.desflow` that run for every record. Their results equal those of desflow's own
+//! code.
 
 use pyo3::exceptions::PyOverflowError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use crate::time::iso_milliseconds;
-use crate::value::{Value, for_each_member};
+use crate::value::{PythonValue, for_each_member};
 
 /// A zone's offset changes only at a whole quarter of an hour.
 const OFFSET_SECONDS: i64 = 900;
@@ -13,11 +14,11 @@ const OFFSET_SECONDS: i64 = 900;
 /// Gives the `sim_ts` and the `timestamp` of a simulation time.
 #[pyclass(module = "millpond._native")]
 pub struct Stamps {
-    /// Microseconds since 1970.
+    /// The simulation's start, in microseconds since 1970.
     start: i64,
-    /// Takes seconds since 1970, and gives the zone's seconds east of UTC then.
+    /// A function from seconds since 1970 to the zone's offset at that time, in seconds east of UTC.
     offset_at: Py<PyAny>,
-    /// The last quarter of an hour, and its offset.
+    /// The number of the quarter of an hour that was last looked up, and its offset.
     offset: Option<(i64, i32)>,
 }
 
@@ -28,7 +29,7 @@ fn round_to_milliseconds(seconds: f64) -> f64 {
     if (scaled - nearest).abs() < 0.499 && scaled.abs() < 1e12 {
         return nearest / 1000.0;
     }
-    // Near a tie, the product's own rounding could decide. The decimal digits are exact.
+    // Near a tie, the rounding of the multiplication could change the result. Formatting rounds exactly.
     format!("{seconds:.3}").parse().unwrap_or(seconds)
 }
 
@@ -57,23 +58,28 @@ impl Stamps {
     }
 }
 
-fn is_plain_scalar(value: &Option<Value>) -> bool {
+fn is_plain_scalar(value: &Option<PythonValue>) -> bool {
     match value {
-        Some(Value::Null | Value::Bool(_) | Value::Integer(_) | Value::Text(_)) => true,
-        Some(Value::Float(number)) => number.is_finite(),
+        Some(PythonValue::Null | PythonValue::Bool(_) | PythonValue::Integer(_) | PythonValue::Text(_)) => {
+            true
+        }
+        Some(PythonValue::Float(number)) => number.is_finite(),
         _ => false,
     }
 }
 
-/// Whether desflow would publish `value` as it is: a scalar of JSON's, or a dict of those in which no key
-/// starts with two underscores.
+/// Whether desflow would publish `value` unchanged. That holds for a JSON scalar, and for a dict of JSON
+/// scalars in which no key starts with two underscores.
 #[pyfunction]
 pub fn is_plain(value: &Bound<PyAny>) -> bool {
-    match Value::of_plain(value.as_borrowed()) {
-        Some(Value::Struct(members)) => for_each_member(&members, |key, member| {
-            let is_scalar = is_plain_scalar(&Value::of_plain(member));
-            let is_ordinary = matches!(Value::of_plain(key), Some(Value::Text(key)) if key.to_str().is_ok_and(|key| !key.starts_with("__")));
-            (is_scalar && is_ordinary).then_some(()).ok_or(())
+    match PythonValue::of_plain(value.as_borrowed()) {
+        Some(PythonValue::Struct(members)) => for_each_member(&members, |key, member| {
+            let is_scalar = is_plain_scalar(&PythonValue::of_plain(member));
+            let is_ordinary = match PythonValue::of_plain(key) {
+                Some(PythonValue::Text(key)) => key.to_str().is_ok_and(|key| !key.starts_with("__")),
+                _ => false,
+            };
+            if is_scalar && is_ordinary { Ok(()) } else { Err(()) }
         })
         .is_ok(),
         value => is_plain_scalar(&value),

@@ -9,11 +9,11 @@ use pyo3::prelude::*;
 use crate::call::call;
 
 /// The engine's report, which `millpond.Report` wraps.
-#[pyclass(frozen, module = "millpond._native")]
-pub struct Report(pub millpond::Report);
+#[pyclass(name = "Report", frozen, module = "millpond._native")]
+pub struct PyReport(pub millpond::Report);
 
 #[pymethods]
-impl Report {
+impl PyReport {
     fn is_complete(&self) -> bool {
         self.0.is_complete()
     }
@@ -31,18 +31,18 @@ impl Report {
     }
 }
 
-/// The exception for `error`. One that a callback raised becomes its cause.
+/// Converts `error` to an exception. An exception that a callback raised becomes its `__cause__`.
 #[cold]
 pub fn exception(py: Python, error: &Error) -> PyErr {
     let cause = error.source().and_then(|source| source.downcast_ref::<PyErr>());
-    // Ctrl-C in a predicate or in a value's own code is not an error of Millpond's.
+    // A KeyboardInterrupt in a predicate or in a value's own code is raised again unchanged.
     if let Some(cause) = cause
         && error.kind() == ErrorKind::Invalid
         && !cause.is_instance_of::<PyException>(py)
     {
         return cause.clone_ref(py);
     }
-    let (kind, report) = (format!("{:?}", error.kind()), error.report().cloned().map(Report));
+    let (kind, report) = (format!("{:?}", error.kind()), error.report().cloned().map(PyReport));
     let parts = (kind, error.message(), error.egress(), error.key(), error.file(), error.line(), report);
     let built = py
         .import("millpond._errors")
@@ -66,7 +66,7 @@ impl<T> OrRaise<T> for millpond::Result<T> {
     }
 }
 
-/// An error whose message is `what` and then the exception, which it keeps as its source.
+/// Makes an error whose message is `what` followed by the exception, and whose source is the exception.
 #[cold]
 pub fn caused_by(kind: ErrorKind, what: impl std::fmt::Display, cause: PyErr) -> Error {
     Error::new(kind, format!("{what} {cause}")).with_source(cause)

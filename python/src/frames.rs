@@ -14,8 +14,8 @@ use crate::errors::OrRaise;
 use crate::objects::record;
 use crate::value::classes;
 
-/// Calls `each` with a copy of each batch of `frame`. It must be a copy, since a frame of NumPy's or of
-/// pandas's may be changed in place while its rows are still on their way.
+/// Calls `each` with a copy of each batch of `frame`. The copy is needed since a NumPy or pandas frame may
+/// be changed in place while its rows are still on their way.
 pub fn for_each_batch(
     frame: &Bound<PyAny>,
     mut each: impl FnMut(RecordBatch) -> PyResult<()>,
@@ -25,8 +25,8 @@ pub fn for_each_batch(
     if let Some(export) = frame.getattr_opt("__arrow_c_stream__")? {
         let capsule = call0(&export)?.cast_into::<PyCapsule>()?;
         let stream = capsule.pointer_checked(Some(c"arrow_array_stream"))?.as_ptr().expose_provenance();
-        // SAFETY: a capsule of this name holds a stream, which it releases only when it is dropped. That
-        // comes after the reader's last use.
+        // SAFETY: a capsule of this name holds a stream, and releases it only when the capsule is dropped,
+        // which is after the reader's last use.
         let reader =
             py.detach(|| unsafe { StreamReader::new(std::ptr::with_exposed_provenance_mut(stream), true) });
         let mut reader = reader.or_raise(py)?;
@@ -44,20 +44,20 @@ pub fn for_each_batch(
         return Err(Error::new(ErrorKind::Invalid, message)).or_raise(py);
     };
     let (schema, array): (Bound<PyCapsule>, Bound<PyCapsule>) = call0(&export)?.extract()?;
-    let structs =
-        (array.pointer_checked(Some(c"arrow_array"))?, schema.pointer_checked(Some(c"arrow_schema"))?);
-    // SAFETY: capsules of these names hold these structs, and they outlive the call.
-    each(unsafe { copy_batch(structs.0.cast().as_ref(), structs.1.cast().as_ref()) }.or_raise(py)?)
+    let array_struct = array.pointer_checked(Some(c"arrow_array"))?;
+    let schema_struct = schema.pointer_checked(Some(c"arrow_schema"))?;
+    // SAFETY: capsules of these names hold an `ArrowArray` and an `ArrowSchema`, and they outlive the call.
+    each(unsafe { copy_batch(array_struct.cast().as_ref(), schema_struct.cast().as_ref()) }.or_raise(py)?)
 }
 
-/// One table's rows in a flush, as Arrow. `pyarrow.record_batch`, `polars.DataFrame` and others take it
-/// with no copy. It may be kept.
-#[pyclass(frozen, module = "millpond")]
-pub struct Batch(RecordBatch);
+/// One table's rows in a flush, as Arrow. `pyarrow.record_batch`, `polars.DataFrame` and others read it
+/// without a copy. A sink may keep it after its write.
+#[pyclass(name = "Batch", frozen, module = "millpond")]
+pub struct PyBatch(RecordBatch);
 
-/// The interface lets a producer ignore the schema that is requested. The consumer then converts.
+/// `requested_schema` is ignored, as the PyCapsule interface allows. The consumer then converts the batch.
 #[pymethods]
-impl Batch {
+impl PyBatch {
     fn __len__(&self) -> usize {
         self.0.num_rows()
     }
@@ -91,12 +91,12 @@ impl Batch {
     }
 }
 
-/// What a sink gets in one write. It is never empty, and it may be kept.
-#[pyclass(frozen, module = "millpond")]
-pub struct Flush(pub millpond::Flush);
+/// What a sink gets in one write. A flush is never empty, and a sink may keep it after the write.
+#[pyclass(name = "Flush", frozen, module = "millpond")]
+pub struct PyFlush(pub millpond::Flush);
 
 #[pymethods]
-impl Flush {
+impl PyFlush {
     /// The batch of each table, by the table's name.
     #[getter]
     fn tables<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
@@ -104,7 +104,7 @@ impl Flush {
         self.0
             .tables()
             .iter()
-            .try_for_each(|table| tables.set_item(&*table.table, Batch(table.batch.clone())))?;
+            .try_for_each(|table| tables.set_item(&*table.table, PyBatch(table.batch.clone())))?;
         Ok(tables)
     }
 
@@ -114,7 +114,7 @@ impl Flush {
         self.0.reason().to_string()
     }
 
-    /// When it ended: in simulation seconds, or else in seconds since the pipeline opened.
+    /// When the batch ended: in simulation seconds, or else in seconds since the pipeline opened.
     #[getter]
     fn at(&self) -> f64 {
         self.0.at()

@@ -1,4 +1,4 @@
-//! The module `millpond._native`. The package in `python/millpond` is its public face.
+//! The extension module `millpond._native`. Users import the package in `python/millpond`, which wraps it.
 //!
 //! Each file uses only those above it:
 //!
@@ -6,14 +6,14 @@
 //! |---|---|
 //! | `call` | Calling Python's code on a thread that may outlive the interpreter |
 //! | `errors` | The engine's errors as exceptions, and exceptions as the engine's errors |
-//! | `value`, `time` | What a Python object is as a value, and times as text |
+//! | `value`, `time` | Reading a Python object as a value, and formatting times |
 //! | `columns`, `row` | The columns that a table has learned, and a record written as a row of them |
-//! | `schemas`, `decimals` | Keeping a table's frames, records and files in agreement |
+//! | `schemas`, `decimals` | Keeping one schema for a table's frames, records and files |
 //! | `json` | A simulation's value as JSON text |
 //! | `objects`, `frames` | Arrow as Python objects, and Arrow through capsules |
-//! | `caller`, `turn`, `wait` | Sharing a publisher between threads, and waiting without the GIL |
+//! | `caller`, `wait`, `lock` | Sharing a publisher between threads, and waiting without the GIL |
 //! | `callbacks` | Python's predicates, routers, sinks and logging, as the engine calls them |
-//! | `writer` | The way of a record into a publisher |
+//! | `writer` | Publishing a record or a frame |
 //! | `builder`, `pipeline`, `simulation`, `desflow` | The classes and functions that Python sees |
 
 mod builder;
@@ -26,13 +26,13 @@ mod desflow;
 mod errors;
 mod frames;
 mod json;
+mod lock;
 mod objects;
 mod pipeline;
 mod row;
 mod schemas;
 mod simulation;
 mod time;
-mod turn;
 mod value;
 mod wait;
 mod writer;
@@ -44,12 +44,12 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<builder::Builder>()?;
     module.add_class::<desflow::Stamps>()?;
-    module.add_class::<errors::Report>()?;
-    module.add_class::<frames::Batch>()?;
-    module.add_class::<frames::Flush>()?;
-    module.add_class::<pipeline::Pipeline>()?;
-    module.add_class::<simulation::Simulation>()?;
-    module.add_class::<value::Json>()?;
+    module.add_class::<errors::PyReport>()?;
+    module.add_class::<frames::PyBatch>()?;
+    module.add_class::<frames::PyFlush>()?;
+    module.add_class::<pipeline::PyPipeline>()?;
+    module.add_class::<simulation::PySimulation>()?;
+    module.add_class::<value::PyJson>()?;
     module.add_class::<value::Nanoseconds>()?;
     module.add_function(wrap_pyfunction!(desflow::is_plain, module)?)
 }

@@ -16,8 +16,8 @@ use crate::json::from_json;
 use crate::time::iso_milliseconds;
 use crate::value::{EPOCH_DAY, classes};
 
-/// One row as a dict. A simulation's record is as JSON shows it: it has one `value`, and its `timestamp`
-/// is text.
+/// Converts one row to a dict. A simulation's record has the form that it has in JSON: it has one `value`,
+/// and its `timestamp` is text.
 pub fn record<'py>(py: Python<'py>, batch: &RecordBatch, row: usize) -> PyResult<Bound<'py, PyDict>> {
     let (dict, fields) = (PyDict::new(py), batch.schema_ref().fields());
     let is_simulated = fields.iter().any(|field| field.metadata().contains_key(VARIANT));
@@ -65,7 +65,7 @@ fn object<'py>(py: Python<'py>, field: &Field, array: &dyn Array, row: usize) ->
         };
         classes.timedelta.bind(py).call1((0, 0, microseconds))
     };
-    let spelled =
+    let as_text =
         || array_value_to_string(array, row).map_err(|error| PyValueError::new_err(error.to_string()));
     match array.data_type() {
         Boolean => array.as_boolean().value(row).into_bound_py_any(py),
@@ -89,7 +89,7 @@ fn object<'py>(py: Python<'py>, field: &Field, array: &dyn Array, row: usize) ->
             classes.date.bind(py).call_method1(intern!(py, "fromordinal"), (day,))
         }
         Decimal32(..) | Decimal64(..) | Decimal128(..) | Decimal256(..) => {
-            classes.decimal.bind(py).call1((spelled()?,))
+            classes.decimal.bind(py).call1((as_text()?,))
         }
         List(item) => list(item, &array.as_list::<i32>().value(row)),
         LargeList(item) => list(item, &array.as_list::<i64>().value(row)),
@@ -113,7 +113,7 @@ fn object<'py>(py: Python<'py>, field: &Field, array: &dyn Array, row: usize) ->
         ),
         _ => downcast_integer_array!(
             array => array.value(row).into_bound_py_any(py),
-            _ => spelled()?.into_bound_py_any(py)
+            _ => as_text()?.into_bound_py_any(py)
         ),
     }
 }

@@ -1,7 +1,7 @@
-//! What each table has had from frames, from records and in earlier runs, taken together.
+//! Each table's schema, joined from its frames, its records and the files of earlier runs.
 //!
-//! A sink that meets a column with a second type ends, and loses what is on its way. So the call that would bring
-//! one is refused, by the Parquet sink's own rule.
+//! A sink that finds a second type in a column ends, and loses the rows that are on their way. So the call
+//! that would bring a second type is refused, by the Parquet sink's own rule.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,7 +20,8 @@ pub struct TableSchema {
 }
 
 impl TableSchema {
-    /// What it will be if `table` accepts rows of `new`, whose values have these `facts`.
+    /// Returns the schema that `table` will have if it accepts rows of `new`, whose values have these
+    /// `facts`.
     pub fn join(mut self, table: &str, new: &Schema, facts: FactsByPath) -> Result<Self> {
         facts.into_iter().for_each(|(path, facts)| *self.facts.entry(path).or_default() |= facts);
         let columns = join_columns(&self.columns, new, &self.facts).map_err(|cause| {
@@ -30,17 +31,17 @@ impl TableSchema {
     }
 }
 
-pub struct Schemas {
+pub struct TableSchemas {
     config: Arc<Config>,
     by_table: HashMap<String, TableSchema>,
 }
 
-impl Schemas {
+impl TableSchemas {
     pub fn new(config: Arc<Config>) -> Self {
         Self { config, by_table: HashMap::new() }
     }
 
-    /// What `table` has had so far.
+    /// Returns the schema of `table` so far. For a new table, that is the schema of its existing files.
     pub fn get(&self, py: Python, table: &str) -> TableSchema {
         let from_folders = || match self.config.folder_columns(table) {
             Some(columns) => TableSchema { columns, facts: self.config.folder_facts(table) },
@@ -49,7 +50,7 @@ impl Schemas {
         self.by_table.get(table).cloned().unwrap_or_else(|| py.detach(from_folders))
     }
 
-    /// Rows have been accepted, for which [`TableSchema::join`] gave `joined`.
+    /// Stores the result of [`TableSchema::join`], once its rows have been accepted.
     pub fn keep(&mut self, table: &str, joined: TableSchema) {
         self.by_table.insert(table.into(), joined);
     }

@@ -1,16 +1,17 @@
-//! Times as the text that a simulation's records have.
+//! Formatting the timestamps of a simulation's records.
 
 use chrono::{DateTime, Datelike, Timelike};
 
-/// A time in microseconds since 1970 as ISO 8601, cut to milliseconds. With an `offset`, in seconds east of
-/// UTC, it is the time there and ends in that offset. It is `None` outside the years 0 to 9999.
+/// Formats microseconds since 1970 as ISO 8601, truncated to milliseconds. With an `offset`, in seconds
+/// east of UTC, the text is the local time followed by that offset. Returns `None` outside the years 0 to
+/// 9999.
 pub fn iso_milliseconds(microseconds: i64, offset: Option<i32>) -> Option<String> {
     let local = microseconds.checked_add(i64::from(offset.unwrap_or(0)) * 1_000_000)?;
     let local = DateTime::from_timestamp_micros(local)?.naive_utc();
     let year = u32::try_from(local.year()).ok().filter(|year| *year <= 9999)?;
     let mut text = String::with_capacity(32);
-    let mut write = |sign: &str, number: u32, digits: u32| {
-        text.push_str(sign);
+    let mut write = |separator: &str, number: u32, digits: u32| {
+        text.push_str(separator);
         let places = [1000, 100, 10, 1];
         for place in &places[4 - digits as usize..] {
             text.push(char::from(b'0' + (number / place % 10) as u8));

@@ -1,7 +1,7 @@
-//! What a Python object is as a value.
+//! Reading a Python object as a value that a column can hold.
 //!
-//! The common types are known here by their exact class. `millpond._values` has a converter for each
-//! other class, which gives one of those.
+//! The common types are recognised here by their exact class. For every other class, `millpond._values` has
+//! a converter that returns one of the common types.
 
 use arrow_schema::TimeUnit;
 use pyo3::exceptions::{PyOverflowError, PyTypeError};
@@ -12,20 +12,20 @@ use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyT
 
 use crate::call::{call, call1};
 
-/// A converter may give a value that needs another, as an enum's or an array's does.
+/// A converter may return a value that needs another converter, as those of enums and arrays do.
 const MAX_CONVERSIONS: usize = 4;
 const DAY_MICROSECONDS: i128 = 86_400_000_000;
 
 /// JSON text, for a field whose type varies or whose keys are data.
-#[pyclass(frozen, module = "millpond")]
-pub struct Json {
+#[pyclass(name = "Json", frozen, module = "millpond")]
+pub struct PyJson {
     /// The text.
     #[pyo3(get)]
     text: Py<PyString>,
 }
 
 #[pymethods]
-impl Json {
+impl PyJson {
     #[new]
     fn new(text: Py<PyString>) -> Self {
         Self { text }
@@ -38,25 +38,25 @@ impl Json {
 
 /// A time since 1970 that is finer than a `datetime` can hold.
 #[pyclass(frozen, module = "millpond._native")]
-pub struct Nanoseconds(Time);
+pub struct Nanoseconds(EpochTime);
 
 #[pymethods]
 impl Nanoseconds {
     #[new]
     fn new(count: i64, has_zone: bool) -> Self {
-        Self(Time { count, unit: TimeUnit::Nanosecond, has_zone })
+        Self(EpochTime { count, unit: TimeUnit::Nanosecond, has_zone })
     }
 }
 
 /// A count of microseconds or nanoseconds since 1970, which is in UTC if it has a zone.
 #[derive(Clone, Copy)]
-pub struct Time {
+pub struct EpochTime {
     pub count: i64,
     pub unit: TimeUnit,
     pub has_zone: bool,
 }
 
-pub enum Value<'py> {
+pub enum PythonValue<'py> {
     Null,
     Bool(bool),
     Integer(i64),
@@ -66,21 +66,21 @@ pub enum Value<'py> {
     Text(Bound<'py, PyString>),
     Json(Bound<'py, PyString>),
     Bytes(Bound<'py, PyBytes>),
-    Time(Time),
+    Time(EpochTime),
     /// Days since 1970.
     Date(i32),
     /// Microseconds.
     Duration(i64),
-    /// As `str` spells it.
+    /// The decimal's text, as `str` gives it.
     Decimal(Bound<'py, PyString>),
     Uuid([u8; 16]),
     Struct(Bound<'py, PyDict>),
     List(Bound<'py, PyList>),
 }
 
-/// What this module uses of `millpond._values`.
+/// The objects that this module uses from `millpond._values`.
 #[derive(FromPyObject)]
-pub struct Classes {
+pub struct PythonClasses {
     pub datetime: Py<PyType>,
     pub date: Py<PyType>,
     pub timedelta: Py<PyType>,
@@ -100,13 +100,13 @@ pub struct Classes {
 /// The ordinal of 1970-01-01.
 pub const EPOCH_DAY: i32 = 719_163;
 
-pub fn classes(py: Python<'_>) -> PyResult<&'static Classes> {
-    static CLASSES: PyOnceLock<Classes> = PyOnceLock::new();
+pub fn classes(py: Python<'_>) -> PyResult<&'static PythonClasses> {
+    static CLASSES: PyOnceLock<PythonClasses> = PyOnceLock::new();
     CLASSES.get_or_try_init(py, || py.import("millpond._values")?.extract())
 }
 
-impl<'py> Value<'py> {
-    /// The value of `object`, if its class is one that JSON has. It runs no Python code.
+impl<'py> PythonValue<'py> {
+    /// Reads `object`, if its class is one of JSON's types. This runs no Python code.
     #[inline(always)]
     pub fn of_plain(object: Borrowed<'_, 'py, PyAny>) -> Option<Self> {
         Some(if let Ok(text) = object.cast_exact::<PyString>() {
@@ -128,7 +128,7 @@ impl<'py> Value<'py> {
         })
     }
 
-    /// The value of any object.
+    /// Reads an object of any class.
     #[inline(always)]
     pub fn of(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
         match Self::of_plain(object) {
@@ -156,7 +156,7 @@ impl<'py> Value<'py> {
                 Self::Uuid(object.getattr(intern!(py, "int"))?.extract::<u128>()?.to_be_bytes())
             } else if let Ok(bytes) = object.cast_exact::<PyBytes>() {
                 Self::Bytes(bytes.clone())
-            } else if let Ok(json) = object.cast_exact::<Json>() {
+            } else if let Ok(json) = object.cast_exact::<PyJson>() {
                 Self::Json(json.get().text.bind(py).clone())
             } else if let Ok(time) = object.cast_exact::<Nanoseconds>() {
                 Self::Time(time.get().0)
@@ -184,7 +184,8 @@ pub fn plain_integer(object: Borrowed<PyAny>) -> Option<i64> {
     (overflow == 0).then_some(number)
 }
 
-/// The length of a `timedelta`. Python's stable interface has only its attributes.
+/// The length of a `timedelta`. It is read from the attributes, since Python's stable ABI has no faster
+/// way.
 fn microseconds(delta: &Bound<PyAny>) -> PyResult<i64> {
     let py = delta.py();
     let part = |name| PyResult::Ok(i128::from(delta.getattr(name)?.extract::<i64>()?));
@@ -196,17 +197,17 @@ fn microseconds(delta: &Bound<PyAny>) -> PyResult<i64> {
         .map_err(|_| PyOverflowError::new_err("the duration does not fit 64 bits of microseconds"))
 }
 
-fn time(moment: &Bound<PyAny>, classes: &Classes) -> PyResult<Time> {
+fn time(moment: &Bound<PyAny>, classes: &PythonClasses) -> PyResult<EpochTime> {
     let py = moment.py();
     let has_zone = !moment.getattr(intern!(py, "tzinfo"))?.is_none();
     let since_epoch = if has_zone {
-        // The zone may be written in Python.
+        // The zone may be written in Python, so the subtraction goes through `call`.
         call(classes.sub.bind(py), &PyTuple::new(py, [moment, classes.utc_epoch.bind(py)])?)?
     } else {
         moment.sub(&classes.epoch)?
     };
     let count = microseconds(&since_epoch)?;
-    Ok(Time { count, unit: TimeUnit::Microsecond, has_zone })
+    Ok(EpochTime { count, unit: TimeUnit::Microsecond, has_zone })
 }
 
 /// Calls `each` with the keys and values of `dict`, until it fails. They are borrowed, so `each` must take

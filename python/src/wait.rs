@@ -1,7 +1,7 @@
 //! Waiting for the engine without the GIL, and in such a way that Ctrl-C ends the wait.
 //!
-//! Python runs its signal handlers only on the main thread, and only when that asks. So the main thread
-//! leaves the engine's call to another thread, and itself asks at intervals.
+//! Python runs signal handlers only on the main thread, and only when that thread checks for signals. So
+//! the main thread leaves the engine's call to another thread, and checks for signals at intervals.
 
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Duration;
@@ -13,12 +13,12 @@ use pyo3::intern;
 use pyo3::prelude::*;
 
 use crate::call::call0;
-use crate::caller::on_my_behalf;
+use crate::caller::with_caller_state;
 
 pub const SIGNAL_INTERVAL: Duration = Duration::from_millis(20);
 const THREAD_NAME: &str = "millpond-wait";
 
-/// A `timeout` argument.
+/// Converts a `timeout` argument. `None` means no limit.
 pub fn duration(seconds: Option<f64>) -> PyResult<Option<Duration>> {
     match seconds {
         Some(seconds) if seconds >= 0.0 => Ok(Duration::try_from_secs_f64(seconds).ok()),
@@ -45,7 +45,7 @@ fn receive<T: Send>(py: Python, receiver: &mut Receiver<T>) -> PyResult<T> {
     }
 }
 
-/// Runs `work`, whose waits `interrupter` can end. It has ended when this returns or raises.
+/// Runs `work`, whose waits `interrupter` can end. `work` has finished when this returns or raises.
 pub fn interruptibly<T: Send>(
     py: Python,
     interrupter: &Interrupter,
@@ -54,7 +54,7 @@ pub fn interruptibly<T: Send>(
     if !is_main_thread(py)? {
         return Ok(py.detach(work));
     }
-    let ((sender, mut receiver), work) = (channel(), on_my_behalf(work));
+    let ((sender, mut receiver), work) = (channel(), with_caller_state(work));
     std::thread::scope(|scope| {
         let run = move || drop(sender.send(work()));
         let thread = os::without_signals(|| os::thread(THREAD_NAME).spawn_scoped(scope, run))?;
@@ -66,8 +66,11 @@ pub fn interruptibly<T: Send>(
     })
 }
 
-/// Runs `work`, which goes on by itself if a signal handler raises an exception here.
-pub fn to_its_end<T: Send + 'static>(py: Python, work: impl FnOnce() -> T + Send + 'static) -> PyResult<T> {
+/// Runs `work`. If a signal handler raises an exception here, `work` continues on its own thread.
+pub fn uninterruptibly<T: Send + 'static>(
+    py: Python,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> PyResult<T> {
     if !is_main_thread(py)? {
         return Ok(py.detach(work));
     }

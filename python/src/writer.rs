@@ -1,5 +1,4 @@
-//! The way of a record into a publisher: as a row of its table's layout, and with the GIL held unless the
-//! engine must wait.
+//! Publishing a record as a row of its table's layout. The GIL stays held unless the engine has to wait.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,41 +12,41 @@ use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
-use crate::caller::{Subject, with_subject};
-use crate::columns::{Fields, Members};
+use crate::caller::{CurrentRecord, with_current_record};
+use crate::columns::{LaidOutFields, StructColumns};
 use crate::decimals::with_known_decimals;
 use crate::errors::{OrRaise, caused_by};
-use crate::row::{Misfit, Row};
-use crate::schemas::Schemas;
-use crate::turn::{Turn, Turns};
-use crate::value::Value;
+use crate::lock::{PublisherGuard, PublisherLock};
+use crate::row::{RowBuffer, RowError};
+use crate::schemas::TableSchemas;
+use crate::value::PythonValue;
 use crate::wait::interruptibly;
 
-/// The engine keeps every layout. Each has all of its table's columns so far, so records that keep bringing
-/// new keys would take memory by the square of their number.
+/// The most fields that all learned layouts may have together. The engine keeps every layout, and each has
+/// all of its table's columns so far. So records that keep bringing new keys would take quadratic memory.
 const MAX_LEARNED_FIELDS: usize = 1 << 19;
 
 /// What a pipeline's settings mean for its calls.
 #[derive(Clone, Copy)]
-pub struct Manner {
+pub struct CallSettings {
     pub has_predicates: bool,
     /// Whether each call waits for the disk, even with room in every queue.
     pub always_waits: bool,
 }
 
 /// A publisher or a simulation.
-pub trait Handle: Send {
+pub trait HasPublisher: Send {
     fn publisher(&mut self) -> &mut Publisher;
 }
 
-impl Handle for Publisher {
+impl HasPublisher for Publisher {
     #[inline]
     fn publisher(&mut self) -> &mut Publisher {
         self
     }
 }
 
-impl Handle for Simulation {
+impl HasPublisher for Simulation {
     #[inline]
     fn publisher(&mut self) -> &mut Publisher {
         Simulation::publisher(self)
@@ -55,17 +54,17 @@ impl Handle for Simulation {
 }
 
 /// Calls the engine through a handle, whose timeout is zero between calls.
-pub struct Calls<H> {
+pub struct EngineCaller<H> {
     pub handle: H,
-    pub manner: Manner,
+    pub call_settings: CallSettings,
     has_waited: bool,
 }
 
-impl<H: Handle> Calls<H> {
+impl<H: HasPublisher> EngineCaller<H> {
     /// Tries `work` at once. If it would have to wait, it is run again without the GIL.
     #[inline]
     pub fn run(&mut self, py: Python, mut work: impl FnMut(&mut H) -> Result<()> + Send) -> PyResult<()> {
-        if !self.manner.always_waits {
+        if !self.call_settings.always_waits {
             match work(&mut self.handle) {
                 Err(error) if error.kind() == ErrorKind::TimedOut => {}
                 outcome => return outcome.or_raise(py),
@@ -90,70 +89,73 @@ impl<H: Handle> Calls<H> {
     }
 }
 
-struct Table {
-    members: Members,
-    fields: Fields,
-    /// Declared for `fields`, which are those of `members`.
+struct LearnedTable {
+    members: StructColumns,
+    fields: LaidOutFields,
+    /// The engine's layout for `fields`, which were laid out from `members`.
     layout: RawLayout,
 }
 
-pub struct Writer<H> {
-    pub calls: Calls<H>,
-    tables: Vec<Table>,
+pub struct RecordWriter<H> {
+    pub engine_caller: EngineCaller<H>,
+    tables: Vec<LearnedTable>,
     by_name: HashMap<String, usize>,
     /// The name object of the last call, and the index of its table.
     last: Option<(Py<PyString>, usize)>,
     learned_fields: usize,
-    schemas: Schemas,
-    row: Row,
+    schemas: TableSchemas,
+    row: RowBuffer,
 }
 
-impl<H: Handle> Writer<H> {
-    pub fn shared(mut handle: H, manner: Manner, config: Arc<Config>) -> Turns<Self> {
+impl<H: HasPublisher> RecordWriter<H> {
+    pub fn shared(mut handle: H, call_settings: CallSettings, config: Arc<Config>) -> PublisherLock<Self> {
         handle.publisher().set_timeout(Some(Duration::ZERO));
-        Turns::new(Self {
-            calls: Calls { handle, manner, has_waited: false },
+        PublisherLock::new(Self {
+            engine_caller: EngineCaller { handle, call_settings, has_waited: false },
             tables: Vec::new(),
             by_name: HashMap::new(),
             last: None,
             learned_fields: 0,
-            schemas: Schemas::new(config),
-            row: Row::default(),
+            schemas: TableSchemas::new(config),
+            row: RowBuffer::default(),
         })
     }
 
-    /// Runs `call` in this thread's turn with the writer.
+    /// Runs `call` with the writer locked.
     #[inline]
-    pub fn in_turn<T>(
-        turns: &Turns<Self>,
+    pub fn with_lock<T>(
+        lock: &PublisherLock<Self>,
         py: Python,
         pipeline: &millpond::Pipeline,
         call: impl FnOnce(&mut Self) -> PyResult<T>,
     ) -> PyResult<T> {
-        Self::with_turn(turns.take(py, pipeline, None)?, call)
+        Self::with_guard(lock.lock(py, pipeline, None)?, call)
     }
 
     #[inline]
-    fn with_turn<T>(mut turn: Turn<Self>, call: impl FnOnce(&mut Self) -> PyResult<T>) -> PyResult<T> {
-        let outcome = call(&mut turn);
-        turn.passes_on = std::mem::take(&mut turn.calls.has_waited);
+    fn with_guard<T>(
+        mut guard: PublisherGuard<Self>,
+        call: impl FnOnce(&mut Self) -> PyResult<T>,
+    ) -> PyResult<T> {
+        let outcome = call(&mut guard);
+        guard.passes_on = std::mem::take(&mut guard.engine_caller.has_waited);
         outcome
     }
 
-    /// Returns when all that has been published through `turns` is confirmed. Other threads go on
-    /// publishing meanwhile, unless the pipeline has a log.
+    /// Waits until every record that this writer has published is confirmed. Other threads can publish
+    /// meanwhile, unless the pipeline has a write-ahead log.
     pub fn flush(
-        turns: &Turns<Self>,
+        lock: &PublisherLock<Self>,
         py: Python,
         pipeline: &millpond::Pipeline,
         timeout: Option<Duration>,
     ) -> PyResult<()> {
         let clock = Stopwatch::start();
         let left = || timeout.map(|timeout| timeout.saturating_sub(clock.elapsed()));
-        let cuts = Self::with_turn(turns.take(py, pipeline, timeout)?, |Self { calls, .. }| {
-            let cuts = calls.handle.publisher().begin_flush().or_raise(py)?;
+        let cuts = Self::with_guard(lock.lock(py, pipeline, timeout)?, |Self { engine_caller, .. }| {
+            let cuts = engine_caller.handle.publisher().begin_flush().or_raise(py)?;
             if cuts.is_none() {
-                calls.wait(py, left(), |handle| handle.publisher().flush())?;
+                engine_caller.wait(py, left(), |handle| handle.publisher().flush())?;
             }
             Ok(cuts)
         })?;
@@ -163,7 +165,7 @@ impl<H: Handle> Writer<H> {
         interruptibly(py, &waiter.interrupter(), || waiter.finish_flush(&cuts))?.or_raise(py)
     }
 
-    /// Pushes one batch of a frame, and adds its rows to `accepted` if it gets in.
+    /// Pushes one batch of a frame, and adds its rows to `accepted` if the engine accepts it.
     pub fn push(
         &mut self,
         py: Python,
@@ -174,7 +176,7 @@ impl<H: Handle> Writer<H> {
         let (known, before) = (self.schemas.get(py, table), *accepted);
         let batch = with_known_decimals(batch, &known.columns);
         let joined = known.join(table, batch.schema_ref(), batch_facts(&batch)).or_raise(py)?;
-        let outcome = self.calls.run(py, |handle| {
+        let outcome = self.engine_caller.run(py, |handle| {
             handle.publisher().push(Delivery::new(table, batch.clone(), Ack::none()))?;
             *accepted += batch.num_rows();
             Ok(())
@@ -195,8 +197,8 @@ impl<H: Handle> Writer<H> {
                 &converted
             }
         };
-        let outcome = if self.calls.manner.has_predicates {
-            with_subject(Some(Subject::new(record, false)), || self.publish_dict(table, record))
+        let outcome = if self.engine_caller.call_settings.has_predicates {
+            with_current_record(Some(CurrentRecord::new(record, false)), || self.publish_dict(table, record))
         } else {
             self.publish_dict(table, record)
         };
@@ -212,9 +214,10 @@ impl<H: Handle> Writer<H> {
         };
         if let Some(table) = index.map(|index| &self.tables[index]) {
             match self.row.write(&table.members, table.fields.size, record) {
-                Ok(()) => return send(record.py(), &mut self.calls, table, &self.row, &mut false),
-                // Learning meets any other exception again, and can then say in which field.
-                Err(Misfit::Raised(exception)) if !exception.is_instance_of::<PyException>(record.py()) => {
+                Ok(()) => return send(record.py(), &mut self.engine_caller, table, &self.row, &mut false),
+                // Any other exception is raised again while the record is learned, which can name the
+                // field.
+                Err(RowError::Raised(exception)) if !exception.is_instance_of::<PyException>(record.py()) => {
                     return Err(*exception);
                 }
                 Err(_) => {}
@@ -238,22 +241,23 @@ impl<H: Handle> Writer<H> {
     ) -> PyResult<()> {
         let py = record.py();
         let table = self.learn(name, index, record).or_raise(py)?;
-        // A value with a fact that is new to its column never fits the table as it was, so it comes this way.
+        // A value with a fact that is new to its column never fits the old table, so every new fact gets
+        // here.
         let joined = self
             .schemas
             .get(py, name)
             .join(name, table.layout.schema(), table.members.facts())
             .or_raise(py)?;
-        if let Err(misfit) = self.row.write(&table.members, table.fields.size, record) {
-            let (kind, cause) = match misfit {
-                Misfit::Raised(exception) => return Err(*exception),
-                Misfit::TooLarge => (ErrorKind::Limit, "takes more than 1 GiB"),
-                Misfit::Columns => (ErrorKind::Invalid, "changed while it was being read"),
+        if let Err(row_error) = self.row.write(&table.members, table.fields.size, record) {
+            let (kind, cause) = match row_error {
+                RowError::Raised(exception) => return Err(*exception),
+                RowError::TooLarge => (ErrorKind::Limit, "takes more than 1 GiB"),
+                RowError::Columns => (ErrorKind::Invalid, "changed while it was being read"),
             };
             return Err(Error::new(kind, format!("a record of table {name:?} {cause}"))).or_raise(py);
         }
         let mut is_accepted = false;
-        let outcome = send(py, &mut self.calls, &table, &self.row, &mut is_accepted);
+        let outcome = send(py, &mut self.engine_caller, &table, &self.row, &mut is_accepted);
         if !is_accepted {
             return outcome;
         }
@@ -268,14 +272,14 @@ impl<H: Handle> Writer<H> {
         outcome
     }
 
-    /// The table as it will be if `record` is accepted.
-    fn learn(&mut self, name: &str, index: Option<usize>, record: &Bound<PyDict>) -> Result<Table> {
+    /// Returns the table as it will be if `record` is accepted.
+    fn learn(&mut self, name: &str, index: Option<usize>, record: &Bound<PyDict>) -> Result<LearnedTable> {
         let known = index.map(|index| &self.tables[index]);
         let mut members = known.map(|table| table.members.clone()).unwrap_or_default();
         members.learn(name, record)?;
         let fields = members.lay_out();
         if let Some(known) = known.filter(|known| known.fields == fields) {
-            return Ok(Table { members, fields, layout: known.layout.clone() });
+            return Ok(LearnedTable { members, fields, layout: known.layout.clone() });
         }
         if known.is_some() && self.learned_fields + fields.count > MAX_LEARNED_FIELDS {
             let message = format!(
@@ -286,27 +290,28 @@ impl<H: Handle> Writer<H> {
             );
             return Err(Error::new(ErrorKind::Limit, message));
         }
-        // A sink may ask a server about the table's name.
-        let publisher = self.calls.handle.publisher();
+        // The GIL is released, since a sink may ask a server about the table's name.
+        let publisher = self.engine_caller.handle.publisher();
         let (list, size) = (&fields.list, fields.size);
         let layout = record.py().detach(move || publisher.learned_layout(name, list, size))?;
         self.learned_fields += fields.count;
-        Ok(Table { members, fields, layout })
+        Ok(LearnedTable { members, fields, layout })
     }
 }
 
-/// Publishes `row`, which has just been written for `table`. A row may be accepted just as Ctrl-C comes.
+/// Publishes `row`, which has just been written for `table`. `is_accepted` is separate from the result,
+/// since Ctrl-C may raise an exception just after the row was accepted.
 #[inline]
-fn send<H: Handle>(
+fn send<H: HasPublisher>(
     py: Python,
-    calls: &mut Calls<H>,
-    table: &Table,
-    row: &Row,
+    engine_caller: &mut EngineCaller<H>,
+    table: &LearnedTable,
+    row: &RowBuffer,
     is_accepted: &mut bool,
 ) -> PyResult<()> {
-    calls.run(py, |handle| {
+    engine_caller.run(py, |handle| {
         // SAFETY: the row was written for this table's members, and nothing can release it during the call.
-        let (publisher, row) = (handle.publisher(), unsafe { row.lend() });
+        let (publisher, row) = (handle.publisher(), unsafe { row.raw_rows() });
         if !publisher.publish_in_place(&table.layout, row) {
             publisher.publish_raw(&table.layout, row, true).map_err(|partial| partial.error)?;
         }
@@ -317,8 +322,8 @@ fn send<H: Handle>(
 
 /// The fields of a record that is not a plain dict.
 fn as_dict<'py>(table: &str, record: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
-    let error = match Value::of(record.as_borrowed()) {
-        Ok(Value::Struct(dict)) => return Ok(dict),
+    let error = match PythonValue::of(record.as_borrowed()) {
+        Ok(PythonValue::Struct(dict)) => return Ok(dict),
         Ok(_) => {
             let found = record.get_type().name()?;
             let message = format!(
