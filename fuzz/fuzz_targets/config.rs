@@ -1,5 +1,5 @@
-//! YAML text. It is refused with a message, or gives settings that print as YAML which reads back
-//! to the same. Nothing is opened.
+//! Reads any text as YAML. The text must be refused with a message, or give settings that print as
+//! YAML which reads back to the same settings. Nothing is opened.
 #![no_main]
 
 use millpond::{Builder, Config, ErrorKind, Result, sink_fn};

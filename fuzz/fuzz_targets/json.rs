@@ -1,4 +1,5 @@
-//! A file's bytes, through the source and the decoder, against serde_json.
+//! Passes any bytes through the file source and the decoder, and compares the rows with
+//! serde_json's reading.
 #![no_main]
 
 #[path = "../../connectors/tests/it/decoded.rs"]
@@ -14,8 +15,8 @@ use millpond_connectors::source::{self, Content, Next, SourceOptions};
 use millpond_core::ErrorKind;
 use serde_json::Value;
 
-/// A little compressed data can stand for very much.
-const MOST_MESSAGES: usize = 2000;
+/// A small compressed input can expand to very many messages.
+const MAX_MESSAGES: usize = 2000;
 
 /// The messages that the file source finds, up to its first failure.
 fn messages(bytes: &[u8], records: Option<&str>) -> Vec<Vec<u8>> {
@@ -25,11 +26,11 @@ fn messages(bytes: &[u8], records: Option<&str>) -> Vec<Vec<u8>> {
     let options = SourceOptions::File { paths: vec![path.to_str().unwrap().into()] };
     let mut source = source::open(&options, framing(records), &millpond_fuzz::silent()).unwrap();
     let mut messages = Vec::new();
-    while messages.len() < MOST_MESSAGES {
+    while messages.len() < MAX_MESSAGES {
         match source.next() {
             Ok(Next::Chunk(chunk)) => {
                 let whole = chunk.messages().iter().filter(|message| message.content == Content::Whole);
-                messages.extend(whole.take(MOST_MESSAGES).map(|message| chunk.raw(message).to_vec()));
+                messages.extend(whole.take(MAX_MESSAGES).map(|message| chunk.raw(message).to_vec()));
             }
             Ok(Next::Idle) => {}
             Ok(Next::End) | Err(_) => break,
@@ -38,8 +39,9 @@ fn messages(bytes: &[u8], records: Option<&str>) -> Vec<Vec<u8>> {
     messages
 }
 
-/// Whether serde_json refuses only what Millpond takes on purpose: Python's words for floats, half a
-/// surrogate pair, or a number that a later key overrides.
+/// Whether the message has something that serde_json refuses and Millpond accepts on purpose:
+/// Python's words for floats, half a surrogate pair, or an out-of-range number that a later key
+/// overrides.
 fn is_known_difference(message: &[u8], error: &serde_json::Error) -> bool {
     let text = String::from_utf8_lossy(message);
     ["NaN", "Infinity", "\\ud", "\\uD"].iter().any(|word| text.contains(word))
@@ -77,15 +79,17 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     compare(&found);
     check_rescue(&found);
     check_forms(&found);
-    // The same bytes as wrappers in a file, and as one Kafka message with and without a wrapper.
+    // The same bytes are read again as wrappers in a file, and as one Kafka message with and
+    // without a wrapper.
     compare(&messages(bytes, Some("a.r")));
     for records in [None, Some("a.r")] {
         compare(&Vec::from_iter(
-            records_of(bytes, records).into_iter().map(|(_, raw)| raw).take(MOST_MESSAGES),
+            records_of(bytes, records).into_iter().map(|(_, raw)| raw).take(MAX_MESSAGES),
         ));
     }
 
-    // Each of these checks its batches, and that every message is a row or is rejected.
+    // `decode_with` and `pinned` check their batches, and that every message is either a row or
+    // rejected.
     let mut splitting = DecodeOptions::default();
     splitting.split = true;
     decode_with(&splitting, &found, usize::MAX);

@@ -1,5 +1,6 @@
-//! Any layout with any structs. A row is refused exactly if a plain reading of it fails, and
-//! otherwise arrives with the values of that reading.
+//! Publishes any structs with any layout, and compares the result with a simple reference reader. A
+//! row must be refused exactly if the reference fails, and must otherwise arrive with the
+//! reference's values.
 //!
 //! Half of the inputs make flat layouts, whose fields may overlap or be wrong. The others make trees.
 #![no_main]
@@ -12,10 +13,10 @@ use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_schema::{DataType, TimeUnit};
 use millpond_core::{ErrorKind, FieldType, Form, Nulls, Pipeline, RawField, RawRows};
-use millpond_fuzz::{Kept, options};
+use millpond_fuzz::{CollectedBatches, options};
 
-/// The bytes of a value, or none for a null.
-type Value = Option<Vec<u8>>;
+/// The bytes of a value, or `None` for a null.
+type ValueBytes = Option<Vec<u8>>;
 
 fn form(kind: &FieldType) -> Option<Form> {
     match kind {
@@ -28,7 +29,8 @@ fn is_pointer(kind: &FieldType) -> bool {
     matches!(form(kind), Some(Form::CString | Form::Slice))
 }
 
-/// Fields may overlap and may be wrong. Only pointers have room of their own, at the struct's end.
+/// Makes fields that may overlap or be wrong. Only pointers get their own room, at the struct's
+/// end.
 fn layout(input: &mut Unstructured) -> Result<(Vec<RawField>, usize)> {
     use FieldType::*;
     let open: usize = input.int_in_range(1..=96)?;
@@ -49,7 +51,7 @@ fn layout(input: &mut Unstructured) -> Result<(Vec<RawField>, usize)> {
     Ok((fields, size))
 }
 
-/// Points a field at a text in an allocation of exactly its size, or at nothing.
+/// Points a field at a text in an allocation of exactly the text's size, or sets it to null.
 fn point(field: &RawField, row: &mut [u8], input: &mut Unstructured) -> Result<Option<Box<[u8]>>> {
     let is_c_string = form(&field.kind) == Some(Form::CString);
     let len = input.int_in_range(0..=70usize)?.min(input.len());
@@ -61,8 +63,8 @@ fn point(field: &RawField, row: &mut [u8], input: &mut Unstructured) -> Result<O
     Ok(text)
 }
 
-/// The value of a field, or none if the row must be refused.
-fn read(field: &RawField, row: &[u8], pointee: Option<&[u8]>, arena: &[u8]) -> Option<Value> {
+/// The reference reader. Returns the value of a field, or `None` if the row must be refused.
+fn read(field: &RawField, row: &[u8], pointee: Option<&[u8]>, arena: &[u8]) -> Option<ValueBytes> {
     let own = &row[field.offset..][..field.kind.width()];
     let is_null = match field.nulls {
         Nulls::Never => false,
@@ -95,7 +97,7 @@ fn read(field: &RawField, row: &[u8], pointee: Option<&[u8]>, arena: &[u8]) -> O
     Some(Some(bytes.into()))
 }
 
-fn arrived(column: &dyn Array, row: usize) -> Value {
+fn arrived(column: &dyn Array, row: usize) -> ValueBytes {
     column.is_valid(row).then(|| match column.data_type() {
         DataType::Boolean => vec![u8::from(column.as_boolean().value(row))],
         DataType::Utf8 => column.as_string::<i32>().value(row).into(),
@@ -109,8 +111,8 @@ fn arrived(column: &dyn Array, row: usize) -> Value {
 
 fn run(input: &mut Unstructured) -> Result<()> {
     let (fields, size) = layout(input)?;
-    // One egress has rows staged in place, and two have them copied.
-    let sinks = Vec::from_iter((0..input.int_in_range(1..=2)?).map(|_| Kept::default()));
+    // With one egress, rows are staged in place. With two, they are also copied.
+    let sinks = Vec::from_iter((0..input.int_in_range(1..=2)?).map(|_| CollectedBatches::default()));
     let egresses = sinks.iter().zip(["a", "b"]).map(|(sink, name)| sink.egress(name));
     let pipeline = Pipeline::open(options(egresses)).unwrap();
     let layout = match pipeline.raw_layout("t", &fields, size) {
@@ -122,7 +124,7 @@ fn run(input: &mut Unstructured) -> Result<()> {
     };
     let arena_len = input.int_in_range(0..=80usize)?.min(input.len());
     let (arena, mut publisher) = (Box::<[u8]>::from(input.bytes(arena_len)?), pipeline.publisher().unwrap());
-    let mut expected: Vec<Vec<Value>> = Vec::new();
+    let mut expected: Vec<Vec<ValueBytes>> = Vec::new();
     while !input.is_empty() {
         let count: usize = *input.choose(&[1, 2, 3, 4, 5, 20])?;
         let (mut structs, mut pointees) = (vec![0; count * size].into_boxed_slice(), Vec::new());
@@ -135,10 +137,11 @@ fn run(input: &mut Unstructured) -> Result<()> {
             }
             let values = fields.iter().zip(&pointees[first..]);
             let values = values.map(|(field, pointee)| read(field, row, pointee.as_deref(), &arena));
-            readings.push(values.collect::<Option<Vec<Value>>>());
+            readings.push(values.collect::<Option<Vec<ValueBytes>>>());
         }
         let good = Vec::from_iter(readings.into_iter().map_while(|reading| reading));
-        // SAFETY: the structs have the layout's size, and each pointer is null or has its text.
+        // SAFETY: the structs have the layout's size, and each pointer is null or points to a text
+        // in `pointees`.
         let rows = unsafe { RawRows::new(structs.as_ptr(), size, count, &arena) };
         let is_done = count == 1 && publisher.publish_in_place(&layout, rows);
         let outcome = if is_done { Ok(()) } else { publisher.publish_raw(&layout, rows, true) };
@@ -146,7 +149,7 @@ fn run(input: &mut Unstructured) -> Result<()> {
         expected.extend(good);
     }
     assert!(pipeline.close().unwrap().is_complete());
-    for batches in sinks.iter().map(Kept::take) {
+    for batches in sinks.iter().map(CollectedBatches::take) {
         let rows = batches.iter().flat_map(|batch| {
             let row = |row| Vec::from_iter(batch.columns().iter().map(|column| arrived(column, row)));
             (0..batch.num_rows()).map(row)
@@ -157,7 +160,7 @@ fn run(input: &mut Unstructured) -> Result<()> {
 }
 
 fn run_tree(input: &mut Unstructured) -> Result<()> {
-    let sinks = Vec::from_iter((0..input.int_in_range(1..=2)?).map(|_| Kept::default()));
+    let sinks = Vec::from_iter((0..input.int_in_range(1..=2)?).map(|_| CollectedBatches::default()));
     let egresses = sinks.iter().zip(["a", "b"]).map(|(sink, name)| sink.egress(name));
     let pipeline = Pipeline::open(options(egresses)).unwrap();
     let mut pick = |below| input.choose_index(below).unwrap_or(0);
@@ -165,7 +168,7 @@ fn run_tree(input: &mut Unstructured) -> Result<()> {
     let layout = pipeline.raw_layout("t", &sample.fields, sample.size).unwrap();
     let expected = tree_model::publish(&mut pipeline.publisher().unwrap(), &layout, &mut sample);
     assert!(pipeline.close().unwrap().is_complete());
-    for batches in sinks.iter().map(Kept::take) {
+    for batches in sinks.iter().map(CollectedBatches::take) {
         assert_eq!(Vec::from_iter(batches.iter().flat_map(tree_model::read_batch)), expected);
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! Nested, sliced inputs, merged by the kernel and by plain arrow-rs.
+//! Merges nested, sliced inputs, and compares the result with that of plain arrow-rs.
 #![no_main]
 
 #[path = "../../core/src/merge/tests/random.rs"]
@@ -9,7 +9,10 @@ mod reference;
 use millpond_core::{Merger, conform};
 
 libfuzzer_sys::fuzz_target!(|input: ([u64; 2], &[u8])| {
-    // The second batch meets the plans and sizes that the first left behind.
+    // One merger does both merges, so the second reuses the plans and sizes of the first.
     let mut merger = Merger::default();
-    input.0.into_iter().for_each(|seed| _ = random::compare(&mut merger, seed, input.1));
+    let (seeds, choices) = input;
+    for seed in seeds {
+        _ = random::compare(&mut merger, seed, choices);
+    }
 });

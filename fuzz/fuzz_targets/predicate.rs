@@ -1,12 +1,13 @@
-//! An expression on the first line, and on the others a text and a JSON value for it to look at.
-//! It must mean the same for rows and for deliveries, and never accept what its negation does.
+//! The input's first line is an expression, and the next two are a text and a JSON value for the
+//! records. The expression must accept the same records as rows and as deliveries, and none that
+//! its negation accepts.
 #![no_main]
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt64Type;
 use millpond::{Ack, Delivery, Json, Pipeline, Row, Timestamp};
 use millpond_core::{Expression, When};
-use millpond_fuzz::{Kept, options};
+use millpond_fuzz::{CollectedBatches, options};
 
 #[derive(Row)]
 struct Reading<'a> {
@@ -19,8 +20,12 @@ struct Reading<'a> {
     value: Json<&'a str>,
 }
 
-fn ids(kept: &Kept) -> Vec<u64> {
-    kept.take().iter().flat_map(|batch| batch["id"].as_primitive::<UInt64Type>().values().to_vec()).collect()
+fn ids(collected: &CollectedBatches) -> Vec<u64> {
+    collected
+        .take()
+        .iter()
+        .flat_map(|batch| batch["id"].as_primitive::<UInt64Type>().values().to_vec())
+        .collect()
 }
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
@@ -44,7 +49,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         value: Json(values[row]),
     });
 
-    let [all, yes, no] = [(); 3].map(|()| Kept::default());
+    let [all, yes, no] = [(); 3].map(|()| CollectedBatches::default());
     let mut egresses = [all.egress("all"), yes.egress("yes"), no.egress("no")];
     (egresses[1].when, egresses[2].when) = (When::Expression(expression), When::Expression(negation));
     let pipeline = Pipeline::open(options(egresses)).unwrap();

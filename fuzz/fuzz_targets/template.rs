@@ -1,5 +1,5 @@
-//! A template on the first line, and on the others texts for the field `a`. Each text must stay
-//! one harmless name, and no two may get the same.
+//! The input's first line is a template, and the others are texts for the field `a`. Each text must
+//! render as a single harmless name, and no two texts may render as the same name.
 #![no_main]
 
 use std::collections::HashMap;

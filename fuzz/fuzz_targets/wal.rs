@@ -1,5 +1,6 @@
-//! A segment of a log, opened as it is and again with its checksums put right, so that the readers
-//! behind them are reached. A refused log is left as it was, and an opened one is accounted for.
+//! Opens any bytes as a log's segment, and again with corrected checksums, so that the code behind
+//! the checksums is reached. A refused log must be left unchanged, and an opened log's report must
+//! add up.
 #![no_main]
 
 use std::fs;
@@ -7,15 +8,15 @@ use std::path::Path;
 
 use millpond_connectors::wal::{self, WalOptions};
 use millpond_core::{ErrorKind, Pipeline};
-use millpond_fuzz::{Kept, folder, options, silent};
+use millpond_fuzz::{CollectedBatches, folder, options, silent};
 use xxhash_rust::xxh3::xxh3_64;
 
-/// The first track of the log in the tests, whose checksums depend on its name.
+/// The first track of the sample log in the tests. A frame's checksum depends on its track's name.
 const TRACK: &str = "0000000001-c3ca428cac340dd6";
 const EGRESSES: [&str; 2] = ["half", "none"];
 const FIRST_FRAME: usize = 12;
 
-fn resealed(segment: &[u8]) -> Vec<u8> {
+fn with_correct_checksums(segment: &[u8]) -> Vec<u8> {
     let (mut bytes, mut at) = (segment.to_vec(), FIRST_FRAME);
     while let Some(len) = bytes.get(at..).and_then(<[u8]>::first_chunk).map(|len| u32::from_le_bytes(*len))
         && let Some(frame) = bytes.get_mut(at..at + len as usize).filter(|frame| frame.len() > 8)
@@ -27,7 +28,7 @@ fn resealed(segment: &[u8]) -> Vec<u8> {
     bytes
 }
 
-/// Says whether the log could be opened.
+/// Opens the log and replays it. Returns whether it could be opened.
 fn replay(log: &Path) -> bool {
     let wal = match wal::open(&WalOptions::new(log), EGRESSES.map(wal::Identity::from).into(), &silent()) {
         Ok(wal) => wal,
@@ -36,7 +37,7 @@ fn replay(log: &Path) -> bool {
             return false;
         }
     };
-    let sinks = EGRESSES.map(|_| Kept::default());
+    let sinks = EGRESSES.map(|_| CollectedBatches::default());
     let mut options = options(sinks.iter().zip(EGRESSES).map(|(sink, name)| sink.egress(name)));
     options.wal = Some(wal);
     let report = Pipeline::open(options).unwrap().close().or_else(millpond_core::Error::into_report).unwrap();
@@ -67,5 +68,5 @@ fn recover(segment: &[u8]) {
 
 libfuzzer_sys::fuzz_target!(|segment: &[u8]| {
     recover(segment);
-    recover(&resealed(segment));
+    recover(&with_correct_checksums(segment));
 });

@@ -1,5 +1,6 @@
-//! Any sequence of C calls that the header allows, null and closed handles included. None panics,
-//! the report counts exactly the calls that succeeded, and every ack is settled once.
+//! Makes any sequence of C calls that the header allows, including calls on null and closed
+//! handles. It checks that no call panics, that the report counts exactly the calls that succeeded,
+//! and that every ack is settled once.
 #![no_main]
 
 mod callbacks;
@@ -13,31 +14,31 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use arbitrary::Arbitrary;
 use arrow_array::{Array, ArrayRef, Int64Array, StringArray, StructArray};
-use callbacks::{Answer, Calls};
+use callbacks::{HookLog, SinkAction};
 use millpond_ffi::*;
-use tree::Tree;
+use tree::FieldGraph;
 
 #[derive(Arbitrary, Debug)]
-struct Program {
+struct CallSequence {
     batch_size: u8,
     queued_batches: bool,
     drops: bool,
     has_error_output: bool,
-    scripts: [[Answer; 3]; 2],
-    calls: Vec<Call>,
+    scripts: [[SinkAction; 3]; 2],
+    calls: Vec<AbiCall>,
 }
 
 /// A `bool` chooses one of two handles of a kind.
 #[derive(Arbitrary, Debug)]
-enum Call {
+enum AbiCall {
     NewPublisher(bool),
     FreePublisher(bool),
     NewLayout(bool),
     FreeLayout(bool),
     Publish { publisher: bool, layout: bool, id: i8, text: [u8; 3] },
     PublishMany { publisher: bool, layout: bool, count: u8, waits: bool },
-    PublishTree(bool, Box<Tree>),
-    Push(bool, Batch),
+    PublishTree(bool, Box<FieldGraph>),
+    Push(bool, BatchSpec),
     Flush(bool),
     Interrupt(bool),
     NewAck { fails: bool },
@@ -45,7 +46,7 @@ enum Call {
     JoinAcks,
     CommitAck,
     FreeAck,
-    BatcherPush(Batch, u8),
+    BatcherPush(BatchSpec, u8),
     BatcherPop(bool),
     BatcherDrain,
     BatcherCancel,
@@ -60,15 +61,16 @@ enum Call {
 }
 
 #[derive(Arbitrary, Debug)]
-struct Batch {
+struct BatchSpec {
     rows: u8,
     id_is_text: bool,
     copies: bool,
 }
 
-impl Batch {
-    /// Lends the batch to `call`, and releases it unless that has taken it over.
-    fn offer(&self, call: impl FnOnce(*mut ArrowArray, *const ArrowSchema, u32) -> bool) -> bool {
+impl BatchSpec {
+    /// Exports the batch and passes it to `call`. The batch is released afterwards, unless `call`
+    /// took ownership.
+    fn with_exported(&self, call: impl FnOnce(*mut ArrowArray, *const ArrowSchema, u32) -> bool) -> bool {
         let ids = 0..i64::from(self.rows % 20);
         let column: ArrayRef = match self.id_is_text {
             true => Arc::new(StringArray::from_iter_values(ids.map(|id| id.to_string()))),
@@ -84,20 +86,20 @@ impl Batch {
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Note {
+struct NoteRow {
     id: i64,
     text: [u8; 3],
 }
 
 #[derive(Default)]
-struct Host {
+struct FuzzHost {
     pipeline: *mut millpond_pipeline,
     publishers: [*mut millpond_publisher; 2],
     layouts: [*mut millpond_layout; 2],
     simulation: *mut millpond_simulation,
     batcher: *mut millpond_batcher,
     acks: Vec<*mut millpond_ack>,
-    hooks: Vec<Calls>,
+    hooks: Vec<HookLog>,
     /// The rows that each sink has been given.
     given: [Arc<AtomicU64>; 2],
     published: u64,
@@ -107,8 +109,8 @@ struct Host {
 fn attempt(call: impl FnOnce(Option<&mut *mut millpond_error>) -> millpond_status) -> bool {
     let mut error = null_mut();
     let status = call(Some(&mut error));
-    // SAFETY: the error is null or was just stored.
-    let error = unsafe { give_up(&mut error) };
+    // SAFETY: the error is null, or was just stored by the library.
+    let error = unsafe { take_handle(&mut error) };
     assert_eq!(millpond_error_status(error.as_deref()), status);
     callbacks::check_source(error.as_deref());
     assert!(![MILLPOND_PANIC, MILLPOND_STALLED].contains(&status));
@@ -117,15 +119,15 @@ fn attempt(call: impl FnOnce(Option<&mut *mut millpond_error>) -> millpond_statu
 }
 
 /// # Safety
-/// `handle` is null or is one of the library's.
-unsafe fn give_up<T>(handle: &mut *mut T) -> Option<Box<T>> {
-    // SAFETY: as the caller vouches.
+/// `handle` is null, or a handle of the library that has not been freed.
+unsafe fn take_handle<T>(handle: &mut *mut T) -> Option<Box<T>> {
+    // SAFETY: the handle is not null, so it is a box that the library made and nothing has freed.
     (!handle.is_null()).then(|| unsafe { Box::from_raw(replace(handle, null_mut())) })
 }
 
-// The `unsafe` below rests on one rule: each handle is null or alive, and is set to null when freed.
-impl Host {
-    fn open(program: &Program) -> Self {
+// Each handle of a `FuzzHost` is null or live, since it is set to null when it is freed.
+impl FuzzHost {
+    fn open(program: &CallSequence) -> Self {
         let yaml = format!(
             "simulation: {{factor: 0, go_live_at: 1970-01-01T00:00:05, logical_start_time: 1970-01-01, \
                            pace: false, lag_monitor_interval: 0}}\n\
@@ -145,23 +147,23 @@ impl Host {
             on_conflict: program.drops.into(),
             reserved: 0,
         };
-        // SAFETY: the rule above.
+        // SAFETY: each handle is null or live, and each text ends in NUL.
         unsafe {
             assert!(attempt(|e| millpond_config_from_yaml(yaml.as_ptr(), Some(&mut config), e)));
             for ((name, script), given) in [c"a", c"b"].iter().zip(&program.scripts).zip(&host.given) {
                 let sink = callbacks::sink(script, given);
                 assert!(attempt(|e| millpond_config_register_sink(config.as_mut(), name.as_ptr(), &sink, e)));
             }
-            let log = callbacks::silent();
+            let log = callbacks::silent_logger();
             assert!(attempt(|e| millpond_config_set_logger(config.as_mut(), &log, e)));
             assert!(attempt(|e| millpond_pipeline_open(config.as_ref(), Some(&mut host.pipeline), e)));
             assert!(attempt(|e| millpond_batcher_new(&settings, &log, Some(&mut host.batcher), e)));
-            millpond_config_free(give_up(&mut config));
+            millpond_config_free(take_handle(&mut config));
         }
         host
     }
 
-    /// Offers the newest ack, if there is one, to a call that takes it over on success.
+    /// Passes the newest ack, if there is one, to a call that takes ownership of it on success.
     fn with_ack(&mut self, call: impl FnOnce(*mut millpond_ack) -> bool) -> bool {
         let taken = call(self.acks.last().copied().unwrap_or(null_mut()));
         if taken {
@@ -171,7 +173,8 @@ impl Host {
     }
 
     fn check(&self, handle: *mut millpond_report, is_final: bool) {
-        // SAFETY: the rule above.
+        // SAFETY: `handle` is null or a report that is freed only here. It has a line for each of
+        // the two sinks.
         unsafe {
             let Some(report) = handle.as_ref() else { return };
             assert_eq!(report.published, self.published);
@@ -187,27 +190,28 @@ impl Host {
         }
     }
 
-    fn run(&mut self, call: &Call) {
+    fn run(&mut self, call: &AbiCall) {
         let (publishers, layouts, table) = (self.publishers, self.layouts, c"notes".as_ptr());
         let (batcher, simulation) = (self.batcher, self.simulation);
         let (mut report, mut ack) = (null_mut(), null_mut());
-        // SAFETY: the rule above. The rows are of both layouts.
+        // SAFETY: each handle is null or live. A `NoteRow` is a valid row of both layouts, and a
+        // tree with pointers is never published.
         unsafe {
             let pipeline = self.pipeline.as_ref();
             let publisher_of = |slot: bool| publishers[usize::from(slot)];
             let layout_of = |slot: bool| layouts[usize::from(slot)].as_ref();
             match *call {
-                Call::NewPublisher(slot) => {
-                    self.run(&Call::FreePublisher(slot));
+                AbiCall::NewPublisher(slot) => {
+                    self.run(&AbiCall::FreePublisher(slot));
                     attempt(|e| {
                         millpond_publisher_new(pipeline, Some(&mut self.publishers[slot as usize]), e)
                     });
                 }
-                Call::FreePublisher(slot) => {
-                    millpond_publisher_free(give_up(&mut self.publishers[usize::from(slot)]))
+                AbiCall::FreePublisher(slot) => {
+                    millpond_publisher_free(take_handle(&mut self.publishers[usize::from(slot)]))
                 }
-                Call::NewLayout(slot) => {
-                    self.run(&Call::FreeLayout(slot));
+                AbiCall::NewLayout(slot) => {
+                    self.run(&AbiCall::FreeLayout(slot));
                     let field = |name: &std::ffi::CStr, kind, offset, size| millpond_field {
                         struct_size: size_of::<millpond_field>(),
                         name: name.as_ptr(),
@@ -218,49 +222,51 @@ impl Host {
                     };
                     let fields = [
                         field(c"id", MILLPOND_TYPE_I64, 0, 8),
-                        field(c"text", MILLPOND_TYPE_TEXT_ARRAY, offset_of!(Note, text), 3),
+                        field(c"text", MILLPOND_TYPE_TEXT_ARRAY, offset_of!(NoteRow, text), 3),
                     ];
                     let (count, out) = (1 + usize::from(slot), Some(&mut self.layouts[usize::from(slot)]));
-                    let size = size_of::<Note>();
+                    let size = size_of::<NoteRow>();
                     attempt(|e| millpond_layout_new(pipeline, table, fields.as_ptr(), count, size, out, e));
                 }
-                Call::FreeLayout(slot) => millpond_layout_free(give_up(&mut self.layouts[usize::from(slot)])),
-                Call::Publish { publisher, layout, id, text } => {
-                    let note = Note { id: id.into(), text };
+                AbiCall::FreeLayout(slot) => {
+                    millpond_layout_free(take_handle(&mut self.layouts[usize::from(slot)]))
+                }
+                AbiCall::Publish { publisher, layout, id, text } => {
+                    let note = NoteRow { id: id.into(), text };
                     let row = (&raw const note).cast();
                     let taken =
                         attempt(|e| millpond_publish(publisher_of(publisher), layout_of(layout), row, e));
                     self.published += u64::from(taken);
                 }
-                Call::PublishMany { publisher, layout, count, waits } => {
+                AbiCall::PublishMany { publisher, layout, count, waits } => {
                     let notes =
-                        Vec::from_iter((0..count % 40).map(|id| Note { id: id.into(), text: *b"abc" }));
+                        Vec::from_iter((0..count % 40).map(|id| NoteRow { id: id.into(), text: *b"abc" }));
                     let publish = if waits { millpond_publish_many } else { millpond_try_publish_many };
-                    let (rows, size, mut accepted) = (notes.as_ptr().cast(), size_of::<Note>(), 0);
+                    let (rows, size, mut accepted) = (notes.as_ptr().cast(), size_of::<NoteRow>(), 0);
                     let (publisher, layout) = (publisher_of(publisher), layout_of(layout));
                     attempt(|e| {
                         publish(publisher, layout, rows, size, notes.len(), null(), 0, Some(&mut accepted), e)
                     });
                     self.published += accepted as u64;
                 }
-                Call::PublishTree(slot, ref tree) => {
+                AbiCall::PublishTree(slot, ref tree) => {
                     let (row, size, mut layout) = (tree.row.as_ptr().cast(), tree.row.len(), null_mut());
-                    tree.lend(|fields, count| {
+                    tree.with_fields(|fields, count| {
                         let out = Some(&mut layout);
                         attempt(|e| {
                             millpond_layout_new(pipeline, c"trees".as_ptr(), fields, count, size, out, e)
                         })
                     });
-                    let (publisher, layout) = (publisher_of(slot), give_up(&mut layout));
+                    let (publisher, layout) = (publisher_of(slot), take_handle(&mut layout));
                     let publish = |e: Option<&mut _>| {
                         millpond_publish_many(publisher, layout.as_deref(), row, size, 1, row, size, None, e)
                     };
                     self.published += u64::from(!tree.has_pointers() && attempt(publish));
                     millpond_layout_free(layout);
                 }
-                Call::Push(slot, ref batch) => {
+                AbiCall::Push(slot, ref batch) => {
                     let push = |ack| {
-                        batch.offer(|array, schema, flags| {
+                        batch.with_exported(|array, schema, flags| {
                             attempt(|e| {
                                 millpond_push(publisher_of(slot), table, array, schema, ack, flags, e)
                             })
@@ -268,23 +274,23 @@ impl Host {
                     };
                     self.published += u64::from(self.with_ack(push)) * u64::from(batch.rows % 20);
                 }
-                Call::Flush(slot) => _ = attempt(|e| millpond_publisher_flush(publisher_of(slot), e)),
-                Call::Interrupt(slot) => {
+                AbiCall::Flush(slot) => _ = attempt(|e| millpond_publisher_flush(publisher_of(slot), e)),
+                AbiCall::Interrupt(slot) => {
                     let mut handle = null_mut();
                     attempt(|e| millpond_publisher_interrupter(publisher_of(slot), Some(&mut handle), e));
                     millpond_interrupter_interrupt(handle.as_ref());
-                    millpond_interrupter_free(give_up(&mut handle));
+                    millpond_interrupter_free(take_handle(&mut handle));
                 }
-                Call::NewAck { fails } => {
-                    self.hooks.push(Calls::default());
+                AbiCall::NewAck { fails } => {
+                    self.hooks.push(HookLog::default());
                     let hooks = callbacks::hooks(&self.hooks[self.hooks.len() - 1], fails);
                     assert!(attempt(|e| millpond_ack_new(&hooks, Some(&mut ack), e)));
                 }
-                Call::SplitAck => {
+                AbiCall::SplitAck => {
                     let whole = self.acks.last().and_then(|ack| ack.as_mut());
                     attempt(|e| millpond_ack_split(whole, Some(&mut ack), e));
                 }
-                Call::JoinAcks => {
+                AbiCall::JoinAcks => {
                     let members = std::mem::take(&mut self.acks);
                     assert!(attempt(|e| millpond_ack_composite(
                         members.as_ptr(),
@@ -293,16 +299,16 @@ impl Host {
                         e
                     )));
                 }
-                Call::CommitAck | Call::FreeAck => {
-                    let ack = self.acks.pop().and_then(|mut ack| give_up(&mut ack));
+                AbiCall::CommitAck | AbiCall::FreeAck => {
+                    let ack = self.acks.pop().and_then(|mut ack| take_handle(&mut ack));
                     match call {
-                        Call::CommitAck => _ = attempt(|e| millpond_ack_commit(ack, e)),
+                        AbiCall::CommitAck => _ = attempt(|e| millpond_ack_commit(ack, e)),
                         _ => millpond_ack_free(ack),
                     }
                 }
-                Call::BatcherPush(ref batch, now) => {
+                AbiCall::BatcherPush(ref batch, now) => {
                     self.with_ack(|ack| {
-                        batch.offer(|array, schema, flags| {
+                        batch.with_exported(|array, schema, flags| {
                             attempt(|e| {
                                 millpond_batcher_push(
                                     batcher,
@@ -319,10 +325,13 @@ impl Host {
                         })
                     });
                 }
-                Call::BatcherPop(slot) => {
+                AbiCall::BatcherPop(slot) => {
                     let (mut array, mut schema): (ArrowArray, ArrowSchema) = std::mem::zeroed();
-                    let out = (Some(&mut array), Some(&mut schema), Some(&mut ack));
-                    assert!(attempt(|e| millpond_batcher_pop(batcher, out.0, out.1, out.2, None, None, e)));
+                    let (array_out, schema_out, ack_out) =
+                        (Some(&mut array), Some(&mut schema), Some(&mut ack));
+                    assert!(attempt(|e| millpond_batcher_pop(
+                        batcher, array_out, schema_out, ack_out, None, None, e
+                    )));
                     let rows = array.length as u64;
                     if attempt(|e| millpond_push(publisher_of(slot), table, &mut array, &schema, ack, 0, e)) {
                         (self.published, ack) = (self.published + rows, null_mut());
@@ -330,46 +339,54 @@ impl Host {
                     array.release.inspect(|release| release(&mut array));
                     schema.release.inspect(|release| release(&mut schema));
                 }
-                Call::BatcherDrain => assert!(attempt(|e| millpond_batcher_drain(batcher, e))),
-                Call::BatcherCancel => assert!(attempt(|e| millpond_batcher_cancel(batcher, e))),
-                Call::NewSimulation => {
-                    self.run(&Call::FreeSimulation);
+                AbiCall::BatcherDrain => assert!(attempt(|e| millpond_batcher_drain(batcher, e))),
+                AbiCall::BatcherCancel => assert!(attempt(|e| millpond_batcher_cancel(batcher, e))),
+                AbiCall::NewSimulation => {
+                    self.run(&AbiCall::FreeSimulation);
                     attempt(|e| millpond_simulation_new(pipeline, Some(&mut self.simulation), e));
                 }
-                Call::FreeSimulation => millpond_simulation_free(give_up(&mut self.simulation)),
-                Call::AdvanceTo(seconds) => {
+                AbiCall::FreeSimulation => millpond_simulation_free(take_handle(&mut self.simulation)),
+                AbiCall::AdvanceTo(seconds) => {
                     attempt(|e| millpond_simulation_advance_to(simulation, seconds.into(), e));
                 }
-                Call::Telemetry(json) => {
+                AbiCall::Telemetry(json) => {
                     let (stream, text) = (MILLPOND_TELEMETRY, json.as_ptr().cast());
                     let taken = attempt(|e| {
                         millpond_simulation_publish_json(simulation, stream, table, 5, text, 3, e)
                     });
                     self.published += u64::from(taken);
                 }
-                Call::Stats => _ = attempt(|e| millpond_pipeline_stats(pipeline, Some(&mut report), e)),
-                Call::Close => {
+                AbiCall::Stats => _ = attempt(|e| millpond_pipeline_stats(pipeline, Some(&mut report), e)),
+                AbiCall::Close => {
                     attempt(|e| millpond_pipeline_close(pipeline, MILLPOND_FOREVER, Some(&mut report), e));
                 }
-                Call::Cancel => _ = attempt(|e| millpond_pipeline_cancel(pipeline, Some(&mut report), e)),
-                Call::FreePipeline => millpond_pipeline_free(give_up(&mut self.pipeline)),
+                AbiCall::Cancel => _ = attempt(|e| millpond_pipeline_cancel(pipeline, Some(&mut report), e)),
+                AbiCall::FreePipeline => millpond_pipeline_free(take_handle(&mut self.pipeline)),
             }
         }
-        self.acks.extend((!ack.is_null()).then_some(ack));
-        self.check(report, !matches!(call, Call::Stats));
+        if !ack.is_null() {
+            self.acks.push(ack);
+        }
+        self.check(report, !matches!(call, AbiCall::Stats));
     }
 }
 
-libfuzzer_sys::fuzz_target!(|program: Program| {
-    let mut host = Host::open(&program);
+libfuzzer_sys::fuzz_target!(|program: CallSequence| {
+    let mut host = FuzzHost::open(&program);
     program.calls.iter().take(200).for_each(|call| host.run(call));
-    let frees = [false, true].map(|slot| [Call::FreePublisher(slot), Call::FreeLayout(slot)]);
-    [Call::Close, Call::FreePipeline, Call::FreeSimulation].iter().for_each(|call| host.run(call));
-    frees.as_flattened().iter().for_each(|call| host.run(call));
-    (0..host.acks.len()).for_each(|_| host.run(&Call::FreeAck));
+    for call in [AbiCall::Close, AbiCall::FreePipeline, AbiCall::FreeSimulation] {
+        host.run(&call);
+    }
+    for slot in [false, true] {
+        host.run(&AbiCall::FreePublisher(slot));
+        host.run(&AbiCall::FreeLayout(slot));
+    }
+    while !host.acks.is_empty() {
+        host.run(&AbiCall::FreeAck);
+    }
     // SAFETY: the Batcher is alive until here.
     unsafe { millpond_batcher_free(host.batcher) };
-    // After a cancel, an egress's thread may still be on its way out.
+    // After a cancel, an egress's thread may not have ended yet.
     while host.given.iter().any(|given| Arc::strong_count(given) > 1) {
         std::thread::yield_now();
     }

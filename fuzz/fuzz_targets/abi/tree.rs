@@ -7,7 +7,7 @@ const FIELDS: usize = 6;
 const NAMES: [&std::ffi::CStr; FIELDS] = [c"a", c"b", c"c", c"d", c"e", c"id"];
 
 #[derive(Arbitrary, Debug)]
-struct Node {
+struct FieldSpec {
     kind: u8,
     nulls: u8,
     /// The offsets of the member, its flag and its count.
@@ -22,15 +22,15 @@ struct Node {
 }
 
 #[derive(Arbitrary, Debug)]
-pub struct Tree {
-    nodes: [Node; FIELDS],
+pub struct FieldGraph {
+    nodes: [FieldSpec; FIELDS],
     roots: u8,
-    /// These are also the row's arena.
+    /// The row's bytes, which also serve as its arena.
     pub row: [u8; 64],
 }
 
-impl Tree {
-    /// Whether some field would take the row's bytes for a pointer.
+impl FieldGraph {
+    /// Whether some field would read the row's bytes as a pointer.
     pub fn has_pointers(&self) -> bool {
         const POINTERS: [millpond_type; 9] = [
             MILLPOND_TYPE_TEXT_CSTRING,
@@ -46,8 +46,9 @@ impl Tree {
         self.nodes.iter().any(|node| POINTERS.contains(&node.kind()))
     }
 
-    /// Lends the fields, and the count of those that are the row's own, to `declare`.
-    pub fn lend<T>(&self, declare: impl FnOnce(*const millpond_field, usize) -> T) -> T {
+    /// Calls `declare` with the fields, and the number of them that are at the top level of the
+    /// row.
+    pub fn with_fields<T>(&self, declare: impl FnOnce(*const millpond_field, usize) -> T) -> T {
         let names = [millpond_enum_name { value: 0, name: c"zero".as_ptr() }];
         let mut fields: [millpond_field; FIELDS] = Default::default();
         let first = fields.as_mut_ptr();
@@ -71,14 +72,14 @@ impl Tree {
                 names: names.as_ptr(),
                 name_count: node.is_enum.into(),
             };
-            // SAFETY: there is a field for each node.
+            // SAFETY: `fields` has an item for each node, so the index is in bounds.
             unsafe { first.add(index).write(field) };
         }
         declare(first, usize::from(self.roots % 3))
     }
 }
 
-impl Node {
+impl FieldSpec {
     fn kind(&self) -> millpond_type {
         millpond_type::from(self.kind) % (MILLPOND_TYPE_MAP_ARENA + 2)
     }
