@@ -22,4 +22,4 @@ streams:
         when: level_m > 2.1
     error_output:
       type: jsonl
-      path: lake/rejected.ndjson
+      path: rejected.ndjson

@@ -4,8 +4,8 @@
 simulation: {factor: 0, logical_start_time: -7d, go_live_at: now, lag_monitor_interval: 10m}
 
 egress:
-  - {name: history, when: history, batch_size: 10_000, type: parquet, path: "lake/workshop/{table}/day={timestamp:%F}/"}
-  - {name: audit, batch_size: 10_000, type: jsonl, path: lake/workshop/audit.ndjson}
+  - {name: history, when: history, batch_size: 10_000, type: parquet, path: "workshop/{table}/day={timestamp:%F}/"}
+  - {name: audit, batch_size: 10_000, type: jsonl, path: workshop/audit.ndjson}
   - name: live
     when: live
     batch_size: 100

@@ -13,7 +13,7 @@ egress:
     when: history
     batch_size: 10_000
     type: parquet
-    path: lake/workshop/{table}/day={timestamp:%F}/
+    path: workshop/{table}/day={timestamp:%F}/
 
   - name: live
     when: live
@@ -24,4 +24,4 @@ egress:
   - name: audit
     batch_size: 10_000
     type: jsonl
-    path: lake/workshop/audit.ndjson
+    path: workshop/audit.ndjson

@@ -23,7 +23,7 @@ def keys(text):
 
 def test_the_workshop_s_history_and_live_make_up_its_audit_copy(millpond, root):
     live = millpond.example("workshop", root / "examples/workshop.yaml", 1).stdout
-    lake = millpond.folder / "lake/workshop"
+    lake = millpond.folder / "workshop"
     db = duckdb.connect()
     db.execute("set TimeZone = 'UTC'")
 

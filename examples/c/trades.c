@@ -44,11 +44,11 @@ typedef struct {
     const millpond_pipeline *pipeline;
     const millpond_layout *layout;
     millpond_error *error;
-} desk;
+} worker;
 
 static void *publish_trades(void *argument) {
     static const char *const symbols[] = {"ALDER", "BIRCH", "CEDAR", "ELM", "HAZEL"};
-    desk *self = argument;
+    worker *self = argument;
     const int64_t start = (int64_t)time(NULL) * 1000000;
 
     /* Each thread has a publisher of its own, so a row takes no lock. */
@@ -97,19 +97,19 @@ int main(int argc, char **argv) {
         return failed(error);
     }
 
-    desk desks[THREADS];
+    worker workers[THREADS];
     int started = 0;
     for (; started < THREADS; started++) {
-        desk *next = &desks[started];
-        *next = (desk){.number = started, .pipeline = pipeline, .layout = layout};
+        worker *next = &workers[started];
+        *next = (worker){.number = started, .pipeline = pipeline, .layout = layout};
         next->rows = rows / THREADS + (started < rows % THREADS);
         if (pthread_create(&next->thread, NULL, publish_trades, next)) break;
     }
     bool trouble = started < THREADS;
     if (trouble) fprintf(stderr, "trades: cannot start a thread\n");
     for (int i = 0; i < started; i++) {
-        pthread_join(desks[i].thread, NULL);
-        trouble |= failed(desks[i].error);
+        pthread_join(workers[i].thread, NULL);
+        trouble |= failed(workers[i].error);
     }
 
     /* Close fails unless every record arrived, and gives the report either way. */

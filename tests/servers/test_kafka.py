@@ -28,7 +28,7 @@ def test_the_simulation_backfills_to_parquet_and_goes_live_to_kafka(servers, mil
     monkeypatch.setenv("KAFKA_TOPIC", topic.name)
     millpond.example("workshop", root / "examples/workshop-kafka.yaml", 3)
 
-    lake = millpond.folder / "lake/workshop"
+    lake = millpond.folder / "workshop"
     history = sum(pq.read_metadata(file).num_rows for file in lake.rglob("*.parquet"))
     live = [json.loads(line) for line in (lake / "audit.ndjson").read_text().splitlines()[history:]]
     assert history > 100_000
@@ -106,7 +106,7 @@ def test_a_row_with_no_key_for_a_compacted_topic_is_rejected_alone(servers, stre
     topic = servers.topic(cleanup_policy="compact")
     rows = [{"other": n} if n in (7, 7000) else {"id": n % 10, "n": n} for n in range(30_000)]
     streams.run(streams.lines(rows), topic.output(key="{id}"), error_output=REJECTS)
-    # In order, or compaction would keep an older value of a key.
+    # The messages must be in order, or compaction would keep an older value of a key.
     assert topic.values() == [row for row in rows if "id" in row]
     assert [json.loads(rejected["raw"]) for rejected in millpond.lines("rejects")] == [rows[7], rows[7000]]
 
