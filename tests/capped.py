@@ -1,4 +1,4 @@
-"""Runs a program under a cap on its memory. The cap on time is the `millpond` fixture's patience."""
+"""Runs a program under a cap on its memory. The `millpond` fixture caps its time."""
 
 from conftest import COMMAND
 

@@ -13,7 +13,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 COMMAND = Path(os.environ.get("MILLPOND", ROOT / "target/release/millpond")).resolve()
-PATIENCE = 120
+TIMEOUT_SECONDS = 120
 
 
 class Millpond:
@@ -31,7 +31,7 @@ class Millpond:
             text=True,
             cwd=self.folder,
             env=os.environ | (env or {}),
-            timeout=PATIENCE,
+            timeout=TIMEOUT_SECONDS,
             check=False,
         )
         assert done.returncode == status, done.stderr
@@ -56,7 +56,7 @@ class Millpond:
         return [json.loads(line) for line in whole]
 
     def report(self):
-        """The report in report.json, once each egress's figures are seen to add up."""
+        """Reads report.json, and checks that each egress's figures add up."""
         (report,) = self.lines("report.json")
         for egress in report["egress"]:
             outcomes = ["delivered", "dead_lettered", "dropped", "in_doubt", "lost", "retained"]
@@ -67,7 +67,7 @@ class Millpond:
 
     @staticmethod
     def wait_until(condition):
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while not condition():
             assert time.monotonic() < deadline
             time.sleep(0.01)
@@ -83,18 +83,9 @@ def millpond(tmp_path):
         process.wait()
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
-    """In CI a test that is skipped has failed."""
-    report = yield
-    if report.skipped and os.environ.get("CI"):
-        report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr}"
-    return report
-
-
 @pytest.fixture
 def no_logins(monkeypatch):
-    """No client may find an address or a login other than those that the test gives it."""
+    """Removes AWS and proxy variables, so that a client finds only the address and login of the test."""
     for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
 

@@ -58,7 +58,7 @@ if os.environ.get("MILLPOND_DELTA_JARS"):
 
 
 def whole_as_int(rows):
-    """A whole decimal equals its integer, but would sort in another place."""
+    """Turns whole decimals into integers, which they equal but would not sort with."""
     return [
         {
             key: int(value) if isinstance(value, Decimal) and value % 1 == 0 else value

@@ -102,7 +102,7 @@ def pushed_columns(count):
 
 
 def pushed_fields(count):
-    """They are one column, and its fields."""
+    """The count includes one struct column and its fields."""
     names = [f"k{n}" for n in range(count - 1)]
     push(lambda pa: pa.record_batch({"s": pa.StructArray.from_arrays([pa.array([7])] * len(names), names)}))
 
@@ -127,7 +127,7 @@ def pushed_items(count):
 
 
 def pushed_mebibytes(count):
-    """A row for each. They are zeros that can only be read, so they take no memory until they are copied."""
+    """Pushes a row for each MiB. They are read-only zeros, which take no memory until they are copied."""
     zeros = mmap.mmap(-1, count << 20, mmap.MAP_PRIVATE, mmap.PROT_READ)
 
     def make(pa):

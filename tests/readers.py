@@ -25,7 +25,7 @@ def by_duckdb(lake, options=""):
 
 
 def by_fastparquet(lake):
-    """It gives a struct's members as columns with dots in their names, and a folder with no key as dir0."""
+    """fastparquet flattens a struct into dotted column names, and calls a folder with no key dir0."""
     rows = []
     for flat in (
         fastparquet.ParquetFile(str(lake))
@@ -54,7 +54,7 @@ def spark():
 
 
 def by_spark(lake):
-    """It goes into a folder that has no key only when it is told to."""
+    """Spark reads a folder that has no key only when it is told to."""
     has_bare_folders = any(path.is_dir() and "=" not in path.name for path in lake.iterdir())
     frame = spark().read.parquet(str(lake), recursiveFileLookup=has_bare_folders)
     return [row.asDict(recursive=True) for row in frame.collect()]
@@ -102,13 +102,13 @@ def same_order(rows):
 
 
 def outcome(read, lake, rows):
-    """`right`, `error`, or the rows that came instead."""
+    """Returns `right`, `error`, or the wrong rows that the reader gave."""
     try:
         found = read(lake)
     # Each reader has errors of its own.
     except Exception:  # noqa: BLE001
         return "error"
     if read is by_clickhouse:
-        # It has no null list, and shows one as empty.
+        # ClickHouse has no null list, and shows one as empty.
         found, rows = ([{k: v for k, v in row.items() if v != []} for row in side] for side in (found, rows))
     return "right" if same_order(found) == same_order(rows) else same_order(found)

@@ -8,7 +8,7 @@ import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
 
-# It knows no proxy, so a request goes to the run and nowhere else.
+# This client uses no proxy, so a request goes only to the run.
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -66,7 +66,7 @@ class Service:
         return Metrics(self.get("/metrics")[1])
 
     def wait_for(self, condition, rows=0):
-        """Scrapes until `condition` holds, and sends so many rows before each scrape."""
+        """Scrapes until `condition` holds, and sends `rows` rows before each scrape."""
         scrapes = []
 
         def holds():

@@ -1,4 +1,4 @@
-"""The built C library: what it promises to keep, and Arrow C++ (in pyarrow) on the other side of it.
+"""The built C library: its ABI, and round trips with Arrow C++ through pyarrow.
 
 The library is the one beside the command, or the one in $MILLPOND_LIBRARY_DIR.
 """
@@ -11,13 +11,12 @@ import struct
 import subprocess
 from ctypes import POINTER, byref, c_char_p, c_int64, c_size_t, c_uint32, c_void_p
 from decimal import Decimal
-from pathlib import Path
 
 import pyarrow as pa
 import pytest
-from conftest import COMMAND, ROOT
+from conftest import ROOT
+from hosts import LIBRARY
 
-LIBRARY = Path(os.environ.get("MILLPOND_LIBRARY_DIR", COMMAND.parent)) / "libmillpond.so"
 COPY = 1
 ROWS = 41
 
@@ -156,7 +155,7 @@ def serialised(batch):
 
 
 def column(value, kind=None, rows=ROWS):
-    """Starts at an odd offset of its buffers, and has nulls."""
+    """An array that starts at an odd offset of its buffers, and has nulls."""
     return pa.array([None if i % 5 == 2 else value(i) for i in range(rows + 3)], kind).slice(3)
 
 
@@ -243,7 +242,7 @@ COLUMNS = [
 @pytest.mark.parametrize("flags", [0, COPY])
 @pytest.mark.parametrize("values", COLUMNS, ids=lambda values: str(values.type)[:30])
 def test_slices_of_each_type_merge_and_come_back_equal(merge, values, flags):
-    # The struct's own offset comes on top of that of its child.
+    # The struct's own offset is added to the offset of its child.
     nested = pa.StructArray.from_arrays(
         [values], ["values"], mask=pa.array([i % 9 == 4 for i in range(ROWS)])
     )

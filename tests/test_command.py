@@ -174,7 +174,7 @@ def test_the_second_signal_cancels_and_the_report_tells_the_loss(millpond):
     millpond.write("in.ndjson", ROWS[0] * 200_000)
     patient = ["--set", "batching.drain_stall_seconds=1h"]
     process = millpond.start("pipe", "in.ndjson", "--to", "stdout", "--report", "report.json", *patient)
-    # Nobody reads on, so the sink is stuck in its first write.
+    # Nobody reads any further, so the sink is stuck in its first write.
     process.stdout.read(1)
     process.send_signal(signal.SIGINT)
     assert b"draining" in process.stderr.readline()

@@ -1,4 +1,4 @@
-"""The files that a run touches: it never reads its own, mends a torn one, and makes few."""
+"""A run never reads its own output, repairs a torn file, and makes few files."""
 
 import fcntl
 import json

@@ -54,7 +54,7 @@ def numbered(*arguments):
 
 
 def pipe(millpond, *arguments, **options):
-    """The figures of the table's egress."""
+    """Runs `millpond pipe`, and returns the figures of the table's egress."""
     millpond("pipe", *arguments, "--to", "delta:table", "--report", "report.json", **options)
     (egress,) = (each for each in millpond.report()["egress"] if each["name"] == "delta")
     return egress["delivered"], egress.get("skipped", 0)
@@ -237,7 +237,7 @@ class Host:
         self.millpond("wal", "drain", self.millpond.write("pond.yaml", HOST))
 
     def check(self):
-        """Returns how many records there are."""
+        """Checks the table, and returns how many records it has."""
         self.drain()
         rows = duckdb.from_arrow(DeltaTable(self.folder / "table").to_pyarrow_table())
         groups = rows.aggregate("run, thread, count(*), count(distinct n), max(n) + 1", "run, thread")

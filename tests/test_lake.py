@@ -1,4 +1,4 @@
-"""Whatever the rows do, each tool's simplest call on the folder gives them back, or fails."""
+"""However the columns drift, each tool's simplest call on the folder returns the rows, or fails."""
 
 import json
 import random
@@ -234,7 +234,7 @@ def test_an_unfinished_file_disturbs_no_reader_and_goes_with_its_process(millpon
 
 
 def test_a_folder_that_release_0_1_wrote_is_continued(millpond, root):
-    """Its files differ in their columns, and have the type Null, nanoseconds and the zone +00:00."""
+    """The released files differ in their columns, and have the type Null, nanoseconds and the zone +00:00."""
     shutil.copytree(root / "tests/released-lake", millpond.folder / "lake")
     rows = [
         {"id": 1, "region": "eu", "price": 10, "tags": [], "time": "2026-03-01T10:15:00Z"},

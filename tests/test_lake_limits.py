@@ -44,9 +44,9 @@ def test_10000_interleaved_partitions_make_10000_files(millpond, sink):
 def test_large_rows_stay_under_the_bound_that_check_prints(
     millpond, monkeypatch, rows, in_ci, partitions, row_bytes
 ):
-    monkeypatch.setattr("conftest.PATIENCE", 120 + 600 * TIMES)
+    monkeypatch.setattr("conftest.TIMEOUT_SECONDS", 120 + 600 * TIMES)
     rows = int(rows * TIMES) or in_ci
-    # Beside its file of the roll, a partition has one for each time that it reaches max_file_bytes.
+    # A partition has one file for the roll, and one more each time that it reaches max_file_bytes.
     assert host(millpond, "parquet", rows, partitions, row_bytes) <= partitions + rows * row_bytes // (
         256 << 20
     )

@@ -24,7 +24,7 @@ def assert_passes(millpond, memory, line, *flags):
 
 
 def rejection(millpond, memory, line=None):
-    """What the rejects say of the second of three lines, once its neighbours are seen to arrive."""
+    """Returns the reject of the second of three lines, after checking that the other two arrived."""
     if line:
         millpond.write("in", BEFORE + line + AFTER)
     assert pipe(millpond, memory, "in", "--to", "stdout", "--rejects", "bad").stdout == BEFORE + AFTER
@@ -155,7 +155,7 @@ def test_keys_that_are_data_stop_at_max_columns_and_pass_when_pinned(millpond):
 
 
 def sparse(items):
-    """One array, whose items have 1,024 columns with their own."""
+    """One array whose items together have 1,024 columns, including the array's own."""
     return '{"a":[' + wide(1023).strip() + ",{}" * (items - 1) + "]}\n"
 
 

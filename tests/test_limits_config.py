@@ -53,7 +53,7 @@ def test_4_mib_of_the_smallest_values_are_read(millpond):
 @pytest.mark.parametrize(("opening", "closing"), [("[", "]"), ("{a: ", "}"), ("- ", "")])
 def test_yaml_nests_32_levels_and_no_more(millpond, opening, closing):
     def nested(levels):
-        # The file's own mapping is the first.
+        # The file's top-level mapping is the first level.
         return f"{stream()}x-deep:\n  {opening * (levels - 1)}1{closing * (levels - 1)}"
 
     assert run(millpond, nested(32)).stdout == PRINTED
@@ -68,7 +68,7 @@ def test_yaml_that_nests_far_deeper_names_the_limit(millpond, opening, closing):
 
 def test_aliases_add_64_mib_and_more_need_the_variable(millpond):
     def copies(count):
-        # The anchor is a copy too.
+        # The anchor counts as a copy too.
         return f"{stream()}x-text: &text {'x' * (MIB - KIB)}\nx-copies: [{'*text, ' * (count - 1)}]"
 
     assert run(millpond, copies(64)).stdout == PRINTED

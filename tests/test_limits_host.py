@@ -6,7 +6,7 @@ import sys
 import pytest
 from capped import GIB, MIB, capped
 from conftest import ROOT
-from test_c_abi import LIBRARY
+from hosts import LIBRARY
 
 LIMIT = 4
 
@@ -20,7 +20,7 @@ def host(millpond, memory, function, number, yaml):
 
 
 def attempt(millpond, memory, function, number, limits="{}"):
-    """The status, the message and the rows that arrived."""
+    """Returns the status, the message and the number of rows that arrived."""
     (millpond.folder / "out").unlink(missing_ok=True)
     yaml = f"limits: {limits}\negress: {{type: jsonl, path: out}}"
     status, message, _ = host(millpond, memory, function, number, yaml)

@@ -25,7 +25,7 @@ CHUNKS = 80
 
 
 def run(millpond, files=0, piped=0, seconds_per_chunk=0.0):
-    """The peak memory and the seconds per chunk, for that many times CHUNKS from files and from a pipe."""
+    """Returns the peak memory and the seconds per chunk. `files` and `piped` are multiples of CHUNKS."""
     (millpond.folder / "rows").write_bytes(CHUNK * CHUNKS)
     process = millpond.start("run", millpond.write("pond.yaml", CONFIG.replace("FILES", "rows, " * files)))
 
@@ -63,7 +63,7 @@ def test_with_a_sink_ten_times_slower_peak_memory_is_flat_and_under_the_bound(mi
 
 
 def test_input_from_a_pipe_stays_under_the_bound(millpond):
-    """Its reads come in many sizes, so the pool of free buffers fills slowly, and the peak with it."""
+    """A pipe's reads come in many sizes, so the pool of free buffers and the peak grow slowly."""
     _, pace = run(millpond, piped=1)
     peak, _ = run(millpond, piped=5, seconds_per_chunk=10 * pace)
     print(f"peak {peak}")

@@ -11,13 +11,13 @@ import pytest
 CONFLICTS = [72, 102, 103, 104, 128]
 
 
-def essence(value):
-    """A value as a column can hold it: absent, null and an object with nothing in it are all null."""
+def normalised(value):
+    """Normalises a value as a column does: a missing key, null and an empty object all become null."""
     if isinstance(value, dict):
-        fields = {key: essence(field) for key, field in value.items()}
+        fields = {key: normalised(field) for key, field in value.items()}
         return {key: field for key, field in fields.items() if field is not None} or None
     if isinstance(value, list):
-        return [essence(item) for item in value]
+        return [normalised(item) for item in value]
     return (value, "bool") if isinstance(value, bool) else value
 
 
@@ -38,7 +38,7 @@ def by_duckdb(file):
 def assert_holds(lake, expected):
     for read in [by_pyarrow, by_duckdb]:
         rows = [row for file in sorted(lake.rglob("*.parquet")) for row in read(file)]
-        assert essence(rows) == essence(expected), read.__name__
+        assert normalised(rows) == normalised(expected), read.__name__
 
 
 def test_the_sample_becomes_parquet(millpond, root):

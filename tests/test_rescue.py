@@ -34,12 +34,12 @@ def rebuilt(row):
     return row
 
 
-def plain(value):
-    """Parquet has one way to write a null, a missing key and an object with nothing in it."""
+def without_nulls(value):
+    """Leaves out nulls and empty objects, since Parquet cannot tell them from a missing key."""
     if isinstance(value, dict):
-        members = {key: plain(member) for key, member in value.items()}
+        members = {key: without_nulls(member) for key, member in value.items()}
         return {key: member for key, member in members.items() if member is not None} or None
-    return [plain(item) for item in value] if isinstance(value, list) else value
+    return [without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 def lake(millpond, name="lake"):
@@ -100,7 +100,7 @@ def test_every_webhook_arrives_and_can_be_rebuilt_from_its_row(millpond, public_
         "package.package_version.body",
     }
     assert (len(rows), report["rescued"], report["rejected"]) == (134, len(rescued), 0)
-    assert [plain(rebuilt(row)) for row in rows] == [plain(webhook) for webhook in webhooks]
+    assert [without_nulls(rebuilt(row)) for row in rows] == [without_nulls(webhook) for webhook in webhooks]
     assert millpond.lines("copy") == webhooks
 
 
@@ -125,7 +125,7 @@ def test_random_records_are_rebuilt_across_batches_files_and_runs(millpond, seed
     rows = sorted(
         (row for file in files for row in pq.read_table(file).to_pylist()), key=lambda row: row["n"]
     )
-    assert [plain(rebuilt(row)) for row in rows] == [plain(record) for record in records]
+    assert [without_nulls(rebuilt(row)) for row in rows] == [without_nulls(record) for record in records]
 
 
 def test_the_inputs_own_rescued_field_is_kept_inside_the_column(millpond):
@@ -162,7 +162,7 @@ def test_a_later_run_rescues_what_the_folders_columns_cannot_hold(millpond):
     assert rescue(millpond, later, "--schema", "code=text")["rescued"] == 2
     rows = lake(millpond)
     assert [row["id"] for row in rows] == [2**53 + 1, 5, None, 6]
-    assert [plain(rebuilt(row)) for row in rows] == [first, *later]
+    assert [without_nulls(rebuilt(row)) for row in rows] == [first, *later]
 
 
 def test_a_column_of_a_type_that_json_lacks_rescues_its_values(millpond):

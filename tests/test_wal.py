@@ -102,7 +102,7 @@ def test_a_backlog_of_ten_times_the_memory_bound_builds_up_and_drains_in_order(m
     print(
         f"bound {bound}; peaks at a fifth and at the end: {early}, {built}; draining: {draining}, {drained}"
     )
-    # Draining starts with a step up, for the sink's and the reader's buffers.
+    # Memory rises once when draining starts, for the sink's and the reader's buffers.
     assert built < 1.5 * early and drained < 1.25 * draining and drained < bound
     process.stdin.close()
     assert (process.wait(), logged()) == (0, 0)

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 LAKE = "{name: lake, type: parquet, path: lake/}"
-# What a row of the host takes in the log.
+# The bytes that a row of the host takes in the log.
 ROW_BYTES = 210
 
 

@@ -1,4 +1,4 @@
-"""One model with one seed, on desflow's own engine and on Millpond."""
+"""Runs one model with one seed on desflow's own engine and on Millpond, and compares the results."""
 
 import random
 from datetime import datetime, timedelta, timezone
@@ -51,7 +51,7 @@ def test_each_provider_gets_the_same_records_and_batches_on_both_engines(setting
     assert len(everything.records()) > 1000 and late.batches and len(labels.records()) == 2
     for part in found["ours"]:
         assert found["ours"][part] == found["theirs"][part], part
-    # One file for the run, where desflow writes one for each batch.
+    # Millpond writes one file for the run, where desflow writes one for each batch.
     assert len(list(Path("ours").glob("events_*"))) == 1 < len(list(Path("theirs").glob("events_*")))
 
 

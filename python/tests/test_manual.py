@@ -9,7 +9,7 @@ from pathlib import Path
 
 import duckdb
 import pytest
-from conftest import PATIENCE
+from conftest import TIMEOUT_SECONDS
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = re.findall(
@@ -20,7 +20,7 @@ assert PROGRAMS
 
 def python(*arguments):
     done = subprocess.run(
-        [sys.executable, *arguments], capture_output=True, text=True, timeout=PATIENCE, check=False
+        [sys.executable, *arguments], capture_output=True, text=True, timeout=TIMEOUT_SECONDS, check=False
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done

@@ -1,4 +1,4 @@
-"""Records: their values, the columns that they teach, and those that are refused."""
+"""Records: their values, the columns that are learned from them, and the records that are refused."""
 
 import collections
 import dataclasses

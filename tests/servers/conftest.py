@@ -92,7 +92,7 @@ class Topic:
         )
 
     def offsets(self):
-        """The group's offset in each partition for which it has one."""
+        """The group's committed offset in each partition that has one."""
         asked = [kafka.ConsumerGroupTopicPartitions(self.group)]
         offsets = self.admin.list_consumer_group_offsets(asked)[self.group].result().topic_partitions
         return {each.partition: each.offset for each in offsets if each.offset >= 0}
@@ -232,7 +232,7 @@ def servers(running, no_logins, monkeypatch):
 
 @pytest.fixture
 def outage(servers):
-    """The servers, for a test that stops one. It is started again whatever happens."""
+    """The servers, for a test that stops one. The server is started again after the test."""
     yield servers
     servers("start")
 
@@ -254,7 +254,7 @@ def size():
 
 @pytest.fixture
 def closed_address():
-    """A port of ours on which nothing listens."""
+    """A loopback address that this process has reserved, and on which nothing listens."""
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         yield f"127.0.0.1:{reserved.getsockname()[1]}"

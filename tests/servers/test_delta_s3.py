@@ -48,10 +48,10 @@ def table(servers, lake):
 
 @pytest.fixture
 def proxy(servers):
-    """Stands before the store. Its `meddle` gets each request's method and path, and a function that passes it on.
+    """A proxy in front of the store. Its `meddle` gets a request's method and path, and a function to forward
+    it.
 
-    It returns the reply's status, or None to hang up.
-    """
+    `meddle` returns the reply's status, or None to hang up."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def serve(self):
@@ -106,7 +106,7 @@ def test_three_members_with_kills_a_pause_and_a_newcomer_store_each_message_once
         topic.send_numbers(size // 10)
         time.sleep(chance.uniform(0, 0.2))
 
-    # The last one is paused later. It commits seldom, so that it then holds rows.
+    # The last member is paused later. It seldom commits, so that it holds rows at that time.
     members = [join(), join(), join(commit_interval=4)]
     millpond.wait_until(lambda: topic.shares() == [2, 2, 2])
     for victim in range(2):
@@ -201,7 +201,7 @@ def test_a_commit_with_no_reply_is_settled_by_the_log(table, streams, proxy, fat
         return None
 
     proxy.meddle = meddle
-    # These rows have no position, so only the commit's own id can tell.
+    # These rows have no position, so only the commit's own id shows whether it was made.
     source = {"type": "memory", "messages": [json.dumps({"n": n}) for n in range(3)]}
     streams.run(source, table.output(endpoint=proxy.url))
     assert lost and (table.numbers(), table.version()) == ([0, 1, 2], 0)

@@ -23,7 +23,7 @@ def test_with_no_kill_each_message_is_stored_once(servers, lake, streams, size):
 
 def test_through_repeated_kills_no_offset_passes_what_is_stored(servers, lake, streams, millpond, size):
     topic, chance = servers.topic(6), random.Random(1)
-    # With a name of its own, a restarted member need not wait for the dead one's session to end.
+    # A static member that restarts need not wait for the dead process's session to end.
     member = {"group.instance.id": "only"}
     sink = lake.output(max_file_rows=size // 53, max_file_age=0.5)
     cut_short = 0
@@ -87,7 +87,7 @@ def test_three_processes_share_a_topic_while_one_dies_and_one_joins(servers, lak
 def test_members_that_join_and_leave_in_good_order_repeat_nothing(servers, lake, streams, millpond, protocol):
     topic = servers.topic(4)
     topic.send_numbers(4000)
-    # Its files stay open, so only the rebalance can make it confirm what it has read.
+    # The member's files stay open, so only the rebalance can make it confirm the messages that it has read.
     source, sink = topic.input(protocol), lake.output()
     first = millpond.start("run", streams.file(source, sink), "--flush-log", "flushes")
     millpond.wait_until(lambda: sum(flush["rows"] for flush in millpond.lines("flushes")) == 4000)

@@ -1,4 +1,4 @@
-"""SASL and TLS, and what a wrong address, topic, bucket or password is told."""
+"""SASL and TLS, and the errors for a wrong address, topic, bucket or password."""
 
 import time
 
@@ -22,7 +22,7 @@ def login(servers, protocol, mechanism):
 
 
 def refusal(streams, source, sink, status, env=None):
-    """What a run that cannot start says. It must not take as long as a stall does."""
+    """Returns the errors of a run that cannot start. The run must fail sooner than a stall would."""
     started = time.monotonic()
     errors = streams.run(source, sink, status=status, env=env).stderr
     assert time.monotonic() - started < 15

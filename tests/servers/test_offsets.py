@@ -1,4 +1,4 @@
-"""The group's offsets, where a partition's own do not simply rise by one."""
+"""The group's offsets, when a partition's offsets do not simply rise by one."""
 
 import json
 import select
@@ -11,7 +11,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 REJECTS = {"type": "jsonl", "path": "rejects"}
 BACK = {"type": "jsonl", "path": "back"}
-# With a name of its own, a restarted member need not wait for the dead one's session to end.
+# A static member that restarts need not wait for the dead process's session to end.
 NAMED = {"group.instance.id": "only"}
 
 
@@ -44,7 +44,7 @@ def test_an_offset_past_the_end_is_lowered_before_a_kill_can_lose_messages(
     topic = servers.topic()
     topic.send_numbers(there)
     set_offset(topic, 100)
-    # No commit comes on a schedule, so the kill is always ahead of it.
+    # No commit is scheduled, so the kill always comes before one.
     process = streams.start(topic.input(NAMED | {"auto.commit.interval.ms": 60_000}, start=start), BACK)
     soon(lambda: len(numbers(millpond)) == there if there else topic.offsets() == {0: 0})
     errors = streams.finish(process, status=-signal.SIGKILL, stop=signal.SIGKILL)

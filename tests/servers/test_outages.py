@@ -109,8 +109,7 @@ def test_neither_a_long_fetch_nor_a_pause_of_the_source_is_an_outage(servers, st
 
 def test_while_the_store_is_away_no_offset_moves_and_then_all_goes_on(outage, lake, streams, millpond, size):
     topic = outage.topic(3)
-    # The outage is longer than the time after which a member that does not poll is put out.
-    # Under this protocol the session is the broker's own, and outlasts a pause of a busy machine.
+    # The outage is longer than the time after which a member that does not poll is evicted.
     patience = {"max.poll.interval.ms": 3000, "group.protocol": "consumer", "heartbeat.interval.ms": None}
     source = topic.input(patience | {"queued.max.messages.kbytes": 4096})
     sink = lake.output(max_file_age=0.2, drain_stall_seconds=120, **SMALL_QUEUE)

@@ -10,7 +10,7 @@ ROWS = [{"kind": "a"}, {"kind": "b"}]
 
 def test_no_topic_is_created_unless_the_property_asks_for_it(servers, streams, millpond):
     stem, topic = uuid.uuid4().hex, servers.topic()
-    # The broker has its own default, and creates what another client writes to.
+    # The broker has its default settings, so it creates a topic that another client writes to.
     producer = kafka.Producer(servers.client)
     producer.produce(f"{stem}-other", b"")
     assert producer.flush(30) == 0

@@ -30,5 +30,5 @@ def test_the_topics_get_the_same_keys_and_messages_on_both_engines(servers):
             assert environment is not Environment and time.monotonic() < deadline
         found.append([[(message.key(), message.value()) for message in topic.read()] for topic in topics])
     assert found[0] == found[1]
-    # A provider that ran as itself would have one egress, and would count no bytes.
+    # If desflow's provider had run instead of Millpond's sink, there would be one egress, with no bytes.
     assert [(line.delivered, line.bytes > 0) for line in env.pipeline.stats().egress] == [(EVENTS, True)] * 2

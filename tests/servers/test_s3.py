@@ -22,7 +22,8 @@ def noise(rows):
 
 @dataclass
 class Reply:
-    """An answer in place of the store's. Without a `body` it is the store's own, after `spaces` seconds."""
+    """A reply that replaces the store's. With no `body`, the store's reply follows `spaces` seconds of
+    spaces."""
 
     status: int = 200
     body: bytes | None = None
@@ -42,9 +43,9 @@ def step(request):
 
 
 class Relay(http.server.BaseHTTPRequestHandler):
-    """Passes requests on to the store. The server's `fault`, given a request and how often it has come,
-    returns a status or a text in bytes to refuse it with, "lose" to let it take effect and lose its
-    answer, or a Reply."""
+    """Forwards requests to the store. The server's `fault` gets each request and how often it has come. It
+    returns a status or bytes to refuse the request with, "lose" to forward it and lose the reply, or a
+    Reply."""
 
     def relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -151,7 +152,7 @@ def test_an_upload_that_cannot_be_completed_is_aborted(lake, streams, millpond, 
 
 
 def write_large_and_small(lake, streams, millpond, relay, env=None, **more):
-    """Writes one object in parts and one whole, and sees that each row is there once."""
+    """Writes one object in parts and one in a single request, and checks that each row is there once."""
     source = {"type": "file", "path": millpond.write("noise", noise(901))}
     sink = lake.output(type="jsonl", max_file_rows=900, endpoint=relay.url, connect_timeout="off", **more)
     errors = streams.run(source, sink, env=env).stderr
@@ -163,7 +164,7 @@ def write_large_and_small(lake, streams, millpond, relay, env=None, **more):
 
 @pytest.mark.parametrize("word", ["InternalError", "SlowDown"])
 def test_a_key_may_hold_the_name_of_an_error(lake, streams, millpond, relay, word):
-    # These keys may not read, so the completion's own reply has to be understood.
+    # This login may not read, so the sink has to understand the completion's own reply.
     relay.fault = lambda request, _: 403 if request.command == "HEAD" else None
     assert "warning" not in write_large_and_small(
         lake, streams, millpond, relay, path=f"{lake.url}code={word}/"

@@ -7,7 +7,7 @@ import threading
 import weakref
 
 import pytest
-from conftest import PATIENCE
+from conftest import TIMEOUT_SECONDS
 
 import millpond
 
@@ -37,7 +37,7 @@ def test_a_daemon_thread_in_the_users_code_does_not_abort_the_exit(run, call):
         class SlowToGo:
             def __del__(self, sleep=time.sleep):
                 sleep(0.05)
-        # The thread wakes while the interpreter takes this module apart.
+        # The thread wakes while the interpreter is finalising this module.
         sys.modules["slow"] = type(sys)("slow")
         sys.modules["slow"].value = SlowToGo()
         pipeline = millpond.Pipeline.from_yaml("egress: [{{type: drop}}]")
@@ -52,12 +52,12 @@ def test_a_flush_keeps_its_timeout_while_another_thread_has_the_publisher(sink):
 
     def wants(record):
         entered.set()
-        return released.wait(PATIENCE)
+        return released.wait(TIMEOUT_SECONDS)
 
     with millpond.Builder().add_egress(sink, when=wants).open() as pipeline:
         other = threading.Thread(target=pipeline.publish, args=("t", {"n": 1}))
         other.start()
-        assert entered.wait(PATIENCE)
+        assert entered.wait(TIMEOUT_SECONDS)
         with pytest.raises(millpond.TimedOutError, match="another thread"):
             pipeline.flush(0.05)
         released.set()
@@ -124,5 +124,5 @@ def test_a_provider_that_is_given_up_stops(end):
     pipeline.publish("t", {"n": 1})
     with contextlib.suppress(millpond.IncompleteError):
         end(pipeline)
-    thread.join(PATIENCE)
+    thread.join(TIMEOUT_SECONDS)
     assert not thread.is_alive()

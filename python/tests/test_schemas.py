@@ -1,4 +1,4 @@
-"""A table's records, frames and earlier runs, which must agree on its columns."""
+"""A table's records, its frames and the files of earlier runs must agree on its columns."""
 
 from decimal import Decimal
 

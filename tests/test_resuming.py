@@ -36,7 +36,7 @@ INPUTS = {
 
 
 def interrupted(millpond, *arguments, **streams):
-    """Sends SIGTERM while the run waits for its reader. Gives all that it wrote, and its messages."""
+    """Sends SIGTERM while the run waits for its reader. Returns the run's output and its messages."""
     process = millpond.start(*arguments, **streams)
     first = process.stdout.readline()
     process.send_signal(signal.SIGTERM)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from conftest import PATIENCE
+from conftest import TIMEOUT_SECONDS
 
 import millpond
 
@@ -24,8 +24,8 @@ pipeline = builder.open()
 """
 
 
-def wait_for_a_wait(process):
-    """Returns once the main thread of `process` has left a call of the engine's to another thread."""
+def wait_until_blocked(process):
+    """Returns once the main thread of `process` has handed a waiting call to another thread."""
     while process.poll() is None:
         try:
             if "millpond-wait\n" in [
@@ -58,17 +58,17 @@ except KeyboardInterrupt:
     print(pipeline.close().egress[0].delivered == accepted)
 """)
     assert process.stdout.readline() == "ready\n"
-    wait_for_a_wait(process)
+    wait_until_blocked(process)
     process.send_signal(signal.SIGINT)
-    assert process.communicate(timeout=PATIENCE) == ("True\n", "")
+    assert process.communicate(timeout=TIMEOUT_SECONDS) == ("True\n", "")
 
 
 def test_ctrl_c_at_exit_gives_up_a_stuck_sink_and_logs_the_loss(start):
     process = start(STUCK + "pipeline.publish('t', {'n': 0}); print('ready')")
     assert process.stdout.readline() == "ready\n"
-    wait_for_a_wait(process)
+    wait_until_blocked(process)
     process.send_signal(signal.SIGINT)
-    assert '"lambda"' in process.communicate(timeout=PATIENCE)[1]
+    assert '"lambda"' in process.communicate(timeout=TIMEOUT_SECONDS)[1]
     assert process.returncode == 0
 
 
@@ -260,7 +260,7 @@ def test_the_timer_delivers_a_record_with_no_further_call():
     arrived = threading.Event()
     with millpond.Builder().add_egress(lambda flush: arrived.set(), flush_interval=0.01).open() as pipeline:
         pipeline.publish("t", {"n": 1})
-        assert arrived.wait(PATIENCE)
+        assert arrived.wait(TIMEOUT_SECONDS)
 
 
 def test_a_record_is_in_the_log_when_publish_returns(run):
