@@ -271,7 +271,8 @@ fn with_source_columns(part: &DecodedPart, columns: &RecordBatch) -> Result<Reco
     let (own, added) = (part.batch.schema_ref().fields(), columns.schema_ref().fields());
     if let Some(field) = added.iter().find(|field| own.find(field.name()).is_some()) {
         return Err(failed(format!(
-            "a message has a key `{}`, and the source adds a column of that name",
+            "a message has a key `{}`, and the source adds a column of that name; take that column out of the \
+             source's `columns`",
             field.name()
         )));
     }

@@ -121,8 +121,11 @@ impl Source for Files {
             if let Some(from) = self.from.take_if(|from| from.input == current.origin)
                 && (from.after > 0 || from.line > current.framer.line() + 1)
             {
-                let message =
-                    format!("{} ends before the place to go on from, in line {}", from.input, from.line);
+                let message = format!(
+                    "cannot go on from line {} of {}, because the input ends before that position; \
+                     check `from`, and that the input is the same as before",
+                    from.line, from.input
+                );
                 let error = Error::new(ErrorKind::Source, message);
                 self.failure.get_or_insert(ReadFailure { error, rest: current.rest() });
             }

@@ -41,7 +41,7 @@ pub(super) fn list(paths: &[String], outputs: &[Output], log: &Logger) -> Result
         files.retain(|file| is_named || !is_made(file));
         match found - files.len() {
             0 => {}
-            all if all == found => return Err(config(format!("{path} is both an input and an output"))),
+            all if all == found => return Err(input_is_output(path)),
             some => {
                 log.warn(format_args!("{path} holds this stream's output; {some} of its files are left out"))
             }
@@ -59,12 +59,16 @@ pub(super) fn list(paths: &[String], outputs: &[Output], log: &Logger) -> Result
                 |output: &Output| matches!(output, Output::NamedByRecords(paths) if paths.include(file));
             let is_in_output = if is_named { is_made(file) } else { outputs.iter().any(records_may_name) };
             if is_written || is_in_output {
-                return Err(config(format!("{} is both an input and an output", entry.origin)));
+                return Err(input_is_output(&entry.origin));
             }
             entries.push(entry);
         }
     }
     Ok(entries)
+}
+
+fn input_is_output(name: &str) -> Error {
+    Error::new(ErrorKind::Config, format!("{name} is both an input and an output; write to another path"))
 }
 
 fn expand(path: &str) -> io::Result<Vec<PathBuf>> {

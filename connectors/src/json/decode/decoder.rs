@@ -184,22 +184,16 @@ impl Decoder {
         }
         Err(match (failure, self.parser.refusal.take()) {
             (ParseFailure::Cells, _) if self.parser.tree.rows() > 0 => MessageFate::NextPart,
-            (ParseFailure::Cells, _) => MessageFate::Reject(Error::new(
-                ErrorKind::Limit,
-                format!(
-                    "the message's arrays would fill more than {} cells (their items times their columns); pin \
-                     the array to `json`, or raise max_line_bytes",
-                    self.parser.max_cells
-                ),
-            ).with_key("limits.max_line_bytes")),
-            (ParseFailure::RescuedBytes, _) => MessageFate::Reject(Error::new(
-                ErrorKind::Limit,
-                format!(
-                    "the message's rescued values take more than {} bytes with their paths; pin their array to \
-                     `json`, or raise max_line_bytes",
-                    self.parser.max_rescued_bytes
-                ),
-            ).with_key("limits.max_line_bytes")),
+            (ParseFailure::Cells, _) => MessageFate::Reject(line_limit_error(format!(
+                "the message's arrays would fill more than {} cells (their items times their columns); pin \
+                 the array to `json`, or raise max_line_bytes",
+                self.parser.max_cells
+            ))),
+            (ParseFailure::RescuedBytes, _) => MessageFate::Reject(line_limit_error(format!(
+                "the message's rescued values take more than {} bytes with their paths; pin their array to \
+                 `json`, or raise max_line_bytes",
+                self.parser.max_rescued_bytes
+            ))),
             (ParseFailure::Refused, Some(refusal)) => self.diagnose_refusal(message, refusal),
             _ => MessageFate::Reject(Error::new(ErrorKind::Invalid, "invalid JSON")),
         })
@@ -255,6 +249,10 @@ fn without_columns(types: &Types) -> Types {
 /// The error for a message that is longer than `limit`.
 #[cold]
 pub(crate) fn too_long(limit: usize) -> Error {
-    Error::new(ErrorKind::Limit, format!("the message is longer than max_line_bytes ({limit})"))
-        .with_key("limits.max_line_bytes")
+    line_limit_error(format!("the message is longer than max_line_bytes ({limit})"))
+}
+
+/// An error that a larger `max_line_bytes` would prevent.
+fn line_limit_error(message: String) -> Error {
+    Error::new(ErrorKind::Limit, message).with_key("limits.max_line_bytes")
 }

@@ -57,7 +57,10 @@ impl JsonParser {
         let name = str::from_utf8(&self.scratch).map_err(|_| ParseFailure::Syntax)?;
         let info = ColumnInfo::unknown(parent, name);
         if parent == ROW && self.reserved.iter().any(|reserved| reserved == name) {
-            let cause = format!("the message has a key `{name}`, and the source adds a column of that name");
+            let cause = format!(
+                "the message has a key `{name}`, and the source adds a column of that name; take that column \
+                 out of the source's `columns`"
+            );
             let error = Error::new(ErrorKind::Invalid, cause);
             self.refusal = Some(ColumnRefusal { error, id: ROW, path: name.into(), info, found: None });
             return Err(ParseFailure::Refused);

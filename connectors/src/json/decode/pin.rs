@@ -101,7 +101,9 @@ impl PinnedSchema {
             // Two pins can coexist only if their paths diverge at two keys of one object.
             let first_difference = steps.0.iter().zip(&other.0).find(|(ours, theirs)| ours != theirs);
             if !matches!(first_difference, Some((ColumnPathStep::Key(_), ColumnPathStep::Key(_)))) {
-                return Err(wrong(format!("`{path}` cannot be pinned, since `{other}` already is")));
+                return Err(wrong(format!(
+                    "`{path}` cannot be pinned, since it overlaps the pin `{other}`; remove one of the two"
+                )));
             }
         }
         self.pins.push((steps, pin));

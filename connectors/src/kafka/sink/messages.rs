@@ -44,7 +44,10 @@ impl UsedTopics {
         if !self.known.contains(topic) {
             check_topic(topic).map_err(|problem| format!("the topic {topic:?} {problem}"))?;
             if self.known.len() == MAX_TOPICS {
-                return Err(format!("the topic {topic:?} is past the limit of {MAX_TOPICS} for one sink"));
+                return Err(format!(
+                    "the topic {topic:?} is past the limit of {MAX_TOPICS} topics for one sink; make `topic` from \
+                     a field with fewer values"
+                ));
             }
             self.known.insert(topic.into());
         }
