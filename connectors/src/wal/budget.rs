@@ -17,6 +17,11 @@ use super::track::Track;
 /// spill file, and one in the file that is made from the spill file.
 const OUTPUT_PER_BYTE: u64 = 2;
 
+/// The size of the reserve of a log that may take `limit` bytes.
+fn reserve_size(limit: u64) -> u64 {
+    (limit / 8).min(2 * LARGEST_SEGMENT as u64)
+}
+
 /// The log's use of its disk. The atomics guard no memory, but [`super::pressure`] relies on the order in
 /// which they change.
 pub(super) struct DiskBudget {
@@ -90,7 +95,10 @@ impl DiskBudget {
     /// Whether `size` more bytes fit. Open segments do not count, since no confirmation frees them. For the
     /// same reason, a log with no sealed segments has room for any size.
     fn fits(&self, size: u64) -> bool {
-        self.sealed.load(SeqCst) == 0 || self.used().saturating_add(size) <= self.limit.load(SeqCst)
+        let (sealed, limit) = (self.sealed.load(SeqCst), self.limit());
+        // The reserve is created in the background, so its space is kept free before it exists.
+        let reserve = self.reserve().max(reserve_size(limit));
+        sealed == 0 || (sealed + reserve).saturating_add(size) <= limit
     }
 
     /// Whether a writer may take `size` more bytes.
@@ -170,8 +178,7 @@ impl DiskBudget {
     }
 
     fn make_reserve(&self) {
-        let limit = self.measure();
-        let size = (limit / 8).min(2 * LARGEST_SEGMENT as u64);
+        let size = reserve_size(self.measure());
         // No reserve is made while the log is past its share of the disk, because the sinks then need all the
         // free space.
         if self.leaves_room_for_output(self.used() + 2 * size) {
@@ -192,5 +199,21 @@ impl DiskBudget {
                 self.limit.load(SeqCst)
             ));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reserve_that_is_created_after_the_log_has_filled_stays_within_max_bytes() {
+        let (folder, max_bytes, segment) = (tempfile::tempdir().unwrap(), 64 << 10, 4 << 10);
+        let budget = DiskBudget::new(LogFolder(folder.path().into()), max_bytes);
+        while budget.grant(segment) {
+            budget.add(segment);
+        }
+        budget.update_reserve(true);
+        assert_eq!((budget.reserve(), budget.used()), (max_bytes / 8, max_bytes));
     }
 }
