@@ -1,4 +1,4 @@
-//! What a pipeline's publishers and egresses all share.
+//! The state that a pipeline's publishers and egresses all share.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +24,7 @@ pub(crate) struct Context {
     pub limits: Limits,
     pub log: Logger,
     pub process: Process,
-    /// A simulation sleeps here to keep its pace.
+    /// A publisher waits on this condition variable to keep a simulation's pace, or while a log is full.
     pub pause: (Mutex<()>, Condvar),
     /// Simulation time in nanoseconds, if there is a simulation.
     pub simulated: Option<Padded<AtomicU64>>,
@@ -76,7 +76,7 @@ impl Context {
         Error::new(ErrorKind::Cancelled, "the pipeline was cancelled")
     }
 
-    /// Whoever waits learns of this through a queue's lock.
+    /// Waiting threads see the flag through a queue's lock.
     pub(crate) fn cancel(&self) {
         self.cancelled.store(true, Ordering::Relaxed);
     }
@@ -90,7 +90,8 @@ impl Context {
         !self.process.is_current()
     }
 
-    /// Comes before any lock, since a child may have inherited it held.
+    /// Fails in the child of a fork. Call it before taking any lock, since the child may have inherited a
+    /// held lock.
     #[inline]
     pub(crate) fn check_process(&self) -> Result<()> {
         if self.is_forked() {
@@ -124,7 +125,7 @@ impl Context {
         fields: &[RawField],
         size: usize,
     ) -> Result<RawLayout> {
-        // A layout that is wrong in itself goes straight to the error that says so.
+        // An invalid layout skips the sinks' checks, and gets its own error below.
         if !self.table_checks.is_empty() && !table.is_empty() && fields.len() <= self.limits.max_columns {
             let shape = LayoutShape::compile(0, table, fields, size, self.limits.max_columns)?;
             for EgressCheck { egress, name, check } in &self.table_checks {
@@ -150,13 +151,13 @@ impl Context {
         }
     }
 
-    /// Warns of configured fields that the early records lack, and says whether to look again later.
+    /// Warns about configured fields that the early records lack. Returns whether to check again later.
     pub(crate) fn review_names(&self) -> bool {
         let [published, ..] = self.gate.counts();
         self.layouts.names.review(published, &self.log)
     }
 
-    /// Sees a flush of the egress with this position and name.
+    /// Shows a flush to the watch for missing fields, and to the host's observer.
     pub(crate) fn observe(&self, index: usize, egress: &str, flush: &Flush) {
         self.layouts.names.see_flush(index, flush);
         if let Some(observer) = &self.on_flush {
@@ -165,7 +166,8 @@ impl Context {
     }
 
     pub(crate) fn wake_pause(&self) {
-        let _guard = self.pause.0.lock();
-        self.pause.1.notify_all();
+        let (lock, woken) = &self.pause;
+        let _guard = lock.lock();
+        woken.notify_all();
     }
 }

@@ -11,7 +11,7 @@ use crate::{Ack, FlushReason};
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Delivery {
-    /// Only rows of one table are merged.
+    /// The table's name. Only rows of the same table are merged.
     pub table: Arc<str>,
     /// The rows.
     pub batch: RecordBatch,
@@ -32,9 +32,9 @@ impl Delivery {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Refused {
-    /// Why.
+    /// Why the delivery was refused.
     pub error: crate::Error,
-    /// The caller's again.
+    /// The delivery, which belongs to the caller again.
     pub delivery: Delivery,
 }
 

@@ -12,23 +12,23 @@ use crate::{EgressState, Report, Result, Stopwatch};
 
 /// The least time that close gives a log for its last sync.
 const LOG_GRACE: Duration = Duration::from_secs(10);
-/// How far that may go past the deadline of a close, or past a cancel.
+/// How far that wait may go past the deadline of a close, or past a cancel.
 const LATE_LOG_GRACE: Duration = Duration::from_secs(1);
-/// How often a thread looks whether a stalled disk has let a publisher go.
+/// How often a thread checks whether a publisher has returned from a stalled disk.
 const STALLED_DISK_POLL: Duration = Duration::from_millis(20);
 
 pub(crate) struct Egresses {
     pub context: Arc<Context>,
-    /// Those that records are routed to, then `error_output`.
+    /// The queues of the egresses that records are routed to, and then the queue of `error_output`.
     pub queues: Arc<[Arc<Queue>]>,
     pub wal: Option<Box<dyn Wal>>,
     pub threads: Mutex<Vec<Option<JoinHandle<()>>>>,
     /// Kept until close, so that the engine's timers leave out pauses of the process.
     pub pause_watch: crate::lock::Mutex<Option<Stopwatch>>,
-    /// What lasts until the end of close, such as the server of the metrics.
+    /// Values that are dropped at the end of close, such as the metrics server.
     pub kept: crate::lock::Mutex<Vec<Box<dyn Send>>>,
-    /// What a stream's decoder has counted for the report. They guard no other memory, so their accesses
-    /// are relaxed.
+    /// The rows that a stream's decoder has rescued or repaired. These counts guard no other memory, so their
+    /// accesses are relaxed.
     pub rescued: AtomicU64,
     pub repaired: AtomicU64,
 }
@@ -39,12 +39,12 @@ impl Egresses {
         self.context.routed()
     }
 
-    /// How many egresses, from the first, a log feeds.
+    /// How many egresses a log feeds. They are the first ones.
     pub(crate) fn logged(&self) -> usize {
         if self.wal.is_some() { self.routed() } else { 0 }
     }
 
-    /// Has every waiting call look again at why it waits.
+    /// Makes every waiting call check whether its wait is over.
     fn wake(&self) {
         self.queues.iter().for_each(|queue| queue.wake());
         self.context.wake_pause();
@@ -56,7 +56,10 @@ impl Egresses {
     }
 
     pub(crate) fn report(&self) -> Report {
-        let totals = |egress| Some(self.wal.as_ref().filter(|_| egress < self.routed())?.totals(egress));
+        let totals = |egress| match &self.wal {
+            Some(wal) if egress < self.routed() => Some(wal.totals(egress)),
+            _ => None,
+        };
         let line = |(egress, queue): (usize, &Arc<Queue>)| {
             let mut line = queue.report(|| totals(egress));
             line.error = line.error.or_else(|| self.context.layouts.names.failure(egress));
@@ -79,7 +82,7 @@ impl Egresses {
         self.queues.iter().map(|queue| queue.batching.drain_stall).fold(LOG_GRACE, Duration::max)
     }
 
-    /// Closes the gate, and says whether every publisher has left it.
+    /// Closes the gate, and returns whether every publisher has left it.
     fn close_gate(&self, start: Duration, timeout: Duration, cancel: bool) -> bool {
         let limit = match &self.wal {
             // Half of the time is left to the sinks, which may not need that disk.
@@ -107,7 +110,7 @@ impl Egresses {
             });
         }
         self.context.log.warn("close has stopped waiting for a publish that the log's disk holds up");
-        // The log cannot cut its files short, or let another process have them, under a writer.
+        // The log must not truncate its files, or release them to another process, while a writer is active.
         let egresses = self.clone();
         let _ = sync::spawn("millpond-close".into(), move || {
             while !egresses.context.gate.close(|| true) {
@@ -128,14 +131,15 @@ impl Egresses {
         }
         self.wake();
         self.wal.iter().for_each(|wal| wal.drain());
-        // `error_output` goes last, since the others may have rows for it until they end.
-        // One of them may use up the deadline, so it starts on what it has, and gets a moment to end.
+        // `error_output` closes last, since the other egresses may have rows for it until they end. One of
+        // them may use up the deadline, so `error_output` starts on its rows now, and gets a moment more to
+        // end.
         let mut deadline = start.saturating_add(timeout);
         if deadline != NEVER {
             self.queues[self.routed()..].iter().for_each(|queue| queue.request_sync());
         }
         for group in [0..self.routed(), self.routed()..self.queues.len()] {
-            // An egress that a log feeds begins to drain when it has been fed all.
+            // An egress that a log feeds begins to drain by itself, once it has been fed every record.
             self.queues[group.start.max(self.logged())..group.end]
                 .iter()
                 .for_each(|queue| queue.begin_drain());

@@ -67,15 +67,15 @@ pub enum ErrorKind {
 /// assert_eq!(source.map(io::Error::kind), Some(io::ErrorKind::BrokenPipe));
 /// ```
 #[derive(Clone)]
-pub struct Error(Arc<Details>);
+pub struct Error(Arc<ErrorDetails>);
 
 #[derive(Clone)]
-struct Details {
+struct ErrorDetails {
     kind: ErrorKind,
     message: String,
-    /// The length of the prefixes that [`Error::at`] has put before the message.
+    /// The length of the prefixes that [`Error::at`] has put before the original message.
     prefix_len: usize,
-    place: Place,
+    place: ErrorPlace,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
     /// The error that this one rewords.
     made_from: Option<Error>,
@@ -84,7 +84,7 @@ struct Details {
 }
 
 #[derive(Clone, Default)]
-struct Place {
+struct ErrorPlace {
     egress: Option<String>,
     key: Option<String>,
     file: Option<String>,
@@ -109,11 +109,11 @@ impl Error {
     /// An error of any kind.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new(Details {
+        Self(Arc::new(ErrorDetails {
             kind,
             message: message.into(),
             prefix_len: 0,
-            place: Place::default(),
+            place: ErrorPlace::default(),
             source: None,
             made_from: None,
             attachment: None,
@@ -177,7 +177,7 @@ impl Error {
         self.with(|details| details.source = Some(source.into().into()))
     }
 
-    fn with(mut self, change: impl FnOnce(&mut Details)) -> Self {
+    fn with(mut self, change: impl FnOnce(&mut ErrorDetails)) -> Self {
         change(Arc::make_mut(&mut self.0));
         self
     }
@@ -206,12 +206,12 @@ impl Error {
         self.with(|details| details.place.row = Some(row))
     }
 
-    /// Another kind and message, with this error's place and source.
+    /// A new error with another kind and message, and with this error's place and source.
     #[must_use]
     pub fn reworded(&self, kind: ErrorKind, message: impl Into<String>) -> Self {
-        let Details { place, source, attachment, .. } = Details::clone(&self.0);
+        let ErrorDetails { place, source, attachment, .. } = ErrorDetails::clone(&self.0);
         let (message, made_from) = (message.into(), Some(self.clone()));
-        Self(Arc::new(Details { kind, message, prefix_len: 0, place, source, made_from, attachment }))
+        Self(Arc::new(ErrorDetails { kind, message, prefix_len: 0, place, source, made_from, attachment }))
     }
 
     /// The same error, with `place` and a colon before its message.
@@ -222,13 +222,13 @@ impl Error {
         self.reworded(self.kind(), message).with(|details| details.prefix_len = prefix_len)
     }
 
-    /// The same error, said to be that of an egress.
+    /// The same error, attributed to an egress.
     #[must_use]
     pub fn at_egress(&self, name: &str) -> Self {
         self.at(format_args!("egress {name:?}")).with_egress(name)
     }
 
-    /// The same error, said to be in a line of an input.
+    /// The same error, attributed to a line of an input.
     #[must_use]
     pub fn at_line(&self, input: &str, line: u64) -> Self {
         self.at(format_args!("{input}, line {line}")).with_line(Some(input), Some(line))
@@ -244,8 +244,8 @@ impl Error {
         std::iter::successors(Some(self), |error| error.0.made_from.as_ref()).any(|error| error == other)
     }
 
-    /// Leaves a predicate or a router, which cannot return an error. The engine catches this one, and
-    /// fails the publish or the egress with it.
+    /// Unwinds out of a predicate or a router, which cannot return an error. The engine catches this error,
+    /// and fails the publish or the egress with it.
     pub fn unwind(self) -> ! {
         resume_unwind(Box::new(self))
     }

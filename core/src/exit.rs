@@ -10,11 +10,12 @@ use crate::os::{self, PerProcess};
 use crate::sync::NEVER;
 use crate::{Logger, catch_panic};
 
-/// A pipeline's locks are taken for held for good after this many pauses.
+/// After this many pauses, a pipeline's locks are assumed to be held for good.
 const LOCK_PAUSES: usize = 3000;
 const LOCK_PAUSE: Duration = Duration::from_millis(1);
 
-/// Oldest first. The child of a fork starts with none, and so leaves its parent's alone.
+/// The open pipelines, oldest first. The child of a fork starts with none, so it leaves its parent's
+/// pipelines alone.
 static OPEN: PerProcess<Mutex<Vec<Weak<Egresses>>>> = PerProcess::new();
 
 pub(crate) fn close_at_exit(egresses: &Arc<Egresses>) {
@@ -40,7 +41,8 @@ fn close_all() {
     }
 }
 
-/// Says whether the pipeline was closed. Each egress that loses records then has warned of it.
+/// Closes a pipeline, and returns whether that worked. If it did, each egress that lost records has logged a
+/// warning.
 ///
 /// Another thread does the work, because `exit` may have been called inside a sink, or from a signal
 /// handler that interrupted this thread while it held one of the pipeline's locks.

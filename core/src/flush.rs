@@ -51,7 +51,7 @@ pub struct TableBatch {
     pub(crate) json_text: Option<BinaryArray>,
     pub(crate) kafka_messages: Option<StructArray>,
     positions: Option<FixedSizeBinaryArray>,
-    /// Set once the egress's `columns` has changed `batch`.
+    /// The rows for templates and routers. It is set once the egress's `columns` has changed `batch`.
     pub(crate) unprojected: Option<RecordBatch>,
 }
 
@@ -66,7 +66,7 @@ impl fmt::Debug for TableBatch {
 }
 
 impl TableBatch {
-    /// Takes the columns that are no part of the rows out of `batch`.
+    /// Takes the hidden columns, which are not part of the rows, out of `batch`.
     pub(crate) fn new(table: Arc<str>, mut batch: RecordBatch) -> Self {
         let index = metadata::json_text_index(batch.schema_ref());
         let json_text = index.map(|index| batch.remove_column(index).as_binary().clone());
@@ -105,7 +105,7 @@ pub struct Run {
     pub table: usize,
     /// The first row, in that table's batch.
     pub start: usize,
-    /// How many rows.
+    /// The number of rows.
     pub rows: usize,
 }
 
@@ -117,7 +117,7 @@ pub struct Flush {
     pub(crate) runs: Vec<Run>,
     pub(crate) reason: FlushReason,
     pub(crate) at: f64,
-    /// If a log has fed the rows: their records in it, the earliest last.
+    /// The log records that the rows came from, if a log has fed them. The earliest records come last.
     pub(crate) logged: Vec<TrackRecords>,
 }
 
@@ -132,9 +132,9 @@ impl Flush {
         &self.runs
     }
 
-    /// Shows `visit` the rows that have a position, in publish order. It gets the position of a run's
-    /// first row, and the number rises by one with each further row. The position that a stream gave a
-    /// row comes before the one that the row has in a log.
+    /// Calls `visit` for each run of rows that have a position, in publish order. It passes the position of
+    /// the run's first row, and the number rises by one with each further row. If a row has a position from a
+    /// stream and one from a log, the stream's is used.
     #[doc(hidden)]
     pub fn for_each_position(&self, mut visit: impl FnMut(Run, Position)) {
         let mut logged = self.logged.clone();
@@ -169,8 +169,8 @@ impl Flush {
         self.reason
     }
 
-    /// When it ended: in simulation seconds if there is a simulation, else in seconds since the
-    /// pipeline opened.
+    /// When the batch ended: in simulation seconds if there is a simulation, and otherwise in seconds since
+    /// the pipeline opened.
     pub fn at(&self) -> f64 {
         self.at
     }

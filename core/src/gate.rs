@@ -1,4 +1,4 @@
-//! Close against publish, at the cost of two plain stores and a load for the publisher.
+//! The gate orders close against publish, and costs a publisher two plain stores and a load.
 //!
 //! ```text
 //! publisher                      close
@@ -8,19 +8,19 @@
 //!   commit; busy = false           count what was committed
 //! ```
 //!
-//! With the fences, at least one side sees the other's store. So a record is either refused or
-//! counted. A publisher is never busy while it waits for room or runs the host's code. But it is
-//! busy while it writes to a log, whose disk may stall, so close can give up its wait.
+//! With the fences, at least one side sees the other's store. So a record is either refused or counted. A
+//! publisher is never busy while it waits for room or runs the host's code. But it is busy while it writes to
+//! a log, whose disk may stall, so close is able to give up its wait.
 
 use std::sync::Arc;
 
 use crate::sync::{self, AtomicBool, AtomicU64, FencePair, Mutex, Ordering, Padded};
 
-/// Each egress has a bit of the gate, and close has the last.
+/// Each egress has one bit in the gate's `shut` word, and close has the last bit.
 pub(crate) const MAX_EGRESSES: usize = 63;
 const CLOSED: u64 = 1 << MAX_EGRESSES;
 
-/// The numbers in a set of egresses.
+/// Iterates over the indices in a set of egresses, which has one bit for each.
 #[inline(always)]
 pub fn each(mut set: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
@@ -49,23 +49,23 @@ pub(crate) struct PublisherStatus {
 
 #[derive(Default)]
 struct Publishers {
-    present: Vec<Arc<PublisherStatus>>,
+    active: Vec<Arc<PublisherStatus>>,
     retired: [u64; 3],
 }
 
-/// What every publish reads.
-struct Latch {
+/// The data that every publish reads.
+struct GateFlags {
     /// The set of the egresses that have ended, and [`CLOSED`].
     shut: AtomicU64,
     fences: FencePair,
 }
 
 pub(crate) struct Gate {
-    latch: Padded<Latch>,
+    flags: Padded<GateFlags>,
     publishers: Mutex<Publishers>,
 }
 
-/// Leave to commit. Close waits until it is dropped.
+/// A publisher's permission to commit. Close waits until every pass is dropped.
 #[must_use]
 pub(crate) struct Pass<'a>(&'a PublisherStatus);
 
@@ -88,41 +88,41 @@ impl Drop for Pass<'_> {
 
 impl Gate {
     pub(crate) fn new() -> Self {
-        let latch = Latch { shut: AtomicU64::new(0), fences: FencePair::new() };
-        Self { latch: Padded(latch), publishers: Mutex::default() }
+        let flags = GateFlags { shut: AtomicU64::new(0), fences: FencePair::new() };
+        Self { flags: Padded(flags), publishers: Mutex::default() }
     }
 
-    /// None if the pipeline is closed, or one of `egresses` has ended.
+    /// Returns `None` if the pipeline is closed, or one of `egresses` has ended.
     #[inline(always)]
     pub(crate) fn enter<'a>(&self, status: &'a PublisherStatus, egresses: u64) -> Option<Pass<'a>> {
         status.busy.store(true, Ordering::Relaxed);
         let pass = Pass(status);
-        self.latch.0.fences.frequent();
+        self.flags.0.fences.frequent();
         (self.shut_among(egresses | CLOSED) == 0).then_some(pass)
     }
 
     #[inline(always)]
     pub(crate) fn shut_among(&self, egresses: u64) -> u64 {
-        self.latch.0.shut.load(Ordering::Relaxed) & egresses
+        self.flags.0.shut.load(Ordering::Relaxed) & egresses
     }
 
     pub(crate) fn is_closed(&self) -> bool {
         self.shut_among(CLOSED) != 0
     }
 
-    /// Refuses new records for some egresses. One that is on its way in is counted as lost.
+    /// Refuses new records for some egresses. A record that has already passed the gate is counted as lost.
     pub(crate) fn shut(&self, egresses: u64) {
-        self.latch.0.shut.fetch_or(egresses, Ordering::Relaxed);
+        self.flags.0.shut.fetch_or(egresses, Ordering::Relaxed);
     }
 
-    /// Lets no more publishers in, and waits for those that are inside until `gives_up` says not to.
-    /// After it has returned true no record is accepted, and every one that was is visible.
+    /// Lets no more publishers in, and waits for the busy ones until `gives_up` returns true. Once this has
+    /// returned true, no more records are accepted, and every accepted record is visible.
     pub(crate) fn close(&self, gives_up: impl Fn() -> bool) -> bool {
         self.shut(CLOSED);
-        self.latch.0.fences.rare();
-        // A publisher that joins after this look took the lock later, and so sees the gate closed.
-        let present = self.publishers.lock().present.clone();
-        for status in present {
+        self.flags.0.fences.rare();
+        // A publisher that joins after this copy takes the lock later, and so sees the gate closed.
+        let active = self.publishers.lock().active.clone();
+        for status in active {
             // Pairs with the store that drops a `Pass`.
             while status.busy.load(Ordering::Acquire) {
                 if gives_up() {
@@ -136,20 +136,20 @@ impl Gate {
 
     pub(crate) fn join(&self) -> Arc<PublisherStatus> {
         let status = Arc::<PublisherStatus>::default();
-        self.publishers.lock().present.push(status.clone());
+        self.publishers.lock().active.push(status.clone());
         status
     }
 
     pub(crate) fn retire(&self, status: &Arc<PublisherStatus>) {
         let mut publishers = self.publishers.lock();
-        publishers.present.retain(|other| !Arc::ptr_eq(other, status));
+        publishers.active.retain(|other| !Arc::ptr_eq(other, status));
         add(&mut publishers.retired, status);
     }
 
     pub(crate) fn counts(&self) -> [u64; 3] {
         let publishers = self.publishers.lock();
         let mut counts = publishers.retired;
-        publishers.present.iter().for_each(|status| add(&mut counts, status));
+        publishers.active.iter().for_each(|status| add(&mut counts, status));
         counts
     }
 }

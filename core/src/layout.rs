@@ -29,7 +29,7 @@ impl RawLayout {
         &self.0.shape.schema
     }
 
-    /// The same layout, for a host that passes a struct of `size` bytes from which the whole row is made.
+    /// The same layout, for a host that passes a struct of `size` bytes around which the whole row is built.
     pub(crate) fn for_struct_of(self, size: usize) -> Self {
         Self(self.0, size)
     }
@@ -49,7 +49,7 @@ impl<T: Row> Layout<T> {
         Self { raw, kind: kind::<T>(), row: PhantomData }
     }
 
-    /// A subtype may implement `Row` in another way, so the type alone does not vouch for the layout.
+    /// Checks the layout at run time, since a subtype of `T` may implement `Row` differently.
     #[inline(always)]
     pub(crate) fn raw(&self) -> &RawLayout {
         assert!(self.kind == kind::<T>(), "the layout was declared for a row with other fields");
@@ -71,29 +71,31 @@ impl<T> std::fmt::Debug for Layout<T> {
 
 /// Which publishers may use a layout: those of one pipeline, or its simulation.
 #[derive(Clone, Copy, PartialEq)]
+///
+/// The number is twice the pipeline's number, plus one for its simulation.
 pub(crate) struct Owner(u64);
 
 /// Where the rows of a layout are staged. It is chosen when the layout is declared.
 #[derive(Clone, Copy)]
 pub(crate) enum Route {
-    /// In the lane of this egress, which alone takes them, and takes them all.
+    /// In the lane of this egress, which takes every row and is the only egress that takes any.
     One(usize, TextForms),
-    /// In the lane of this egress, from where each is copied to the other lanes that want it.
+    /// In the lane of this egress, from where each row is copied to the other lanes that want it.
     Several(usize),
-    /// In scratch memory, since a log or the host's own predicate must see them first.
+    /// In scratch memory, since a log or a host's predicate must see the rows first.
     Scratch,
 }
 
 pub(crate) struct Declared {
     pub owner: Owner,
-    /// Before going live, and after.
+    /// The route before a simulation goes live, and the route after.
     pub routes: [Route; 2],
     pub shape: Arc<LayoutShape>,
-    /// The egresses that take every row, before going live and after.
+    /// The set of egresses that take every row, before going live and after.
     pub known: [u64; 2],
-    /// The egresses that must look at each row.
+    /// The egresses that must test each row, with their tests.
     pub tests: Vec<(usize, Test)>,
-    /// Its description for a log, if there is one.
+    /// The layout's description for the log. It is empty if there is no log.
     pub stored: String,
     pub fields: Vec<RawField>,
 }
@@ -103,13 +105,14 @@ pub(crate) struct Declared {
 pub(crate) enum Origin {
     /// The host declares them, and they must agree with the other layouts of their table.
     Declared,
-    /// A binding has learned them from records, for the publishers of this owner. It has checked them
-    /// against the records before, and a column may have widened since. An egress splits its batch there.
+    /// A binding has learned the fields from records, for the publishers of this owner. The binding has
+    /// checked them against the earlier records. A column may have widened since then, and an egress splits
+    /// its batch at that point.
     Learned(Owner),
 }
 
 #[derive(Default)]
-struct Known {
+struct LayoutRegistry {
     layouts: Vec<RawLayout>,
     /// The union of each table's layouts.
     tables: HashMap<String, Schema>,
@@ -117,7 +120,7 @@ struct Known {
     stored: usize,
 }
 
-impl Known {
+impl LayoutRegistry {
     fn find(&self, table: &str, fields: &[RawField], size: usize, origin: Origin) -> Option<&RawLayout> {
         self.layouts.iter().find(|layout| {
             let Declared { shape, fields: others, owner, .. } = &*layout.0;
@@ -130,11 +133,11 @@ impl Known {
 pub(crate) struct Layouts {
     pipeline: u64,
     pub filters: Vec<Filter>,
-    /// The fields that the filters and the sinks' templates name, and that have not come so far.
+    /// The fields that the settings name, and that no record has had so far.
     pub names: Arc<Names>,
     /// Whether records go to a log.
     pub logged: bool,
-    known: Mutex<Known>,
+    known: Mutex<LayoutRegistry>,
 }
 
 impl Layouts {
@@ -157,7 +160,7 @@ impl Layouts {
         self.known.lock().layouts[id as usize].0.shape.clone()
     }
 
-    /// Declaring a layout again gives the same one.
+    /// Declares a layout. Declaring the same layout again returns the first one.
     pub(crate) fn declare(
         &self,
         table: &str,
@@ -208,8 +211,8 @@ impl Layouts {
         Ok(layout)
     }
 
-    /// The layout of a log's rows. They were accepted once, so nothing is refused for a limit or a
-    /// conflict: an egress splits its batch where they do not merge.
+    /// Declares the layout of a log's rows. Those rows were accepted once, so the layout is not refused for a
+    /// limit or a conflict. An egress splits its batch where the rows do not merge.
     pub(crate) fn declare_stored(&self, table: &str, fields: &[RawField], size: usize) -> Result<RawLayout> {
         let mut known = self.known.lock();
         if let Some(layout) = known.find(table, fields, size, Origin::Declared) {
@@ -227,7 +230,9 @@ impl Layouts {
         for (egress, filter) in self.filters.iter().enumerate() {
             match filter.for_shape(&shape, &self.names) {
                 Test::Known(answers) => {
-                    known.iter_mut().zip(answers).for_each(|(set, takes)| *set |= u64::from(takes) << egress)
+                    for (set, takes) in known.iter_mut().zip(answers) {
+                        *set |= u64::from(takes) << egress;
+                    }
                 }
                 test => tests.push((egress, test)),
             }

@@ -13,17 +13,17 @@ use crate::sync::callback;
 pub enum Level {
     /// Records were lost, or are at risk.
     Warning,
-    /// Worth knowing, and needs no action.
+    /// The message is worth knowing, and needs no action.
     Info,
 }
 
-type Receiver = dyn Fn(Level, &str) + Send + Sync;
+type LogReceiver = dyn Fn(Level, &str) + Send + Sync;
 
 /// The receiver of messages. The default prints warnings to standard error.
 ///
 /// A message is always one line: control characters in it are escaped.
 #[derive(Clone, Default)]
-pub struct Logger(Option<Arc<Receiver>>);
+pub struct Logger(Option<Arc<LogReceiver>>);
 
 impl Logger {
     /// Sends every message to `receiver`, which any thread may call.
@@ -45,9 +45,9 @@ impl Logger {
 
     pub(crate) fn write(&self, level: Level, message: &str) {
         let line = one_line(message);
-        // A log that fails has nowhere to say so, and must not stop a delivery.
+        // A logger that fails has nowhere to report that, and must not stop a delivery.
         let _ = callback("the log", || {
-            // At exit, whatever the receiver writes to may be gone.
+            // At exit, the objects that the receiver writes to may be gone.
             match self.0.as_ref().filter(|_| !crate::os::is_exiting()) {
                 Some(receiver) => receiver(level, &line),
                 None if level == Level::Warning => crate::os::without_sigpipe(|| {
@@ -66,7 +66,7 @@ impl fmt::Debug for Logger {
     }
 }
 
-/// Escapes whatever could end a line or steer a terminal.
+/// Escapes every character that could end a line or control a terminal.
 pub fn one_line(text: &str) -> Cow<'_, str> {
     let unsafe_char =
         |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

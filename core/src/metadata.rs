@@ -20,8 +20,8 @@ pub const JSON_KEY: &str = "millpond:json_key";
 pub const JSON_DIGITS: &str = "millpond:json_digits";
 /// Marks a timestamp column whose zone `UTC` JSON sinks write as `+00:00`, and not as `Z`.
 pub const JSON_UTC: &str = "millpond:json_utc";
-/// Marks each of the columns that together hold one value of varying type, of which a row fills one.
-/// It gives the name of that value.
+/// Marks each of the columns that together hold one value of varying type. A row fills one of these columns.
+/// The entry's value is the name of that value.
 pub const VARIANT: &str = "millpond:variant";
 
 const EXTENSION_NAME: &str = "ARROW:extension:name";
@@ -48,7 +48,7 @@ pub fn is_uuid(field: &Field) -> bool {
     field.extension_type_name() == Some(UUID_EXTENSION) && *field.data_type() == DataType::FixedSizeBinary(16)
 }
 
-/// The usual spelling of a UUID, in lower case.
+/// The usual text form of a UUID, in lower case.
 pub fn spell_uuid(uuid: &[u8]) -> impl Iterator<Item = u8> {
     uuid.iter().enumerate().flat_map(|(at, &byte)| {
         let digits = [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)]);

@@ -1,4 +1,4 @@
-//! What a pipeline is opened with.
+//! The options with which a pipeline is opened.
 
 use std::collections::HashSet;
 
@@ -13,19 +13,19 @@ use crate::{
 /// One sink with its predicate and its limits.
 #[non_exhaustive]
 pub struct EgressOptions {
-    /// What reports and errors call it.
+    /// The egress's name in reports and errors.
     pub name: String,
-    /// Where its flushes go.
+    /// The sink that gets the egress's flushes.
     pub sink: Box<dyn Sink>,
-    /// For a best-effort egress, what opens the sink that takes the place of `sink`.
+    /// For a best-effort egress, the function that opens the real sink. `sink` is then a placeholder.
     pub opener: Option<SinkOpener>,
-    /// Which records it takes.
+    /// The records that the egress takes.
     pub when: When,
-    /// Which of their fields its sink gets.
+    /// The fields that the sink gets.
     pub columns: Projection,
-    /// The templates that its sink fills in, so that a misspelt field in one is noticed.
+    /// The templates that the sink fills in, so that a misspelt field in one is noticed.
     pub templates: Vec<Template>,
-    /// Its limits.
+    /// The limits of the egress's batches and queue.
     pub batching: BatchingOptions,
 }
 
@@ -54,7 +54,7 @@ impl EgressOptions {
 #[derive(Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// At least one.
+    /// The egresses. There must be at least one.
     pub egress: Vec<EgressOptions>,
     /// Takes the records that a decoder or a sink rejects. Its `when` is not used.
     pub error_output: Option<EgressOptions>,

@@ -19,8 +19,8 @@ use crate::{
 
 /// A set of egresses with their threads. Any thread may use it.
 ///
-/// Dropping it closes it, with nobody to read the report; a loss is then only logged. So does a
-/// normal exit of the process.
+/// Dropping the pipeline closes it, and so does a normal exit of the process. Nobody reads the report then,
+/// so a loss is only logged.
 pub struct Pipeline {
     egresses: Arc<Egresses>,
     simulation: Option<SimulationOptions>,
@@ -37,7 +37,7 @@ impl Pipeline {
         Ok(pipeline)
     }
 
-    /// `start` gets each egress's worker to run.
+    /// Opens a pipeline, and passes each egress's worker to `start`, which runs it.
     pub(crate) fn open_with(
         options: Options,
         mut start: impl FnMut(&str, Worker) -> std::io::Result<Option<JoinHandle<()>>>,
@@ -56,7 +56,9 @@ impl Pipeline {
         let layouts = Layouts::new(egress.iter().map(filter).collect::<Result<_>>()?, names, wal.is_some());
         let check = |(egress, EgressOptions { name, sink, batching, .. }): (usize, &EgressOptions)| {
             // A best-effort egress may neither hold up nor fail the declaration of a layout.
-            batching.required.then_some(())?;
+            if !batching.required {
+                return None;
+            }
             Some(EgressCheck { egress, name: name.clone(), check: sink.table_check()? })
         };
         let checks = egress.iter().enumerate().filter_map(check).collect();
@@ -83,11 +85,16 @@ impl Pipeline {
                 }
             }
         }
-        let (threads, queues) = (Mutex::new(threads), queues.into());
-        let kept = crate::lock::Mutex::default();
-        let (rescued, repaired) = Default::default();
-        let egresses =
-            Arc::new(Egresses { context, queues, wal, threads, pause_watch, kept, rescued, repaired });
+        let egresses = Arc::new(Egresses {
+            context,
+            queues: queues.into(),
+            wal,
+            threads: Mutex::new(threads),
+            pause_watch,
+            kept: crate::lock::Mutex::default(),
+            rescued: 0.into(),
+            repaired: 0.into(),
+        });
         if let Some(wal) = &egresses.wal {
             let feeders = egresses.queues[..egresses.routed()].iter().cloned().map(Feeder).collect();
             wal.start(feeders).inspect_err(|_| drop(egresses.close(NEVER, true)))?;
@@ -174,17 +181,18 @@ impl Pipeline {
         self.egresses.close(timeout, false).and_then(Error::unless_complete)
     }
 
-    /// Stops at once: aborts the acks of all that is not confirmed, and returns the final report.
-    /// A loss is no failure here. It also ends a close that another thread is waiting in.
+    /// Stops at once, aborts the acks of all unconfirmed records, and returns the final report. A loss does
+    /// not make this call fail. It also ends a close that another thread is waiting in.
     pub fn cancel(&self) -> Result<Report> {
         self.egresses.close(NEVER, true)
     }
 
-    /// Has every sink confirm what has been published so far. Does not wait.
+    /// Asks every sink to confirm the records that have been published so far. It does not wait.
     #[doc(hidden)]
     pub fn request_sync(&self) {
         if !self.egresses.context.is_forked() {
-            // With a log, what a source waits for is the log's sync, and its rejected lines.
+            // With a log, a source waits only for the log's sync, and for `error_output` to confirm its
+            // rejected lines.
             self.egresses.wal.iter().for_each(|wal| wal.request_sync());
             self.egresses.queues[self.egresses.logged()..].iter().for_each(|queue| queue.request_sync());
         }
@@ -213,7 +221,8 @@ impl Drop for Pipeline {
             // The child must touch neither the parent's threads nor its sinks.
             std::mem::forget(self.egresses.clone());
         } else if !self.egresses.context.gate.is_closed() && self.egresses.close(NEVER, false).is_err() {
-            // Dropped inside a sink or a hook, for which close would wait.
+            // The pipeline was dropped inside a sink or a hook, for which close would wait, so another thread
+            // closes it.
             let egresses = self.egresses.clone();
             let _ = sync::spawn("millpond-close".into(), move || drop(egresses.close(NEVER, false)));
         }

@@ -10,55 +10,56 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use arrow_buffer::{ArrowNativeType, Buffer};
 
 const ALIGN: usize = 64;
-/// Below this the allocator is as quick as the pool.
+/// The smallest block that the pool keeps. For smaller blocks the allocator is as quick as the pool.
 const SMALLEST_KEPT: usize = 4 << 10;
-/// The most that idle blocks hold, over the whole process.
+/// The most bytes that idle blocks hold, over the whole process.
 pub const MAX_IDLE_BYTES: usize = 64 << 20;
-/// The most room that is made ready on a guess, since one huge batch says little of the next.
+/// The most bytes that are allocated in advance for the next batch, since one huge batch says little about
+/// the next.
 const MOST_AHEAD: usize = 8 << 20;
 
-struct Idle {
-    by_size: [Vec<Block>; usize::BITS as usize],
+struct IdleBlocks {
+    by_size: [Vec<PoolBlock>; usize::BITS as usize],
     bytes: usize,
 }
 
-static IDLE: Mutex<Idle> =
-    Mutex::new(Idle { by_size: [const { Vec::new() }; usize::BITS as usize], bytes: 0 });
+static IDLE: Mutex<IdleBlocks> =
+    Mutex::new(IdleBlocks { by_size: [const { Vec::new() }; usize::BITS as usize], bytes: 0 });
 
-/// Waits only a moment, since after a fork the pool may be locked for good. Not waiting at all
-/// would allocate a block beside an idle one at each collision, until the pool was full.
-fn lock() -> Option<MutexGuard<'static, Idle>> {
+/// Tries to take the pool's lock for a moment only, since after a fork it may be held for good. A single try
+/// would allocate a new block beside an idle one at each collision, until the pool was full.
+fn lock() -> Option<MutexGuard<'static, IdleBlocks>> {
     (0..100).find_map(|_| IDLE.try_lock().inspect_err(|_| std::thread::yield_now()).ok())
 }
 
 /// An allocation whose size is a power of two.
-struct Block {
+struct PoolBlock {
     start: NonNull<u8>,
     size: usize,
 }
 
 // SAFETY: a block is the only owner of its memory.
-unsafe impl Send for Block {}
-// SAFETY: a shared block gives no access of its own.
-unsafe impl Sync for Block {}
+unsafe impl Send for PoolBlock {}
+// SAFETY: A shared reference to a block gives no access to its memory.
+unsafe impl Sync for PoolBlock {}
 
-impl Block {
+impl PoolBlock {
     fn layout(size: usize) -> Layout {
         Layout::from_size_align(size, ALIGN).expect("a buffer fits the address space")
     }
 }
 
-impl Drop for Block {
+impl Drop for PoolBlock {
     fn drop(&mut self) {
-        // SAFETY: allocated in `Lease::new` with this layout.
+        // SAFETY: `BlockLease::new` allocated the memory with this layout.
         unsafe { dealloc(self.start.as_ptr(), Self::layout(self.size)) };
     }
 }
 
 /// A block on loan from the pool.
-struct Lease(Option<Block>);
+struct BlockLease(Option<PoolBlock>);
 
-impl Lease {
+impl BlockLease {
     fn new(bytes: usize) -> Self {
         let size = bytes.max(ALIGN).checked_next_power_of_two().expect("a buffer fits the address space");
         if size >= SMALLEST_KEPT
@@ -68,14 +69,14 @@ impl Lease {
             idle.bytes -= size;
             return Self(Some(block));
         }
-        let layout = Block::layout(size);
+        let layout = PoolBlock::layout(size);
         // SAFETY: the size is not zero.
         let start = NonNull::new(unsafe { alloc(layout) }).unwrap_or_else(|| handle_alloc_error(layout));
-        Self(Some(Block { start, size }))
+        Self(Some(PoolBlock { start, size }))
     }
 }
 
-impl Drop for Lease {
+impl Drop for BlockLease {
     fn drop(&mut self) {
         if let Some(block) = self.0.take()
             && block.size >= SMALLEST_KEPT
@@ -93,7 +94,7 @@ pub struct Bytes {
     start: NonNull<u8>,
     len: usize,
     capacity: usize,
-    lease: Lease,
+    lease: BlockLease,
 }
 
 // SAFETY: `start` points into the lease, which this value alone owns.
@@ -105,12 +106,12 @@ impl Default for Bytes {
     fn default() -> Self {
         #[repr(align(64))]
         struct Aligned;
-        Self { start: NonNull::<Aligned>::dangling().cast(), len: 0, capacity: 0, lease: Lease(None) }
+        Self { start: NonNull::<Aligned>::dangling().cast(), len: 0, capacity: 0, lease: BlockLease(None) }
     }
 }
 
 impl Bytes {
-    /// No bytes, and room for `bytes`.
+    /// An empty buffer with room for `bytes`.
     pub fn with_capacity(bytes: usize) -> Self {
         let mut this = Self::default();
         this.reserve(bytes);
@@ -127,7 +128,7 @@ impl Bytes {
 
     #[cold]
     fn grow(&mut self, more: usize) {
-        let lease = Lease::new(self.len.saturating_add(more));
+        let lease = BlockLease::new(self.len.saturating_add(more));
         let block = lease.0.as_ref().expect("a new lease has a block");
         // SAFETY: the new block is another allocation, and larger than `len`.
         unsafe { block.start.copy_from_nonoverlapping(self.start, self.len) };
@@ -140,7 +141,8 @@ impl Bytes {
     pub fn extend<T: ArrowNativeType>(&mut self, values: &[T]) {
         let bytes = size_of_val(values);
         self.reserve(bytes);
-        // SAFETY: there is room, native types have no padding, and `values` cannot borrow from `self`.
+        // SAFETY: The room was reserved above, native types have no padding, and `values` cannot borrow from
+        // `self`.
         unsafe { self.end().copy_from_nonoverlapping(values.as_ptr().cast(), bytes) };
         self.len += bytes;
     }
@@ -155,7 +157,7 @@ impl Bytes {
     #[inline]
     pub fn fill(&mut self, byte: u8, count: usize) {
         self.reserve(count);
-        // SAFETY: there is room.
+        // SAFETY: Room for `count` bytes was reserved above.
         unsafe { self.end().write_bytes(byte, count) };
         self.len += count;
     }
@@ -166,13 +168,13 @@ impl Bytes {
         self.len = self.len.min(len);
     }
 
-    /// Where the next byte goes. What was reserved may be written through it.
+    /// The address of the next byte. Reserved bytes may be written through this pointer.
     #[inline]
     pub fn end(&mut self) -> *mut u8 {
         self.start.as_ptr().wrapping_add(self.len)
     }
 
-    /// Takes in `bytes` that were written through [`Self::end`].
+    /// Adds `bytes` to the length, after they were written through [`Self::end`].
     ///
     /// # Safety
     /// That many bytes must have been reserved and initialised.
@@ -182,10 +184,10 @@ impl Bytes {
         self.len += bytes;
     }
 
-    /// The bytes as a buffer, with this left empty and ready for as many again.
+    /// Takes the bytes as a buffer, and leaves `self` empty and with room for as many bytes again.
     ///
-    /// A queue counts a buffer by its length. So bytes that fill little of their block are copied
-    /// out of it, and the block stays here unless it is huge.
+    /// A queue counts a buffer by its length. So bytes that fill little of their block are copied out of it,
+    /// and the block stays here unless it is huge.
     pub fn take_buffer(&mut self) -> Buffer {
         if self.len > self.capacity / 4 {
             let next = Self::with_capacity(self.len.min(MOST_AHEAD));
@@ -220,7 +222,7 @@ impl std::ops::Deref for Bytes {
 impl std::ops::DerefMut for Bytes {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as in `deref`, and `&mut self` makes the access exclusive.
+        // SAFETY: The first `len` bytes are initialised, and `&mut self` makes the access exclusive.
         unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
     }
 }

@@ -1,8 +1,8 @@
-//! Where a row stands in its source, so that a sink can tell a repeat from a new row.
+//! The position of a row in its source, by which a sink can tell a repeat from a new row.
 //!
-//! A stream puts each row's position into a hidden column, which goes through batching, merging,
-//! predicates and the log as any column does. The rows that a log feeds need no such column. Their
-//! numbers in a track rise one by one, so each cut only says where they start.
+//! A stream puts each row's position into a hidden column, which goes through batching, merging, predicates
+//! and the log as any column does. The rows that a log feeds need no such column. Their numbers in a track
+//! are consecutive, so each cut only records its first number.
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ pub const POSITION_COLUMN: &str = "\0millpond:position";
 /// The bytes of one position in that column. Logs store them, so their form must stay.
 const WIDTH: usize = 40;
 
-/// What a source is. Logs store these numbers.
+/// The kind of a source. Logs store these numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SourceKind {
     /// A partition of a Kafka topic, as one group reads it.
@@ -37,7 +37,8 @@ pub enum SourceKind {
 pub struct SourceId([u8; 16]);
 
 impl SourceId {
-    /// `index` tells apart the sources that have the same `names`, as a partition's number does. It has 24 bits.
+    /// Makes the identifier of a source. `index` tells apart sources with the same `names`, as a partition's
+    /// number does. Only its low 24 bits are used.
     pub fn new(kind: SourceKind, names: &[&[u8]], index: u32) -> Self {
         let mut hasher = Sha256::new();
         for name in names {
@@ -50,7 +51,7 @@ impl SourceId {
         Self(bytes)
     }
 
-    /// The index that it was made with.
+    /// The index that the identifier was made with.
     pub fn index(self) -> u32 {
         u32::from_le_bytes([self.0[1], self.0[2], self.0[3], 0])
     }
@@ -95,7 +96,7 @@ pub struct Ordinal {
 }
 
 impl Ordinal {
-    /// That of the row which comes `rows` later, if each row has a number of its own.
+    /// The ordinal of the row that comes `rows` later, if each row has its own number.
     pub fn plus(self, rows: u64) -> Self {
         Self { number: self.number + rows, ..self }
     }
@@ -106,7 +107,7 @@ impl Ordinal {
 pub struct Position {
     /// The source.
     pub source: SourceId,
-    /// The row's place in it.
+    /// The row's place in the source.
     pub ordinal: Ordinal,
     /// For a file, a hash of its records up to and including this one. It is 0 for other sources.
     pub checksum: u64,
@@ -123,7 +124,10 @@ impl Position {
 
     /// The position of a row in the hidden column, if the row has one.
     pub(crate) fn read(column: &FixedSizeBinaryArray, row: usize) -> Option<Self> {
-        let (source, rest) = column.is_valid(row).then(|| column.value(row))?.split_first_chunk()?;
+        if column.is_null(row) {
+            return None;
+        }
+        let (source, rest) = column.value(row).split_first_chunk()?;
         let (number, rest) = rest.split_first_chunk()?;
         let (checksum, rest) = rest.split_first_chunk()?;
         let (epoch, part) =

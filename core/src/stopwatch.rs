@@ -1,9 +1,9 @@
-//! Time in which the process could run.
+//! A clock that counts only the time in which the process could run.
 //!
-//! A process that is stopped by a signal, a debugger or a frozen container finds the monotonic
-//! clock far ahead when it goes on, and would take every sink for stalled. No system clock leaves
-//! such a pause out. So a thread looks at the clock ten times a second, and a long gap between two
-//! looks is taken for a pause. The thread runs only while a [`Stopwatch`] exists.
+//! A process that is stopped by a signal, a debugger or a frozen container finds the monotonic clock far
+//! ahead when it resumes, and would take every sink for stalled. No system clock leaves such a pause out. So
+//! a heartbeat thread reads the clock ten times a second, and a long gap between two readings counts as a
+//! pause. The thread runs only while a [`Stopwatch`] exists.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Weak};
@@ -14,22 +14,22 @@ use crate::lock::Mutex;
 use crate::os::{self, PerProcess, Process};
 
 const BEAT: Duration = Duration::from_millis(100);
-/// A longer gap between two looks is a pause, and counts as one beat.
+/// A longer gap between two readings is a pause, and counts as one beat.
 const LONGEST_GAP: Duration = Duration::from_millis(300);
 
 #[derive(Default)]
-struct Clock {
+struct PauseTracker {
     /// The sum of the pauses so far.
     paused: Duration,
-    last_look: Duration,
+    last_reading: Duration,
     /// How many heartbeat threads run. With none, a gap says nothing about a pause.
     heartbeats: usize,
 }
 
-impl Clock {
+impl PauseTracker {
     /// Turns a reading of [`wall`] into running time.
-    fn look(&mut self, wall: Duration) -> Duration {
-        let gap = wall.saturating_sub(std::mem::replace(&mut self.last_look, wall));
+    fn take_reading(&mut self, wall: Duration) -> Duration {
+        let gap = wall.saturating_sub(std::mem::replace(&mut self.last_reading, wall));
         if self.heartbeats > 0 && gap > LONGEST_GAP {
             self.paused += gap - BEAT;
         }
@@ -37,13 +37,13 @@ impl Clock {
     }
 }
 
-static CLOCK: PerProcess<Mutex<Clock>> = PerProcess::new();
+static CLOCK: PerProcess<Mutex<PauseTracker>> = PerProcess::new();
 /// Copies of the clock's fields, in nanoseconds.
 static PAUSED: AtomicU64 = AtomicU64::new(0);
-static LAST_LOOK: AtomicU64 = AtomicU64::new(0);
+static LAST_READING: AtomicU64 = AtomicU64::new(0);
 static HEARTBEAT: PerProcess<Mutex<Weak<Heartbeat>>> = PerProcess::new();
 
-/// Monotonic time with its pauses, from an origin of no meaning.
+/// Monotonic time including pauses, from an arbitrary origin.
 pub(crate) fn wall() -> Duration {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     START.elapsed()
@@ -51,31 +51,31 @@ pub(crate) fn wall() -> Duration {
 
 /// Monotonic time without the pauses that came while a [`Stopwatch`] existed.
 pub(crate) fn running() -> Duration {
-    // Pairs with the store in `look`: the pauses are those of that look, or of a later one.
-    let last_look = Duration::from_nanos(LAST_LOOK.load(Ordering::Acquire));
+    // Pairs with the store in `take_reading`, so `PAUSED` is from that reading or from a later one.
+    let last_reading = Duration::from_nanos(LAST_READING.load(Ordering::Acquire));
     let paused = Duration::from_nanos(PAUSED.load(Ordering::Acquire));
     let wall = wall();
-    // The first beat after a look always counts, even if a pause follows, so it needs no lock.
-    if wall.saturating_sub(last_look) < BEAT {
+    // The first beat after a reading always counts, even if a pause follows, so it needs no lock.
+    if wall.saturating_sub(last_reading) < BEAT {
         wall.saturating_sub(paused)
     } else {
-        look(&mut CLOCK.get().lock())
+        take_reading(&mut CLOCK.get().lock())
     }
 }
 
-/// Has `clock` look at the time, and shows the result to the threads that take no lock.
-fn look(clock: &mut Clock) -> Duration {
+/// Updates `clock` from the current time, and publishes the result to the threads that take no lock.
+fn take_reading(clock: &mut PauseTracker) -> Duration {
     // The child of a fork has a new clock, which goes on from its parent's pauses.
     clock.paused = Duration::from_nanos(PAUSED.load(Ordering::Relaxed));
-    let running = clock.look(wall());
+    let running = clock.take_reading(wall());
     PAUSED.store(clock.paused.as_nanos() as u64, Ordering::Release);
-    LAST_LOOK.store(clock.last_look.as_nanos() as u64, Ordering::Release);
+    LAST_READING.store(clock.last_reading.as_nanos() as u64, Ordering::Release);
     running
 }
 
-/// The thread that looks at the clock. Dropping this ends it.
+/// The thread that reads the clock. Dropping this value ends the thread.
 struct Heartbeat {
-    /// None if it could not be started. Pauses then count like any other time.
+    /// `None` if the thread could not be started. Pauses then count like any other time.
     thread: Option<JoinHandle<()>>,
     stop: Arc<AtomicBool>,
     process: Process,
@@ -88,13 +88,13 @@ impl Heartbeat {
         let beat = move || {
             // `unpark` orders the store of the flag before this load.
             while !stopped.load(Ordering::Relaxed) {
-                look(&mut CLOCK.get().lock());
+                take_reading(&mut CLOCK.get().lock());
                 std::thread::park_timeout(BEAT);
             }
         };
         let thread = os::without_signals(|| os::thread("millpond-clock").stack_size(256 << 10).spawn(beat));
         let mut clock = CLOCK.get().lock();
-        look(&mut clock);
+        take_reading(&mut clock);
         clock.heartbeats += usize::from(thread.is_ok());
         Self { thread: thread.ok(), stop, process: Process::current() }
     }
@@ -158,9 +158,10 @@ mod tests {
     #[test]
     fn a_long_gap_counts_as_one_beat_only_while_a_heartbeat_runs() {
         for (heartbeats, expected) in [(1, [100, 350, 450, 500]), (0, [100, 350, 60_350, 60_400])] {
-            let mut clock = Clock { heartbeats, ..Clock::default() };
-            let looks = [100, 350, 60_350, 60_400].map(|wall| clock.look(Duration::from_millis(wall)));
-            assert_eq!(looks, expected.map(Duration::from_millis));
+            let mut clock = PauseTracker { heartbeats, ..PauseTracker::default() };
+            let readings =
+                [100, 350, 60_350, 60_400].map(|wall| clock.take_reading(Duration::from_millis(wall)));
+            assert_eq!(readings, expected.map(Duration::from_millis));
         }
     }
 

@@ -1,5 +1,5 @@
-//! The one place where the real primitives or loom's are chosen, so that loom checks the shipped
-//! code. The clock is here too, since the fault simulation swaps it together with waiting.
+//! Chooses between the real synchronisation primitives and loom's, so that loom checks the shipped code. The
+//! clock is here too, since the fault simulation replaces the clock and waiting together.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -17,7 +17,7 @@ mod chosen {
     pub(crate) use crate::lock::{Mutex, MutexGuard};
     use crate::stopwatch::{self, Stopwatch};
 
-    /// How the fault simulation takes the place of the clock, and of waiting, on its thread.
+    /// The hook through which the fault simulation replaces the clock, and waiting, on its thread.
     #[cfg(test)]
     pub(crate) mod virtual_time {
         use std::cell::RefCell;
@@ -39,8 +39,8 @@ mod chosen {
         }
     }
 
-    /// The time in which the process could run, from an origin of no meaning. Every timer of the
-    /// engine uses it, so that a pause of the process is no reason to give anything up.
+    /// The time in which the process could run, from an arbitrary origin. Every timer of the engine uses it,
+    /// so that a pause of the process never causes a timeout.
     pub(crate) fn now() -> Duration {
         #[cfg(test)]
         if let Some(world) = virtual_time::current() {
@@ -49,7 +49,7 @@ mod chosen {
         stopwatch::running()
     }
 
-    /// Like [`now`], but with the pauses. It is for a simulation's pace and the time of a flush.
+    /// Like [`now`], but including pauses. It is for a simulation's pace and the time of a flush.
     pub(crate) fn wall() -> Duration {
         #[cfg(test)]
         if let Some(world) = virtual_time::current() {
@@ -105,7 +105,7 @@ mod chosen {
         crate::os::without_signals(|| crate::os::thread(name).spawn(body))
     }
 
-    /// Gives way to a thread that is a few instructions from done.
+    /// Sleeps briefly, for another thread that needs only a few more instructions.
     pub(crate) fn give_way() {
         std::thread::sleep(Duration::from_micros(20));
     }
@@ -135,13 +135,15 @@ mod chosen {
         pub(crate) fn rare(self) {
             fence(Ordering::SeqCst);
             if self.all_threads && !crate::os::fence_all_threads() {
-                // The host has forbidden the call since. Store buffers drain in far less than this.
+                // The host has forbidden the call since it was registered. Store buffers drain in far less
+                // time than this.
                 std::thread::sleep(Duration::from_millis(20));
             }
         }
     }
 
-    /// Stands for raw memory under loom, which cannot see it. Here it is nothing.
+    /// Under loom, this type tracks accesses to raw memory, which loom cannot see. In a real build it is
+    /// empty.
     pub(crate) struct Shadow;
 
     impl Shadow {
@@ -170,7 +172,8 @@ per_thread! {
     static IN_CALLBACK: Cell<bool> = Cell::new(false);
 }
 
-/// Runs a sink or an ack hook. The engine waits for those, so they must not wait for the engine.
+/// Runs a sink or an ack hook, and marks the thread so that calls which would wait fail. The engine waits for
+/// callbacks, so they must not wait for the engine.
 pub(crate) fn callback<T>(who: &str, call: impl FnOnce() -> crate::Result<T>) -> crate::Result<T> {
     let outer = IN_CALLBACK.try_with(|flag| flag.replace(true)).unwrap_or(false);
     let result = crate::error::catch_panic(who, call);

@@ -14,7 +14,7 @@ pub(crate) use loom::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsiz
 pub(crate) use loom::thread::{JoinHandle, yield_now as give_way};
 pub(crate) use loom::thread_local as per_thread;
 
-// All of a model's threads run on one real thread, so they share this.
+// All of a model's threads run on one real thread, so they share this clock.
 std::thread_local! {
     static NOW: Cell<Duration> = const { Cell::new(Duration::ZERO) };
 }
@@ -76,6 +76,8 @@ pub(crate) fn spawn<T: Send + 'static>(
     loom::thread::Builder::new().name(name).stack_size(1 << 14).spawn(body)
 }
 
+/// Both sides use a full fence, as the shipped code does where `membarrier` is missing. Loom cannot model
+/// `membarrier` itself.
 #[derive(Clone, Copy)]
 pub(crate) struct FencePair;
 

@@ -1,4 +1,4 @@
-//! A hint that brings memory into the processor's cache before it is used. Any address will do for it.
+//! A hint that brings memory into the processor's cache before it is used. It is safe for any address.
 
 /// Asks for the cache line at `address`, in order to read it.
 #[inline(always)]

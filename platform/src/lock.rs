@@ -1,7 +1,7 @@
-//! The locks of every crate of the library.
+//! The locks that every crate of the library uses.
 //!
-//! The standard ones keep their waiters in the kernel. Those of `parking_lot` are listed in a table
-//! of the process, which after a fork points into the stacks of threads that are gone.
+//! They wrap the standard locks, which keep their waiters in the kernel. The waiters of `parking_lot` are
+//! listed in a table of the process, which after a fork points into the stacks of threads that are gone.
 
 use std::sync::PoisonError;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -20,7 +20,7 @@ impl<T> Mutex<T> {
         Self(std::sync::Mutex::new(value))
     }
 
-    /// The value, which nobody else can reach any more.
+    /// Consumes the mutex, and returns its value.
     pub fn into_inner(self) -> T {
         self.0.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
@@ -35,7 +35,8 @@ impl<T> Mutex<T> {
 #[derive(Debug, Default)]
 pub struct Condvar {
     real: std::sync::Condvar,
-    /// The waiters' mutex orders this before the look of whoever has changed what they wait for.
+    /// The number of waiting threads. A waiter counts itself while it holds the mutex, so a notifier that has
+    /// changed the state under that mutex sees the count.
     waiters: AtomicUsize,
 }
 
@@ -48,7 +49,7 @@ impl Condvar {
         guard
     }
 
-    /// Sleeps while `waits` holds, for no longer than `timeout`.
+    /// Sleeps while `waits` returns true, for no longer than `timeout`.
     pub fn wait_while<'a, T>(
         &self,
         mut guard: MutexGuard<'a, T>,
@@ -56,7 +57,9 @@ impl Condvar {
         waits: impl Fn(&T) -> bool,
     ) -> MutexGuard<'a, T> {
         let start = Instant::now();
-        while let Some(left) = timeout.checked_sub(start.elapsed()).filter(|_| waits(&guard)) {
+        while let Some(left) = timeout.checked_sub(start.elapsed())
+            && waits(&guard)
+        {
             guard = self.wait_for(guard, left);
         }
         guard

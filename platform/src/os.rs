@@ -1,4 +1,4 @@
-//! The few system calls that keep a library polite inside its host.
+//! The system calls that a library needs inside its host: for signals, fork, exit and memory fences.
 
 use std::mem::MaybeUninit;
 use std::ptr;
@@ -21,9 +21,9 @@ fn signal_set(signals: &[libc::c_int], all_but_these: bool) -> libc::sigset_t {
 }
 
 /// Blocks signals on this thread until it is dropped.
-struct Blocked(libc::sigset_t);
+struct BlockedSignals(libc::sigset_t);
 
-impl Blocked {
+impl BlockedSignals {
     fn new(set: &libc::sigset_t) -> Self {
         let mut before = signal_set(&[], false);
         // SAFETY: both sets are initialised.
@@ -32,25 +32,25 @@ impl Blocked {
     }
 }
 
-impl Drop for Blocked {
+impl Drop for BlockedSignals {
     fn drop(&mut self) {
         // SAFETY: the set came from `pthread_sigmask`.
         unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, ptr::null_mut()) };
     }
 }
 
-/// A thread with as much stack as a main thread has: whatever walks nested columns recurses.
+/// Builds a thread with as much stack as a main thread has, since code that walks nested columns recurses.
 pub fn thread(name: impl Into<String>) -> std::thread::Builder {
     std::thread::Builder::new().name(name.into()).stack_size(8 << 20)
 }
 
-/// Runs `start`. Threads that it starts take none of the host's signals, and a closed pipe or a
-/// file size limit is an error to them.
+/// Runs `start` with signals blocked. The threads that it starts inherit the mask, so they receive none of
+/// the host's signals, and get an error for a closed pipe or a file size limit.
 pub fn without_signals<T>(start: impl FnOnce() -> T) -> T {
     if cfg!(miri) {
         return start();
     }
-    // Faults must reach the thread that made them, and profilers need their timer.
+    // A fault must reach the thread that caused it, and profilers need their timer signal.
     let kept = [
         libc::SIGSEGV,
         libc::SIGBUS,
@@ -61,7 +61,7 @@ pub fn without_signals<T>(start: impl FnOnce() -> T) -> T {
         libc::SIGSYS,
         libc::SIGPROF,
     ];
-    let _blocked = Blocked::new(&signal_set(&kept, true));
+    let _blocked = BlockedSignals::new(&signal_set(&kept, true));
     start()
 }
 
@@ -76,10 +76,10 @@ pub fn without_sigpipe(write: impl FnOnce()) {
         // SAFETY: the set is initialised.
         unsafe { libc::sigpending(&mut set) == 0 && libc::sigismember(&set, libc::SIGPIPE) == 1 }
     };
-    let _blocked = Blocked::new(&pipe);
-    let hosts_own = pending();
+    let _blocked = BlockedSignals::new(&pipe);
+    let was_pending = pending();
     write();
-    if !hosts_own && pending() {
+    if !was_pending && pending() {
         // SAFETY: both pointers are valid. The signal is pending, so this does not wait.
         unsafe { libc::sigwait(&pipe, &mut 0) };
     }
@@ -87,7 +87,7 @@ pub fn without_sigpipe(write: impl FnOnce()) {
 
 static FORKS: AtomicU64 = AtomicU64::new(0);
 
-/// The process in which something was made. After `fork`, the child holds copies of handles whose
+/// Identifies the process in which a handle was made. After `fork`, the child holds copies of handles whose
 /// threads it does not have, and whose locks may be held for good.
 #[derive(Clone, Copy, Debug)]
 pub struct Process(u64);
@@ -127,7 +127,7 @@ extern "C" fn run_exit_hook() {
     }
 }
 
-/// Has `hook` run at a normal exit. Only the first hook counts.
+/// Registers `hook` to run at a normal exit. Only the first hook is kept.
 ///
 /// On Linux it runs after the host's `atexit` handlers and static destructors, since those may still
 /// publish, and may close the pipeline themselves.
@@ -151,9 +151,9 @@ pub fn at_exit(hook: fn()) {
     };
 }
 
-/// From here on [`is_exiting`] is true.
+/// Makes [`is_exiting`] true from now on.
 pub fn begin_exit() {
-    // The locks that close takes order this before the calls that it causes.
+    // The locks that close takes order this store before the callbacks that close causes.
     EXITING.store(true, Ordering::Relaxed);
 }
 
@@ -163,7 +163,7 @@ pub fn is_exiting() -> bool {
     EXITING.load(Ordering::Relaxed)
 }
 
-/// A static of which the child of a fork gets a new one, since the parent's may be locked for good.
+/// A static value that is made anew in the child of a fork, since the parent's value may be locked for good.
 pub struct PerProcess<T>(AtomicPtr<(Process, T)>);
 
 impl<T: Default + Send + Sync> PerProcess<T> {
@@ -197,7 +197,7 @@ fn membarrier(command: libc::c_int) -> bool {
     unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
 }
 
-/// Asks for the use of [`fence_all_threads`], and says whether the system has it.
+/// Registers the process for [`fence_all_threads`], and returns whether the system supports it.
 pub fn enable_fence_all_threads() -> bool {
     #[cfg(all(target_os = "linux", not(miri)))]
     return membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) && fence_all_threads();

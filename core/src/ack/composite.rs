@@ -1,27 +1,31 @@
 //! One ack over the deliveries that were merged into a batch.
 
-use super::{Ack, AckHooks, Held};
+use super::{Ack, AckHooks, SettledHooks};
 use crate::{Error, Result};
 
-struct Composite {
+struct CompositeHooks {
     unsettled: std::vec::IntoIter<Ack>,
-    /// Held until the composite goes, so no member's commit is final before all are.
-    committed: Vec<Held>,
+    /// Kept until the composite is dropped, so that no member's commit is final before all members have
+    /// committed.
+    committed: Vec<SettledHooks>,
 }
 
 impl Ack {
-    /// One ack over `members`. It commits them in order. If one fails, those before it are undone,
-    /// last first, and it and the rest are aborted.
+    /// One ack over `members`, which commits them in order. If a member's commit fails, the earlier members
+    /// are undone in reverse order, and that member and the later ones are aborted.
     pub fn composite(members: impl IntoIterator<Item = Ack>) -> Self {
         let mut members: Vec<Ack> = members.into_iter().filter(|ack| ack.0.is_some()).collect();
         if members.len() <= 1 {
             return members.pop().unwrap_or_default();
         }
-        Ack::new(Composite { committed: Vec::with_capacity(members.len()), unsettled: members.into_iter() })
+        Ack::new(CompositeHooks {
+            committed: Vec::with_capacity(members.len()),
+            unsettled: members.into_iter(),
+        })
     }
 }
 
-impl AckHooks for Composite {
+impl AckHooks for CompositeHooks {
     fn commit(&mut self) -> Result<()> {
         while let Some(member) = self.unsettled.next() {
             match member.commit_undoably() {
@@ -41,6 +45,6 @@ impl AckHooks for Composite {
     }
 
     fn undo(&mut self) {
-        self.committed.drain(..).rev().for_each(Held::undo);
+        self.committed.drain(..).rev().for_each(SettledHooks::undo);
     }
 }

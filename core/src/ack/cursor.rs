@@ -1,4 +1,4 @@
-//! How far a source may forget: the end of the unbroken run of committed deliveries.
+//! Tracks how much a source may forget, which is the unbroken run of committed deliveries.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -8,25 +8,31 @@ use super::Ack;
 use crate::sync::{self, Condvar, Mutex};
 use crate::{Error, Result};
 
-/// A source's position. It passes a delivery only when that one and all before it are committed
-/// beyond undoing, and never passes one that was aborted. Clones share the position.
+/// A source's position. It passes a delivery only when that delivery and all earlier ones are finally
+/// committed, and it never passes an aborted delivery. Clones share the position.
 #[derive(Clone, Default)]
-pub struct Cursor(Arc<Shared>);
+pub struct Cursor(Arc<CursorShared>);
 
 #[derive(Default)]
-struct Shared {
-    state: Mutex<State>,
+struct CursorShared {
+    state: Mutex<CursorState>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct State {
-    /// The position after each delivery past the cursor, and whether it has committed.
-    window: VecDeque<(u64, bool)>,
+struct CursorState {
+    /// The deliveries that the cursor has not passed, in order.
+    window: VecDeque<TrackedDelivery>,
     /// How many deliveries have left the window.
     passed: u64,
     position: Option<u64>,
     error: Option<Error>,
+}
+
+struct TrackedDelivery {
+    /// The source's position after the delivery.
+    position: u64,
+    is_committed: bool,
 }
 
 impl Cursor {
@@ -35,11 +41,12 @@ impl Cursor {
         Self::default()
     }
 
-    /// The ack of the source's next delivery, after which the source stands at `position`.
+    /// Returns the ack of the source's next delivery. `position` is the source's position after that
+    /// delivery.
     pub fn track(&self, position: u64) -> Ack {
         let mut state = self.0.state.lock();
         let number = state.passed + state.window.len() as u64;
-        state.window.push_back((position, false));
+        state.window.push_back(TrackedDelivery { position, is_committed: false });
         let cursor = self.clone();
         Ack::on_settled(move |outcome| cursor.settle(number, outcome))
     }
@@ -49,11 +56,11 @@ impl Cursor {
         match outcome {
             Ok(()) => {
                 let index = (number - state.passed) as usize;
-                state.window[index].1 = true;
+                state.window[index].is_committed = true;
             }
             Err(error) => _ = state.error.get_or_insert(error),
         }
-        while let Some(&(position, true)) = state.window.front() {
+        while let Some(&TrackedDelivery { position, is_committed: true }) = state.window.front() {
             state.window.pop_front();
             state.passed += 1;
             state.position = Some(position);
@@ -76,7 +83,7 @@ impl Cursor {
         self.0.state.lock().error.clone()
     }
 
-    /// Waits until fewer than `window` deliveries are open, and says whether that came within
+    /// Waits until fewer than `window` deliveries are open, and returns whether that happened within
     /// `timeout`. Fails once a delivery is aborted.
     ///
     /// A file sink confirms when a file ends. `Publisher::flush` makes it do so now.

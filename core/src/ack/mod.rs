@@ -56,7 +56,7 @@ impl Ack {
 
     /// An ack that calls `settled` once, with the final outcome.
     pub fn on_settled(settled: impl FnOnce(Result<()>) + Send + 'static) -> Self {
-        Self::new(Final { settled: Some(settled), outcome: Ok(()) })
+        Self::new(FinalOutcomeHooks { settled: Some(settled), outcome: Ok(()) })
     }
 
     /// Commits. If the hook fails, the ack is aborted and the hook's error returned.
@@ -67,12 +67,12 @@ impl Ack {
     /// Aborts.
     pub fn abort(mut self, reason: &Error) {
         if let Some(hooks) = self.0.take() {
-            Held(Some(hooks)).run(|hooks| hooks.abort(reason));
+            SettledHooks(Some(hooks)).run(|hooks| hooks.abort(reason));
         }
     }
 
-    fn commit_undoably(mut self) -> Result<Held> {
-        let mut held = Held(self.0.take());
+    fn commit_undoably(mut self) -> Result<SettledHooks> {
+        let mut held = SettledHooks(self.0.take());
         let Some(hooks) = &mut held.0 else { return Ok(held) };
         match callback("an ack's commit", || hooks.commit()) {
             Ok(()) => Ok(held),
@@ -99,15 +99,16 @@ impl fmt::Debug for Ack {
     }
 }
 
-/// The hooks of a settled ack. While this lives a commit can be undone; dropping it makes it final.
-struct Held(Option<Box<dyn AckHooks>>);
+/// The hooks of a settled ack. A commit can be undone while this value lives, and is final once it is
+/// dropped.
+struct SettledHooks(Option<Box<dyn AckHooks>>);
 
-impl Held {
+impl SettledHooks {
     fn undo(self) {
         self.run(|hooks| hooks.undo());
     }
 
-    /// Runs a last hook. Those cannot fail, so a panic in one only must not reach the engine.
+    /// Runs the last hook. Such a hook cannot report an error, so a panic in it is caught and ignored.
     fn run(mut self, hook: impl FnOnce(&mut dyn AckHooks)) {
         if let Some(hooks) = &mut self.0 {
             let _ = callback("an ack hook", || {
@@ -118,7 +119,7 @@ impl Held {
     }
 }
 
-impl Drop for Held {
+impl Drop for SettledHooks {
     fn drop(&mut self) {
         if let Some(hooks) = self.0.take() {
             let _ = callback("an ack's drop", || {
@@ -129,13 +130,13 @@ impl Drop for Held {
     }
 }
 
-/// Hooks that report only once no undo can follow.
-struct Final<F: FnOnce(Result<()>)> {
+/// Hooks that report the outcome when they are dropped, which is when no undo can follow.
+struct FinalOutcomeHooks<F: FnOnce(Result<()>)> {
     settled: Option<F>,
     outcome: Result<()>,
 }
 
-impl<F: FnOnce(Result<()>) + Send + 'static> AckHooks for Final<F> {
+impl<F: FnOnce(Result<()>) + Send + 'static> AckHooks for FinalOutcomeHooks<F> {
     fn commit(&mut self) -> Result<()> {
         Ok(())
     }
@@ -149,7 +150,7 @@ impl<F: FnOnce(Result<()>) + Send + 'static> AckHooks for Final<F> {
     }
 }
 
-impl<F: FnOnce(Result<()>)> Drop for Final<F> {
+impl<F: FnOnce(Result<()>)> Drop for FinalOutcomeHooks<F> {
     fn drop(&mut self) {
         if let Some(settled) = self.settled.take() {
             settled(self.outcome.clone());

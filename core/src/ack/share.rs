@@ -13,76 +13,77 @@
 //!                     aborted
 //! ```
 //!
-//! A share that aborts never gives up its count, so the two ends exclude each other. Whoever makes
-//! the transition into an end, and nobody else, takes the ack out and settles it. Whoever fans an
-//! ack out keeps a share until it is done, so an early commit cannot be the last.
+//! A share that aborts never gives up its count, so the two final states exclude each other. Only the thread
+//! that makes the transition into a final state takes the ack out and settles it. The code that hands out
+//! shares keeps one share until it is done, so that an early commit cannot be the last.
 
 use std::sync::Arc;
 
-use super::{Ack, AckHooks, Held, undone};
+use super::{Ack, AckHooks, SettledHooks, undone};
 use crate::sync::{AtomicUsize, Mutex, Ordering};
 use crate::{Error, ErrorKind, Result};
 
 const ABORTED: usize = 1;
 const ONE_SHARE: usize = 2;
 
-struct State(AtomicUsize);
+struct ShareCount(AtomicUsize);
 
+/// What the caller of a transition must do next.
 #[must_use]
 #[derive(PartialEq)]
-enum Owes {
+enum ShareDuty {
     Nothing,
-    Settlement,
+    SettleAck,
 }
 
-impl State {
+impl ShareCount {
     fn add_share(&self) {
         // The caller's own share keeps the count above zero, so this orders nothing.
         self.0.fetch_add(ONE_SHARE, Ordering::Relaxed);
     }
 
-    fn commit(&self) -> Owes {
-        // Pairs with the other shares' commits: the hook sees all that each did before its own.
+    fn commit(&self) -> ShareDuty {
+        // Pairs with the other shares' commits, so that the hook sees everything that preceded each of them.
         match self.0.fetch_sub(ONE_SHARE, Ordering::AcqRel) {
-            ONE_SHARE => Owes::Settlement,
-            _ => Owes::Nothing,
+            ONE_SHARE => ShareDuty::SettleAck,
+            _ => ShareDuty::Nothing,
         }
     }
 
-    fn abort(&self) -> Owes {
-        // Only elects one thread. The slot's lock orders the rest.
+    fn abort(&self) -> ShareDuty {
+        // This only elects one thread. The slot's lock orders everything else.
         match self.0.fetch_or(ABORTED, Ordering::Relaxed) & ABORTED {
-            0 => Owes::Settlement,
-            _ => Owes::Nothing,
+            0 => ShareDuty::SettleAck,
+            _ => ShareDuty::Nothing,
         }
     }
 }
 
-enum Slot {
+enum AckSlot {
     Unsettled(Ack),
     /// Another thread runs the commit, or the ack has ended.
     Empty,
-    Committed(Held),
+    Committed(SettledHooks),
     /// A share was undone while the commit ran.
     Undone,
 }
 
-struct Shared {
-    state: State,
-    slot: Mutex<Slot>,
+struct SharedAck {
+    state: ShareCount,
+    slot: Mutex<AckSlot>,
 }
 
-impl Shared {
-    fn replace(&self, slot: Slot) -> Slot {
+impl SharedAck {
+    fn replace(&self, slot: AckSlot) -> AckSlot {
         std::mem::replace(&mut *self.slot.lock(), slot)
     }
 
     fn commit(&self) -> Result<()> {
-        if self.state.commit() == Owes::Settlement
-            && let Slot::Unsettled(ack) = self.replace(Slot::Empty)
+        if self.state.commit() == ShareDuty::SettleAck
+            && let AckSlot::Unsettled(ack) = self.replace(AckSlot::Empty)
         {
             let held = ack.commit_undoably()?;
-            if let Slot::Undone = self.replace(Slot::Committed(held)) {
+            if let AckSlot::Undone = self.replace(AckSlot::Committed(held)) {
                 self.undo();
             }
         }
@@ -90,32 +91,32 @@ impl Shared {
     }
 
     fn abort(&self, reason: &Error) {
-        if self.state.abort() == Owes::Settlement
-            && let Slot::Unsettled(ack) = self.replace(Slot::Empty)
+        if self.state.abort() == ShareDuty::SettleAck
+            && let AckSlot::Unsettled(ack) = self.replace(AckSlot::Empty)
         {
             ack.abort(reason);
         }
     }
 
     fn undo(&self) {
-        match self.replace(Slot::Undone) {
-            Slot::Unsettled(ack) => ack.abort(&undone()),
-            Slot::Committed(held) => held.undo(),
-            Slot::Empty | Slot::Undone => {}
+        match self.replace(AckSlot::Undone) {
+            AckSlot::Unsettled(ack) => ack.abort(&undone()),
+            AckSlot::Committed(held) => held.undo(),
+            AckSlot::Empty | AckSlot::Undone => {}
         }
     }
 }
 
-/// One holder's part in an ack. Dropping it unsettled aborts the ack.
-pub(crate) struct Share(Option<Arc<Shared>>);
+/// One holder's share in an ack. Dropping it unsettled aborts the ack.
+pub(crate) struct Share(Option<Arc<SharedAck>>);
 
 impl Share {
     pub(crate) fn new(ack: Ack) -> Self {
         let wanted = ack.0.is_some();
         Self(wanted.then(|| {
-            Arc::new(Shared {
-                state: State(AtomicUsize::new(ONE_SHARE)),
-                slot: Mutex::new(Slot::Unsettled(ack)),
+            Arc::new(SharedAck {
+                state: ShareCount(AtomicUsize::new(ONE_SHARE)),
+                slot: Mutex::new(AckSlot::Unsettled(ack)),
             })
         }))
     }
@@ -136,7 +137,7 @@ impl Share {
     }
 
     fn into_ack(mut self) -> Ack {
-        self.0.take().map_or_else(Ack::none, |shared| Ack::new(Part(shared)))
+        self.0.take().map_or_else(Ack::none, |shared| Ack::new(ShareHooks(shared)))
     }
 }
 
@@ -157,9 +158,9 @@ impl Ack {
 }
 
 /// A share in the form of an ack.
-struct Part(Arc<Shared>);
+struct ShareHooks(Arc<SharedAck>);
 
-impl AckHooks for Part {
+impl AckHooks for ShareHooks {
     fn commit(&mut self) -> Result<()> {
         self.0.commit()
     }

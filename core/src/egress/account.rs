@@ -1,27 +1,27 @@
-//! An egress's counts of records: those that came in, and those whose fate is known.
+//! An egress's counts of the records that it accepted, and of those whose outcome is known.
 
 use crate::{EgressReport, Error};
 
-/// The figures that only grow. The records that are still on their way are counted where they lie,
-/// so that a report's sum checks the one against the other.
-pub(super) struct Account(EgressReport);
+/// The counts that only grow. Records that are still on their way are counted where they are held, so the sum
+/// in a report checks these counts against those.
+pub(super) struct RecordCounts(EgressReport);
 
-impl Account {
+impl RecordCounts {
     pub(super) fn new(egress: &str, best_effort: bool) -> Self {
         Self(EgressReport { name: egress.into(), best_effort, ..EgressReport::default() })
     }
 
-    /// Records have come into an open buffer.
+    /// Counts records that have entered an open buffer.
     pub(super) fn accept(&mut self, rows: u64) {
         self.0.accepted += rows;
     }
 
-    /// Accepted records were left out on purpose.
+    /// Counts accepted records that were left out on purpose.
     pub(super) fn drop_rows(&mut self, rows: u64) {
         self.0.dropped += rows;
     }
 
-    /// The sink's table already had these records.
+    /// Counts records that the sink's table already had.
     pub(super) fn skip(&mut self, rows: u64) {
         self.0.skipped += rows;
     }
@@ -34,19 +34,23 @@ impl Account {
         self.0.dead_lettered += rows;
     }
 
-    /// Records that the sink was given will never be confirmed.
+    /// Counts records that the sink was given and will never confirm.
     pub(super) fn leave_in_doubt(&mut self, rows: u64) {
         self.0.in_doubt += rows;
     }
 
-    /// Records will never be given to the sink. For a best-effort egress that is no loss.
+    /// Counts records that will never be given to the sink. A best-effort egress counts them as dropped.
     pub(super) fn lose(&mut self, rows: u64) {
-        *if self.0.best_effort { &mut self.0.dropped } else { &mut self.0.lost } += rows;
+        if self.0.best_effort {
+            self.0.dropped += rows;
+        } else {
+            self.0.lost += rows;
+        }
     }
 
     pub(super) fn count_written(&mut self, bytes: u64, files: u64) {
-        (self.0.bytes, self.0.files) =
-            (self.0.bytes.saturating_add(bytes), self.0.files.saturating_add(files));
+        self.0.bytes = self.0.bytes.saturating_add(bytes);
+        self.0.files = self.0.files.saturating_add(files);
     }
 
     pub(super) fn count_retry(&mut self) {
@@ -57,7 +61,7 @@ impl Account {
         self.0.batches += 1;
     }
 
-    /// Says whether this is the first, which the caller then owes the log.
+    /// Returns true the first time, and the caller must then log the warning.
     pub(super) fn count_timer_warning(&mut self) -> bool {
         std::mem::replace(&mut self.0.timer_warnings, 1) == 0
     }

@@ -1,4 +1,4 @@
-//! From a cut to what the sink gets: one batch per table.
+//! Turns a cut into the flushes that the sink gets, each with one batch per table.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,24 +6,31 @@ use std::sync::Arc;
 use arrow_array::{RecordBatch, UInt64Array};
 use arrow_schema::SchemaRef;
 
-use super::buffer::Part;
+use super::buffer::RecordRun;
 use super::ring::StagedRows;
 use crate::column::Transposer;
 use crate::context::Context;
 use crate::position::TrackRecords;
 use crate::{Error, Flush, FlushReason, Merger, Result, Run, TableBatch, union_schema};
 
-/// A flush, and how many of the cut's deliveries or slices of them are in it.
-pub(super) struct Assembled {
+/// A flush, and the number of the cut's ack shares that belong to it: one for each delivery or slice of one.
+pub(super) struct AssembledFlush {
     pub flush: Flush,
     pub shares: usize,
 }
 
 /// A delivery, or all of a cut's rows of one layout.
-struct Input {
+struct CutInput {
     table: Arc<str>,
     batch: RecordBatch,
     is_delivery: bool,
+}
+
+/// An input while the cut is being read.
+enum PendingInput {
+    Delivery(CutInput),
+    /// The number of a layout, whose batch is built once all its rows have been read.
+    Layout(u32),
 }
 
 /// Rows of one input that lie next to each other in the cut.
@@ -34,8 +41,8 @@ struct Stretch {
     rows: usize,
 }
 
-/// A layout's columns, and its place among the inputs of the cut at hand.
-struct Transposed {
+/// A layout's columns, and its index among the inputs of the current cut.
+struct LayoutColumns {
     columns: Transposer,
     input: Option<usize>,
     rows: usize,
@@ -43,7 +50,7 @@ struct Transposed {
 }
 
 pub(super) struct Assembler {
-    layouts: Vec<Option<Transposed>>,
+    layouts: Vec<Option<LayoutColumns>>,
     chunks: u64,
     merger: Merger,
 }
@@ -54,22 +61,27 @@ impl Assembler {
         Self { layouts: Vec::new(), chunks: 0, merger: Merger::with_max_null_bytes(batch_bytes.max(1 << 20)) }
     }
 
-    /// Usually one flush. Records that cannot be merged go into further ones.
+    /// Returns the flushes of a cut. There is usually one, but records that cannot be merged go into further
+    /// flushes.
     pub(super) fn assemble(
         &mut self,
         context: &Context,
-        parts: Vec<Part>,
+        parts: Vec<RecordRun>,
         reason: FlushReason,
         at: f64,
-    ) -> Result<Vec<Assembled>> {
-        let in_log = |part: &Part| if let Part::Logged(records) = part { Some(*records) } else { None };
+    ) -> Result<Vec<AssembledFlush>> {
+        let in_log = |part: &RecordRun| match part {
+            RecordRun::Logged(records) => Some(*records),
+            _ => None,
+        };
         let mut records = Vec::from_iter(parts.iter().rev().filter_map(in_log));
         let (inputs, stretches) = self.read(context, parts);
         let mut flushes = Vec::with_capacity(1);
         let mut rest = &stretches[..];
         while !rest.is_empty() {
             let mut count = mergeable(&inputs, rest);
-            // Types that agree can still overflow together. One stretch alone needs no merge.
+            // Inputs whose types agree can still overflow together, so halve them until they merge. A single
+            // stretch needs no merge.
             let (tables, runs) = loop {
                 match self.merge(&inputs, &rest[..count]) {
                     Err(_) if count > 1 => count /= 2,
@@ -80,38 +92,44 @@ impl Assembler {
             rest = &rest[count..];
             let reason = if rest.is_empty() { reason } else { FlushReason::Conflict };
             let mut rows: usize = runs.iter().map(|run| run.rows).sum();
-            let next = || TrackRecords::take(&mut records, rows).inspect(|taken| rows -= taken.rows);
-            let mut logged = Vec::from_iter(std::iter::from_fn(next));
+            let mut logged = Vec::new();
+            while let Some(taken) = TrackRecords::take(&mut records, rows) {
+                rows -= taken.rows;
+                logged.push(taken);
+            }
             logged.reverse();
-            flushes.push(Assembled { flush: Flush { tables, runs, reason, at, logged }, shares });
+            flushes.push(AssembledFlush { flush: Flush { tables, runs, reason, at, logged }, shares });
         }
         Ok(flushes)
     }
 
-    fn read(&mut self, context: &Context, parts: Vec<Part>) -> (Vec<Input>, Vec<Stretch>) {
-        // A layout's number until all its rows have been read.
-        let mut inputs: Vec<Result<Input, u32>> = Vec::new();
+    fn read(&mut self, context: &Context, parts: Vec<RecordRun>) -> (Vec<CutInput>, Vec<Stretch>) {
+        let mut inputs: Vec<PendingInput> = Vec::new();
         let mut stretches: Vec<Stretch> = Vec::new();
         for part in parts {
             match part {
-                Part::Batch(table, batch) => {
+                RecordRun::Batch(table, batch) => {
                     stretches.push(Stretch { input: inputs.len(), start: 0, rows: batch.num_rows() });
-                    inputs.push(Ok(Input { table, batch, is_delivery: true }));
+                    inputs.push(PendingInput::Delivery(CutInput { table, batch, is_delivery: true }));
                 }
-                Part::Logged(_) => {}
-                Part::Rows(ring, rows) => ring.read(rows, |staged| {
+                RecordRun::Logged(_) => {}
+                RecordRun::Rows(ring, rows) => ring.read(rows, |staged| {
                     self.chunks += 1;
                     let number = self.chunks;
                     let mut take = |id: u32, rows: usize| {
                         let layout = self.layout(context, id);
-                        if std::mem::replace(&mut layout.last_chunk, number) != number {
+                        // One append takes all of a chunk's frames of this layout.
+                        if layout.last_chunk != number {
+                            layout.last_chunk = number;
                             match staged {
                                 StagedRows::Frames(chunk) => layout.columns.append(chunk),
                                 StagedRows::Block(block) => layout.columns.append_block(block),
                             }
                         }
-                        let input =
-                            *layout.input.get_or_insert_with(|| (inputs.len(), inputs.push(Err(id))).0);
+                        let input = *layout.input.get_or_insert_with(|| {
+                            inputs.push(PendingInput::Layout(id));
+                            inputs.len() - 1
+                        });
                         match stretches.last_mut() {
                             Some(last) if last.input == input => last.rows += rows,
                             _ => stretches.push(Stretch { input, start: layout.rows, rows }),
@@ -128,25 +146,28 @@ impl Assembler {
                 }),
             }
         }
-        let finish = |id: u32| {
+        let finish = |input: PendingInput| {
+            let id = match input {
+                PendingInput::Delivery(input) => return input,
+                PendingInput::Layout(id) => id,
+            };
             let layout = self.layout(context, id);
             (layout.input, layout.rows) = (None, 0);
-            Input {
+            CutInput {
                 table: layout.columns.shape().table.clone(),
                 batch: layout.columns.finish(),
                 is_delivery: false,
             }
         };
-        let mut finish = finish;
-        (inputs.into_iter().map(|input| input.unwrap_or_else(&mut finish)).collect(), stretches)
+        (inputs.into_iter().map(finish).collect(), stretches)
     }
 
     #[inline]
-    fn layout(&mut self, context: &Context, id: u32) -> &mut Transposed {
+    fn layout(&mut self, context: &Context, id: u32) -> &mut LayoutColumns {
         if self.layouts.len() <= id as usize {
             self.layouts.resize_with(id as usize + 1, || None);
         }
-        self.layouts[id as usize].get_or_insert_with(|| Transposed {
+        self.layouts[id as usize].get_or_insert_with(|| LayoutColumns {
             columns: Transposer::new(context.shape(id)),
             input: None,
             rows: 0,
@@ -154,22 +175,23 @@ impl Assembler {
         })
     }
 
-    fn merge(&mut self, inputs: &[Input], stretches: &[Stretch]) -> Result<(Vec<TableBatch>, Vec<Run>)> {
+    fn merge(&mut self, inputs: &[CutInput], stretches: &[Stretch]) -> Result<(Vec<TableBatch>, Vec<Run>)> {
         if let [Stretch { input, start, rows }] = *stretches {
-            let Input { table, batch, .. } = &inputs[input];
+            let CutInput { table, batch, .. } = &inputs[input];
             let batch = if rows == batch.num_rows() { batch.clone() } else { batch.slice(start, rows) };
             return Ok((vec![TableBatch::new(table.clone(), batch)], vec![Run { table: 0, start: 0, rows }]));
         }
         let mut numbers: HashMap<&str, usize> = HashMap::new();
-        let mut tables: Vec<Table> = Vec::new();
-        // For each input met so far: its table, and its place among that table's slices.
+        let mut tables: Vec<TableRows> = Vec::new();
+        // For each input seen so far, the index of its table and its index among that table's slices.
         let mut places: Vec<Option<(usize, usize)>> = vec![None; inputs.len()];
         let mut runs: Vec<Run> = Vec::new();
         for stretch in stretches {
             let (number, slice) = *places[stretch.input].get_or_insert_with(|| {
-                let number = *numbers
-                    .entry(&inputs[stretch.input].table)
-                    .or_insert_with(|| (tables.len(), tables.push(Table::default())).0);
+                let number = *numbers.entry(&inputs[stretch.input].table).or_insert_with(|| {
+                    tables.push(TableRows::default());
+                    tables.len() - 1
+                });
                 tables[number].slices.push(Stretch { rows: 0, ..*stretch });
                 (number, tables[number].slices.len() - 1)
             });
@@ -187,39 +209,49 @@ impl Assembler {
 
 /// One table's rows in a flush.
 #[derive(Default)]
-struct Table {
-    /// What it takes of each input.
+struct TableRows {
+    /// The rows that the table takes from each input.
     slices: Vec<Stretch>,
-    /// The order: so many rows of this slice, then so many of that.
-    turns: Vec<(usize, usize)>,
+    /// The order of the rows, as runs that each come from one slice.
+    interleaving: Vec<SliceRun>,
     rows: usize,
 }
 
-impl Table {
+/// The next `rows` rows of the slice with index `slice`.
+#[derive(Clone, Copy)]
+struct SliceRun {
+    slice: usize,
+    rows: usize,
+}
+
+impl TableRows {
     fn add(&mut self, slice: usize, rows: usize) {
         self.slices[slice].rows += rows;
         self.rows += rows;
-        match self.turns.last_mut() {
-            Some(turn) if turn.0 == slice => turn.1 += rows,
-            _ => self.turns.push((slice, rows)),
+        match self.interleaving.last_mut() {
+            Some(last) if last.slice == slice => last.rows += rows,
+            _ => self.interleaving.push(SliceRun { slice, rows }),
         }
     }
 
-    /// Merges the slices end to end, then gathers the rows into order if they took turns.
-    fn merge(&self, inputs: &[Input], merger: &mut Merger) -> Result<TableBatch> {
+    /// Merges the slices end to end, and then reorders the rows if the slices were interleaved.
+    fn merge(&self, inputs: &[CutInput], merger: &mut Merger) -> Result<TableBatch> {
         let added = self
             .slices
             .iter()
             .try_for_each(|slice| merger.add(&inputs[slice.input].batch.slice(slice.start, slice.rows)));
+        // `finish` also empties the merger after an error.
         let mut batch = added.and(merger.finish())?;
-        if self.turns.len() > self.slices.len() {
-            let mut next: Vec<u64> = self
-                .slices
-                .iter()
-                .scan(0, |start, slice| Some(std::mem::replace(start, *start + slice.rows as u64)))
-                .collect();
+        if self.interleaving.len() > self.slices.len() {
+            // The next row of each slice in the merged batch.
+            let mut next = Vec::with_capacity(self.slices.len());
+            let mut start = 0;
+            for slice in &self.slices {
+                next.push(start);
+                start += slice.rows as u64;
+            }
             let mut order = Vec::with_capacity(self.rows);
-            for &(slice, rows) in &self.turns {
+            for &SliceRun { slice, rows } in &self.interleaving {
                 order.extend(next[slice]..next[slice] + rows as u64);
                 next[slice] += rows as u64;
             }
@@ -230,14 +262,14 @@ impl Table {
     }
 }
 
-/// How many of `stretches`, at least one, come before the first conflict of types.
-fn mergeable(inputs: &[Input], stretches: &[Stretch]) -> usize {
-    // The layouts of a table were checked against each other when they were declared. If one from
-    // a log conflicts, the merge finds it.
+/// The number of stretches before the first conflict of types. It is at least one.
+fn mergeable(inputs: &[CutInput], stretches: &[Stretch]) -> usize {
+    // The layouts of a table were checked against each other when they were declared. If a layout from a log
+    // conflicts, the merge finds that.
     if stretches.len() == 1 || !inputs.iter().any(|input| input.is_delivery) {
         return stretches.len();
     }
-    // Each table's union so far, and the last schema that went into it.
+    // For each table, the union of its schemas so far, and the last schema that was added to the union.
     let mut unions: HashMap<&str, (SchemaRef, &SchemaRef)> = HashMap::new();
     let mut seen = vec![false; inputs.len()];
     let conflicts = |stretch: &Stretch| {
@@ -247,8 +279,13 @@ fn mergeable(inputs: &[Input], stretches: &[Stretch]) -> usize {
         let schema = inputs[stretch.input].batch.schema_ref();
         let (union, last) =
             unions.entry(&inputs[stretch.input].table).or_insert_with(|| (schema.clone(), schema));
-        std::mem::replace(last, schema) != schema
-            && union_schema(union, schema).map(|wider| *union = Arc::new(wider)).is_err()
+        if *last == schema {
+            return false;
+        }
+        *last = schema;
+        let Ok(wider) = union_schema(union, schema) else { return true };
+        *union = Arc::new(wider);
+        false
     };
     stretches.iter().position(conflicts).unwrap_or(stretches.len())
 }

@@ -9,19 +9,19 @@
 //! | a cut cannot be assembled | drops that cut |
 //! | the pipeline closes | gets [`CLOSE_LIMIT`] to finish |
 //!
-//! It never has a share in an ack or a receipt of a log, so nothing waits for its sink.
+//! A best-effort egress never has a share in an ack or a receipt of a log, so nothing waits for its sink.
 
 use std::time::Duration;
 
 use super::queue::{Locked, Queue};
 use crate::{Error, sync};
 
-/// How long close waits for a best-effort egress, unless its stall limit is shorter. It is just above the
-/// sinks' default `connect_timeout`, so that a short run hears why its sink cannot be opened.
+/// How long close waits for a best-effort egress, unless its stall limit is shorter. The limit is just above
+/// the sinks' default `connect_timeout`, so that a short run can report why its sink cannot be opened.
 const CLOSE_LIMIT: Duration = Duration::from_secs(6);
 
 impl Queue {
-    /// Leaves what the failed sink held in doubt, and has the worker open it again.
+    /// Counts the rows that the failed sink held as in doubt, and makes the worker open the sink again.
     pub(super) fn take_sink_down(&self, mut state: Locked<'_>, cause: &Error) {
         if state.phase().has_ended() || state.health().down_at().is_some() {
             return;
@@ -37,7 +37,7 @@ impl Queue {
         }
     }
 
-    /// Keeps the error for which the egress drops `what`, and warns of it.
+    /// Records the error because of which the egress drops `what`, and warns about it.
     pub(super) fn note_dropped(&self, mut state: Locked<'_>, what: &str, cause: Error) {
         if state.phase().has_ended() {
             return;
@@ -51,8 +51,8 @@ impl Queue {
         }
     }
 
-    /// When a close that began at `start` gives the egress up. The time for which its sink had
-    /// already been stuck counts too.
+    /// The time at which a close that began at `start` gives up on the egress. Any time for which the sink
+    /// had already been stuck counts towards the limit.
     pub(super) fn best_effort_ends_at(&self, state: &Locked<'_>, start: Duration) -> Duration {
         state.stuck_since().map_or(start, |since| since.min(start))
             + CLOSE_LIMIT.min(self.batching.drain_stall)

@@ -1,4 +1,4 @@
-//! What a lane holds that is not yet written, as the queue sees it.
+//! The open buffers of an egress's lanes, as the queue sees them.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem::take;
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use arrow_array::RecordBatch;
 
-use super::account::Account;
+use super::account::RecordCounts;
 use super::age::{PublishTime, earliest};
 use super::ring::{Ring, RingTotals};
 use crate::ack::{Ack, Share};
@@ -19,27 +19,27 @@ use crate::{FlushReason, sync};
 pub(crate) struct Rows<'a> {
     pub table: &'a Arc<str>,
     pub batch: &'a RecordBatch,
-    /// Why the Batcher ended it, if it comes from one.
+    /// Why the Batcher ended the delivery, if it comes from a Batcher.
     pub reason: Option<FlushReason>,
 }
 
-/// A stretch of one lane's records.
-pub(super) enum Part {
-    /// The next so many rows of a ring.
+/// Consecutive records of one lane.
+pub(super) enum RecordRun {
+    /// The given number of unread rows of a ring.
     Rows(Arc<Ring>, usize),
     /// A delivery, or a slice of one.
     Batch(Arc<str>, RecordBatch),
-    /// Which records of a log the parts are that lie between the last such part and this one.
+    /// Identifies the log records that the parts since the previous `Logged` part came from.
     Logged(TrackRecords),
 }
 
 /// Records in order, with the acks that wait for them.
 #[derive(Default)]
-pub(super) struct Parts {
-    pub parts: Vec<Part>,
-    /// One for each `Part::Batch`.
+pub(super) struct BufferedRecords {
+    pub parts: Vec<RecordRun>,
+    /// One share for each `RecordRun::Batch`.
     pub shares: VecDeque<Share>,
-    /// What a log wants to hear when all of the rows are confirmed.
+    /// The acks through which a log learns that all of the rows are confirmed.
     pub receipts: Vec<Share>,
     pub rows: usize,
     pub bytes: usize,
@@ -47,8 +47,8 @@ pub(super) struct Parts {
     pub published: Option<PublishTime>,
 }
 
-impl Parts {
-    pub(super) fn append(&mut self, mut other: Parts) {
+impl BufferedRecords {
+    pub(super) fn append(&mut self, mut other: BufferedRecords) {
         self.parts.append(&mut other.parts);
         self.shares.append(&mut other.shares);
         self.receipts.append(&mut other.receipts);
@@ -58,8 +58,8 @@ impl Parts {
     }
 }
 
-/// Makes the ack of each cut of a lane that a log feeds, given its rows, and says which of the log's
-/// records those are. It runs under the queue's lock.
+/// Given the row count of a cut of a lane that a log feeds, returns the cut's ack and the log records that
+/// the rows came from. It runs under the queue's lock.
 pub type Receipts = Box<dyn FnMut(usize) -> (Ack, TrackRecords) + Send>;
 
 /// A lane's number among those of its egress.
@@ -69,13 +69,13 @@ pub(super) struct Slot(u64);
 /// A lane's open buffer: its records since its last cut.
 pub(super) struct Buffer {
     ring: Arc<Ring>,
-    /// How much of the ring is in `open` or in a cut.
+    /// How much of the ring has been collected into `open` or into a cut.
     collected: RingTotals,
     collected_dropped: u64,
-    open: Parts,
-    /// The number of cuts up to and including this lane's last.
+    open: BufferedRecords,
+    /// The number of the egress's cuts up to and including this lane's last cut.
     cuts: u64,
-    /// A simulation makes its own ticks.
+    /// Whether the worker's ticks cut this buffer. It is false for a simulation, which makes its own ticks.
     wall_ticks: bool,
     receipts: Option<Receipts>,
     /// When the buffer was last known to be empty.
@@ -88,12 +88,11 @@ pub(super) struct Buffer {
 
 impl Buffer {
     pub(super) fn new(ring: Arc<Ring>, wall_ticks: bool, receipts: Option<Receipts>) -> Self {
-        let (collected, open) = Default::default();
         Self {
             ring,
-            collected,
+            collected: RingTotals::default(),
             collected_dropped: 0,
-            open,
+            open: BufferedRecords::default(),
             cuts: 0,
             wall_ticks,
             receipts,
@@ -111,7 +110,7 @@ impl Buffer {
         self.open.bytes
     }
 
-    /// The number of cuts up to and including this lane's last.
+    /// The number of the egress's cuts up to and including this lane's last cut.
     pub(super) fn cuts(&self) -> u64 {
         self.cuts
     }
@@ -120,16 +119,16 @@ impl Buffer {
         self.wall_ticks
     }
 
-    /// Takes in and counts what the publisher has committed or dropped since the last time.
-    fn collect(&mut self, account: &mut Account) {
+    /// Collects and counts the rows that the publisher has committed or dropped since the last call.
+    fn collect(&mut self, account: &mut RecordCounts) {
         let dropped = self.ring.dropped() - self.collected_dropped;
         self.collected_dropped += dropped;
         let committed = self.ring.committed();
         let rows = committed.rows - self.collected.rows;
         if rows > 0 {
             match self.open.parts.last_mut() {
-                Some(Part::Rows(_, count)) => *count += rows as usize,
-                _ => self.open.parts.push(Part::Rows(self.ring.clone(), rows as usize)),
+                Some(RecordRun::Rows(_, count)) => *count += rows as usize,
+                _ => self.open.parts.push(RecordRun::Rows(self.ring.clone(), rows as usize)),
             }
             self.open.rows += rows as usize;
             self.open.bytes += (committed.bytes - self.collected.bytes) as usize;
@@ -146,37 +145,37 @@ impl Buffer {
         }
         self.open.rows += batch.num_rows();
         self.open.bytes += bytes;
-        self.open.parts.push(Part::Batch(table.clone(), batch));
+        self.open.parts.push(RecordRun::Batch(table.clone(), batch));
         self.open.shares.push_back(share);
     }
 
-    /// The lane has records in the cut that brings their number to `cuts`.
+    /// Notes that the lane has records in the cut that brings the number of cuts to `cuts`.
     pub(super) fn join_cut(&mut self, cuts: u64) {
         self.cuts = cuts;
     }
 
-    /// The records that come from here on were written to a log at this time.
+    /// Notes that the records which arrive from now on were written to a log at `time`.
     pub(super) fn set_logged_at(&mut self, time: PublishTime) {
         self.logged_at = Some(time);
     }
 
-    /// When the oldest open record was published. A publisher reads no clock for a row, so unless
-    /// a delivery or a log has told the time, it is taken to be `lateness` after the buffer was last
-    /// empty, and no later than `seen`.
+    /// When the oldest open record was published. A publisher reads no clock for a row. So unless a delivery
+    /// or a log supplied the time, it is estimated as `lateness` after the buffer was last empty, and no
+    /// later than `seen`.
     fn published(&self, seen: Duration, lateness: Duration) -> PublishTime {
         let estimate =
             if self.wall_ticks { seen.min(self.emptied_at.saturating_add(lateness)) } else { seen };
         self.open.published.unwrap_or(PublishTime::at(estimate))
     }
 
-    /// The same for a report, if there is an open record.
+    /// Like [`Self::published`], for a report. Returns `None` if there is no open record.
     pub(super) fn report_published(&mut self, now: Duration, lateness: Duration) -> Option<PublishTime> {
         let seen = (self.open.rows > 0).then(|| *self.reported_at.get_or_insert(now))?;
         Some(self.published(seen, lateness))
     }
 
-    /// Takes the open records, if there are any, for the cut that brings their number to `cuts`.
-    pub(super) fn take(&mut self, cuts: u64, now: Duration, lateness: Duration) -> Option<Parts> {
+    /// Takes the open records, if there are any, for the cut that brings the number of cuts to `cuts`.
+    pub(super) fn take(&mut self, cuts: u64, now: Duration, lateness: Duration) -> Option<BufferedRecords> {
         let published = self.published(now, lateness);
         (self.emptied_at, self.reported_at) = (now, None);
         if self.open.rows == 0 {
@@ -187,7 +186,7 @@ impl Buffer {
         if let Some(receipts) = &mut self.receipts {
             let (ack, records) = receipts(self.open.rows);
             self.open.receipts.push(Share::new(ack));
-            self.open.parts.push(Part::Logged(records));
+            self.open.parts.push(RecordRun::Logged(records));
         }
         Some(take(&mut self.open))
     }
@@ -195,12 +194,12 @@ impl Buffer {
 
 /// The open buffers of an egress's lanes.
 #[derive(Default)]
-pub(super) struct Buffers {
+pub(super) struct LaneBuffers {
     open: BTreeMap<Slot, Buffer>,
     last_slot: Slot,
 }
 
-impl Buffers {
+impl LaneBuffers {
     pub(super) fn add(&mut self, buffer: Buffer) -> Slot {
         self.last_slot.0 += 1;
         self.open.insert(self.last_slot, buffer);
@@ -211,15 +210,15 @@ impl Buffers {
         self.open.remove(&slot);
     }
 
-    /// A lane's buffer, with all that its publisher has committed.
-    pub(super) fn collect(&mut self, slot: Slot, account: &mut Account) -> &mut Buffer {
+    /// Returns a lane's buffer, after collecting the rows that its publisher has committed.
+    pub(super) fn collect(&mut self, slot: Slot, account: &mut RecordCounts) -> &mut Buffer {
         let buffer = self.open.get_mut(&slot).expect("a lane keeps its slot until it retires");
         buffer.collect(account);
         buffer
     }
 
-    /// Every buffer, with all that its publisher has committed.
-    pub(super) fn collect_all(&mut self, account: &mut Account) -> impl Iterator<Item = &mut Buffer> {
+    /// Returns every buffer, after collecting the rows that its publisher has committed.
+    pub(super) fn collect_all(&mut self, account: &mut RecordCounts) -> impl Iterator<Item = &mut Buffer> {
         self.open.values_mut().for_each(|buffer| buffer.collect(account));
         self.open.values_mut()
     }
@@ -228,7 +227,7 @@ impl Buffers {
         self.open.iter().filter(|(_, buffer)| wanted(buffer)).map(|(&slot, _)| slot).collect()
     }
 
-    /// The open records that have been collected.
+    /// The number of open records that have been collected.
     pub(super) fn rows(&self) -> u64 {
         self.open.values().map(|buffer| buffer.open.rows as u64).sum()
     }

@@ -5,50 +5,51 @@
 //!  0 1 2 3 │ 4 5 6               │ 7 8
 //! ```
 //!
-//! Cuts are numbered, and written in that order. The first few, as many as the limits allow, are
-//! *admitted*. The rest wait their turn, and a lane whose last cut waits takes no new record. So
-//! nobody reserves room ahead, and waiters go on in the order of their cuts.
+//! Cuts are numbered, and are written in that order. The first few, as many as the limits allow, are
+//! *admitted*. The rest wait their turn, and a lane whose last cut is waiting takes no new record. So nobody
+//! reserves room in advance, and waiting publishers go on in the order of their cuts.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::BatchingOptions;
 use super::age::PublishTime;
-use super::buffer::{Part, Parts};
+use super::buffer::{BufferedRecords, RecordRun};
 use crate::FlushReason;
 use crate::ack::Share;
 
 /// Records that leave together.
 struct Cut {
-    /// The worker takes the parts at once, and the rows and shares as it gives them to the sink.
-    records: Parts,
+    /// The worker takes all the parts at once. It takes the rows and shares as it gives each flush to the
+    /// sink.
+    records: BufferedRecords,
     reason: FlushReason,
     at: f64,
-    /// Somebody waits for it and all before it to be confirmed.
+    /// Whether somebody waits for this cut and all earlier cuts to be confirmed.
     sync_after: bool,
 }
 
 /// A cut without its acks, for the worker to assemble.
-pub(crate) struct Work {
-    pub(super) parts: Vec<Part>,
+pub(crate) struct CutRecords {
+    pub(super) parts: Vec<RecordRun>,
     pub(super) reason: FlushReason,
     pub(super) at: f64,
 }
 
-impl Work {
-    /// Throws the records away. A ring is read in order, so its rows still have to be passed.
+impl CutRecords {
+    /// Throws the records away. A ring is read in order, so its rows must still be read past.
     pub(super) fn discard(&mut self) {
         for part in self.parts.drain(..) {
-            if let Part::Rows(ring, rows) = part {
+            if let RecordRun::Rows(ring, rows) = part {
                 ring.read(rows, |_| {});
             }
         }
     }
 }
 
-/// An amount of cuts.
+/// A number of cuts, and their bytes.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Depth {
+pub(super) struct QueueDepth {
     pub batches: usize,
     pub bytes: usize,
 }
@@ -56,10 +57,10 @@ pub(super) struct Depth {
 pub(super) struct Cuts {
     unwritten: VecDeque<Cut>,
     written: u64,
-    /// The front of `unwritten` that is admitted.
-    admitted: Depth,
-    limit: Depth,
-    /// When a cut last came and found none waiting for room.
+    /// The admitted cuts, which are at the front of `unwritten`.
+    admitted: QueueDepth,
+    limit: QueueDepth,
+    /// The last time that a cut arrived while no other cut was waiting for room.
     full_since: Duration,
 }
 
@@ -68,8 +69,8 @@ impl Cuts {
         Self {
             unwritten: VecDeque::new(),
             written: 0,
-            admitted: Depth::default(),
-            limit: Depth { batches: batching.max_queued_batches, bytes: batching.max_queued_bytes },
+            admitted: QueueDepth::default(),
+            limit: QueueDepth { batches: batching.max_queued_batches, bytes: batching.max_queued_bytes },
             full_since: Duration::ZERO,
         }
     }
@@ -92,7 +93,7 @@ impl Cuts {
         self.unwritten.is_empty()
     }
 
-    pub(super) fn depth(&self) -> Depth {
+    pub(super) fn depth(&self) -> QueueDepth {
         self.admitted
     }
 
@@ -105,7 +106,7 @@ impl Cuts {
         self.full_since
     }
 
-    /// The records that the sink has not been given.
+    /// The number of records that the sink has not been given.
     pub(super) fn rows(&self) -> u64 {
         self.unwritten.iter().map(|cut| cut.records.rows as u64).sum()
     }
@@ -120,12 +121,12 @@ impl Cuts {
         self.unwritten.iter().filter_map(|cut| cut.records.published).min()
     }
 
-    /// The rows and the deliveries of the first cut that the sink has not been given.
+    /// The number of rows and of deliveries in the first cut that the sink has not been given.
     pub(super) fn rest_of_first(&self) -> (usize, usize) {
         self.unwritten.front().map_or((0, 0), |cut| (cut.records.rows, cut.records.shares.len()))
     }
 
-    pub(super) fn push(&mut self, records: Parts, reason: FlushReason, at: f64, now: Duration) {
+    pub(super) fn push(&mut self, records: BufferedRecords, reason: FlushReason, at: f64, now: Duration) {
         if self.admitted.batches == self.unwritten.len() {
             self.full_since = now;
         }
@@ -133,33 +134,35 @@ impl Cuts {
         self.admit();
     }
 
-    /// Admits the waiting cuts that there is room for. An empty queue has room for any.
+    /// Admits as many waiting cuts as there is room for. An empty queue admits a cut of any size.
     fn admit(&mut self) {
         while let Some(cut) = self.unwritten.get(self.admitted.batches) {
             let (batches, bytes) = (self.admitted.batches + 1, self.admitted.bytes + cut.records.bytes);
             if batches > 1 && (batches > self.limit.batches || bytes > self.limit.bytes) {
                 break;
             }
-            self.admitted = Depth { batches, bytes };
+            self.admitted = QueueDepth { batches, bytes };
         }
     }
 
-    /// Asks for a sync after the last cut. False if every cut has been written.
+    /// Asks for a sync after the last cut. Returns false if every cut has been written.
     pub(super) fn sync_after_last(&mut self) -> bool {
-        self.unwritten.back_mut().map(|cut| cut.sync_after = true).is_some()
+        let Some(last) = self.unwritten.back_mut() else { return false };
+        last.sync_after = true;
+        true
     }
 
     fn first(&mut self) -> &mut Cut {
         self.unwritten.front_mut().expect("the worker has seen that there is a cut")
     }
 
-    /// Takes the first cut's records. Their count and their acks stay until [`Self::give`].
-    pub(super) fn take_work(&mut self) -> Work {
+    /// Takes the first cut's records. Their count and their acks stay in the cut until [`Self::give`].
+    pub(super) fn take_work(&mut self) -> CutRecords {
         let cut = self.first();
-        Work { parts: std::mem::take(&mut cut.records.parts), reason: cut.reason, at: cut.at }
+        CutRecords { parts: std::mem::take(&mut cut.records.parts), reason: cut.reason, at: cut.at }
     }
 
-    /// Takes a flush of so many rows and deliveries out of the first cut, and returns its acks.
+    /// Takes the rows and deliveries of one flush out of the first cut, and returns that flush's acks.
     pub(super) fn give(&mut self, rows: usize, deliveries: usize) -> Vec<Share> {
         let records = &mut self.first().records;
         records.rows -= rows;
@@ -172,7 +175,7 @@ impl Cuts {
         shares
     }
 
-    /// The first cut has been written whole. Says whether a sync is to follow it.
+    /// Removes the first cut, which has been written completely. Returns whether a sync must follow it.
     pub(super) fn finish_first(&mut self) -> bool {
         let cut = self.unwritten.pop_front().expect("the cut being written is the first");
         debug_assert_eq!(cut.records.rows, 0, "a cut leaves only once the sink has had all its rows");
@@ -184,8 +187,8 @@ impl Cuts {
     }
 
     /// Takes out every cut, since none will be written.
-    pub(super) fn abandon(&mut self) -> Vec<Parts> {
-        self.admitted = Depth::default();
+    pub(super) fn abandon(&mut self) -> Vec<BufferedRecords> {
+        self.admitted = QueueDepth::default();
         self.unwritten.drain(..).map(|cut| cut.records).collect()
     }
 }

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use super::queue::{Locked, Queue};
-use super::state::Remains;
+use super::state::Abandoned;
 use crate::context::Context;
 use crate::{EgressReport, Error, ErrorKind, sync};
 
-/// How long a worker that was given up gets to drop its sink, and with it any unfinished file.
+/// How long close waits for a worker that was given up to drop its sink, and with it any unfinished file.
 pub(crate) const GRACE: Duration = Duration::from_millis(250);
 
 impl Queue {
-    /// The sink has failed for good. That ends the egress, unless it is best-effort.
+    /// Handles a fatal error of the sink. It ends the egress, unless the egress is best-effort.
     pub(super) fn fail(&self, state: Locked<'_>, cause: &Error) {
         if self.batching.required { self.end(state, cause) } else { self.take_sink_down(state, cause) }
     }
@@ -27,7 +27,7 @@ impl Queue {
         self.abandon(self.lock(), error.clone());
     }
 
-    /// Counts all that the egress holds as in doubt or lost, aborts its acks, and warns.
+    /// Counts all the records that the egress holds as in doubt or lost, aborts their acks, and warns.
     fn abandon(&self, mut state: Locked<'_>, error: Error) {
         if state.phase().has_ended() {
             return;
@@ -36,11 +36,11 @@ impl Queue {
         if self.batching.required {
             self.context.gate.shut(1 << self.index);
         }
-        let Remains { records, acks } = state.abandon(&error);
+        let Abandoned { records, acks } = state.abandon(&error);
         let figures = state.figures().clone();
         drop(state);
 
-        // Dropping a delivery may run the host's release callback, so that too is done unlocked.
+        // Dropping a delivery may run the host's release callback, so it happens without the lock too.
         drop(records);
         acks.into_iter().for_each(|share| share.abort(&error));
         if figures.best_effort && error.kind() != ErrorKind::Cancelled {
@@ -67,19 +67,20 @@ impl Queue {
         self.lock().begin_drain();
     }
 
-    /// Waits for the worker while the sink makes progress, in a close that began at `start` and
-    /// must end by `deadline`. After this the egress has ended. Says whether its worker is gone.
+    /// Waits for the worker as long as the sink makes progress, in a close that began at `start` and must end
+    /// by `deadline`. The egress has ended when this returns. Returns whether the worker has exited.
     pub(crate) fn finish(&self, start: Duration, deadline: Duration) -> bool {
         let mut state = self.lock();
-        let mut last_call = None;
+        // Once the egress is to be given up: the time until which its worker may still exit.
+        let mut grace_end = None;
         while !state.activity().is_gone() || state.is_running_hooks() {
             let (now, required) = (sync::now(), self.batching.required);
             let stall =
                 if required { state.stalls_at(start) } else { self.best_effort_ends_at(&state, start) };
             if self.context.is_cancelled() || now >= stall.min(deadline) {
-                last_call = last_call.or(Some(state.phase().abandoned_at().unwrap_or(now) + GRACE));
+                grace_end = grace_end.or(Some(state.phase().abandoned_at().unwrap_or(now) + GRACE));
             }
-            if last_call.is_some() && !state.phase().has_ended() {
+            if grace_end.is_some() && !state.phase().has_ended() {
                 let error = if self.context.is_cancelled() {
                     Context::cancelled()
                 } else if !required {
@@ -93,16 +94,16 @@ impl Queue {
                 state = self.lock();
                 continue;
             }
-            // A sink that has used up its time is not waited for again. One that has only just
-            // begun another try may be back in a moment, and clean up.
-            let has_no_moment = |began| now >= began + GRACE || now + GRACE > deadline;
-            let stuck = state.activity().in_call_since().is_some_and(has_no_moment)
+            // A sink that has used up its time is not waited for again. A sink that has only just begun
+            // another try may return in a moment and clean up.
+            let has_no_grace_left = |began| now >= began + GRACE || now + GRACE > deadline;
+            let stuck = state.activity().in_call_since().is_some_and(has_no_grace_left)
                 && !state.is_running_hooks()
                 && !self.context.is_cancelled();
-            if last_call.is_some_and(|until| stuck || now >= until) {
+            if grace_end.is_some_and(|until| stuck || now >= until) {
                 return false;
             }
-            state = state.wait_for_progress(last_call.unwrap_or(stall.min(deadline)));
+            state = state.wait_for_progress(grace_end.unwrap_or(stall.min(deadline)));
         }
         true
     }

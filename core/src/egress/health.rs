@@ -1,23 +1,23 @@
 //! Whether an egress's sink works, and what its last error was.
 //!
 //! ```text
-//!  well ── set_back ──► has a setback ── recover ──► well
-//!    └───── go_down ─────────┴──► down ── come_up ──► has a setback
+//!  healthy ── note_failure ──► failing ── recover ──► healthy
+//!     └────── go_down ───────┴──► down ── come_up ──► failing
 //! ```
 //!
-//! Only the sink of a best-effort egress goes down. An error that would do that ends any other egress.
+//! Only the sink of a best-effort egress goes down. The same error ends a required egress.
 
 use std::time::Duration;
 
 use crate::Error;
 
-/// A sink that fails again and again gets a warning no more often than this.
+/// A sink that keeps failing gets at most one warning in this interval.
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(super) struct Health {
-    /// When the first error came after which no call has succeeded.
-    setback_since: Option<Duration>,
+    /// The time of the first error since the last successful call.
+    failing_since: Option<Duration>,
     last_error: Option<Error>,
     /// When the sink failed for good, unless it has been opened again since.
     down_at: Option<Duration>,
@@ -27,13 +27,13 @@ pub(super) struct Health {
 }
 
 impl Health {
-    /// Why the worker is waiting to try again.
-    pub(super) fn setback(&self) -> Option<&Error> {
-        self.setback_since.and(self.last_error.as_ref())
+    /// The error because of which the worker is waiting to try again.
+    pub(super) fn failure(&self) -> Option<&Error> {
+        self.failing_since.and(self.last_error.as_ref())
     }
 
-    pub(super) fn setback_since(&self) -> Option<Duration> {
-        self.setback_since
+    pub(super) fn failing_since(&self) -> Option<Duration> {
+        self.failing_since
     }
 
     pub(super) fn last_error(&self) -> Option<&Error> {
@@ -48,27 +48,28 @@ impl Health {
         self.failures
     }
 
-    /// Keeps an error that does not hold the sink up.
+    /// Records an error that does not hold the sink up.
     pub(super) fn note_error(&mut self, error: Error) {
         self.last_error = Some(error);
     }
 
-    /// Says whether the sink was well until now.
-    pub(super) fn set_back(&mut self, error: Error, now: Duration) -> bool {
+    /// Records a transient error. Returns whether the sink was healthy until now.
+    pub(super) fn note_failure(&mut self, error: Error, now: Duration) -> bool {
         self.last_error = Some(error);
-        let was_well = self.setback_since.is_none();
-        self.setback_since.get_or_insert(now);
-        was_well
+        let was_healthy = self.failing_since.is_none();
+        self.failing_since.get_or_insert(now);
+        was_healthy
     }
 
-    /// A call has succeeded. Says whether that ends a setback.
+    /// Notes that a call has succeeded. Returns whether that ends a run of failures.
     pub(super) fn recover(&mut self) -> bool {
-        self.down_at.is_none() && self.setback_since.take().is_some()
+        self.down_at.is_none() && self.failing_since.take().is_some()
     }
 
     pub(super) fn go_down(&mut self, error: Error, now: Duration) {
-        self.set_back(error, now);
-        (self.down_at, self.failures) = (Some(now), self.failures.saturating_add(1));
+        self.note_failure(error, now);
+        self.down_at = Some(now);
+        self.failures = self.failures.saturating_add(1);
     }
 
     pub(super) fn come_up(&mut self) {
@@ -79,7 +80,7 @@ impl Health {
         self.failures = 0;
     }
 
-    /// Says whether a warning is due, which the caller then owes the log.
+    /// Returns whether a warning is due, in which case the caller must log it.
     pub(super) fn take_warning(&mut self, now: Duration) -> bool {
         let is_due = self.warned_at.is_none_or(|last| now >= last + WARNING_INTERVAL);
         if is_due {

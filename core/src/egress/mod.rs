@@ -7,9 +7,9 @@
 //!                (cuts, counts, acks)  └───── Ticket ─────┘
 //! ```
 //!
-//! Rows travel through the ring with no lock. All that happens once a batch happens under the
-//! queue's one lock: cuts, backpressure, counts and acks. That lock is never held across a sink,
-//! a hook or the log, so close can give up on a sink that never returns and still settle its acks.
+//! Rows travel through the ring with no lock. The work that happens once per batch is done under the queue's
+//! one lock: cuts, backpressure, counts and acks. That lock is never held across a sink, a hook or the
+//! logger, so close can give up on a sink that never returns and still settle its acks.
 
 mod account;
 mod activity;
@@ -52,4 +52,4 @@ pub use ticket::Ticket;
 pub(crate) use wait_limit::WaitLimit;
 pub(crate) use worker::Worker;
 #[cfg(all(test, not(loom)))]
-pub(crate) use worker::{Call, Next};
+pub(crate) use worker::{WorkerCall, WorkerStep};

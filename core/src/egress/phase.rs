@@ -1,11 +1,12 @@
-//! How far an egress is on its way to its end.
+//! The phases of an egress's life.
 //!
 //! ```text
 //!  Open ── drain ──► Draining ── close ──► Closed
 //!    └───── abandon ─────┴───────────────► Abandoned
 //! ```
 //!
-//! After either end, nothing is counted but what a publisher had already been allowed to write.
+//! Once the egress is closed or abandoned, it counts only records that a publisher had already been allowed
+//! to write.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! An egress as all threads share it: its [`State`] behind one lock, and the places where they sleep.
+//! The part of an egress that all threads share: its [`State`] behind one lock, and its condition variables.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
@@ -16,26 +16,26 @@ use crate::{EgressReport, Error, ErrorKind, Result};
 pub(crate) struct Queue {
     pub(crate) name: String,
     pub(crate) batching: BatchingOptions,
-    /// Its position among the pipeline's egresses.
+    /// The egress's index among the pipeline's egresses.
     pub(super) index: usize,
     pub(crate) context: Arc<Context>,
-    /// The `error_output`, and this egress's lane in it.
+    /// The queue of `error_output`, and this egress's lane in it.
     pub(super) errors: Option<(Arc<Queue>, Slot)>,
     state: Mutex<State>,
-    /// The worker sleeps here.
+    /// The worker waits on this condition variable.
     work: Condvar,
-    /// Publishers and closers sleep here.
+    /// Publishers and closing threads wait on this condition variable.
     progress: Condvar,
-    /// How many cuts have ever been admitted, for a look without the lock.
+    /// How many cuts have ever been admitted. Lanes read this copy without the lock.
     admitted: AtomicU64,
     /// The rows in which the sink has rescued a value. It is only a count, so its accesses are relaxed.
     pub(crate) rescued: std::sync::atomic::AtomicU64,
 }
 
-/// Holds a queue's lock. Letting go of it wakes whomever the transitions have called for.
+/// Holds a queue's lock. Releasing it wakes the threads that the state's transitions have asked to wake.
 pub(super) struct Locked<'a> {
     queue: &'a Queue,
-    /// It is gone only during a wait, and at the drop.
+    /// This is `None` only during a wait, and during the drop.
     guard: Option<MutexGuard<'a, State>>,
     /// How many cuts had been admitted when the lock was taken.
     admitted: u64,
@@ -46,7 +46,7 @@ impl<'a> Locked<'a> {
         Self { queue, admitted: guard.cuts().admitted(), guard: Some(guard) }
     }
 
-    /// Does what the transitions owe, and returns what `last` makes of the guard.
+    /// Publishes the admitted count, passes the guard to `last`, and then wakes the threads that need waking.
     fn release<T>(&mut self, last: impl FnOnce(MutexGuard<'a, State>) -> T) -> Option<T> {
         let mut state = self.guard.take()?;
         if cfg!(debug_assertions) && !std::thread::panicking() {
@@ -71,13 +71,14 @@ impl<'a> Locked<'a> {
         Self::new(self.queue, condvar.wait(&self.queue.state, guard, until))
     }
 
-    /// The worker sleeps until it is called or until `until`, and may return sooner.
+    /// Sleeps until the worker is woken or until `until`, and may return sooner.
     pub(super) fn wait_for_work(self, until: Duration) -> Self {
         let queue = self.queue;
         self.wait(&queue.work, until)
     }
 
-    /// Any other thread sleeps until the egress moves on or until `until`, and may return sooner.
+    /// Sleeps until the egress makes progress or until `until`, and may return sooner. It is for every thread
+    /// but the worker.
     pub(super) fn wait_for_progress(self, until: Duration) -> Self {
         let queue = self.queue;
         self.wait(&queue.progress, until)
@@ -86,7 +87,7 @@ impl<'a> Locked<'a> {
 
 impl Drop for Locked<'_> {
     fn drop(&mut self) {
-        // The lock goes first, or a thread that is woken would find it held.
+        // The lock is released first, or a thread that is woken would find it held.
         self.release(drop);
     }
 }
@@ -114,10 +115,10 @@ impl Queue {
         errors: Option<&Arc<Queue>>,
     ) -> Arc<Self> {
         let add_lane = |errors: &Arc<Queue>| {
-            (
-                errors.clone(),
-                errors.lock().add_lane(Buffer::new(RingWriter::new().ring().clone(), true, None)),
-            )
+            // The lane carries only deliveries, so its ring stays empty.
+            let buffer = Buffer::new(RingWriter::new().ring().clone(), true, None);
+            let slot = errors.lock().add_lane(buffer);
+            (errors.clone(), slot)
         };
         Arc::new(Self {
             state: Mutex::new(State::new(&name, &batching, context.clone())),
@@ -140,11 +141,11 @@ impl Queue {
     /// Whether the first `cuts` cuts have been admitted.
     #[inline]
     pub(super) fn has_admitted(&self, cuts: u64) -> bool {
-        // Only ever grows, and guards no memory.
+        // The count only grows, and guards no memory.
         self.admitted.load(Ordering::Relaxed) >= cuts
     }
 
-    /// Cuts what is open, and has the sink confirm it and all before it. Does not wait.
+    /// Cuts the open buffers, and asks the sink to confirm every cut so far. It does not wait.
     pub(crate) fn request_sync(&self) {
         let mut state = self.lock();
         if state.phase() == Phase::Open {
@@ -152,7 +153,7 @@ impl Queue {
         }
     }
 
-    /// Takes note of a simulation's tick of `rows`.
+    /// Counts a simulation's tick that took `rows` rows, and warns once after a streak of small ticks.
     pub(crate) fn count_tick(&self, streak: &mut Streak, rows: usize) {
         if streak.tick(rows, self.batching.batch_size) && self.lock().count_timer_warning() {
             self.warn_of_timer();
@@ -195,14 +196,14 @@ impl Queue {
     /// An error about a sink that makes no progress, with the reason that the sink last gave.
     pub(super) fn held_up(&self, state: &State, kind: ErrorKind, what: &str) -> Error {
         let message = format!("egress {:?} {what}", self.name);
-        let error = match state.health().setback() {
-            Some(setback) => setback.reworded(kind, format!("{message}; its last error: {setback}")),
+        let error = match state.health().failure() {
+            Some(failure) => failure.reworded(kind, format!("{message}; its last error: {failure}")),
             None => Error::new(kind, message),
         };
         error.with_egress(&self.name)
     }
 
-    /// Starts the stall limit anew.
+    /// Restarts the stall limit.
     pub(super) fn note_progress(&self) {
         if !self.context.is_forked() {
             self.lock().activity_mut().note_progress(sync::now());
@@ -215,26 +216,28 @@ impl Queue {
         }
     }
 
-    /// Wakes whoever waits here, to look again at what else could end the wait.
+    /// Wakes the threads that wait for this egress, so that they check for an interrupt, a close or a cancel.
     pub(crate) fn wake(&self) {
         self.lock().wake_waiters();
     }
 
-    /// `logged` gives a log's totals for this egress: what it had at the start, and what came since.
+    /// Makes the egress's report. `logged` returns a log's totals for this egress: the records that the log
+    /// had at the start, and those added since.
     pub(crate) fn report(&self, logged: impl FnOnce() -> Option<(u64, u64)>) -> EgressReport {
         let mut state = self.lock();
         let now = sync::now();
         let mut report = state.report(now);
-        if state.is_stalled(now) && state.health().setback().is_none() {
+        if state.is_stalled(now) && state.health().failure().is_none() {
             report.last_error =
                 Some(self.stalled(&state, "has been in one call of its sink, with no progress,"));
         }
         // A log counts a record before it can be fed, so its figure is never behind the queue's.
         if let Some((replayed, added)) = logged() {
-            let unfed = replayed + added - std::mem::replace(&mut report.accepted, replayed + added);
+            let unfed = replayed + added - report.accepted;
+            report.accepted = replayed + added;
             report.replayed = replayed;
             if state.phase().has_ended() && report.best_effort {
-                // The log lets go of a record as soon as it has fed it to such an egress.
+                // The log frees a record as soon as it has fed the record to a best-effort egress.
                 report.retained = unfed;
             } else if state.phase().has_ended() {
                 report.retained =

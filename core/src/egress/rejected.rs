@@ -12,27 +12,31 @@ pub(crate) const REJECTED_TABLE: &str = "rejected";
 /// A record that a decoder or a sink would not take.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rejected {
-    /// Why.
+    /// Why the record was rejected.
     pub error: String,
-    /// The input that it came from, or the egress that refused it.
+    /// The input that the record came from, or the egress that refused it.
     pub source: String,
-    /// Its line in that input.
+    /// The record's line in that input.
     pub line: Option<u64>,
-    /// Its bytes.
+    /// The record's bytes.
     pub raw: Vec<u8>,
 }
 
-/// Bytes that are not UTF-8 are readable in `raw`, and exact in a further column `raw_hex`.
+/// Builds the batch for `error_output`. Bytes that are not UTF-8 are replaced in `raw`, and are kept exactly
+/// in a further column, `raw_hex`.
 pub(crate) fn rejected_batch(rows: &[Rejected]) -> Result<RecordBatch> {
-    // Replacement characters take three bytes, so that is the most that a column grows.
+    // A replacement character takes three bytes, so no column grows to more than three times the raw bytes.
     let bytes: usize = rows.iter().map(|row| 3 * row.raw.len() + row.error.len() + row.source.len()).sum();
     if i32::try_from(bytes).is_err() {
         return Err(Error::limit("the rejected records of one batch pass 2 GiB"));
     }
     let hex = |row: &Rejected| {
-        str::from_utf8(&row.raw)
-            .is_err()
-            .then(|| row.raw.iter().fold(String::new(), |mut hex, byte| (write!(hex, "{byte:02x}"), hex).1))
+        if str::from_utf8(&row.raw).is_ok() {
+            return None;
+        }
+        let mut hex = String::with_capacity(2 * row.raw.len());
+        row.raw.iter().for_each(|byte| _ = write!(hex, "{byte:02x}"));
+        Some(hex)
     };
     let hex: StringArray = rows.iter().map(hex).collect();
     let mut columns: Vec<(&str, ArrayRef, bool)> = vec![

@@ -5,20 +5,22 @@ use std::time::Duration;
 use super::Ticket;
 use crate::{Error, Flush, Result, TableCheck};
 
-/// Where an egress's flushes go. Once the pipeline is open, every call comes on the egress's own thread.
+/// The destination of an egress's flushes. Once the pipeline is open, every call comes on the egress's own
+/// thread.
 ///
-/// An [`Error::transient`](crate::Error::transient) has the same call made again after a pause.
-/// Any other error, or a panic, ends the egress: all that it holds is aborted, and publishes that
-/// need it fail with that error. [`SinkContext`](crate::SinkContext) lets a sink log, and report progress in a long call.
+/// After an [`Error::transient`](crate::Error::transient), the same call is made again after a pause. Any
+/// other error, or a panic, ends the egress: the acks of its records are aborted, and publishes that need it
+/// fail with that error. [`SinkContext`](crate::SinkContext) lets a sink log, and report progress in a long
+/// call.
 ///
-/// A best-effort egress does not end. After such an error its sink's tickets are void, and the sink is
-/// called again after a pause. With such an egress or with `max_age`, a flush whose write failed may be
-/// dropped, so the next write may bring another.
+/// A best-effort egress does not end. After such an error its sink's tickets are void, and the sink is called
+/// again after a pause. With a best-effort egress or with `max_age`, a flush whose write failed may be
+/// dropped, so the next write may bring another flush.
 pub trait Sink: Send + 'static {
     /// Takes a flush. The sink settles `ticket` now, or keeps it until the rows are safe.
     fn write(&mut self, flush: &Flush, ticket: Ticket) -> Result<()>;
 
-    /// Does timed work. Called after each write and sync, and again after the time it returns.
+    /// Does timed work. It is called after each write and sync, and again after the time that it returns.
     fn poll(&mut self) -> Result<Option<Duration>> {
         Ok(None)
     }
@@ -28,14 +30,14 @@ pub trait Sink: Send + 'static {
         Ok(())
     }
 
-    /// Called last, once every ticket is settled. The sink of an egress that failed or was
-    /// cancelled is only dropped.
+    /// Finishes the sink, once every ticket is settled. The sink of an egress that failed or was cancelled is
+    /// only dropped.
     fn close(&mut self) -> Result<()> {
         Ok(())
     }
 
-    /// A check of each table's name, so that a wrong one fails when its layout is declared and not
-    /// after its rows were accepted. It is asked for once, at open.
+    /// Returns a check of each table's name, so that a wrong name fails when its layout is declared and not
+    /// after its rows were accepted. This method is called once, at open.
     ///
     /// The check runs on the thread that declares a layout whose rows this egress may take, with no
     /// lock held. Its error fails the declaration.
@@ -82,20 +84,20 @@ impl Sink for Box<dyn Sink> {
 /// Opens the sink of a best-effort egress on the egress's own thread: at the start, and after each failure.
 pub type SinkOpener = Box<dyn FnMut() -> Result<Box<dyn Sink>> + Send>;
 
-/// Takes the place of a sink that is not open. It is never given a flush.
+/// A placeholder for a sink that is not open. It is never given a flush.
 pub(crate) fn unopened() -> impl Sink {
     sink_fn(|_| Err(Error::fatal("the sink is not open")))
 }
 
 /// A sink whose flushes count as delivered when `write` returns `Ok`.
 pub fn sink_fn(write: impl FnMut(&Flush) -> Result<()> + Send + 'static) -> impl Sink {
-    struct Function<F>(F);
+    struct FunctionSink<F>(F);
 
-    impl<F: FnMut(&Flush) -> Result<()> + Send + 'static> Sink for Function<F> {
+    impl<F: FnMut(&Flush) -> Result<()> + Send + 'static> Sink for FunctionSink<F> {
         fn write(&mut self, flush: &Flush, ticket: Ticket) -> Result<()> {
             (self.0)(flush).map(|()| ticket.confirm())
         }
     }
 
-    Function(write)
+    FunctionSink(write)
 }

@@ -1,4 +1,4 @@
-//! What a sink may tell its egress, apart from the fate of a flush.
+//! How a sink reports progress, counts its output and logs.
 
 use std::cell::RefCell;
 use std::fmt;
@@ -13,7 +13,8 @@ per_thread! {
     static CURRENT: RefCell<Option<SinkContext>> = RefCell::new(None);
 }
 
-/// A sink's handle on its egress, for reporting its progress and output, and for logging. A sink may keep it, and
+/// A sink's handle on its egress, for reporting its progress and output, and for logging. A sink may keep it,
+/// and
 /// use it on any thread.
 ///
 /// ```
@@ -32,19 +33,19 @@ per_thread! {
 #[derive(Clone)]
 pub struct SinkContext(Arc<Queue>);
 
-/// Makes a context the current one of its thread, until this is dropped.
-pub(super) struct Entered(());
+/// Keeps a context current on its thread until this guard is dropped.
+pub(super) struct CurrentContextGuard(());
 
-impl Drop for Entered {
+impl Drop for CurrentContextGuard {
     fn drop(&mut self) {
         CURRENT.with(RefCell::take);
     }
 }
 
 impl SinkContext {
-    pub(super) fn enter(queue: Arc<Queue>) -> Entered {
+    pub(super) fn enter(queue: Arc<Queue>) -> CurrentContextGuard {
         CURRENT.with(|current| current.replace(Some(Self(queue))));
-        Entered(())
+        CurrentContextGuard(())
     }
 
     /// The context of the egress on whose thread the caller runs. There is one inside a sink's
@@ -58,8 +59,8 @@ impl SinkContext {
         &self.0.name
     }
 
-    /// Says that a part of the work has got through. The stall limit starts anew, so a call that
-    /// takes longer than `drain_stall_seconds` is not given up while it keeps saying so.
+    /// Reports that a part of the work is done, which restarts the stall limit. A call that takes longer than
+    /// `drain_stall_seconds` is not given up while it keeps reporting progress.
     pub fn note_progress(&self) {
         self.0.note_progress();
     }

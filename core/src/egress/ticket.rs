@@ -1,4 +1,4 @@
-//! How a sink says what became of a flush, and what follows from it.
+//! The ticket through which a sink reports the outcome of a flush, and the handling of that outcome.
 
 use std::sync::Arc;
 
@@ -29,15 +29,15 @@ impl Ticket {
         Self { queue: Some(queue), number, is_retry, left_out: LeftOut::default(), rejected: Vec::new() }
     }
 
-    /// Whether the flush is that of the last write, which returned a transient error.
+    /// Whether this write repeats the previous write, which returned a transient error.
     #[doc(hidden)]
     pub fn is_retry(&self) -> bool {
         self.is_retry
     }
 
-    /// Marks one row, whose bytes are `raw`, as one that the sink will never take. When the ticket
-    /// is confirmed the row goes to `error_output`; without one, the egress ends, or drops the row if it
-    /// is best-effort.
+    /// Marks one row, whose bytes are `raw`, as a row that the sink will never take. When the ticket is
+    /// confirmed, the row goes to `error_output`. Without an `error_output`, a required egress ends, and a
+    /// best-effort egress drops the row.
     pub fn reject(&mut self, reason: impl Into<String>, raw: impl Into<Vec<u8>>) {
         let source = self.queue.as_ref().map_or(String::new(), |queue| queue.name.clone());
         self.rejected.push(Rejected { error: reason.into(), source, line: None, raw: raw.into() });
@@ -60,24 +60,24 @@ impl Ticket {
         self.left_out.skipped = self.left_out.skipped.saturating_add(rows as u64);
     }
 
-    /// Some of the rows have moved on, and the sink is at work on the rest. The stall limit starts
-    /// anew, as with [`SinkContext::note_progress`](crate::SinkContext::note_progress).
+    /// Reports that some of the rows are done and the sink is working on the rest. This restarts the stall
+    /// limit, as [`SinkContext::note_progress`](crate::SinkContext::note_progress) does.
     pub fn note_progress(&self) {
         self.queue.iter().for_each(|queue| queue.note_progress());
     }
 
-    /// Every row that was not rejected or discarded is safe.
+    /// Confirms that every row that was not rejected or discarded is safe.
     pub fn confirm(mut self) {
         if let Some(queue) = self.queue.take().filter(|queue| !queue.context.is_forked()) {
             queue.confirm(self.number, self.left_out, &self.rejected);
         }
     }
 
-    /// The rows will never be confirmed. This ends the egress.
+    /// Reports that the rows will never be confirmed. This ends the egress.
     pub fn fail(mut self, error: Error) {
         if let Some(queue) = self.queue.take().filter(|queue| !queue.context.is_forked()) {
             let state = queue.lock();
-            // A void ticket may be that of a sink which a best-effort egress has since opened again.
+            // A void ticket may come from a sink that a best-effort egress has since replaced.
             if queue.batching.required || state.unconfirmed().has(self.number) {
                 queue.fail(state, &error);
             }
@@ -87,7 +87,8 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        // The worker judges this once the sink's call has returned, which may explain it.
+        // The worker handles the dropped ticket once the sink's call has returned, since the call's error may
+        // explain it.
         if let Some(queue) = self.queue.take().filter(|queue| !queue.context.is_forked()) {
             queue.lock().drop_ticket(self.number);
         }
@@ -102,7 +103,10 @@ impl std::fmt::Debug for Ticket {
 
 impl Queue {
     fn confirm(self: &Arc<Self>, number: u64, mut left_out: LeftOut, rejected: &[Rejected]) {
-        if let (Some(first), None, false) = (rejected.first(), &self.errors, self.batching.required) {
+        if let Some(first) = rejected.first()
+            && self.errors.is_none()
+            && !self.batching.required
+        {
             let what = "the rows that its sink rejects, since there is no error_output";
             self.note_dropped(self.lock(), what, Error::fatal(&first.error));
             left_out.discarded = left_out.discarded.saturating_add(rejected.len() as u64);
@@ -136,7 +140,7 @@ impl Queue {
                     rejected,
                     Ack::on_settled(move |outcome| queue.dead_lettered(number, outcome)),
                 );
-                // A sync that is asked for after this look is passed on by the worker.
+                // If a sync is requested after this check, the worker passes it on.
                 if self.lock().is_sync_asked_for(cut) {
                     errors.request_sync();
                 }
@@ -144,7 +148,8 @@ impl Queue {
         }
     }
 
-    /// Takes another egress's rejected rows. That one's worker waits while they find no room.
+    /// Takes another egress's rejected rows. That egress's worker waits while this queue has no room for
+    /// them.
     fn take_rejected(&self, slot: Slot, rejected: &[Rejected], ack: Ack) {
         let share = Share::new(ack);
         let refused = rejected_batch(rejected).map_or_else(Some, |batch| {
@@ -177,7 +182,7 @@ impl Queue {
         self.settle(state, number);
     }
 
-    /// Commits the acks of a flush none of whose rows is in doubt.
+    /// Commits the acks of a flush that has no row in doubt any more.
     pub(super) fn settle<'a>(&'a self, mut state: Locked<'a>, number: u64) {
         let shares = state.take_acks(number);
         if !shares.is_empty() {

@@ -12,17 +12,17 @@ use std::mem::take;
 use super::age::PublishTime;
 use crate::ack::Share;
 
-struct Given {
+struct GivenFlush {
     cut: u64,
-    /// The rows that are in doubt: all until the sink confirms, then those that wait for
-    /// `error_output`, then none.
+    /// The number of rows in doubt: all rows until the sink confirms, then the rows that wait for
+    /// `error_output`, and then none.
     rows: u64,
     shares: Vec<Share>,
     confirmed: bool,
     published: Option<PublishTime>,
 }
 
-/// What a sink's confirmation came to.
+/// The result of a sink's confirmation.
 pub(super) enum Confirmation {
     /// The ticket is not listed: the egress has ended, or the write is being tried again.
     Void,
@@ -36,7 +36,7 @@ pub(super) enum Confirmation {
 
 #[derive(Default)]
 pub(super) struct Unconfirmed {
-    flushes: BTreeMap<u64, Given>,
+    flushes: BTreeMap<u64, GivenFlush>,
     last_ticket: u64,
     /// The first ticket that the sink dropped without settling it.
     dropped_ticket: Option<u64>,
@@ -85,7 +85,7 @@ impl Unconfirmed {
         self.dropped_ticket.is_some()
     }
 
-    /// Lists a flush of a cut, and returns its ticket.
+    /// Adds a flush of a cut, and returns its ticket.
     pub(super) fn add(
         &mut self,
         cut: u64,
@@ -94,20 +94,20 @@ impl Unconfirmed {
         published: Option<PublishTime>,
     ) -> u64 {
         self.last_ticket += 1;
-        self.flushes.insert(self.last_ticket, Given { cut, rows, shares, confirmed: false, published });
+        self.flushes.insert(self.last_ticket, GivenFlush { cut, rows, shares, confirmed: false, published });
         self.last_ticket
     }
 
-    /// Voids the ticket of a write that is to be tried again, and returns a new one. There is none
-    /// if the sink has confirmed the flush.
+    /// Voids the ticket of a write that will be retried, and returns a new ticket. Returns `None` if the sink
+    /// has already confirmed the flush.
     pub(super) fn reissue(&mut self, ticket: u64) -> Option<u64> {
         self.flushes.get(&ticket).filter(|given| !given.confirmed)?;
-        let Given { cut, rows, shares, published, .. } = self.flushes.remove(&ticket)?;
+        let GivenFlush { cut, rows, shares, published, .. } = self.flushes.remove(&ticket)?;
         self.dropped_ticket.take_if(|dropped| *dropped == ticket);
         Some(self.add(cut, rows, shares, published))
     }
 
-    /// Says whether the ticket still counted.
+    /// Notes that the sink dropped a ticket. Returns false if the ticket was already void.
     pub(super) fn drop_ticket(&mut self, ticket: u64) -> bool {
         if self.has(ticket) {
             self.dropped_ticket = Some(self.dropped_ticket.map_or(ticket, |other| other.min(ticket)));
@@ -115,7 +115,7 @@ impl Unconfirmed {
         self.has(ticket)
     }
 
-    /// After this only the `rejected` rows are in doubt.
+    /// Confirms a flush. Afterwards only its `rejected` rows are in doubt.
     pub(super) fn confirm(&mut self, ticket: u64, discarded: u64, rejected: u64) -> Confirmation {
         let Some(given) = self.flushes.get_mut(&ticket) else { return Confirmation::Void };
         let Some(delivered) = given.rows.checked_sub(discarded.saturating_add(rejected)) else {
@@ -125,8 +125,8 @@ impl Unconfirmed {
         Confirmation::Taken { delivered, cut: given.cut }
     }
 
-    /// A flush's rows are in doubt no longer: `error_output` has confirmed them, or they are dropped.
-    /// Returns how many they are.
+    /// Ends the doubt about a flush's rows, because `error_output` has confirmed them or they are dropped.
+    /// Returns their number.
     pub(super) fn take_rows(&mut self, ticket: u64) -> u64 {
         self.flushes.get_mut(&ticket).map_or(0, |given| {
             given.confirmed = true;
@@ -134,7 +134,7 @@ impl Unconfirmed {
         })
     }
 
-    /// The caller owes the commit of these acks, and then [`Self::remove`].
+    /// Takes a flush's acks. The caller must commit them, and then call [`Self::remove`].
     pub(super) fn take_acks(&mut self, ticket: u64) -> Vec<Share> {
         self.flushes.get_mut(&ticket).map(|given| take(&mut given.shares)).unwrap_or_default()
     }
@@ -144,8 +144,8 @@ impl Unconfirmed {
         debug_assert!(given.is_none_or(|given| given.rows == 0), "a flush leaves with no row in doubt");
     }
 
-    /// Takes out the flushes with rows in doubt. Returns those rows, and the acks that the caller
-    /// owes an abort. The other flushes are having their acks committed, and leave then.
+    /// Removes the flushes that have rows in doubt. Returns the number of those rows, and the acks that the
+    /// caller must abort. The other flushes are having their acks committed, and are removed after that.
     pub(super) fn abandon(&mut self) -> (u64, Vec<Share>) {
         let (rows, mut shares) = (self.rows_in_doubt(), Vec::new());
         self.dropped_ticket = None;

@@ -16,7 +16,7 @@ pub(crate) struct WaitLimit<'a> {
 }
 
 impl WaitLimit<'_> {
-    /// The time until which the caller may sleep, or why it may not.
+    /// Returns the time until which the caller may sleep. Fails if the call was interrupted or has timed out.
     pub(crate) fn until(&mut self, now: Duration, waiting_for: std::fmt::Arguments) -> Result<Duration> {
         // The interrupter takes each lock that a waiter holds here, which orders the flag.
         if self.interrupted.swap(false, Ordering::Relaxed) {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crate::Result;
-use crate::egress::{Call, Next, Worker};
+use crate::egress::{Worker, WorkerCall, WorkerStep};
 use crate::sync::virtual_time::{self, VirtualTime};
 use crate::sync::{Condvar, NEVER, Ordering};
 
@@ -17,8 +17,8 @@ thread_local! {
 enum Thread {
     /// Asleep until its time, or until it has been woken more often than this.
     Asleep(u64),
-    BeforeCall(Call),
-    InCall(Call, Result<()>),
+    BeforeCall(WorkerCall),
+    InCall(WorkerCall, Result<()>),
 }
 
 enum Task {
@@ -131,8 +131,11 @@ impl World {
     }
 
     fn run(&self, mut worker: Box<Worker>, thread: Thread, pace: Pace) {
-        let delay = |call: &Call| match call {
-            Call::Assemble(_) | Call::Discard { .. } | Call::ReviewNames | Call::Poll => Duration::ZERO,
+        let delay = |call: &WorkerCall| match call {
+            WorkerCall::Assemble(_)
+            | WorkerCall::Discard { .. }
+            | WorkerCall::ReviewNames
+            | WorkerCall::Poll => Duration::ZERO,
             _ if self.percent(pace.stalls) => Self::STALL,
             _ => self.up_to(pace.slowest),
         };
@@ -147,9 +150,9 @@ impl World {
             }
         };
         let (at, thread) = match next {
-            Next::Call(call) => (self.now() + delay(&call), Thread::BeforeCall(call)),
-            Next::Sleep(until) => (until, Thread::Asleep(worker.times_woken())),
-            Next::Exit => return worker.exit(),
+            WorkerStep::Call(call) => (self.now() + delay(&call), Thread::BeforeCall(call)),
+            WorkerStep::Sleep(until) => (until, Thread::Asleep(worker.times_woken())),
+            WorkerStep::Exit => return worker.exit(),
         };
         self.tasks.borrow_mut().push((at, Task::Worker(worker, thread, pace)));
     }
