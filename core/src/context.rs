@@ -7,7 +7,7 @@ use crate::column::LayoutShape;
 use crate::gate::Gate;
 use crate::layout::{Layouts, Origin};
 use crate::os::Process;
-use crate::route::Test;
+use crate::route::RecordTest;
 use crate::sync::{self, AtomicBool, AtomicU64, Condvar, Mutex, Ordering, Padded};
 use crate::{Error, ErrorKind, Flush, Limits, Logger, RawField, RawLayout, Result};
 
@@ -130,7 +130,7 @@ impl Context {
             let shape = LayoutShape::compile(0, table, fields, size, self.limits.max_columns)?;
             for EgressCheck { egress, name, check } in &self.table_checks {
                 let test = self.layouts.filters[*egress].for_shape(&shape, &self.layouts.names);
-                if !matches!(test, Test::Known([false, false])) {
+                if !matches!(test, RecordTest::Known([false, false])) {
                     sync::callback("the sink's check of a table", || check(table))
                         .map_err(|error| error.at_egress(name))?;
                 }

@@ -4,10 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{BinaryArray, FixedSizeBinaryArray, RecordBatch, StructArray};
+use arrow_array::{
+    Array, BinaryArray, FixedSizeBinaryArray, RecordBatch, RecordBatchOptions, StructArray, UInt64Array,
+};
+use arrow_schema::ArrowError;
 
-use crate::metadata;
 use crate::position::{self, Ordinal, Position, TrackRecords};
+use crate::{Error, Result, metadata};
 
 /// Why a batch ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +77,28 @@ impl TableBatch {
         let kafka_messages = index.map(|index| batch.remove_column(index).as_struct().clone());
         let positions = position::take_column(&mut batch);
         Self { table, batch, json_text, kafka_messages, positions, unprojected: None }
+    }
+
+    /// A copy of some rows, with their hidden columns. It must be made before `columns` is applied.
+    pub(crate) fn take_rows(&self, rows: impl Iterator<Item = usize>) -> Result<Self> {
+        let failed = |error: ArrowError| Error::fatal(format!("cannot select the rows of a flush: {error}"));
+        let rows = UInt64Array::from_iter_values(rows.map(|row| row as u64));
+        let take = |array: &dyn Array| arrow_select::take::take(array, &rows, None).map_err(failed);
+        let columns = self.batch.columns().iter().map(|column| take(column)).collect::<Result<_>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+        let batch =
+            RecordBatch::try_new_with_options(self.batch.schema(), columns, &options).map_err(failed)?;
+        let mut taken = Self { batch, ..self.clone() };
+        if let Some(text) = &mut taken.json_text {
+            *text = take(text)?.as_binary().clone();
+        }
+        if let Some(messages) = &mut taken.kafka_messages {
+            *messages = take(messages)?.as_struct().clone();
+        }
+        if let Some(positions) = &mut taken.positions {
+            *positions = take(positions)?.as_fixed_size_binary().clone();
+        }
+        Ok(taken)
     }
 
     /// The rows as templates and routers see them: with the fields that the egress's `columns` drops, and
@@ -157,6 +182,39 @@ impl Flush {
                 start += rows;
             }
         }
+    }
+
+    /// Keeps only the rows for which `keeps` returns true, given the index of a table and a row of it. The
+    /// flush may be left empty, and then no sink may get it.
+    pub(crate) fn retain(&mut self, keeps: impl Fn(usize, usize) -> bool) -> Result<()> {
+        // For each table that stays, its old index and its rows.
+        let mut kept: Vec<(usize, Vec<usize>)> = Vec::new();
+        let (mut runs, mut logged) = (Vec::<Run>::new(), Vec::new());
+        for run in &self.runs {
+            for row in run.start..run.start + run.rows {
+                let record = TrackRecords::take(&mut self.logged, 1);
+                if !keeps(run.table, row) {
+                    continue;
+                }
+                let table = kept.iter().position(|(old, _)| *old == run.table).unwrap_or(kept.len());
+                if table == kept.len() {
+                    kept.push((run.table, Vec::new()));
+                }
+                let (_, rows) = &mut kept[table];
+                match runs.last_mut() {
+                    Some(last) if last.table == table => last.rows += 1,
+                    _ => runs.push(Run { table, start: rows.len(), rows: 1 }),
+                }
+                rows.push(row);
+                logged.extend(record);
+            }
+        }
+        logged.reverse();
+        let tables = kept.into_iter().map(|(old, rows)| self.tables[old].take_rows(rows.into_iter()));
+        self.tables = tables.collect::<Result<_>>()?;
+        self.runs = runs;
+        self.logged = logged;
+        Ok(())
     }
 
     /// The rows of all tables together.

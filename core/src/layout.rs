@@ -10,7 +10,7 @@ use arrow_schema::Schema;
 
 use crate::column::row::kind;
 use crate::column::{LayoutShape, TextForms};
-use crate::route::{Filter, Names, Test};
+use crate::route::{Filter, Names, RecordTest};
 use crate::sync::Mutex;
 use crate::{Error, Limits, RawField, Result, Row, union_schema};
 
@@ -94,7 +94,7 @@ pub(crate) struct Declared {
     /// The set of egresses that take every row, before going live and after.
     pub known: [u64; 2],
     /// The egresses that must test each row, with their tests.
-    pub tests: Vec<(usize, Test)>,
+    pub tests: Vec<(usize, RecordTest)>,
     /// The layout's description for the log. It is empty if there is no log.
     pub stored: String,
     pub fields: Vec<RawField>,
@@ -229,7 +229,7 @@ impl Layouts {
         let (mut known, mut tests) = ([0u64; 2], Vec::new());
         for (egress, filter) in self.filters.iter().enumerate() {
             match filter.for_shape(&shape, &self.names) {
-                Test::Known(answers) => {
+                RecordTest::Known(answers) => {
                     for (set, takes) in known.iter_mut().zip(answers) {
                         *set |= u64::from(takes) << egress;
                     }
@@ -237,7 +237,7 @@ impl Layouts {
                 test => tests.push((egress, test)),
             }
         }
-        let asks_host = tests.iter().any(|(_, test)| matches!(test, Test::Host(_)));
+        let asks_host = tests.iter().any(|(_, test)| matches!(test, RecordTest::Host(_)));
         let routes = known.map(|set| match (set, tests.first()) {
             _ if self.logged || asks_host => Route::Scratch,
             (0, None) => Route::Scratch,

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use crate::egress::unopened;
 use crate::gate::MAX_EGRESSES;
+use crate::projection::JsonLines;
 use crate::wal::Wal;
 use crate::{
     BatchingOptions, Error, Limits, Logger, Observer, Projection, Result, SimulationOptions, Sink,
@@ -68,6 +69,8 @@ pub struct Options {
     pub limits: Limits,
     /// A write-ahead log, opened for the egresses in their order.
     pub wal: Option<Box<dyn Wal>>,
+    /// Encodes a record that `columns` rejects, for `error_output`. Without it, the record's `raw` is empty.
+    pub json_lines: Option<JsonLines>,
 }
 
 impl Options {

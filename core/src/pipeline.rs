@@ -43,13 +43,13 @@ impl Pipeline {
         mut start: impl FnMut(&str, Worker) -> std::io::Result<Option<JoinHandle<()>>>,
     ) -> Result<Self> {
         options.check()?;
-        let Options { egress, error_output, simulation, log, on_flush, limits, wal } = options;
+        let Options { egress, error_output, simulation, log, on_flush, limits, wal, json_lines } = options;
         let go_live_at = simulation.as_ref().and_then(|simulation| simulation.go_live_at);
         let filter = |EgressOptions { name, when, .. }: &EgressOptions| {
             Filter::new(when.clone(), go_live_at).map_err(|error| error.at_egress(name))
         };
         let projector = |EgressOptions { name, columns, .. }: &EgressOptions| {
-            Projector::new(columns).map_err(|error| error.at_egress(name))
+            Projector::new(columns, json_lines).map_err(|error| error.at_egress(name))
         };
         let projectors = egress.iter().chain(&error_output).map(projector).collect::<Result<Vec<_>>>()?;
         let names = watch_names(egress.iter().chain(&error_output));

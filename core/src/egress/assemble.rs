@@ -11,12 +11,21 @@ use super::ring::StagedRows;
 use crate::column::Transposer;
 use crate::context::Context;
 use crate::position::TrackRecords;
-use crate::{Error, Flush, FlushReason, Merger, Result, Run, TableBatch, union_schema};
+use crate::{Error, Flush, FlushReason, Merger, Rejected, Result, Run, TableBatch, union_schema};
 
 /// A flush, and the number of the cut's ack shares that belong to it: one for each delivery or slice of one.
 pub(super) struct AssembledFlush {
     pub flush: Flush,
     pub shares: usize,
+    /// The records that `columns` has removed from `flush`. They share the flush's ticket.
+    pub rejected: Vec<Rejected>,
+}
+
+impl AssembledFlush {
+    /// The number of records that the flush's ticket stands for.
+    pub(super) fn rows(&self) -> usize {
+        self.flush.rows() + self.rejected.len()
+    }
 }
 
 /// A delivery, or all of a cut's rows of one layout.
@@ -98,7 +107,11 @@ impl Assembler {
                 logged.push(taken);
             }
             logged.reverse();
-            flushes.push(AssembledFlush { flush: Flush { tables, runs, reason, at, logged }, shares });
+            flushes.push(AssembledFlush {
+                flush: Flush { tables, runs, reason, at, logged },
+                shares,
+                rejected: Vec::new(),
+            });
         }
         Ok(flushes)
     }

@@ -16,7 +16,7 @@ use crate::{FlushReason, sync};
 
 /// A delivery's rows for one egress.
 #[derive(Clone, Copy)]
-pub(crate) struct Rows<'a> {
+pub(crate) struct DeliveryRows<'a> {
     pub table: &'a Arc<str>,
     pub batch: &'a RecordBatch,
     /// Why the Batcher ended the delivery, if it comes from a Batcher.
@@ -64,10 +64,10 @@ pub type Receipts = Box<dyn FnMut(usize) -> (Ack, TrackRecords) + Send>;
 
 /// A lane's number among those of its egress.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Slot(u64);
+pub(super) struct LaneSlot(u64);
 
 /// A lane's open buffer: its records since its last cut.
-pub(super) struct Buffer {
+pub(super) struct LaneBuffer {
     ring: Arc<Ring>,
     /// How much of the ring has been collected into `open` or into a cut.
     collected: RingTotals,
@@ -86,7 +86,7 @@ pub(super) struct Buffer {
     logged_at: Option<PublishTime>,
 }
 
-impl Buffer {
+impl LaneBuffer {
     pub(super) fn new(ring: Arc<Ring>, wall_ticks: bool, receipts: Option<Receipts>) -> Self {
         Self {
             ring,
@@ -195,35 +195,38 @@ impl Buffer {
 /// The open buffers of an egress's lanes.
 #[derive(Default)]
 pub(super) struct LaneBuffers {
-    open: BTreeMap<Slot, Buffer>,
-    last_slot: Slot,
+    open: BTreeMap<LaneSlot, LaneBuffer>,
+    last_slot: LaneSlot,
 }
 
 impl LaneBuffers {
-    pub(super) fn add(&mut self, buffer: Buffer) -> Slot {
+    pub(super) fn add(&mut self, buffer: LaneBuffer) -> LaneSlot {
         self.last_slot.0 += 1;
         self.open.insert(self.last_slot, buffer);
         self.last_slot
     }
 
-    pub(super) fn remove(&mut self, slot: Slot) {
+    pub(super) fn remove(&mut self, slot: LaneSlot) {
         self.open.remove(&slot);
     }
 
     /// Returns a lane's buffer, after collecting the rows that its publisher has committed.
-    pub(super) fn collect(&mut self, slot: Slot, account: &mut RecordCounts) -> &mut Buffer {
+    pub(super) fn collect(&mut self, slot: LaneSlot, account: &mut RecordCounts) -> &mut LaneBuffer {
         let buffer = self.open.get_mut(&slot).expect("a lane keeps its slot until it retires");
         buffer.collect(account);
         buffer
     }
 
     /// Returns every buffer, after collecting the rows that its publisher has committed.
-    pub(super) fn collect_all(&mut self, account: &mut RecordCounts) -> impl Iterator<Item = &mut Buffer> {
+    pub(super) fn collect_all(
+        &mut self,
+        account: &mut RecordCounts,
+    ) -> impl Iterator<Item = &mut LaneBuffer> {
         self.open.values_mut().for_each(|buffer| buffer.collect(account));
         self.open.values_mut()
     }
 
-    pub(super) fn slots(&self, wanted: impl Fn(&Buffer) -> bool) -> Vec<Slot> {
+    pub(super) fn slots(&self, wanted: impl Fn(&LaneBuffer) -> bool) -> Vec<LaneSlot> {
         self.open.iter().filter(|(_, buffer)| wanted(buffer)).map(|(&slot, _)| slot).collect()
     }
 

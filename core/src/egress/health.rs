@@ -2,7 +2,7 @@
 //!
 //! ```text
 //!  healthy ── note_failure ──► failing ── recover ──► healthy
-//!     └────── go_down ───────┴──► down ── come_up ──► failing
+//!     └────── go_down ─────────────┴──► down ── come_up ──► failing
 //! ```
 //!
 //! Only the sink of a best-effort egress goes down. The same error ends a required egress.

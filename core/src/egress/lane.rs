@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::buffer::{Buffer, Receipts, Rows, Slot};
+use super::buffer::{DeliveryRows, LaneBuffer, LaneSlot, Receipts};
 use super::ring::{RingTotals, RingWriter};
-use super::state::State;
+use super::state::QueueState;
 use super::{Queue, WaitLimit};
 use crate::ack::Share;
 use crate::column::Frame;
@@ -25,7 +25,7 @@ pub(crate) struct Lane {
     /// The time that the lane's cuts report, if it differs from the clock's time.
     pub at: Option<f64>,
     queue: Arc<Queue>,
-    slot: Slot,
+    slot: LaneSlot,
 }
 
 impl Lane {
@@ -33,7 +33,7 @@ impl Lane {
     pub(crate) fn new(queue: Arc<Queue>, wall_ticks: bool, receipts: Option<Receipts>) -> Self {
         let writer = RingWriter::new();
         let mut state = queue.lock();
-        let slot = state.add_lane(Buffer::new(writer.ring().clone(), wall_ticks, receipts));
+        let slot = state.add_lane(LaneBuffer::new(writer.ring().clone(), wall_ticks, receipts));
         // A new lane waits behind the existing cuts, so that short-lived publishers cannot pile up more.
         let cuts = state.cuts().made();
         drop(state);
@@ -161,13 +161,13 @@ impl Lane {
     pub(crate) fn cut_if_full(&mut self) {
         let totals = self.writer.totals();
         if totals.rows >= self.check_at.rows || totals.bytes >= self.check_at.bytes {
-            self.locked(State::cut_if_full);
+            self.locked(QueueState::cut_if_full);
         }
     }
 
     /// Runs `change` under the queue's lock, with the lane's slot and time. Then it updates the lane's limits
     /// from the state of its buffer.
-    fn locked<T>(&mut self, change: impl FnOnce(&mut State, Slot, Option<f64>) -> T) -> T {
+    fn locked<T>(&mut self, change: impl FnOnce(&mut QueueState, LaneSlot, Option<f64>) -> T) -> T {
         let (batching, totals) = (&self.queue.batching, self.writer.totals());
         let mut state = self.queue.lock();
         let result = change(&mut state, self.slot, self.at);
@@ -183,7 +183,7 @@ impl Lane {
 
     /// Appends a delivery. If the egress has just ended, this returns its error, and the caller must abort
     /// the ack.
-    pub(crate) fn push(&mut self, rows: Rows, share: &Share) -> Option<Error> {
+    pub(crate) fn push(&mut self, rows: DeliveryRows, share: &Share) -> Option<Error> {
         self.locked(|state, slot, at| state.append(slot, rows, share, at))
     }
 
@@ -199,12 +199,12 @@ impl Lane {
 
     /// Starts a barrier, and returns how many cuts must be confirmed for it.
     pub(crate) fn begin_barrier(&mut self) -> u64 {
-        self.locked(State::begin_barrier)
+        self.locked(QueueState::begin_barrier)
     }
 
     /// Waits until the first `cuts` cuts are confirmed and their acks have run.
     pub(crate) fn wait_confirmed(&self, cuts: u64, wait_limit: &mut WaitLimit) -> Result<()> {
-        let failed = |state: &State| state.phase().has_abandoned_any_of(cuts);
+        let failed = |state: &QueueState| state.phase().has_abandoned_any_of(cuts);
         self.wait_for(|state| state.has_confirmed(cuts), failed, wait_limit)
     }
 
@@ -220,8 +220,8 @@ impl Lane {
     /// Waits until `confirmed` or `failed` holds. For a best-effort egress it returns at once.
     fn wait_for(
         &self,
-        confirmed: impl Fn(&State) -> bool,
-        failed: impl Fn(&State) -> bool,
+        confirmed: impl Fn(&QueueState) -> bool,
+        failed: impl Fn(&QueueState) -> bool,
         wait_limit: &mut WaitLimit,
     ) -> Result<()> {
         let queue = &*self.queue;

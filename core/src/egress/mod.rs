@@ -37,8 +37,8 @@ mod worker;
 
 pub(crate) use batching::MAX_BATCH_BYTES;
 pub use batching::{BatchingOptions, OnFull};
+pub(crate) use buffer::DeliveryRows;
 pub use buffer::Receipts;
-pub(crate) use buffer::Rows;
 pub(crate) use drain::GRACE;
 pub(crate) use lane::Lane;
 pub(crate) use queue::Queue;

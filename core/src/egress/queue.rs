@@ -1,13 +1,14 @@
-//! The part of an egress that all threads share: its [`State`] behind one lock, and its condition variables.
+//! The part of an egress that all threads share: its [`QueueState`] behind one lock, and its condition
+//! variables.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::buffer::{Buffer, Slot};
+use super::buffer::{LaneBuffer, LaneSlot};
 use super::phase::Phase;
 use super::ring::RingWriter;
-use super::state::State;
+use super::state::QueueState;
 use super::{BatchingOptions, Streak};
 use crate::context::Context;
 use crate::sync::{self, AtomicU64, Condvar, Mutex, MutexGuard, Ordering};
@@ -20,8 +21,8 @@ pub(crate) struct Queue {
     pub(super) index: usize,
     pub(crate) context: Arc<Context>,
     /// The queue of `error_output`, and this egress's lane in it.
-    pub(super) errors: Option<(Arc<Queue>, Slot)>,
-    state: Mutex<State>,
+    pub(super) errors: Option<(Arc<Queue>, LaneSlot)>,
+    state: Mutex<QueueState>,
     /// The worker waits on this condition variable.
     work: Condvar,
     /// Publishers and closing threads wait on this condition variable.
@@ -36,18 +37,18 @@ pub(crate) struct Queue {
 pub(super) struct Locked<'a> {
     queue: &'a Queue,
     /// This is `None` only during a wait, and during the drop.
-    guard: Option<MutexGuard<'a, State>>,
+    guard: Option<MutexGuard<'a, QueueState>>,
     /// How many cuts had been admitted when the lock was taken.
     admitted: u64,
 }
 
 impl<'a> Locked<'a> {
-    fn new(queue: &'a Queue, guard: MutexGuard<'a, State>) -> Self {
+    fn new(queue: &'a Queue, guard: MutexGuard<'a, QueueState>) -> Self {
         Self { queue, admitted: guard.cuts().admitted(), guard: Some(guard) }
     }
 
     /// Publishes the admitted count, passes the guard to `last`, and then wakes the threads that need waking.
-    fn release<T>(&mut self, last: impl FnOnce(MutexGuard<'a, State>) -> T) -> Option<T> {
+    fn release<T>(&mut self, last: impl FnOnce(MutexGuard<'a, QueueState>) -> T) -> Option<T> {
         let mut state = self.guard.take()?;
         if cfg!(debug_assertions) && !std::thread::panicking() {
             state.assert_sum();
@@ -93,15 +94,15 @@ impl Drop for Locked<'_> {
 }
 
 impl Deref for Locked<'_> {
-    type Target = State;
+    type Target = QueueState;
 
-    fn deref(&self) -> &State {
+    fn deref(&self) -> &QueueState {
         self.guard.as_ref().expect("the lock is held")
     }
 }
 
 impl DerefMut for Locked<'_> {
-    fn deref_mut(&mut self) -> &mut State {
+    fn deref_mut(&mut self) -> &mut QueueState {
         self.guard.as_mut().expect("the lock is held")
     }
 }
@@ -116,12 +117,12 @@ impl Queue {
     ) -> Arc<Self> {
         let add_lane = |errors: &Arc<Queue>| {
             // The lane carries only deliveries, so its ring stays empty.
-            let buffer = Buffer::new(RingWriter::new().ring().clone(), true, None);
+            let buffer = LaneBuffer::new(RingWriter::new().ring().clone(), true, None);
             let slot = errors.lock().add_lane(buffer);
             (errors.clone(), slot)
         };
         Arc::new(Self {
-            state: Mutex::new(State::new(&name, &batching, context.clone())),
+            state: Mutex::new(QueueState::new(&name, &batching, context.clone())),
             name,
             batching,
             index,
@@ -188,13 +189,13 @@ impl Queue {
         self.lock().why_ended()
     }
 
-    pub(super) fn stalled(&self, state: &State, what: &str) -> Error {
+    pub(super) fn stalled(&self, state: &QueueState, what: &str) -> Error {
         let seconds = self.batching.drain_stall.as_secs_f64();
         self.held_up(state, ErrorKind::Stalled, &format!("{what} for {seconds} s (drain_stall_seconds)"))
     }
 
     /// An error about a sink that makes no progress, with the reason that the sink last gave.
-    pub(super) fn held_up(&self, state: &State, kind: ErrorKind, what: &str) -> Error {
+    pub(super) fn held_up(&self, state: &QueueState, kind: ErrorKind, what: &str) -> Error {
         let message = format!("egress {:?} {what}", self.name);
         let error = match state.health().failure() {
             Some(failure) => failure.reworded(kind, format!("{message}; its last error: {failure}")),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::buffer::{Rows, Slot};
+use super::buffer::{DeliveryRows, LaneSlot};
 use super::phase::Phase;
 use super::queue::{Locked, Queue};
 use super::state::LeftOut;
@@ -150,7 +150,7 @@ impl Queue {
 
     /// Takes another egress's rejected rows. That egress's worker waits while this queue has no room for
     /// them.
-    fn take_rejected(&self, slot: Slot, rejected: &[Rejected], ack: Ack) {
+    fn take_rejected(&self, slot: LaneSlot, rejected: &[Rejected], ack: Ack) {
         let share = Share::new(ack);
         let refused = rejected_batch(rejected).map_or_else(Some, |batch| {
             let mut state = self.lock();
@@ -159,7 +159,7 @@ impl Queue {
             }
             state.append(
                 slot,
-                Rows { table: &REJECTED_TABLE.into(), batch: &batch, reason: None },
+                DeliveryRows { table: &REJECTED_TABLE.into(), batch: &batch, reason: None },
                 &share,
                 None,
             )

@@ -7,6 +7,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, MapArray, StringArray, StructArray, make_array};
 use arrow_buffer::{BooleanBuffer, NullBuffer, NullBufferBuilder, OffsetBuffer};
 use arrow_schema::{ArrowError, DataType, Field, FieldRef, Fields};
+use arrow_select::dictionary::garbage_collect_any_dictionary;
 use arrow_select::zip::zip;
 
 use super::json;
@@ -14,11 +15,11 @@ use super::rules::{Kept, Scope};
 use crate::metadata::{self, JSON_KEY, VARIANT};
 use crate::{Error, Result, Value};
 
-/// What is left of one column, or of one member of a struct.
-pub(super) struct Projected {
+/// One column, or one member of a struct, after the projection.
+pub(super) struct ProjectedColumn {
     pub field: FieldRef,
     pub array: ArrayRef,
-    /// Whether it or a field inside it has another name.
+    /// Whether this field or a field inside it was renamed.
     pub has_rename: bool,
 }
 
@@ -26,31 +27,35 @@ pub(super) fn failure(error: ArrowError) -> Error {
     Error::fatal(format!("cannot apply `columns`: {error}"))
 }
 
-/// What `scope` leaves of a batch's columns, or of a struct's members.
-pub(super) fn members(fields: &Fields, arrays: &[ArrayRef], scope: Scope<'_>) -> Result<Vec<Projected>> {
-    let mut members: Vec<Projected> = Vec::with_capacity(fields.len());
+/// Applies `scope` to a batch's columns, or to a struct's members.
+pub(super) fn members(
+    fields: &Fields,
+    arrays: &[ArrayRef],
+    scope: Scope<'_>,
+) -> Result<Vec<ProjectedColumn>> {
+    let mut members: Vec<ProjectedColumn> = Vec::with_capacity(fields.len());
     let mut by_name = HashMap::new();
     for (field, array) in fields.iter().zip(arrays) {
-        let Some(kept) = fate(field, scope) else { continue };
+        let Some(kept) = rule_for(field, scope) else { continue };
         let left = match kept.inside {
             Some(scope) => inside(field, array, scope)?,
             None => Some((field.clone(), array.clone())),
         };
         let Some((field, array)) = left else { continue };
         let field = kept.new_name.as_ref().map_or(field.clone(), |name| renamed(&field, name));
-        let member = Projected { field, array, has_rename: kept.has_rename() };
+        let member = ProjectedColumn { field, array, has_rename: kept.has_rename() };
         match *by_name.entry(member.field.name().clone()).or_insert(members.len()) {
-            twin if twin < members.len() => members[twin] = joined(&members[twin], &member)?,
+            earlier if earlier < members.len() => members[earlier] = joined(&members[earlier], &member)?,
             _ => members.push(member),
         }
     }
     Ok(members)
 }
 
-/// One column for two that have come to one name, as when some records have a field's old name and some its
-/// new one. Fails if a row has both, or if their types differ.
-fn joined(one: &Projected, other: &Projected) -> Result<Projected> {
-    let has_value = |it: &Projected| {
+/// Combines two columns that now have the same name, as when some records have a field's old name and some
+/// its new one. Fails if a row has both, or if their types differ.
+fn joined(one: &ProjectedColumn, other: &ProjectedColumn) -> Result<ProjectedColumn> {
+    let has_value = |it: &ProjectedColumn| {
         it.array.logical_nulls().map_or(BooleanBuffer::new_set(it.array.len()), NullBuffer::into_inner)
     };
     let (in_one, in_other) = (has_value(one), has_value(other));
@@ -58,16 +63,22 @@ fn joined(one: &Projected, other: &Projected) -> Result<Projected> {
         (&other.field, other.array.clone())
     } else if in_other.count_set_bits() == 0 {
         (&one.field, one.array.clone())
-    } else if (&in_one & &in_other).count_set_bits() == 0 && one.field == other.field {
+    } else if (&in_one & &in_other).count_set_bits() > 0 {
+        return Err(json::name_taken(one.field.name()));
+    } else if one.field == other.field {
         (&one.field, zip(&BooleanArray::new(in_one, None), &one.array, &other.array).map_err(failure)?)
     } else {
-        return Err(json::name_taken(one.field.name()));
+        let name = one.field.name();
+        return Err(Error::fatal(format!(
+            "`columns` gives the name `{name}` to fields of two types; drop or rename the other one too"
+        )));
     };
-    Ok(Projected { field: field.clone(), array, has_rename: true })
+    Ok(ProjectedColumn { field: field.clone(), array, has_rename: true })
 }
 
-/// A simulation's `value` has a column for each kind, such as `value_json`, which goes by both names.
-fn fate<'a>(field: &Field, mut scope: Scope<'a>) -> Option<Kept<'a>> {
+/// Looks up the rule for a column. A simulation's `value` has a column for each kind, such as `value_json`,
+/// and rules may use either name.
+fn rule_for<'a>(field: &Field, mut scope: Scope<'a>) -> Option<Kept<'a>> {
     let Some(key) = field.metadata().get(JSON_KEY) else { return scope.member(field.name()) };
     if scope.has_rule_for(field.name()) {
         scope.member(field.name())?;
@@ -83,7 +94,7 @@ fn renamed(field: &Field, name: &str) -> FieldRef {
     Arc::new(marks.fold(field, |field, mark| metadata::with(field, mark, name)))
 }
 
-/// Applies `scope` to the fields inside a column. None if nothing is left of it.
+/// Applies `scope` to the fields inside a column. Returns `None` if nothing of the column is left.
 fn inside(field: &FieldRef, array: &ArrayRef, scope: Scope<'_>) -> Result<Option<(FieldRef, ArrayRef)>> {
     use DataType::*;
     let mut field = Field::clone(field);
@@ -94,7 +105,7 @@ fn inside(field: &FieldRef, array: &ArrayRef, scope: Scope<'_>) -> Result<Option
         }
         Struct(fields) => {
             let left = structs(array.as_struct(), scope)?;
-            // An object that has had no member so far has lost none.
+            // An object that has had no member so far has lost none, so it stays.
             (left.num_columns() > 0 || fields.is_empty() && scope.keeps_others).then(|| Arc::new(left) as _)
         }
         List(item) => items(array, item, scope, List)?,
@@ -105,17 +116,20 @@ fn inside(field: &FieldRef, array: &ArrayRef, scope: Scope<'_>) -> Result<Option
         RunEndEncoded(ends, item) => items(array, item, scope, |item| RunEndEncoded(ends.clone(), item))?,
         Dictionary(keys, values) => {
             let item = Arc::new(Field::new("", (**values).clone(), true));
-            items(array, &item, scope, |item| Dictionary(keys.clone(), item.data_type().clone().into()))?
+            // Values that no row uses must not count against the rows.
+            let array = garbage_collect_any_dictionary(array.as_any_dictionary()).map_err(failure)?;
+            items(&array, &item, scope, |item| Dictionary(keys.clone(), item.data_type().clone().into()))?
         }
         Map(entry, _) => Some(Arc::new(entries(array.as_map(), entry, field.name(), scope)?) as _),
-        Union(..) => return Err(unreachable(field.name(), "a union")),
+        Union(..) => return Err(cannot_reach(field.name(), "a union")),
         _ => scope.keeps_others.then(|| array.clone()),
     };
     Ok(array.map(|array| (Arc::new(field.with_data_type(array.data_type().clone())), array)))
 }
 
-/// To write such a column as it is could leak a field that is to be dropped.
-fn unreachable(column: &str, what: &str) -> Error {
+/// The error for a column that the projection cannot look into. Writing the column unchanged could leak a
+/// field that is to be dropped.
+fn cannot_reach(column: &str, what: &str) -> Error {
     Error::fatal(format!("`columns` names a field inside `{column}`, and cannot reach into {what}"))
 }
 
@@ -142,7 +156,7 @@ fn items(
     Ok(Some(make_array(data.map_err(failure)?)))
 }
 
-/// A map's keys count as the names of members.
+/// Applies `scope` to a map, whose keys count as the names of members.
 fn entries(map: &MapArray, entry: &FieldRef, name: &str, scope: Scope<'_>) -> Result<MapArray> {
     let (fields, count) = (map.entries().fields(), map.entries().len());
     let has_plain_values = !map.values().data_type().is_nested() && !metadata::is_json(&fields[1]);
@@ -151,11 +165,11 @@ fn entries(map: &MapArray, entry: &FieldRef, name: &str, scope: Scope<'_>) -> Re
         let kept = match Value::of_array(map.keys(), index) {
             Value::Text(key) => scope.member(&key),
             Value::Integer(key) => scope.member(&key.to_string()),
-            _ => return Err(unreachable(name, "a map whose keys are neither text nor integers")),
+            _ => return Err(cannot_reach(name, "a map whose keys are neither text nor integers")),
         };
         let inside = kept.as_ref().and_then(|kept| kept.inside);
         if inside.is_some() && !has_plain_values {
-            return Err(unreachable(name, "the values of a map"));
+            return Err(cannot_reach(name, "the values of a map"));
         }
         is_kept.push(kept.is_some() && inside.is_none_or(|inside| inside.keeps_others));
         new_keys.push(kept.and_then(|kept| kept.new_name));
@@ -163,9 +177,18 @@ fn entries(map: &MapArray, entry: &FieldRef, name: &str, scope: Scope<'_>) -> Re
     let mut keys = map.keys().clone();
     let is_renamed = new_keys.iter().any(Option::is_some);
     if is_renamed {
-        let old = keys.as_string_opt::<i32>().ok_or_else(|| unreachable(name, "the keys of this map"))?;
+        let old = keys.as_string_opt::<i32>().ok_or_else(|| cannot_reach(name, "the keys of this map"))?;
         let new = new_keys.iter().enumerate().map(|(index, new)| new.as_deref().unwrap_or(old.value(index)));
-        keys = Arc::new(StringArray::from_iter_values(new));
+        let new = StringArray::from_iter_values(new);
+        for ends in map.value_offsets().windows(2) {
+            let mut old_keys = HashMap::new();
+            for index in (ends[0] as usize..ends[1] as usize).filter(|&index| is_kept[index]) {
+                if *old_keys.entry(new.value(index)).or_insert(old.value(index)) != old.value(index) {
+                    return Err(json::name_taken(new.value(index)));
+                }
+            }
+        }
+        keys = Arc::new(new);
     }
     let kept_in = |ends: &[i32]| is_kept[ends[0] as usize..ends[1] as usize].iter().filter(|it| **it).count();
     let offsets = OffsetBuffer::from_lengths(map.value_offsets().windows(2).map(kept_in));

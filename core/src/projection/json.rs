@@ -1,25 +1,30 @@
 //! Drops and renames the members of JSON text. The values that stay keep their text and their order.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::rules::Scope;
-use crate::{Error, Result};
+use super::rules::{Kept, Scope};
+use crate::{Error, ErrorKind, Result};
 
-/// As deep as a stream's `max_depth` can be.
+/// The greatest value that a stream's `max_depth` can have.
 const MAX_DEPTH: usize = 256;
 
-/// Appends what `scope` leaves of the value `text`, and says whether that is anything.
+/// Applies `scope` to the JSON value `text`, and appends the result. Returns whether anything was left.
 pub(super) fn project(text: &str, scope: Scope<'_>, out: &mut String) -> Result<bool> {
     value(text.trim_ascii(), scope, MAX_DEPTH, out)
 }
 
-/// The error for two fields that would have one name.
+/// The error for a record in which two fields would have one name. Only this error has the kind `Conflict`.
 pub(super) fn name_taken(name: &str) -> Error {
-    Error::fatal(format!("`columns` gives two fields the name `{name}`; drop or rename the other one too"))
+    let message = format!("`columns` gives two fields the name `{name}`; drop or rename the other one too");
+    Error::new(ErrorKind::Conflict, message)
 }
 
-/// It never quotes the text, which may hold a field that is to be dropped.
+/// The error for JSON that cannot be read. It never quotes the text, which may hold a field that is to be
+/// dropped.
 fn unreadable() -> Error {
     Error::fatal(format!(
         "`columns` cannot look into JSON that is malformed, or nests past {MAX_DEPTH} levels"
@@ -32,7 +37,7 @@ fn value(text: &str, scope: Scope<'_>, depth: usize, out: &mut String) -> Result
         Some(b'{') => object(text, scope, depth()?, out)?,
         Some(b'[') => array(text, scope, depth()?, out)?,
         _ if scope.keeps_others || text == "null" => out.push_str(text),
-        // Only members of it are to be kept, and it has none.
+        // Only some members of the value are to be kept, and it has no members.
         _ => return Ok(false),
     }
     Ok(true)
@@ -51,46 +56,82 @@ fn array(text: &str, scope: Scope<'_>, depth: usize, out: &mut String) -> Result
     Ok(())
 }
 
+/// A member of an object that is not dropped.
+struct KeptMember<'a> {
+    quoted_key: &'a str,
+    key: Cow<'a, str>,
+    text: &'a str,
+    rule: Kept<'a>,
+}
+
+impl KeptMember<'_> {
+    fn name(&self) -> &str {
+        self.rule.new_name.as_deref().unwrap_or(&self.key)
+    }
+}
+
+fn unquote(quoted_key: &str) -> Cow<'_, str> {
+    match quoted_key.trim_matches('"') {
+        plain if !plain.contains('\\') => plain.into(),
+        // A key with half a surrogate pair is not valid text, so no rule can name it.
+        escaped => serde_json::from_str::<String>(quoted_key).map_or(escaped.into(), Cow::from),
+    }
+}
+
+/// Fails if a renamed member has the name of another member. A null counts as absent, as it does in a column,
+/// so a null member gives way to the other.
+fn remove_name_clashes<'a>(members: &mut Vec<KeptMember<'a>>) -> Result<()> {
+    // For each new name, the key of the member that gets it.
+    let renamed = members.iter().filter(|member| member.rule.new_name.is_some());
+    let mut owners: BTreeMap<String, Option<Cow<str>>> =
+        renamed.map(|member| (member.name().into(), None)).collect();
+    let mut takes_name = |member: &KeptMember<'a>| {
+        owners
+            .get_mut(member.name())
+            .is_none_or(|owner| *owner.get_or_insert_with(|| member.key.clone()) == member.key)
+    };
+    if let Some(clash) = members.iter().find(|member| member.text != "null" && !takes_name(member)) {
+        return Err(name_taken(clash.name()));
+    }
+    members.retain(takes_name);
+    Ok(())
+}
+
 fn object(text: &str, scope: Scope<'_>, depth: usize, out: &mut String) -> Result<()> {
-    let members = serde_json::Deserializer::from_str(text).deserialize_map(RawMembers);
-    let (mut old_names, mut new_names) = (Vec::new(), Vec::new());
+    let raw =
+        serde_json::Deserializer::from_str(text).deserialize_map(RawMembers).map_err(|_| unreadable())?;
+    let mut members = Vec::with_capacity(raw.len());
+    for (quoted_key, text) in raw {
+        let key = unquote(quoted_key);
+        if let Some(rule) = scope.member(&key) {
+            members.push(KeptMember { quoted_key, key, text, rule });
+        }
+    }
+    // A rescued value has one key for each item of its array, and those keys cannot clash.
+    if !scope.is_rescued() {
+        remove_name_clashes(&mut members)?;
+    }
     out.push('{');
     let first = out.len();
-    for (quoted_key, member) in members.map_err(|_| unreadable())? {
-        let key = match quoted_key.trim_matches('"') {
-            plain if !plain.contains('\\') => plain.into(),
-            // A key with half a surrogate pair is no text, and so no rule can name it.
-            escaped => {
-                serde_json::from_str::<String>(quoted_key).map_or(escaped.into(), std::borrow::Cow::from)
-            }
-        };
-        let Some(kept) = scope.member(&key) else { continue };
+    for KeptMember { quoted_key, text, rule, .. } in members {
         let start = out.len();
         out.push_str(if start == first { "" } else { "," });
-        match kept.new_name {
-            Some(name) => {
-                out.push_str(&serde_json::Value::from(&*name).to_string());
-                new_names.push(name);
-            }
-            None => {
-                out.push_str(quoted_key);
-                old_names.push(key);
-            }
+        match rule.new_name {
+            Some(name) => out.push_str(&serde_json::Value::from(&*name).to_string()),
+            None => out.push_str(quoted_key),
         }
         out.push(':');
-        match kept.inside {
-            None => out.push_str(member),
-            Some(inside) if value(member, inside, depth, out)? => {}
+        match rule.inside {
+            None => out.push_str(text),
+            Some(inside) if value(text, inside, depth, out)? => {}
             Some(_) => out.truncate(start),
         }
     }
     out.push('}');
-    // A rescued value has one key for each item of its array, and those cannot meet.
-    let taken = new_names.iter().filter(|_| !scope.is_rescued()).find(|name| old_names.contains(name));
-    taken.map_or(Ok(()), |name| Err(name_taken(name)))
+    Ok(())
 }
 
-/// Gives the text of each key and each value of an object.
+/// Collects the text of each key and each value of an object.
 struct RawMembers;
 
 impl<'a> Visitor<'a> for RawMembers {

@@ -1,4 +1,4 @@
-//! What becomes of each field, as a tree of the keys that the settings name.
+//! The rules of `columns`, as a tree of the keys that the settings name.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -7,14 +7,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::path::{self, PathStep};
 use crate::metadata::{self, RESCUED_COLUMN};
 
-/// What the settings say of one key, and of the keys below it.
+/// The rule for one key, and the rules for the keys below it.
 #[derive(Default)]
 pub(super) struct Rule {
     pub below: BTreeMap<String, Rule>,
     pub is_kept: bool,
     pub is_dropped: bool,
     pub new_name: Option<String>,
-    /// Whether this key or one below it is kept, and whether one is renamed.
+    /// Whether this key or a key below it is kept, and whether such a key is renamed.
     pub leads_to_kept: bool,
     pub leads_to_renamed: bool,
     /// Whether a record has had the key. It guards no other memory, so its accesses are relaxed.
@@ -42,14 +42,14 @@ enum ScopeKind {
 /// A member that is not dropped.
 pub(super) struct Kept<'a> {
     pub new_name: Option<Cow<'a, str>>,
-    /// None if its value stays as it is.
+    /// The rules for the member's value, or `None` if the value stays as it is.
     pub inside: Option<Scope<'a>>,
 }
 
 impl Kept<'_> {
     const WHOLE: Self = Self { new_name: None, inside: None };
 
-    /// Whether it or a field inside it gets another name.
+    /// Whether the member or a field inside it gets another name.
     pub(super) fn has_rename(&self) -> bool {
         self.new_name.is_some() || self.inside.is_some_and(|scope| scope.rule.leads_to_renamed)
     }
@@ -68,11 +68,12 @@ impl<'a> Scope<'a> {
         self.rule.below.contains_key(key)
     }
 
-    /// What becomes of the member `key`. None if it is dropped.
+    /// Looks up the member `key`. Returns `None` if it is dropped.
     pub(super) fn member(self, key: &str) -> Option<Kept<'a>> {
         match self.kind {
             ScopeKind::Nested => self.follow(key),
-            // It may hold the values of fields that are kept, so only `drop` removes all of it.
+            // `_rescued` may hold the values of fields that are kept, so only `drop` removes the whole
+            // column.
             ScopeKind::Record if key == RESCUED_COLUMN => Some(Kept {
                 inside: Some(Self { kind: ScopeKind::Rescued, ..self }),
                 ..Self { keeps_others: true, ..self }.follow(key)?
@@ -85,11 +86,11 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// A key that holds dots counts as the nested keys that it spells. A new name for all of it takes its
-    /// place, and a new name for its first keys changes only those.
+    /// Looks up a key. A key that holds dots counts as the nested keys that it spells. A new name for the
+    /// whole key replaces it, and a new name for its first steps changes only those steps.
     fn follow(self, key: &str) -> Option<Kept<'a>> {
         let (mut rule, mut is_kept, mut new_name) = (self.rule, self.keeps_others, None::<Cow<'a, str>>);
-        // How many bytes of `key` follow the step at hand.
+        // The number of bytes of `key` after the current step.
         let mut left = key.len() + 1;
         for step in key.split('.') {
             let Some(next) = rule.below.get(step) else {
@@ -99,7 +100,9 @@ impl<'a> Scope<'a> {
             if next.is_dropped {
                 return None;
             }
-            (rule, is_kept, left) = (next, is_kept || next.is_kept, left - step.len() - 1);
+            rule = next;
+            is_kept |= next.is_kept;
+            left -= step.len() + 1;
             new_name = match rule.new_name.as_deref().filter(|_| self.applies_renames) {
                 None => new_name,
                 Some(name) if left == 0 => Some(name.into()),
@@ -116,7 +119,7 @@ impl<'a> Scope<'a> {
             .then(|| Kept { new_name, inside: (!rule.below.is_empty()).then_some(inside) })
     }
 
-    /// What becomes of a rescued value. Its new name is its whole path, spelt with the new names.
+    /// Looks up a rescued value by its path. Its new name is the whole path, with the new name of each step.
     fn follow_path(self, steps: &[PathStep<'_>]) -> Option<Kept<'a>> {
         let (mut inside, mut spelt, mut is_renamed) = (Some(self), Vec::new(), false);
         for PathStep { key, written, indices } in steps {

@@ -9,7 +9,7 @@ use super::routes::Routed;
 use super::shared::PublisherShared;
 use crate::ack::Share;
 use crate::column::{Frame, Scratch};
-use crate::egress::{Lane, Rows, WaitLimit};
+use crate::egress::{DeliveryRows, Lane, WaitLimit};
 use crate::gate::{Count, each};
 use crate::layout::Declared;
 use crate::{Delivery, FlushReason, Refused, Result};
@@ -158,7 +158,7 @@ fn delivery_to_lanes(
         if with_room & 1 << lane == 0 {
             lanes[*lane].count_dropped(batch.num_rows());
         } else {
-            let rows = Rows { table: &delivery.table, batch, reason: delivery.reason };
+            let rows = DeliveryRows { table: &delivery.table, batch, reason: delivery.reason };
             ended = ended.or(lanes[*lane].push(rows, &share));
         }
     }

@@ -8,7 +8,7 @@ use arrow_schema::{Schema, SchemaRef};
 use arrow_select::filter::filter_record_batch;
 
 use crate::context::Context;
-use crate::route::Test;
+use crate::route::RecordTest;
 use crate::{Delivery, Error, Result, metadata, position, union_schema};
 
 /// The rows of a delivery that each egress takes, and how many none does.
@@ -27,7 +27,7 @@ impl Routed {
 /// Each egress's predicate, compiled for a schema.
 struct SchemaPredicates {
     schema: SchemaRef,
-    tests: Vec<Test>,
+    tests: Vec<RecordTest>,
 }
 
 impl SchemaPredicates {
@@ -80,7 +80,7 @@ impl Routes {
         // The rows that no egress has taken so far. `None` stands for all the rows.
         let (mut unrouted, mut left) = (rows, None::<BooleanBuffer>);
         for (egress, test) in self.0.insert(routes).tests.iter().enumerate().filter(|_| rows > 0) {
-            if let Test::Known([true, _]) = test {
+            if let RecordTest::Known([true, _]) = test {
                 taken.push((egress, batch.clone()));
                 unrouted = 0;
                 continue;

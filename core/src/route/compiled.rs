@@ -4,19 +4,20 @@ use std::cmp::Ordering;
 
 use arrow_schema::DataType;
 
-use super::expression::{Bound, combine};
+use super::expression::{BoundExpression, combine};
 use super::parse::Operand;
-use super::steps::{Literal, Step, order_in};
+use super::steps::{PredicateStep, TypedLiteral, order_in};
 use super::value::Value;
 use crate::column::{ColumnReader, FieldType, Frame, FrameValue, Integer, LayoutShape};
 
-pub(crate) struct Compiled(Step<ColumnReader>);
+pub(crate) struct FramePredicate(PredicateStep<ColumnReader>);
 
-impl Compiled {
-    /// None unless each comparison is of a plain column of `shape` with a literal of its kind.
-    pub(super) fn new(bound: &Bound, shape: &LayoutShape) -> Option<Self> {
+impl FramePredicate {
+    /// Returns `None` unless each comparison is between a plain column of `shape` and a literal of the same
+    /// kind.
+    pub(super) fn new(bound: &BoundExpression, shape: &LayoutShape) -> Option<Self> {
         let find = |field: usize| {
-            let (probe, column) = ColumnReader::new(shape, bound.access(field).only_column()?)?;
+            let (reader, column) = ColumnReader::new(shape, bound.access(field).only_column()?)?;
             // An enum's column is text, but a frame has its integer.
             let staged = match column.field.kind {
                 FieldType::Enum { .. } => &DataType::Null,
@@ -26,9 +27,9 @@ impl Compiled {
             let order = move |literal: &Operand, bytes: &[u8]| {
                 literal.order_of(&Value::of_cell(FrameValue::Bytes(bytes), column), &|_| Value::Null)
             };
-            Some((probe, staged, order))
+            Some((reader, staged, order))
         };
-        Step::compile(bound.root(), &find).map(Self)
+        PredicateStep::compile(bound.root(), &find).map(Self)
     }
 
     #[inline(always)]
@@ -37,8 +38,8 @@ impl Compiled {
     }
 }
 
-impl Literal {
-    /// Whether `cell` is less than, equal to or greater than this.
+impl TypedLiteral {
+    /// Whether `cell` is less than, equal to or greater than this literal.
     #[inline(always)]
     fn order_of(&self, cell: FrameValue) -> Option<Ordering> {
         match (self, cell) {
@@ -57,12 +58,12 @@ impl Literal {
     }
 }
 
-impl Step<ColumnReader> {
+impl PredicateStep<ColumnReader> {
     #[inline(always)]
     fn truth(&self, frame: Frame) -> Option<bool> {
         match self {
-            Self::Compare(probe, wanted, literal) => {
-                Some(wanted[(literal.order_of(probe.read(frame))? as i8 + 1) as usize])
+            Self::Compare(reader, wanted, literal) => {
+                Some(wanted.contains(literal.order_of(reader.read(frame))?))
             }
             _ => self.combined_truth(frame),
         }
@@ -74,7 +75,7 @@ impl Step<ColumnReader> {
             Self::All(steps) => combine(steps.iter().map(|step| step.truth(frame)), false),
             Self::Any(steps) => combine(steps.iter().map(|step| step.truth(frame)), true),
             Self::Not(step) => step.truth(frame).map(|truth| !truth),
-            Self::IsNull(probe) => Some(matches!(probe.read(frame), FrameValue::Null)),
+            Self::IsNull(reader) => Some(matches!(reader.read(frame), FrameValue::Null)),
             Self::Compare(..) => self.truth(frame),
         }
     }

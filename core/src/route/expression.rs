@@ -1,4 +1,4 @@
-//! The predicate language, and its one evaluator.
+//! The predicate language, and the evaluator that defines its meaning.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -6,18 +6,18 @@ use std::sync::Arc;
 
 use arrow_schema::Schema;
 
-use super::parse::{FieldName, Node, Operand, Parsed};
-use super::record::Access;
+use super::parse::{ExpressionNode, FieldName, Operand, ParsedExpression};
+use super::record::FieldAccess;
 use super::{Names, Record, Value};
 use crate::column::LayoutShape;
 use crate::{Result, Time};
 
 /// A condition on a record: `kind == "alarm" and value.temp > 30`.
 ///
-/// A comparison with a null or missing field, or with a value of another kind, is unknown, as in
-/// SQL. Only a record for which the whole is true is accepted.
+/// A comparison with a null or missing field, or with a value of another kind, is unknown, as in SQL. A
+/// record is accepted only if the whole expression is true.
 #[derive(Clone)]
-pub struct Expression(Arc<Parsed>);
+pub struct Expression(Arc<ParsedExpression>);
 
 impl Expression {
     /// Reads an expression. The error gives the column at which it goes wrong.
@@ -29,19 +29,20 @@ impl Expression {
         &self.0.fields
     }
 
-    pub(super) fn root(&self) -> &Node {
+    pub(super) fn root(&self) -> &ExpressionNode {
         &self.0.root
     }
 
-    /// Whether it is nothing but the name of a field.
+    /// Whether the expression is only the name of a field.
     pub(super) fn is_one_field(&self) -> bool {
         matches!(self.fields(), [field] if field.path == [self.0.source.trim()])
     }
 
-    pub(super) fn bind(&self, schema: &Schema, names: &Arc<Names>) -> Bound {
-        let accesses = Vec::from_iter(self.fields().iter().map(|field| Access::new(schema, &field.path)));
-        let names = accesses.iter().any(Access::enters_json).then(|| names.clone());
-        Bound { expression: self.clone(), accesses, names }
+    pub(super) fn bind(&self, schema: &Schema, names: &Arc<Names>) -> BoundExpression {
+        let accesses =
+            Vec::from_iter(self.fields().iter().map(|field| FieldAccess::new(schema, &field.path)));
+        let names = accesses.iter().any(FieldAccess::enters_json).then(|| names.clone());
+        BoundExpression { expression: self.clone(), accesses, names }
     }
 }
 
@@ -64,23 +65,23 @@ impl fmt::Debug for Expression {
 }
 
 /// An expression compiled for one schema.
-pub(crate) struct Bound {
+pub(crate) struct BoundExpression {
     expression: Expression,
-    accesses: Vec<Access>,
+    accesses: Vec<FieldAccess>,
     /// Set if a field lies inside JSON text, where only the records show whether it exists.
     names: Option<Arc<Names>>,
 }
 
-impl Bound {
-    pub(super) fn root(&self) -> &Node {
+impl BoundExpression {
+    pub(super) fn root(&self) -> &ExpressionNode {
         self.expression.root()
     }
 
-    pub(super) fn access(&self, field: usize) -> &Access {
+    pub(super) fn access(&self, field: usize) -> &FieldAccess {
         &self.accesses[field]
     }
 
-    /// Whether a path means the table's name, for want of a field called `table`.
+    /// Whether a path means the table's name, because the schema has no field called `table`.
     fn is_table(&self, path: usize) -> bool {
         self.accesses[path].is_missing() && self.expression.fields()[path].path == ["table"]
     }
@@ -126,7 +127,7 @@ pub(super) fn combine(truths: impl Iterator<Item = Option<bool>>, decisive: bool
     result
 }
 
-impl Node {
+impl ExpressionNode {
     fn truth<'a>(&'a self, field: &impl Fn(usize) -> Value<'a>) -> Option<bool> {
         match self {
             Self::All(nodes) => combine(nodes.iter().map(|node| node.truth(field)), false),
@@ -135,7 +136,7 @@ impl Node {
             Self::IsNull(operand) => Some(matches!(operand.value(field, &Value::Null), Value::Null)),
             Self::Compare(left, wanted, right) => {
                 let left = left.value(field, &Value::Null);
-                Some(wanted[(right.order_of(&left, field)? as i8 + 1) as usize])
+                Some(wanted.contains(right.order_of(&left, field)?))
             }
             Self::In(left, items) => {
                 let left = left.value(field, &Value::Null);
@@ -146,7 +147,7 @@ impl Node {
 }
 
 impl Operand {
-    /// Whether `left` is less than, equal to or greater than this.
+    /// Whether `left` is less than, equal to or greater than this operand.
     #[inline]
     pub(super) fn order_of<'a>(
         &'a self,
@@ -162,18 +163,23 @@ impl Operand {
             && (uuid.len(), text.len()) == (16, 36)
         {
             return Some(
-                crate::metadata::spell_uuid(uuid).cmp(text.bytes().map(|sign| sign.to_ascii_lowercase())),
+                crate::metadata::spell_uuid(uuid)
+                    .cmp(text.bytes().map(|character| character.to_ascii_lowercase())),
             );
         }
         left.compare(&self.value(field, left))
     }
 
-    /// Its value, when it is to be compared with `other`.
+    /// The operand's value, in the form in which it is compared with `other`.
     #[inline]
     fn value<'a>(&'a self, field: &impl Fn(usize) -> Value<'a>, other: &Value) -> Value<'a> {
         match (self, other) {
             (Self::Field(path), _) => field(*path),
             (Self::Constant(value), _) => value.clone(),
+            (&Self::Number { exact: Some(exact), .. }, Value::Decimal(_) | Value::Integer(_)) => {
+                Value::Decimal(exact)
+            }
+            (&Self::Number { nearest, .. }, _) => Value::Number(nearest),
             (Self::Time(time) | Self::Text(_, Some(time)), &Value::Timestamp { utc_offset, .. }) => {
                 Value::Timestamp { nanos: time.nanos_beside(utc_offset), utc_offset }
             }

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use super::Value;
 
-/// The steps that are left of `path` after the key `key`, which may spell several with dots between them.
+/// If `key` matches the start of `path`, returns the remaining steps. A key with dots matches several steps.
 pub(super) fn after_key<'p>(path: &'p [String], mut key: &str) -> Option<&'p [String]> {
     for (index, step) in path.iter().enumerate() {
         match key.strip_prefix(step.as_str())? {
@@ -19,12 +19,12 @@ pub(super) fn after_key<'p>(path: &'p [String], mut key: &str) -> Option<&'p [St
     None
 }
 
-/// The value at `path` inside `text`. A key that holds dots counts if no nested field has a value.
+/// The value at `path` inside `text`. A key that holds dots is used if no nested field has a value.
 pub(super) fn value<'a>(text: &'a str, path: &[String]) -> Value<'a> {
     if path.is_empty() {
         return scalar(text.trim_ascii());
     }
-    // Of a key that stands twice, the last counts. The others are by how many steps they leave.
+    // If a key occurs twice, the last one counts. Keys with dots are ordered by how many steps they leave.
     let (mut nested, mut dotted) = (None, BTreeMap::new());
     members(text, |key, member| match after_key(path, key) {
         Some(rest) if rest.len() + 1 == path.len() => nested = Some((member, rest)),
@@ -36,7 +36,8 @@ pub(super) fn value<'a>(text: &'a str, path: &[String]) -> Value<'a> {
     values.find(|value| *value != Value::Null).unwrap_or(Value::Null)
 }
 
-/// Calls `each` with the dotted name of every key down to `depth` levels. `name` is that of `text`.
+/// Calls `each` with the dotted name of every key down to `depth` levels. `name` is the dotted name of
+/// `text`.
 pub(super) fn names(text: &str, depth: usize, name: &mut String, each: &mut dyn FnMut(&str)) {
     let prefix = name.len();
     members(text, |key, member| {
@@ -67,16 +68,16 @@ fn scalar(text: &str) -> Value<'_> {
 
 /// Calls `each` with the key and the text of every member, if `text` is an object.
 fn members<'a>(text: &'a str, each: impl FnMut(&str, &'a str)) {
-    let _ = serde_json::Deserializer::from_str(text).deserialize_map(Members(each));
+    let _ = serde_json::Deserializer::from_str(text).deserialize_map(MemberVisitor(each));
 }
 
 /// A JSON string, borrowed unless it has escapes.
 #[derive(serde::Deserialize)]
 struct Unquoted<'a>(#[serde(borrow)] Cow<'a, str>);
 
-struct Members<F>(F);
+struct MemberVisitor<F>(F);
 
-impl<'a, F: FnMut(&str, &'a str)> Visitor<'a> for Members<F> {
+impl<'a, F: FnMut(&str, &'a str)> Visitor<'a> for MemberVisitor<F> {
     type Value = ();
 
     fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {

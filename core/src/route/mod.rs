@@ -2,6 +2,7 @@
 
 mod columnar;
 mod compiled;
+mod decimal;
 mod escape;
 mod expression;
 mod json;
@@ -23,5 +24,5 @@ pub use spelling::Missing;
 pub use template::{BoundTemplate, FolderKey, Template};
 pub(crate) use uses::watch_names;
 pub use value::Value;
-pub(crate) use when::{Filter, LABELS_TABLE, Test};
+pub(crate) use when::{Filter, LABELS_TABLE, RecordTest};
 pub use when::{HostPredicate, Router, When};

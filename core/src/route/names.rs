@@ -1,7 +1,8 @@
 //! Watches for the fields that a pipeline's predicates, templates and `columns` name.
 //!
-//! A predicate's field is looked for in layouts and deliveries, and any other in layouts and in the
-//! flushes of its egress. A schema usually tells. Only a field inside JSON text needs a look at records.
+//! A predicate's field is looked for in layouts and deliveries. Any other field is looked for in layouts and
+//! in the flushes of its egress. The schema usually shows whether a field exists. Only a field inside JSON
+//! text requires reading records.
 
 mod kinds;
 
@@ -12,7 +13,7 @@ use arrow_schema::{DataType, Fields, Schema};
 
 use self::kinds::ValueKind;
 pub(super) use self::kinds::compared_kinds;
-use super::record::Access;
+use super::record::FieldAccess;
 use super::spelling::EARLY_RECORDS;
 use super::{Missing, Record};
 use crate::column::LayoutShape;
@@ -28,37 +29,38 @@ pub(super) enum NamedIn {
 }
 
 /// A field as one setting names it.
-pub(super) struct Use {
+pub(super) struct FieldUse {
     pub path: Vec<String>,
-    /// Whether it was quoted without need, which says that it is meant as written.
+    /// Whether the name was quoted without need, which shows that it is meant as written.
     pub deliberate: bool,
     pub egress: usize,
     pub named_in: NamedIn,
-    /// Such as ``the `when` of egress "hot"``.
+    /// The setting's name for messages, such as ``the `when` of egress "hot"``.
     pub setting: String,
     /// The words that may have been meant instead.
     pub keywords: &'static [&'static str],
-    /// The kinds that a `when` compares it with. Unless there are none, it must come as one of them.
+    /// The kinds of value that a `when` compares the field with. If there are any, the field must have one of
+    /// them.
     pub compared_with: Vec<ValueKind>,
 }
 
-/// A field that has not come so far, or only as a kind that its comparisons do not take.
-struct Awaited {
+/// A field that no record has had so far, or has had only with a kind that its comparisons cannot use.
+struct AwaitedField {
     path: Vec<String>,
     missing: Missing,
     egress: usize,
     named_in: NamedIn,
     compared_with: Vec<ValueKind>,
-    /// The records that its egress has flushed.
+    /// The number of records that the field's egress has flushed.
     flushed: u64,
-    /// Whether its path leads into JSON text in some schema.
+    /// Whether the field's path leads into JSON text in some schema.
     enters_json: bool,
-    /// In how many records it has been looked for inside JSON text.
-    looks: u64,
+    /// The number of records whose JSON text has been searched for the field.
+    searched: u64,
 }
 
-impl Awaited {
-    /// The records that its setting has been applied to, of so many in all.
+impl AwaitedField {
+    /// The number of records that the field's setting has been applied to. `published` counts all records.
     fn records(&self, published: u64) -> u64 {
         if self.is_in_when() { published } else { self.flushed }
     }
@@ -68,14 +70,14 @@ impl Awaited {
     }
 
     /// Whether the column that `access` leads to has a kind that the field's comparisons take.
-    fn is_comparable(&mut self, schema: &Schema, access: &Access) -> bool {
+    fn is_comparable(&mut self, schema: &Schema, access: &FieldAccess) -> bool {
         let (Some(&wanted), Some(indices)) = (self.compared_with.first(), access.only_column()) else {
             return true;
         };
         match ValueKind::of_column(schema, indices) {
             Some(kind) if self.compared_with.contains(&kind) => return true,
             Some(kind) => self.missing.note_other_kind(wanted.name(), kind.name()),
-            // It has only been null, so its kind is still to be seen.
+            // The field has only been null, so its kind is still unknown.
             None => self.missing.note_null(),
         }
         false
@@ -83,34 +85,38 @@ impl Awaited {
 
     /// After the early records, JSON text is read a second time only for a field that looks misspelt.
     fn is_sought_in_json(&self) -> bool {
-        self.enters_json && (self.looks < EARLY_RECORDS || self.missing.has_near())
+        self.enters_json && (self.searched < EARLY_RECORDS || self.missing.has_near())
     }
 }
 
-/// The fields of one pipeline that have not come so far.
+/// Watches for the configured fields that no record of the pipeline has had so far.
 #[derive(Default)]
 pub(crate) struct Names {
-    awaited: Mutex<Vec<Awaited>>,
+    awaited: Mutex<Vec<AwaitedField>>,
     /// Every name in the configuration. One of these is no evidence that another is misspelt.
     configured: HashSet<String>,
-    /// Whether `awaited` is not empty. This and the next only spare taking the lock, so their accesses
-    /// are relaxed.
+    /// Whether `awaited` is not empty. This flag and the next one only avoid taking the lock, so their
+    /// accesses are relaxed.
     any_awaited: AtomicBool,
     /// Whether a predicate's field is sought in JSON text.
     reads_records: AtomicBool,
     /// The egresses whose setting has a misspelt field, once the pipeline is closed.
     failures: Mutex<Vec<(usize, Error)>>,
+    /// The egresses whose `columns` has cost records. They become `failures` at close.
+    pending_failures: Mutex<Vec<(usize, Error)>>,
 }
 
 impl Names {
-    pub(super) fn new(uses: Vec<Use>) -> Self {
+    pub(super) fn new(uses: Vec<FieldUse>) -> Self {
         let mut seen = HashSet::new();
-        let first_uses = uses.into_iter().filter(|it| seen.insert((it.egress, it.named_in, it.path.clone())));
-        let awaited = Vec::from_iter(first_uses.map(|it| {
-            let Use { path, deliberate, egress, named_in, setting, keywords, compared_with } = it;
+        let first_uses = uses
+            .into_iter()
+            .filter(|field_use| seen.insert((field_use.egress, field_use.named_in, field_use.path.clone())));
+        let awaited = Vec::from_iter(first_uses.map(|field_use| {
+            let FieldUse { path, deliberate, egress, named_in, setting, keywords, compared_with } = field_use;
             let mut missing = Missing::new(path.join("."), setting, deliberate);
             keywords.iter().for_each(|keyword| missing.consider(keyword));
-            Awaited {
+            AwaitedField {
                 path,
                 missing,
                 egress,
@@ -118,7 +124,7 @@ impl Names {
                 compared_with,
                 flushed: 0,
                 enters_json: false,
-                looks: 0,
+                searched: 0,
             }
         }));
         Self {
@@ -129,14 +135,14 @@ impl Names {
         }
     }
 
-    /// Whether any field has not come so far.
+    /// Whether any configured field is still missing.
     #[inline]
     pub(crate) fn any_awaited(&self) -> bool {
         self.any_awaited.load(Ordering::Relaxed)
     }
 
-    /// Stops waiting for each field that `is_settled`.
-    fn settle(&self, mut is_settled: impl FnMut(&mut Awaited) -> bool) {
+    /// Stops waiting for each field for which `is_settled` returns true.
+    fn settle(&self, mut is_settled: impl FnMut(&mut AwaitedField) -> bool) {
         if self.any_awaited() {
             let mut awaited = self.awaited.lock();
             awaited.retain_mut(|field| !is_settled(field));
@@ -150,7 +156,7 @@ impl Names {
         self.settle(|field| self.is_in_schema(field, &shape.schema));
     }
 
-    /// Fields that exist, although no layout may ever have them.
+    /// Notes that these fields exist, although no layout may ever have them.
     pub(crate) fn see_names(&self, names: &[&str]) {
         self.settle(|field| names.iter().any(|&name| field.path == [name]));
     }
@@ -159,16 +165,20 @@ impl Names {
         self.settle(|field| field.is_in_when() && self.is_in_schema(field, schema));
     }
 
-    /// A record that a predicate is about to look into, for a field inside JSON text.
+    /// Searches a record that a predicate is about to read for the fields inside its JSON text.
     pub(super) fn see_record(&self, record: &Record) {
         if self.reads_records.load(Ordering::Relaxed) {
             self.settle(|field| field.is_in_when() && self.is_in_json(field, record));
         }
     }
 
-    /// `has_matched` says which paths of the egress's `columns` have matched a field so far.
+    /// Stops waiting for the paths of an egress's `columns` for which `has_matched` returns true.
     pub(crate) fn see_matches(&self, egress: usize, has_matched: impl Fn(&[String]) -> bool) {
-        self.settle(|it| it.named_in == NamedIn::Columns && it.egress == egress && has_matched(&it.path));
+        self.settle(|field_use| {
+            field_use.named_in == NamedIn::Columns
+                && field_use.egress == egress
+                && has_matched(&field_use.path)
+        });
     }
 
     pub(crate) fn see_flush(&self, egress: usize, flush: &Flush) {
@@ -186,8 +196,8 @@ impl Names {
         });
     }
 
-    fn is_in_schema(&self, field: &mut Awaited, schema: &Schema) -> bool {
-        let access = Access::new(schema, &field.path);
+    fn is_in_schema(&self, field: &mut AwaitedField, schema: &Schema) -> bool {
+        let access = FieldAccess::new(schema, &field.path);
         if access.reaches_a_column() {
             return field.is_comparable(schema, &access);
         }
@@ -196,8 +206,9 @@ impl Names {
         false
     }
 
-    /// Shows `awaited` the name of each of `fields` and of the fields under them. `name` is their prefix.
-    fn consider_fields(&self, awaited: &mut Awaited, fields: &Fields, name: &mut String) {
+    /// Compares `awaited` with the name of each of `fields` and of the fields under them. `name` is their
+    /// prefix.
+    fn consider_fields(&self, awaited: &mut AwaitedField, fields: &Fields, name: &mut String) {
         let prefix = name.len();
         // A column whose name starts with NUL is Millpond's own, and no part of the record.
         for field in fields.iter().filter(|field| !field.name().starts_with('\0')) {
@@ -226,7 +237,7 @@ impl Names {
     }
 
     /// Whether the record's JSON text has the field.
-    fn is_in_json(&self, field: &mut Awaited, record: &Record) -> bool {
+    fn is_in_json(&self, field: &mut AwaitedField, record: &Record) -> bool {
         if !field.is_sought_in_json() {
             return false;
         }
@@ -235,27 +246,29 @@ impl Names {
             came |= other == field.missing.name();
             self.consider(&mut field.missing, other);
         });
-        field.looks += 1;
+        field.searched += 1;
         if !field.is_sought_in_json() {
-            // It may come unseen from here on, so it must not be called misspelt.
+            // The field may now occur unseen, so it must not be reported as misspelt.
             field.missing.trust();
         }
         came
     }
 
-    /// Warns of each field that the early records have lacked. `published` counts all records so far.
-    /// Says whether a warning may still come.
+    /// Warns about each field that the early records have lacked. `published` counts all records so far.
+    /// Returns whether a warning may still follow.
     pub(crate) fn review(&self, published: u64, log: &Logger) -> bool {
-        let overdue = |field: &mut Awaited| field.missing.warning_if_overdue(field.records(published));
+        let overdue = |field: &mut AwaitedField| field.missing.warning_if_overdue(field.records(published));
         let warnings = Vec::from_iter(self.awaited.lock().iter_mut().filter_map(overdue));
         warnings.iter().for_each(|warning| log.warn(warning));
         self.awaited.lock().iter().any(|field| !field.missing.has_warned())
     }
 
-    /// At close: warns of each field that never came, and records a failure if it looks misspelt.
+    /// Runs at close. It warns about each field that no record had, and records a failure if the field looks
+    /// misspelt.
     pub(crate) fn conclude(&self, published: u64, log: &Logger) {
-        // Whoever else closes the pipeline meanwhile waits here, and so reports the same failures.
+        // Another thread that closes the pipeline meanwhile waits here, and so reports the same failures.
         let mut failures = self.failures.lock();
+        failures.append(&mut self.pending_failures.lock());
         let awaited = std::mem::take(&mut *self.awaited.lock());
         let mut warnings = Vec::new();
         for mut field in awaited.into_iter().filter(|field| field.records(published) > 0) {
@@ -269,7 +282,15 @@ impl Names {
         warnings.iter().for_each(|warning| log.warn(warning));
     }
 
-    /// Why an egress of a closed pipeline has failed, if one of its settings has a misspelt field.
+    /// Makes close report `error` for an egress, which goes on until then. Only the first error is kept.
+    pub(crate) fn fail_at_close(&self, egress: usize, error: Error) {
+        let mut pending = self.pending_failures.lock();
+        if pending.iter().all(|(failed, _)| *failed != egress) {
+            pending.push((egress, error));
+        }
+    }
+
+    /// Why an egress of a closed pipeline has failed, if one of its settings did not fit the records.
     pub(crate) fn failure(&self, egress: usize) -> Option<Error> {
         self.failures.lock().iter().find(|(failed, _)| *failed == egress).map(|(_, error)| error.clone())
     }

@@ -1,72 +1,107 @@
-//! From the text of an expression to its tree.
+//! Parses the text of an expression into a tree.
+
+use std::cmp::Ordering;
 
 use super::Value;
+use super::decimal::ExactDecimal;
 use crate::{Error, Result, Time};
 
 const MAX_BYTES: usize = 64 << 10;
 const MAX_DEPTH: usize = 64;
 const KEYWORDS: [&str; 6] = ["and", "or", "not", "in", "is", "null"];
-const EQUAL: [bool; 3] = [false, true, false];
-/// Longer signs come first, so that `<=` is not read as `<`.
-const COMPARISONS: [(&str, [bool; 3]); 8] = [
-    ("==", EQUAL),
-    ("!=", [true, false, true]),
-    ("<>", [true, false, true]),
-    ("<=", [true, true, false]),
-    (">=", [false, true, true]),
-    ("<", [true, false, false]),
-    (">", [false, false, true]),
-    ("=", EQUAL),
+
+/// Longer operators come first, so that `<=` is not read as `<`.
+const COMPARISONS: [(&str, Orderings); 8] = [
+    ("==", Orderings::EQUAL),
+    ("!=", Orderings::NOT_EQUAL),
+    ("<>", Orderings::NOT_EQUAL),
+    ("<=", Orderings::AT_MOST),
+    (">=", Orderings::AT_LEAST),
+    ("<", Orderings::LESS),
+    (">", Orderings::GREATER),
+    ("=", Orderings::EQUAL),
 ];
 
-pub(super) struct Parsed {
-    pub source: String,
-    pub fields: Vec<FieldName>,
-    pub root: Node,
+/// The orderings for which a comparison is true, as flags for less, equal and greater.
+#[derive(Clone, Copy)]
+pub(super) struct Orderings([bool; 3]);
+
+impl Orderings {
+    pub(super) const EQUAL: Self = Self([false, true, false]);
+    const NOT_EQUAL: Self = Self([true, false, true]);
+    const LESS: Self = Self([true, false, false]);
+    const AT_MOST: Self = Self([true, true, false]);
+    const GREATER: Self = Self([false, false, true]);
+    const AT_LEAST: Self = Self([false, true, true]);
+
+    #[inline(always)]
+    pub(super) fn contains(self, ordering: Ordering) -> bool {
+        // As an integer, an `Ordering` is -1, 0 or 1.
+        self.0[(ordering as i8 + 1) as usize]
+    }
+
+    /// The same comparison with its operands swapped.
+    fn reversed(self) -> Self {
+        let [less, equal, greater] = self.0;
+        Self([greater, equal, less])
+    }
 }
 
-pub(super) enum Node {
-    All(Vec<Node>),
-    Any(Vec<Node>),
-    Not(Box<Node>),
+pub(super) struct ParsedExpression {
+    pub source: String,
+    pub fields: Vec<FieldName>,
+    pub root: ExpressionNode,
+}
+
+pub(super) enum ExpressionNode {
+    All(Vec<ExpressionNode>),
+    Any(Vec<ExpressionNode>),
+    Not(Box<ExpressionNode>),
     IsNull(Operand),
-    /// True if the order of the two is one of those marked: less, equal, greater.
-    Compare(Operand, [bool; 3], Operand),
+    /// True if the order of the left operand to the right one is among the orderings.
+    Compare(Operand, Orderings, Operand),
     In(Operand, Vec<Operand>),
 }
 
 pub(super) enum Operand {
     /// An index into the fields.
     Field(usize),
+    /// A boolean or an integer.
     Constant(Value<'static>),
-    /// Quoted text, which beside a timestamp means the time that it spells.
+    /// Any other number. `exact` is for a comparison with a decimal or an integer, and `nearest` for a float.
+    Number {
+        nearest: f64,
+        exact: Option<ExactDecimal>,
+    },
+    /// Quoted text, and the time that it spells, if any. The time is used in a comparison with a timestamp.
     Text(String, Option<Time>),
     Time(Time),
 }
 
-pub(super) fn expression(source: &str) -> Result<Parsed> {
+pub(super) fn expression(source: &str) -> Result<ParsedExpression> {
     if source.len() > MAX_BYTES {
         return Err(Error::limit(format!(
             "the expression has {} bytes, past the limit of {MAX_BYTES}",
             source.len()
         )));
     }
-    let mut parser = Parser { source, rest: source, fields: Vec::new(), depth: 0 };
+    let mut parser = ExpressionParser { source, rest: source, fields: Vec::new(), depth: 0 };
     let root = parser.any()?;
     if !parser.rest.trim().is_empty() {
         return Err(parser.expected("`and`, `or`, a comparison or the end"));
     }
-    Ok(Parsed { source: source.into(), fields: parser.fields, root })
+    Ok(ParsedExpression { source: source.into(), fields: parser.fields, root })
 }
 
 /// A field, as an expression or a template names it.
 pub(super) struct FieldName {
     pub path: Vec<String>,
-    /// Whether a step has backticks that it does not need, which says that it is meant as written.
+    /// Whether a step has backticks that it does not need, which shows that the name is meant as written.
     pub deliberate: bool,
 }
 
-/// Reads a dotted path from the start of `text`. A name between backticks may hold anything else.
+/// Reads a dotted path from the start of `text`, and returns the rest of the text too. A name between
+/// backticks may hold any other character.
 pub(super) fn path(mut text: &str) -> Option<(FieldName, &str)> {
     let mut field = FieldName { path: Vec::new(), deliberate: false };
     loop {
@@ -90,14 +125,14 @@ fn word_len(text: &str) -> usize {
     .unwrap_or(text.len())
 }
 
-struct Parser<'a> {
+struct ExpressionParser<'a> {
     source: &'a str,
     rest: &'a str,
     fields: Vec<FieldName>,
     depth: usize,
 }
 
-impl Parser<'_> {
+impl ExpressionParser<'_> {
     fn expected(&self, what: &str) -> Error {
         let rest = self.rest.trim_start();
         let column = self.source[..self.source.len() - rest.len()].chars().count() + 1;
@@ -109,10 +144,14 @@ impl Parser<'_> {
         Error::config(format!("at column {column} of the expression: expected {what}, found {found}"))
     }
 
-    fn sign(&mut self, sign: &str) -> bool {
-        self.rest.trim_start().strip_prefix(sign).map(|rest| self.rest = rest).is_some()
+    /// Consumes `symbol` if it comes next, and returns whether it did.
+    fn symbol(&mut self, symbol: &str) -> bool {
+        let Some(rest) = self.rest.trim_start().strip_prefix(symbol) else { return false };
+        self.rest = rest;
+        true
     }
 
+    /// Consumes `keyword` if it comes next, in any case, and returns whether it did.
     fn keyword(&mut self, keyword: &str) -> bool {
         let (word, rest) = self.rest.trim_start().split_at(word_len(self.rest.trim_start()));
         let found = word.eq_ignore_ascii_case(keyword) && !rest.starts_with('.');
@@ -122,20 +161,20 @@ impl Parser<'_> {
         found
     }
 
-    fn any(&mut self) -> Result<Node> {
-        self.joined("or", Self::all, Node::Any)
+    fn any(&mut self) -> Result<ExpressionNode> {
+        self.joined("or", Self::all, ExpressionNode::Any)
     }
 
-    fn all(&mut self) -> Result<Node> {
-        self.joined("and", Self::negation, Node::All)
+    fn all(&mut self) -> Result<ExpressionNode> {
+        self.joined("and", Self::negation, ExpressionNode::All)
     }
 
     fn joined(
         &mut self,
         keyword: &str,
-        part: fn(&mut Self) -> Result<Node>,
-        join: fn(Vec<Node>) -> Node,
-    ) -> Result<Node> {
+        part: fn(&mut Self) -> Result<ExpressionNode>,
+        join: fn(Vec<ExpressionNode>) -> ExpressionNode,
+    ) -> Result<ExpressionNode> {
         let mut parts = vec![part(self)?];
         while self.keyword(keyword) {
             parts.push(part(self)?);
@@ -143,7 +182,7 @@ impl Parser<'_> {
         Ok(if parts.len() == 1 { parts.remove(0) } else { join(parts) })
     }
 
-    fn deeper(&mut self, part: fn(&mut Self) -> Result<Node>) -> Result<Node> {
+    fn deeper(&mut self, part: fn(&mut Self) -> Result<ExpressionNode>) -> Result<ExpressionNode> {
         self.depth += 1;
         if self.depth > MAX_DEPTH {
             return Err(Error::limit(format!("the expression nests past the limit of {MAX_DEPTH} levels")));
@@ -153,55 +192,56 @@ impl Parser<'_> {
         Ok(node)
     }
 
-    fn negation(&mut self) -> Result<Node> {
+    fn negation(&mut self) -> Result<ExpressionNode> {
         if self.keyword("not") {
-            return Ok(Node::Not(Box::new(self.deeper(Self::negation)?)));
+            return Ok(ExpressionNode::Not(Box::new(self.deeper(Self::negation)?)));
         }
-        if !self.sign("(") {
+        if !self.symbol("(") {
             return self.comparison();
         }
         let node = self.deeper(Self::any)?;
-        if self.sign(")") { Ok(node) } else { Err(self.expected("`)`")) }
+        if self.symbol(")") { Ok(node) } else { Err(self.expected("`)`")) }
     }
 
-    fn comparison(&mut self) -> Result<Node> {
-        let negated = |not: bool, node: Node| if not { Node::Not(Box::new(node)) } else { node };
+    fn comparison(&mut self) -> Result<ExpressionNode> {
+        let negated =
+            |not: bool, node: ExpressionNode| if not { ExpressionNode::Not(Box::new(node)) } else { node };
         let left = self.operand()?;
-        if let Some(&(_, mut wanted)) = COMPARISONS.iter().find(|(sign, _)| self.sign(sign)) {
+        if let Some(&(_, wanted)) = COMPARISONS.iter().find(|(symbol, _)| self.symbol(symbol)) {
             let right = self.operand()?;
-            // The evaluator reads a literal in the light of what stands to its left.
+            // The evaluator converts a literal to suit its left operand, so the literal goes on the right.
             if matches!(left, Operand::Field(_)) {
-                return Ok(Node::Compare(left, wanted, right));
+                return Ok(ExpressionNode::Compare(left, wanted, right));
             }
-            wanted.reverse();
-            return Ok(Node::Compare(right, wanted, left));
+            return Ok(ExpressionNode::Compare(right, wanted.reversed(), left));
         }
         if self.keyword("is") {
             let not = self.keyword("not");
             return if self.keyword("null") {
-                Ok(negated(not, Node::IsNull(left)))
+                Ok(negated(not, ExpressionNode::IsNull(left)))
             } else {
                 Err(self.expected("`null`"))
             };
         }
         let not = self.keyword("not");
         if self.keyword("in") {
-            return Ok(negated(not, Node::In(left, self.list()?)));
+            return Ok(negated(not, ExpressionNode::In(left, self.list()?)));
         }
         if not || !matches!(left, Operand::Field(_) | Operand::Constant(Value::Bool(_))) {
             return Err(self.expected(if not { "`in`" } else { "a comparison" }));
         }
-        Ok(Node::Compare(left, EQUAL, Operand::Constant(Value::Bool(true))))
+        Ok(ExpressionNode::Compare(left, Orderings::EQUAL, Operand::Constant(Value::Bool(true))))
     }
 
     fn list(&mut self) -> Result<Vec<Operand>> {
-        let Some((_, close)) = [("(", ")"), ("[", "]")].into_iter().find(|(open, _)| self.sign(open)) else {
+        let Some((_, close)) = [("(", ")"), ("[", "]")].into_iter().find(|(open, _)| self.symbol(open))
+        else {
             return Err(self.expected("a list in brackets"));
         };
         let mut items = Vec::new();
-        while !self.sign(close) {
+        while !self.symbol(close) {
             items.push(self.operand()?);
-            if !self.sign(",") && !self.rest.trim_start().starts_with(close) {
+            if !self.symbol(",") && !self.rest.trim_start().starts_with(close) {
                 return Err(self.expected(&format!("`,` or `{close}`")));
             }
         }
@@ -248,15 +288,18 @@ impl Parser<'_> {
             .unwrap_or(self.rest.len());
         let (token, rest) = self.rest.split_at(len);
         let digits = token.replace('_', "");
-        let number = digits.parse().map(Value::Integer).or_else(|_| digits.parse().map(Value::Number));
-        let operand =
-            number.map(Operand::Constant).ok().or_else(|| Time::parse_iso(token).map(Operand::Time));
-        let operand = operand.ok_or_else(|| self.expected("a number or a time"))?;
+        let operand = if let Ok(integer) = digits.parse() {
+            Operand::Constant(Value::Integer(integer))
+        } else if let Ok(nearest) = digits.parse() {
+            Operand::Number { nearest, exact: ExactDecimal::parse(&digits) }
+        } else {
+            Operand::Time(Time::parse_iso(token).ok_or_else(|| self.expected("a number or a time"))?)
+        };
         self.rest = rest;
         Ok(operand)
     }
 
-    /// Text in double quotes has JSON's escapes. In single quotes it stands as it is.
+    /// Reads quoted text. In double quotes it has JSON's escapes, and in single quotes it has none.
     fn quoted(&mut self) -> Result<String> {
         let (text, len) = if let Some(rest) = self.rest.strip_prefix('\'') {
             rest.split_once('\'').map(|(text, _)| (text.to_owned(), text.len() + 2))

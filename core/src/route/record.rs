@@ -1,4 +1,4 @@
-//! One record, seen the same way whether it is a staged row or a row of a batch.
+//! One record, which is read the same way whether it is a staged row or a row of a batch.
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -13,20 +13,21 @@ use super::{Value, json};
 use crate::column::{FieldType, Frame, LayoutShape};
 use crate::metadata;
 
-/// Where a dotted path leads in one schema. There may be several columns, of which the first that is
-/// not null counts: the kinds of a simulation's `value`, or a nested field and a key that holds dots.
+/// The columns that a dotted path leads to in one schema. If there are several, the first that is not null is
+/// used. That happens for the kinds of a simulation's `value`, and for a nested field beside a key that holds
+/// dots.
 #[derive(Debug, Default)]
-pub(super) struct Access(Vec<Column>);
+pub(super) struct FieldAccess(Vec<PathColumn>);
 
 #[derive(Debug)]
-struct Column {
+struct PathColumn {
     /// A column's index, then those of the struct fields under it.
     indices: Vec<usize>,
     /// The rest of the path, if the column holds JSON.
     inside_json: Option<Vec<String>>,
 }
 
-impl Access {
+impl FieldAccess {
     pub(super) fn new(schema: &Schema, path: &[String]) -> Self {
         let mut columns = Vec::new();
         find_columns(schema.fields(), path, &[], &mut columns);
@@ -40,14 +41,14 @@ impl Access {
 
     /// Whether the path goes on inside JSON text.
     pub(super) fn enters_json(&self) -> bool {
-        self.0.iter().any(Column::enters_json)
+        self.0.iter().any(PathColumn::enters_json)
     }
 
     pub(super) fn is_missing(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// The value that every row of `shape` has there, if there is one.
+    /// The value that every row of `shape` has at this path, if that value is constant.
     pub(super) fn constant(&self, shape: &LayoutShape) -> Option<Value<'static>> {
         let Some(column) = self.0.first() else { return Some(Value::Null) };
         match &shape.column(&column.indices)?.field.kind {
@@ -56,14 +57,14 @@ impl Access {
         }
     }
 
-    /// The indices of its column, if there is just one and that is not JSON.
+    /// The indices of the path's column, if there is just one column and it is not JSON.
     pub(super) fn only_column(&self) -> Option<&[usize]> {
-        if let [Column { indices, inside_json: None }] = &self.0[..] { Some(indices) } else { None }
+        if let [PathColumn { indices, inside_json: None }] = &self.0[..] { Some(indices) } else { None }
     }
 }
 
-/// Adds the columns under `fields` that `path` leads to, the most deeply nested reading first.
-fn find_columns(fields: &Fields, path: &[String], indices: &[usize], found: &mut Vec<Column>) {
+/// Adds the columns under `fields` that `path` leads to, with the most deeply nested match first.
+fn find_columns(fields: &Fields, path: &[String], indices: &[usize], found: &mut Vec<PathColumn>) {
     let matches = fields.iter().enumerate().filter_map(|(index, field)| {
         let json_key = field.metadata().get(metadata::JSON_KEY).filter(|_| indices.is_empty());
         let rest = after_key(path, field.name()).or_else(|| after_key(path, json_key?))?;
@@ -75,21 +76,23 @@ fn find_columns(fields: &Fields, path: &[String], indices: &[usize], found: &mut
         let indices = [indices, &[index]].concat();
         match field.data_type() {
             DataType::Struct(children) if !rest.is_empty() => find_columns(children, rest, &indices, found),
-            _ if metadata::is_json(field) => found.push(Column { indices, inside_json: Some(rest.to_vec()) }),
-            _ if rest.is_empty() => found.push(Column { indices, inside_json: None }),
+            _ if metadata::is_json(field) => {
+                found.push(PathColumn { indices, inside_json: Some(rest.to_vec()) })
+            }
+            _ if rest.is_empty() => found.push(PathColumn { indices, inside_json: None }),
             _ => {}
         }
     }
 }
 
-impl Column {
+impl PathColumn {
     fn enters_json(&self) -> bool {
         self.inside_json.as_ref().is_some_and(|rest| !rest.is_empty())
     }
 }
 
 #[derive(Clone, Copy)]
-enum Storage<'a> {
+enum RecordStorage<'a> {
     Staged(&'a LayoutShape, Frame<'a>),
     Batch(&'a RecordBatch, usize),
 }
@@ -98,7 +101,7 @@ enum Storage<'a> {
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
     table: &'a str,
-    storage: Storage<'a>,
+    storage: RecordStorage<'a>,
 }
 
 impl<'a> Record<'a> {
@@ -108,46 +111,49 @@ impl<'a> Record<'a> {
     /// If the batch has no such row.
     pub fn new(table: &'a str, batch: &'a RecordBatch, row: usize) -> Self {
         assert!(row < batch.num_rows(), "row {row} of a batch of {}", batch.num_rows());
-        Self { table, storage: Storage::Batch(batch, row) }
+        Self { table, storage: RecordStorage::Batch(batch, row) }
     }
 
     pub(crate) fn staged(shape: &'a LayoutShape, frame: Frame<'a>) -> Self {
-        Self { table: &shape.table, storage: Storage::Staged(shape, frame) }
+        Self { table: &shape.table, storage: RecordStorage::Staged(shape, frame) }
     }
 
-    /// The table that it belongs to.
+    /// The table that the record belongs to.
     pub fn table(&self) -> &'a str {
         self.table
     }
 
-    /// The batch that it lies in and its row there, unless it is a row that is being published.
+    /// The batch that holds the record, and its row there. `None` for a row that is being published.
     #[doc(hidden)]
     pub fn in_batch(&self) -> Option<(&'a RecordBatch, usize)> {
         match self.storage {
-            Storage::Staged(..) => None,
-            Storage::Batch(batch, row) => Some((batch, row)),
+            RecordStorage::Staged(..) => None,
+            RecordStorage::Batch(batch, row) => Some((batch, row)),
         }
     }
 
     fn schema(&self) -> &'a Schema {
         match self.storage {
-            Storage::Staged(shape, _) => &shape.schema,
-            Storage::Batch(batch, _) => batch.schema_ref(),
+            RecordStorage::Staged(shape, _) => &shape.schema,
+            RecordStorage::Batch(batch, _) => batch.schema_ref(),
         }
     }
 
     /// The value of a field, or of a dotted path into structs and JSON: `value.temp`.
     pub fn get(&self, path: &str) -> Value<'a> {
         let schema = self.schema();
-        let mut access = Access::new(schema, &[path.into()]);
+        let mut access = FieldAccess::new(schema, &[path.into()]);
         if access.is_missing() {
-            access = Access::new(schema, &path.split('.').map(String::from).collect::<Vec<_>>());
+            access = FieldAccess::new(schema, &path.split('.').map(String::from).collect::<Vec<_>>());
         }
-        self.read(&access)
+        match self.read(&access) {
+            Value::Decimal(decimal) => Value::Number(decimal.to_f64()),
+            value => value,
+        }
     }
 
-    /// `access` must be of this record's schema.
-    pub(super) fn read(&self, access: &Access) -> Value<'a> {
+    /// Reads the value at a path. `access` must have been made for this record's schema.
+    pub(super) fn read(&self, access: &FieldAccess) -> Value<'a> {
         for column in &access.0 {
             match (self.column(&column.indices), &column.inside_json) {
                 (Value::Null, _) => {}
@@ -161,9 +167,9 @@ impl<'a> Record<'a> {
         Value::Null
     }
 
-    /// The exact spelling of a decimal, a date or a UUID, none of which a [`Value`] can tell from others.
-    pub(super) fn exact_text(&self, access: &Access) -> Option<String> {
-        let (Storage::Batch(batch, row), Some((&first, rest))) =
+    /// The exact text of a decimal, a date or a UUID, which the text of its [`Value`] would not give.
+    pub(super) fn exact_text(&self, access: &FieldAccess) -> Option<String> {
+        let (RecordStorage::Batch(batch, row), Some((&first, rest))) =
             (self.storage, access.only_column()?.split_first())
         else {
             return None;
@@ -179,7 +185,7 @@ impl<'a> Record<'a> {
     /// Calls `each` with the dotted name of every key in the JSON text that `path` leads into, down
     /// to the depth of the path.
     pub(super) fn json_names(&self, path: &[String], each: &mut dyn FnMut(&str)) {
-        for column in Access::new(self.schema(), path).0.iter().filter(|column| column.enters_json()) {
+        for column in FieldAccess::new(self.schema(), path).0.iter().filter(|column| column.enters_json()) {
             if let (Value::Text(text), Some(rest)) = (self.column(&column.indices), &column.inside_json) {
                 json::names(&text, rest.len(), &mut path[..path.len() - rest.len()].join("."), each);
             }
@@ -188,10 +194,10 @@ impl<'a> Record<'a> {
 
     fn column(&self, indices: &[usize]) -> Value<'a> {
         match self.storage {
-            Storage::Staged(shape, frame) => {
+            RecordStorage::Staged(shape, frame) => {
                 frame.cell(shape, indices).map_or(Value::Other, |(cell, column)| Value::of_cell(cell, column))
             }
-            Storage::Batch(batch, row) => {
+            RecordStorage::Batch(batch, row) => {
                 let mut array = batch.column(indices[0]);
                 for &child in &indices[1..] {
                     if array.is_null(row) {

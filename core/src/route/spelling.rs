@@ -1,4 +1,4 @@
-//! A field that the configuration names and no record has had: is it rare, or misspelt?
+//! Decides whether a configured field that no record has had is rare or misspelt.
 
 use std::fmt;
 use std::time::Duration;
@@ -7,34 +7,34 @@ use crate::{Error, sync};
 
 /// A field that is still missing after this many records gets its warning.
 pub(super) const EARLY_RECORDS: u64 = 1000;
-/// Where records come slowly, it gets it this long after the first.
+/// If records arrive slowly, a missing field gets its warning this long after the first record.
 const EARLY_TIME: Duration = Duration::from_secs(10);
 /// A longer name is not compared with others.
 const LONGEST_NAME: usize = 256;
 
-/// The name of a field that has not come so far, and the evidence that it is misspelt.
+/// A configured field that no record has had so far, and the evidence that it is misspelt.
 #[derive(Debug)]
 pub struct Missing {
-    /// With dots between its steps.
+    /// The field's name, with dots between its steps.
     name: String,
-    /// The setting that has it, such as ``the `when` of egress "hot"``.
+    /// The setting that names the field, such as ``the `when` of egress "hot"``.
     setting: String,
-    /// Whether it was quoted without need, which says that it is meant as written.
+    /// Whether the name was quoted without need, which shows that it is meant as written.
     deliberate: bool,
     folded: Vec<char>,
-    /// A name that did come, and is near this one.
+    /// A similar name that the records do have.
     near: Option<String>,
-    /// Set if the field itself has come, though only as a kind that a `when` does not compare it with.
+    /// The message to give if the records have the field, but only as a kind that its `when` cannot compare.
     other_kind: Option<String>,
-    /// Whether the field itself has come with a null.
+    /// Whether a record has had the field with a null value.
     has_been_null: bool,
-    /// When the first records were seen to lack it.
+    /// When records were first seen to lack the field.
     since: Option<Duration>,
     warned: bool,
 }
 
 impl Missing {
-    /// The field `name`, as `setting` has it. If it is `deliberate`, no name counts as near it.
+    /// Watches the field `name` of `setting`. If the name is `deliberate`, no other name counts as similar.
     pub fn new(name: String, setting: String, deliberate: bool) -> Self {
         Self {
             folded: fold(&name),
@@ -54,7 +54,7 @@ impl Missing {
         &self.name
     }
 
-    /// Whether a near name has come.
+    /// Whether the records have a similar name.
     pub(super) fn has_near(&self) -> bool {
         self.near.is_some()
     }
@@ -63,12 +63,13 @@ impl Missing {
         self.warned
     }
 
-    /// From here on, no name counts as near it.
+    /// From now on, no other name counts as similar.
     pub(super) fn trust(&mut self) {
         self.deliberate = true;
     }
 
-    /// Takes note that the field came as the kind `found`, and is compared with the kind `wanted`.
+    /// Notes that the records have the field as the kind `found`, while it is compared with the kind
+    /// `wanted`.
     pub(super) fn note_other_kind(&mut self, wanted: &str, found: &str) {
         self.other_kind = Some(format!(
             "{} compares the field `{}` with {wanted}, which is never true, since the records have it as {found}",
@@ -76,12 +77,12 @@ impl Missing {
         ));
     }
 
-    /// Takes note that the field came, with no value to show its kind.
+    /// Notes that a record had the field, with no value to show its kind.
     pub(super) fn note_null(&mut self) {
         self.has_been_null = true;
     }
 
-    /// Takes note of the name of a field that came.
+    /// Notes the name of a field that the records have, in case it is similar.
     pub fn consider(&mut self, other: &str) {
         if self.deliberate || self.has_near() || other.len() > LONGEST_NAME {
             return;
@@ -90,13 +91,13 @@ impl Missing {
         if lacks_parent
             || cuts_a_word_short(&self.name, other)
             || cuts_a_word_short(other, &self.name)
-            || one_slip_apart(&self.folded, &fold(other))
+            || one_typo_apart(&self.folded, &fold(other))
         {
             self.near = Some(other.into());
         }
     }
 
-    /// Its warning, if the `records` that have lacked it are more than the early ones.
+    /// Returns the warning once enough `records` have lacked the field, or enough time has passed.
     pub fn warning_if_overdue(&mut self, records: u64) -> Option<String> {
         if records == 0 || self.warned {
             return None;
@@ -106,7 +107,7 @@ impl Missing {
         if records >= EARLY_RECORDS || waited >= EARLY_TIME { self.take_warning() } else { None }
     }
 
-    /// The warning that it is missing, the first time only.
+    /// Returns the warning that the field is missing, the first time only.
     pub fn take_warning(&mut self) -> Option<String> {
         if self.warned || self.has_been_null && self.other_kind.is_none() {
             return None;
@@ -119,7 +120,7 @@ impl Missing {
         Some(self.other_kind.clone().unwrap_or_else(warning))
     }
 
-    /// The error with which a run ends in which it never came, if it looks misspelt. `quotes` says
+    /// The error that ends a run in which no record had the field, if the name looks misspelt. `quotes` says
     /// how to write the name so that it counts as deliberate.
     pub fn failure(&self, quotes: impl fmt::Display) -> Option<Error> {
         if let Some(other_kind) = &self.other_kind {
@@ -135,7 +136,7 @@ impl Missing {
     }
 }
 
-/// Without the case and the signs in which `userId`, `user_id` and `user.id` differ.
+/// Removes the case and the punctuation in which `userId`, `user_id` and `user.id` differ.
 fn fold(name: &str) -> Vec<char> {
     name.chars()
         .filter(|c| !matches!(c, '_' | '-' | ' ' | '.' | '@' | '"'))
@@ -143,15 +144,17 @@ fn fold(name: &str) -> Vec<char> {
         .collect()
 }
 
-/// True of `time` and `timestamp`. In `user_id` and `userId` a new word follows, so not of `user` and those.
+/// Whether `short` is `long` cut off inside a word, as with `time` and `timestamp`. It is false for `user`
+/// with `user_id` or `userId`, where a new word follows.
 fn cuts_a_word_short(short: &str, long: &str) -> bool {
     let last_step = short.rsplit('.').next().unwrap_or(short);
     let rest = long.strip_prefix(short).filter(|rest| !rest.is_empty());
     last_step.chars().count() >= 3 && rest.is_some_and(|rest| rest.chars().all(char::is_lowercase))
 }
 
-/// Whether they are equal, or differ by two letters swapped, or by one added, left out or replaced.
-fn one_slip_apart(a: &[char], b: &[char]) -> bool {
+/// Whether two names are equal, or differ by two swapped letters, or by one letter added, left out or
+/// replaced.
+fn one_typo_apart(a: &[char], b: &[char]) -> bool {
     let start = a.iter().zip(b).take_while(|(a, b)| a == b).count();
     let end = a[start..].iter().rev().zip(b[start..].iter().rev()).take_while(|(a, b)| a == b).count();
     // `lat` and `lot` are two words, and `disk1` and `disk2` are two things.

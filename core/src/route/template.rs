@@ -7,9 +7,9 @@ use arrow_array::RecordBatch;
 use chrono::format::{Fixed, Item, Numeric, StrftimeItems};
 use chrono::{DateTime, FixedOffset};
 
-use super::escape::{Place, separates};
+use super::escape::{NameSlot, separates};
 use super::parse::FieldName;
-use super::record::Access;
+use super::record::FieldAccess;
 use super::{Escape, Record, Value};
 use crate::{Error, Result, Time};
 
@@ -21,12 +21,17 @@ const SECOND: i128 = 1_000_000_000;
 /// `{table}` is the table's name, `{a.b}` a field, and `{a:FORMAT}` a time in `strftime`'s terms.
 /// `{{` and `}}` are the braces themselves.
 #[derive(Clone)]
-pub struct Template(Arc<(String, Vec<Piece>)>);
+pub struct Template(Arc<ParsedTemplate>);
 
-enum Piece {
+struct ParsedTemplate {
+    source: String,
+    pieces: Vec<TemplatePiece>,
+}
+
+enum TemplatePiece {
     Literal(String),
-    Table(Place),
-    Field { name: FieldName, format: Option<TimeFormat>, place: Place },
+    Table(NameSlot),
+    Field { name: FieldName, format: Option<TimeFormat>, place: NameSlot },
 }
 
 /// A folder of a path that is named as Hive names a partition: `key=...`.
@@ -34,13 +39,13 @@ enum Piece {
 pub struct FolderKey {
     /// The text before the `=`.
     pub key: String,
-    /// The steps of the field's path, if all after the `=` is one field with no format.
+    /// The steps of the field's path, if the text after the `=` is exactly one field with no format.
     pub field: Option<Vec<String>>,
 }
 
 struct TimeFormat {
     items: Vec<Item<'static>>,
-    /// The nanoseconds for which its output stays the same.
+    /// The length in nanoseconds of the periods in which the format's output stays the same.
     grain: i128,
 }
 
@@ -92,17 +97,17 @@ impl Template {
                 rest = &rest[2..];
                 continue;
             }
-            let (piece, tail) = Piece::parse(rest).map_err(|cause| {
+            let (piece, tail) = TemplatePiece::parse(rest).map_err(|cause| {
                 let column = source[..source.len() - rest.len()].chars().count() + 1;
                 Error::config(format!("at column {column} of the template {source:?}: {cause}"))
             })?;
-            pieces.extend([Piece::Literal(std::mem::take(&mut literal)), piece]);
+            pieces.extend([TemplatePiece::Literal(std::mem::take(&mut literal)), piece]);
             rest = tail;
         }
-        pieces.push(Piece::Literal(literal + rest));
+        pieces.push(TemplatePiece::Literal(literal + rest));
         let mut start = 0;
         while start < pieces.len() {
-            let starts_name = |piece: &Piece| piece.literal().contains('/');
+            let starts_name = |piece: &TemplatePiece| piece.literal().contains('/');
             let end = (start + 1..pieces.len()).find(|&at| starts_name(&pieces[at])).unwrap_or(pieces.len());
             let after = pieces.get(end).and_then(|piece| piece.literal().find('/')).unwrap_or(0);
             place_values(&mut pieces[start..end], after);
@@ -110,17 +115,17 @@ impl Template {
         }
         for index in 0..pieces.len() {
             if is_partition_value(&pieces, index)
-                && let Piece::Table(place) | Piece::Field { place, .. } = &mut pieces[index]
+                && let TemplatePiece::Table(place) | TemplatePiece::Field { place, .. } = &mut pieces[index]
             {
                 place.is_partition = true;
             }
         }
-        Ok(Self(Arc::new((source.into(), pieces))))
+        Ok(Self(Arc::new(ParsedTemplate { source: source.into(), pieces })))
     }
 
     /// Fails if two records could get one path or topic, as `ab`, `c` and `a`, `bc` do from `{x}{y}`.
     pub fn check_names(&self) -> Result<()> {
-        for stretch in self.0.1.split(|piece| separates(piece.literal())) {
+        for stretch in self.0.pieces.split(|piece| separates(piece.literal())) {
             if stretch.iter().filter(|piece| piece.is_text()).count() > 1 {
                 return Err(Error::config(format!(
                     "the template {self:?} has two fields with no sign between them; put `-` or `.` there"
@@ -132,32 +137,32 @@ impl Template {
 
     /// The text before the first value.
     pub fn prefix(&self) -> &str {
-        self.0.1[0].literal()
+        self.0.pieces[0].literal()
     }
 
-    /// Whether it has no values at all, so that [`Self::prefix`] is the whole of it.
+    /// Whether the template has no values, so that [`Self::prefix`] is its whole text.
     pub fn is_literal(&self) -> bool {
-        self.0.1.len() == 1
+        self.0.pieces.len() == 1
     }
 
     /// Whether two rows of one table can give different texts.
     pub fn varies_by_row(&self) -> bool {
-        self.0.1.iter().any(|piece| matches!(piece, Piece::Field { .. }))
+        self.0.pieces.iter().any(|piece| matches!(piece, TemplatePiece::Field { .. }))
     }
 
     /// The path's folders that are named `key=...`, in order. The name after the last `/` counts only
     /// if the path `ends_in_folder`.
     #[doc(hidden)]
     pub fn folder_keys(&self, ends_in_folder: bool) -> Vec<FolderKey> {
-        let pieces = &self.0.1;
-        // Each name's text up to its first value, and the piece that this value is.
+        let pieces = &self.0.pieces;
+        // For each name, its text up to its first value, and the index of that value's piece.
         let mut names = vec![(String::new(), None)];
         for (index, piece) in pieces.iter().enumerate() {
             let mut text = piece.literal().to_owned();
-            if let Piece::Field { format: Some(format), .. } = piece {
+            if let TemplatePiece::Field { format: Some(format), .. } = piece {
                 // A format may have folders of its own, as `%Y/month=%m` does.
                 format.write(0, 0, &mut text);
-            } else if let (Piece::Table(_) | Piece::Field { .. }, Some((_, value))) =
+            } else if let (TemplatePiece::Table(_) | TemplatePiece::Field { .. }, Some((_, value))) =
                 (piece, names.last_mut())
             {
                 value.get_or_insert(index);
@@ -173,7 +178,7 @@ impl Template {
             let (key, _) = start.split_once('=').filter(|(key, _)| !key.is_empty())?;
             let field =
                 match value.filter(|&index| is_partition_value(pieces, index)).map(|index| &pieces[index]) {
-                    Some(Piece::Field { name, .. }) => Some(name.path.clone()),
+                    Some(TemplatePiece::Field { name, .. }) => Some(name.path.clone()),
                     _ => None,
                 };
             Some(FolderKey { key: key.into(), field })
@@ -183,34 +188,35 @@ impl Template {
 
     pub(super) fn fields(&self) -> impl Iterator<Item = &FieldName> {
         self.0
-            .1
+            .pieces
             .iter()
-            .filter_map(|piece| if let Piece::Field { name, .. } = piece { Some(name) } else { None })
+            .filter_map(|piece| if let TemplatePiece::Field { name, .. } = piece { Some(name) } else { None })
     }
 
-    /// The path of each of its fields, and for one with a time's format the nanoseconds in which that
-    /// stays the same.
+    /// The path of each field. For a field with a time format, also the length in nanoseconds of the periods
+    /// in which the format's output stays the same.
     #[doc(hidden)]
     pub fn fields_and_grains(&self) -> impl Iterator<Item = (&[String], Option<i128>)> {
-        self.0.1.iter().filter_map(|piece| match piece {
-            Piece::Field { name, format, .. } => {
+        self.0.pieces.iter().filter_map(|piece| match piece {
+            TemplatePiece::Field { name, format, .. } => {
                 Some((&name.path[..], format.as_ref().map(|format| format.grain)))
             }
             _ => None,
         })
     }
 
-    /// Compiles it for the rows of one batch.
+    /// Compiles the template for the rows of one batch.
     pub fn bind<'a>(&'a self, table: &'a str, batch: &'a RecordBatch) -> BoundTemplate<'a> {
-        let slot = |piece: &Piece| match piece {
-            Piece::Field { name, .. } => {
-                Slot { access: Access::new(batch.schema_ref(), &name.path), ..Slot::default() }
-            }
-            _ => Slot::default(),
+        let renderer = |piece: &TemplatePiece| match piece {
+            TemplatePiece::Field { name, .. } => FieldRenderer {
+                access: FieldAccess::new(batch.schema_ref(), &name.path),
+                ..FieldRenderer::default()
+            },
+            _ => FieldRenderer::default(),
         };
         BoundTemplate {
-            pieces: &self.0.1,
-            slots: self.0.1.iter().map(slot).collect(),
+            pieces: &self.0.pieces,
+            renderers: self.0.pieces.iter().map(renderer).collect(),
             table,
             batch,
             text: String::new(),
@@ -219,10 +225,10 @@ impl Template {
     }
 }
 
-/// Whether the piece at `index` is a value that is all of a name but its `key=`. Pieces take turns:
-/// a literal, which may be empty, stands on each side of a value.
-fn is_partition_value(pieces: &[Piece], index: usize) -> bool {
-    if matches!(pieces[index], Piece::Literal(_)) {
+/// Whether the piece at `index` is a value that follows `key=` and ends its name. Literals and values
+/// alternate, so a literal, which may be empty, stands on each side of a value.
+fn is_partition_value(pieces: &[TemplatePiece], index: usize) -> bool {
+    if matches!(pieces[index], TemplatePiece::Literal(_)) {
         return false;
     }
     let (before, after) = (pieces[index - 1].literal(), pieces[index + 1].literal());
@@ -233,27 +239,31 @@ fn is_partition_value(pieces: &[Piece], index: usize) -> bool {
     has_key && (after.starts_with('/') || after.is_empty() && index + 2 == pieces.len())
 }
 
-/// Shares out one name's room. It starts in the first of `pieces`, and has `after` bytes past the last.
-fn place_values(pieces: &mut [Piece], after: usize) {
+/// Divides the room of one name among its values. The name starts in the first of `pieces`, and has `after`
+/// more bytes past the last.
+fn place_values(pieces: &mut [TemplatePiece], after: usize) {
     let literal_bytes = pieces.iter().filter_map(|piece| piece.literal().rsplit('/').next()).map(str::len);
-    let values = pieces.iter().filter(|piece| !matches!(piece, Piece::Literal(_))).count();
+    let values = pieces.iter().filter(|piece| !matches!(piece, TemplatePiece::Literal(_))).count();
     let shared = pieces.iter().filter(|piece| piece.is_text()).count() > 1;
-    let room = Place::new(values, literal_bytes.sum::<usize>() + after, shared);
+    let room = NameSlot::new(values, literal_bytes.sum::<usize>() + after, shared);
     for piece in pieces {
         match piece {
-            Piece::Literal(_) => {}
-            Piece::Table(place) => (*place, place.shared) = (room, false),
-            Piece::Field { place, .. } => *place = room,
+            TemplatePiece::Literal(_) => {}
+            TemplatePiece::Table(place) => {
+                *place = room;
+                place.shared = false;
+            }
+            TemplatePiece::Field { place, .. } => *place = room,
         }
     }
 }
 
-impl Piece {
+impl TemplatePiece {
     fn literal(&self) -> &str {
         if let Self::Literal(text) = self { text } else { "" }
     }
 
-    /// Whether it is a field that may hold any text.
+    /// Whether the piece is a field that may hold any text.
     fn is_text(&self) -> bool {
         matches!(self, Self::Field { format: None, .. })
     }
@@ -261,7 +271,7 @@ impl Piece {
     fn parse(text: &str) -> Result<(Self, &str), &'static str> {
         let inside = text.strip_prefix('{').ok_or("a `}` closes nothing; write `}}` for the brace itself")?;
         if let Some(rest) = inside.strip_prefix("table}") {
-            return Ok((Self::Table(Place::default()), rest));
+            return Ok((Self::Table(NameSlot::default()), rest));
         }
         let (name, rest) = super::parse::path(inside)
             .ok_or("a field's name must follow `{`; write `{{` for the brace itself")?;
@@ -273,40 +283,40 @@ impl Piece {
             None if format.is_empty() => None,
             None => return Err("a name with spaces or signs goes between backticks"),
         };
-        Ok((Self::Field { name, format, place: Place::default() }, rest))
+        Ok((Self::Field { name, format, place: NameSlot::default() }, rest))
     }
 }
 
 impl PartialEq for Template {
     fn eq(&self, other: &Self) -> bool {
-        self.0.0 == other.0.0
+        self.0.source == other.0.source
     }
 }
 
 impl fmt::Display for Template {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.0)
+        f.write_str(&self.0.source)
     }
 }
 
 impl fmt::Debug for Template {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(&self.0.0, f)
+        fmt::Debug::fmt(&self.0.source, f)
     }
 }
 
 #[derive(Default)]
-struct Slot {
-    access: Access,
-    /// The grain and offset of the time that `text` spells. Neighbouring rows mostly share them.
+struct FieldRenderer {
+    access: FieldAccess,
+    /// The period and the offset of the time in `text`. Neighbouring rows mostly share them.
     time: Option<(i128, i32)>,
     text: String,
 }
 
 /// A template compiled for one batch.
 pub struct BoundTemplate<'a> {
-    pieces: &'a [Piece],
-    slots: Vec<Slot>,
+    pieces: &'a [TemplatePiece],
+    renderers: Vec<FieldRenderer>,
     table: &'a str,
     batch: &'a RecordBatch,
     text: String,
@@ -314,27 +324,27 @@ pub struct BoundTemplate<'a> {
 }
 
 impl BoundTemplate<'_> {
-    /// A field that has a time's format, and in some row so far was neither a time nor null.
+    /// A field that has a time format, and that was neither a time nor null in some row so far.
     pub fn not_a_time(&self) -> Option<String> {
         self.not_a_time.map(|path| path.join("."))
     }
 
-    /// The text for one row. It is none only if a field is null and nothing is escaped.
+    /// The text for one row. It is `None` only if a field is null and `escape` is `Escape::None`.
     pub fn render(&mut self, row: usize, escape: Escape) -> Option<&str> {
         self.text.clear();
-        for (piece, slot) in self.pieces.iter().zip(&mut self.slots) {
+        for (piece, renderer) in self.pieces.iter().zip(&mut self.renderers) {
             match piece {
-                Piece::Literal(text) => self.text.push_str(text),
-                Piece::Table(place) => escape.write(self.table, *place, &mut self.text),
-                Piece::Field { name, format, place } => {
+                TemplatePiece::Literal(text) => self.text.push_str(text),
+                TemplatePiece::Table(place) => escape.write(self.table, *place, &mut self.text),
+                TemplatePiece::Field { name, format, place } => {
                     let record = Record::new(self.table, self.batch, row);
-                    let exact = format.is_none().then(|| record.exact_text(&slot.access)).flatten();
+                    let exact = format.is_none().then(|| record.exact_text(&renderer.access)).flatten();
                     let value =
-                        exact.map_or_else(|| record.read(&slot.access), |text| Value::Text(text.into()));
-                    if format.as_ref().and_then(|format| slot.spell_time(&value, format)).is_some() {
+                        exact.map_or_else(|| record.read(&renderer.access), |text| Value::Text(text.into()));
+                    if format.as_ref().and_then(|format| renderer.format_time(&value, format)).is_some() {
                         // The format is the user's own, so its slashes make folders.
-                        self.text.push_str(&slot.text);
-                    } else if let Some(text) = slot.spell(&value) {
+                        self.text.push_str(&renderer.text);
+                    } else if let Some(text) = renderer.format_value(&value) {
                         self.not_a_time = format.as_ref().map(|_| &name.path[..]).or(self.not_a_time);
                         escape.write(text, *place, &mut self.text);
                     } else {
@@ -347,9 +357,9 @@ impl BoundTemplate<'_> {
     }
 }
 
-impl Slot {
-    /// Puts a timestamp, or text that spells one, into `text`.
-    fn spell_time(&mut self, value: &Value, format: &TimeFormat) -> Option<()> {
+impl FieldRenderer {
+    /// Formats a timestamp, or text that holds a time, into `text`.
+    fn format_time(&mut self, value: &Value, format: &TimeFormat) -> Option<()> {
         let (nanos, offset) = match value {
             Value::Timestamp { nanos, utc_offset: offset } => (*nanos, offset.unwrap_or(0)),
             value => {
@@ -366,7 +376,7 @@ impl Slot {
         Some(())
     }
 
-    fn spell<'v>(&'v mut self, value: &'v Value) -> Option<&'v str> {
+    fn format_value<'v>(&'v mut self, value: &'v Value) -> Option<&'v str> {
         self.time = None;
         self.text.clear();
         let _ = match value {
@@ -375,6 +385,7 @@ impl Slot {
             Value::Bool(value) => write!(self.text, "{value}"),
             Value::Integer(value) => write!(self.text, "{value}"),
             Value::Number(value) => write!(self.text, "{value}"),
+            Value::Decimal(value) => write!(self.text, "{}", value.to_f64()),
             Value::Bytes(bytes) => bytes.iter().try_for_each(|byte| write!(self.text, "{byte:02x}")),
             Value::Timestamp { nanos, utc_offset: offset } => match date_time(*nanos, offset.unwrap_or(0)) {
                 Some(time) => write!(self.text, "{}", time.format("%FT%T%.f")),

@@ -1,7 +1,7 @@
 //! Finds the fields that a pipeline's predicates, templates and `columns` name.
 
 use super::When;
-use super::names::{NamedIn, Names, Use, compared_kinds};
+use super::names::{FieldUse, NamedIn, Names, compared_kinds};
 use super::parse::FieldName;
 use crate::EgressOptions;
 
@@ -9,7 +9,7 @@ use crate::EgressOptions;
 pub(crate) fn watch_names<'a>(egresses: impl Iterator<Item = &'a EgressOptions>) -> Names {
     let mut uses = Vec::new();
     for (egress, EgressOptions { name, when, templates, columns, .. }) in egresses.enumerate() {
-        let named = |field: &FieldName, named_in, setting: String| Use {
+        let named = |field: &FieldName, named_in, setting: String| FieldUse {
             path: field.path.clone(),
             deliberate: field.deliberate,
             egress,
@@ -24,7 +24,7 @@ pub(crate) fn watch_names<'a>(egresses: impl Iterator<Item = &'a EgressOptions>)
             for field in expression.fields().iter().filter(|field| field.path != ["table"]) {
                 let is_field = |index: usize| expression.fields()[index].path == field.path;
                 let compared_with = compared_kinds(expression.root(), &is_field);
-                uses.push(Use {
+                uses.push(FieldUse {
                     keywords,
                     compared_with,
                     ..named(field, NamedIn::When, "the `when`".into())
@@ -34,7 +34,7 @@ pub(crate) fn watch_names<'a>(egresses: impl Iterator<Item = &'a EgressOptions>)
         for template in templates {
             for field in template.fields() {
                 let setting = format!("the template {template:?}");
-                uses.push(Use { keywords: &["table"], ..named(field, NamedIn::Template, setting) });
+                uses.push(FieldUse { keywords: &["table"], ..named(field, NamedIn::Template, setting) });
             }
         }
         for (path, deliberate) in columns.fields() {

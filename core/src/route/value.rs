@@ -1,4 +1,4 @@
-//! One field of one record, whatever it is stored in.
+//! The value of one field of one record, whether the record is a staged row or a row of a batch.
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -6,9 +6,10 @@ use std::cmp::Ordering;
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
 use arrow_array::{Array, downcast_dictionary_array, downcast_run_array};
-use arrow_schema::Field;
-use arrow_schema::{DataType, TimeUnit};
+use arrow_buffer::i256;
+use arrow_schema::{DataType, Field, TimeUnit};
 
+use super::decimal::ExactDecimal;
 use crate::column::{FieldType, FrameValue, PlanColumn};
 use crate::metadata;
 use crate::time::parse_offset;
@@ -25,6 +26,9 @@ pub enum Value<'a> {
     Integer(i128),
     /// A float, a decimal to a float's precision, or a duration in seconds.
     Number(f64),
+    /// A decimal with all its digits, inside the engine's own predicates. A host gets a `Number` instead.
+    #[doc(hidden)]
+    Decimal(ExactDecimal),
     /// Text.
     Text(Cow<'a, str>),
     /// Bytes.
@@ -37,7 +41,7 @@ pub enum Value<'a> {
         /// Seconds east of UTC, if the column has a zone. A named zone counts as UTC.
         utc_offset: Option<i32>,
     },
-    /// A list, a struct, or something else that does not compare.
+    /// A list, a struct, or another value that cannot be compared.
     Other,
 }
 
@@ -58,7 +62,7 @@ impl<'a> Value<'a> {
 
     /// The order of two values of one kind.
     pub(super) fn compare(&self, other: &Value) -> Option<Ordering> {
-        // The cast rounds, so where it gives a tie the integers decide.
+        // The cast rounds, so if the floats are equal, the integers decide.
         let mixed = |int: i128, float: f64| {
             Some((int as f64).partial_cmp(&float)?.then_with(|| int.cmp(&(float as i128))))
         };
@@ -68,6 +72,12 @@ impl<'a> Value<'a> {
             (Self::Number(a), Value::Number(b)) => a.partial_cmp(b),
             (Self::Integer(a), Value::Number(b)) => mixed(*a, *b),
             (Self::Number(a), Value::Integer(b)) => mixed(*b, *a).map(Ordering::reverse),
+            (Self::Decimal(a), Value::Decimal(b)) => Some(a.compare(*b)),
+            (Self::Decimal(a), Value::Integer(b)) => Some(a.compare(ExactDecimal::new(*b, 0))),
+            (Self::Decimal(a), Value::Number(b)) => a.to_f64().partial_cmp(b),
+            (Self::Integer(_) | Self::Number(_), Value::Decimal(_)) => {
+                other.compare(self).map(Ordering::reverse)
+            }
             (Self::Text(a), Value::Text(b)) => Some(a.as_bytes().cmp(b.as_bytes())),
             (Self::Bytes(a), Value::Bytes(b)) => Some(a.cmp(b)),
             (Self::Timestamp { nanos: a, .. }, Value::Timestamp { nanos: b, .. }) => Some(a.cmp(b)),
@@ -82,7 +92,7 @@ impl<'a> Value<'a> {
     }
 
     fn decimal(digits: i128, scale: i8) -> Self {
-        if scale == 0 { Self::Integer(digits) } else { Self::Number(digits as f64 / power_of_ten(scale)) }
+        if scale == 0 { Self::Integer(digits) } else { Self::Decimal(ExactDecimal::new(digits, scale)) }
     }
 
     fn date(days: i32) -> Self {
@@ -147,7 +157,7 @@ impl<'a> Value<'a> {
                 array.as_primitive::<$type>().value(row)
             };
         }
-        let decimal = |digits: f64, scale: i8| Self::Number(digits / power_of_ten(scale));
+        let decimal = |digits: i256, scale: i8| Self::Decimal(ExactDecimal::new(digits, scale));
         match array.data_type() {
             DataType::Null => Self::Null,
             DataType::Boolean => Self::Bool(array.as_boolean().value(row)),
@@ -163,11 +173,9 @@ impl<'a> Value<'a> {
             DataType::Float32 => Self::Number(read!(Float32Type).into()),
             DataType::Float64 => Self::Number(read!(Float64Type)),
             DataType::Decimal32(_, scale) => decimal(read!(Decimal32Type).into(), *scale),
-            DataType::Decimal64(_, scale) => decimal(read!(Decimal64Type) as f64, *scale),
+            DataType::Decimal64(_, scale) => decimal(read!(Decimal64Type).into(), *scale),
             DataType::Decimal128(_, scale) => Self::decimal(read!(Decimal128Type), *scale),
-            DataType::Decimal256(_, scale) => {
-                read!(Decimal256Type).to_i128().map_or(Self::Other, |digits| decimal(digits as f64, *scale))
-            }
+            DataType::Decimal256(_, scale) => decimal(read!(Decimal256Type), *scale),
             DataType::Date32 => Self::date(read!(Date32Type)),
             DataType::Duration(unit) => {
                 let count = match unit {
@@ -217,8 +225,8 @@ fn nanos_in(unit: TimeUnit) -> i128 {
     }
 }
 
-/// The spelling of a decimal with all its digits, of a date with no time, or of a UUID. None for any other
-/// type, and for a null.
+/// The text of a decimal with all its digits, of a date with no time, or of a UUID. Returns `None` for any
+/// other type, and for a null.
 pub(super) fn exact_text(field: &Field, array: &dyn Array, row: usize) -> Option<String> {
     if array.is_null(row) {
         return None;
@@ -243,10 +251,4 @@ pub(super) fn exact_text(field: &Field, array: &dyn Array, row: usize) -> Option
         ),
         _ => return None,
     })
-}
-
-/// Exact up to 10^22, which `powi` does not promise. So a decimal equals the literal that spells it.
-fn power_of_ten(exponent: i8) -> f64 {
-    let power = (0..exponent.unsigned_abs()).fold(1.0, |power, _| power * 10.0);
-    if exponent < 0 { 1.0 / power } else { power }
 }

@@ -1,4 +1,4 @@
-//! An egress's `when`, from setting to test.
+//! An egress's `when`, from the setting to the test that runs on each record.
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,9 +7,9 @@ use arrow_array::RecordBatch;
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::Schema;
 
-use super::columnar::Columnar;
-use super::compiled::Compiled;
-use super::expression::Bound;
+use super::columnar::BatchPredicate;
+use super::compiled::FramePredicate;
+use super::expression::BoundExpression;
 use super::{Expression, Names, Record};
 use crate::column::{Frame, LayoutShape};
 use crate::{Error, Result, Time, catch_panic};
@@ -20,25 +20,25 @@ pub(crate) const LABELS_TABLE: &str = "labels";
 /// A host's own test of a record. It runs on the publisher's thread.
 pub type HostPredicate = Arc<dyn Fn(&Record<'_>) -> bool + Send + Sync>;
 
-/// A host's own choice of a record's path, or none to drop it. It runs on the egress's thread.
+/// A host's own choice of a record's path. `None` drops the record. It runs on the egress's thread.
 pub type Router = Arc<dyn Fn(&Record<'_>) -> Option<String> + Send + Sync>;
 
 /// Which records an egress takes.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub enum When {
-    /// All of them.
+    /// All records.
     #[default]
     Always,
-    /// Those whose `timestamp` is before the simulation's `go_live_at`.
+    /// The records whose `timestamp` is before the simulation's `go_live_at`.
     History,
-    /// Those whose `timestamp` is at or after it.
+    /// The records whose `timestamp` is at or after `go_live_at`.
     Live,
     /// A simulation's labels, which no other egress gets.
     Labels,
-    /// Those for which the expression is true.
+    /// The records for which the expression is true.
     Expression(Expression),
-    /// Those for which the host's function is true.
+    /// The records for which the host's function returns true.
     Host(HostPredicate),
 }
 
@@ -75,21 +75,21 @@ impl fmt::Debug for When {
 pub(crate) enum Filter {
     Always,
     Labels,
-    /// `history` or `live`: whether it is `live`, and the same thing said of a `timestamp` field.
+    /// `history` (false) or `live` (true), with the equivalent expression on a `timestamp` field.
     Phase(bool, Expression),
     Expression(Expression),
     Host(HostPredicate),
 }
 
 /// A filter compiled for one layout or schema.
-pub(crate) enum Test {
-    /// The answer before a simulation goes live, and after.
+pub(crate) enum RecordTest {
+    /// The answer for every record before a simulation goes live, and the answer after.
     Known([bool; 2]),
-    Expression(Bound),
-    /// An expression for the frames of one layout, and the same for any other record.
-    Compiled(Compiled, Bound),
-    /// An expression for the batches of one schema, and the same for a single record.
-    Columnar(Columnar, Bound),
+    Expression(BoundExpression),
+    /// An expression compiled for the frames of one layout, and its general form for any other record.
+    Compiled(FramePredicate, BoundExpression),
+    /// An expression compiled for the batches of one schema, and its general form for a single record.
+    Columnar(BatchPredicate, BoundExpression),
     Host(HostPredicate),
 }
 
@@ -110,45 +110,47 @@ impl Filter {
         }
     }
 
-    pub(crate) fn for_schema(&self, schema: &Schema, names: &Arc<Names>) -> Test {
+    pub(crate) fn for_schema(&self, schema: &Schema, names: &Arc<Names>) -> RecordTest {
         match self.bind(schema, names) {
-            Test::Expression(bound) => match Columnar::new(&bound, schema) {
-                Some(columnar) => Test::Columnar(columnar, bound),
-                None => Test::Expression(bound),
+            RecordTest::Expression(bound) => match BatchPredicate::new(&bound, schema) {
+                Some(columnar) => RecordTest::Columnar(columnar, bound),
+                None => RecordTest::Expression(bound),
             },
             test => test,
         }
     }
 
-    fn bind(&self, schema: &Schema, names: &Arc<Names>) -> Test {
+    fn bind(&self, schema: &Schema, names: &Arc<Names>) -> RecordTest {
         match self {
-            Self::Always => Test::Known([true; 2]),
-            Self::Labels => Test::Known([false; 2]),
+            Self::Always => RecordTest::Known([true; 2]),
+            Self::Labels => RecordTest::Known([false; 2]),
             Self::Phase(_, expression) | Self::Expression(expression) => {
-                Test::Expression(expression.bind(schema, names))
+                RecordTest::Expression(expression.bind(schema, names))
             }
-            Self::Host(predicate) => Test::Host(predicate.clone()),
+            Self::Host(predicate) => RecordTest::Host(predicate.clone()),
         }
     }
 
-    /// Settles at declaration whatever does not depend on a row's fields.
-    pub(crate) fn for_shape(&self, shape: &LayoutShape, names: &Arc<Names>) -> Test {
+    /// Compiles the filter for a layout. If the answer does not depend on a row's fields, it is decided here.
+    pub(crate) fn for_shape(&self, shape: &LayoutShape, names: &Arc<Names>) -> RecordTest {
         if shape.clock().is_some() && *shape.table == *LABELS_TABLE {
-            return Test::Known([matches!(self, Self::Labels); 2]);
+            return RecordTest::Known([matches!(self, Self::Labels); 2]);
         }
         match (self, self.bind(&shape.schema, names)) {
-            (Self::Phase(live, _), _) if shape.clock().is_some() => Test::Known([!live, *live]),
-            (_, Test::Expression(bound)) => match (bound.constant(shape), Compiled::new(&bound, shape)) {
-                (Some(answer), _) => Test::Known([answer; 2]),
-                (None, Some(compiled)) => Test::Compiled(compiled, bound),
-                (None, None) => Test::Expression(bound),
-            },
+            (Self::Phase(live, _), _) if shape.clock().is_some() => RecordTest::Known([!live, *live]),
+            (_, RecordTest::Expression(bound)) => {
+                match (bound.constant(shape), FramePredicate::new(&bound, shape)) {
+                    (Some(answer), _) => RecordTest::Known([answer; 2]),
+                    (None, Some(compiled)) => RecordTest::Compiled(compiled, bound),
+                    (None, None) => RecordTest::Expression(bound),
+                }
+            }
             (_, test) => test,
         }
     }
 }
 
-impl Test {
+impl RecordTest {
     /// [`Self::accepts`] for a frame of the shape that this was made for.
     #[inline(always)]
     pub(crate) fn accepts_staged(&self, shape: &LayoutShape, frame: Frame) -> Result<bool> {

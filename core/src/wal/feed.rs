@@ -9,7 +9,7 @@ use super::stored::{LoadedLayout, load};
 use crate::ack::Share;
 use crate::column::copy::{Copier, with_copier};
 use crate::column::{MIXED, RawRows, Scratch};
-use crate::egress::{Lane, MAX_BATCH_BYTES, Queue, Receipts, Rows};
+use crate::egress::{DeliveryRows, Lane, MAX_BATCH_BYTES, Queue, Receipts};
 use crate::{Ack, Error, ErrorKind, FlushReason, RawLayout, Result};
 
 /// A log's handle on one egress. Feeding waits while the egress's queue is full, and fails once the egress
@@ -113,7 +113,7 @@ impl Feed {
             self.lane.count_dropped(batch.num_rows());
             return Ok(());
         }
-        let rows = Rows { table: &table.into(), batch, reason };
+        let rows = DeliveryRows { table: &table.into(), batch, reason };
         match self.lane.push(rows, &Share::new(Ack::none())) {
             Some(error) => Err(error),
             None => Ok(()),

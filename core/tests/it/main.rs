@@ -16,6 +16,7 @@ mod names;
 mod pool;
 mod predicates;
 mod probe;
+mod renames;
 mod simulation;
 mod sink_errors;
 mod sink_hooks;

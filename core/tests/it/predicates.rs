@@ -51,9 +51,13 @@ fn accepted(expression: &str) -> Vec<u64> {
             value: Json("7.5"),
         },
     ];
+    accepted_of(&readings, expression)
+}
+
+fn accepted_of<T: Row>(readings: &[T], expression: &str) -> Vec<u64> {
     let (all, some) = (Probe::default(), Probe::default());
     let mut rig = Rig::new([all.egress("all", |_| ()), when(some.egress("some", |_| ()), expression)]);
-    rig.publisher.publish_many(&rig.pipeline.layout("readings").unwrap(), &readings).unwrap();
+    rig.publisher.publish_many(&rig.pipeline.layout("readings").unwrap(), readings).unwrap();
     rig.publisher.flush().unwrap();
     let as_rows = some.ids();
     rig.publisher
@@ -90,6 +94,51 @@ fn expressions_mean_the_same_for_rows_and_deliveries() {
         ("table != \"readings\"", &[]),
     ];
     cases.iter().for_each(|(expression, ids)| assert_eq!(accepted(expression), *ids, "{expression}"));
+}
+
+#[test]
+fn decimals_compare_with_all_their_digits() {
+    #[derive(Row)]
+    struct Payment {
+        id: u64,
+        price: Decimal<2>,
+        total: Decimal128<4>,
+        count: i64,
+        rate: f64,
+    }
+    // The three prices are the same float, and so are the three totals.
+    let payments = [0, 1, 2].map(|id| Payment {
+        id: id as u64,
+        price: Decimal(999_999_999_999_999_900 + id),
+        total: Decimal128([-1, 1, 1][id as usize] * (10i128.pow(37) + i128::from(id))),
+        count: 9_999_999_999_999_999,
+        rate: 0.1,
+    });
+    let cases: &[(&str, &[u64])] = &[
+        ("price == 9999999999999999.01", &[1]),
+        ("price > 9999999999999999", &[1, 2]),
+        ("price <= 9999999999999999.015", &[0, 1]),
+        ("9.99999999999999902e15 == price", &[2]),
+        ("price in (9999999999999999.000, 0.5)", &[0]),
+        ("price > count", &[1, 2]),
+        ("count < 9999999999999999.01", &[0, 1, 2]),
+        ("total == 1000000000000000000000000000000000.0002", &[2]),
+        ("total > 1000000000000000000000000000000000.0001", &[2]),
+        ("total >= -1e33 and total < -0.0", &[0]),
+        ("total < 1e300 and total > 1e-300", &[1, 2]),
+        ("total > price", &[1, 2]),
+        ("total < rate and rate == 0.1", &[0]),
+    ];
+    for (expression, ids) in cases {
+        assert_eq!(accepted_of(&payments, expression), *ids, "{expression}");
+    }
+}
+
+#[test]
+fn a_host_predicate_sees_a_decimal_as_a_number() {
+    let prices = arrow_array::Decimal128Array::from(vec![1999]).with_precision_and_scale(10, 2).unwrap();
+    let batch = arrow_array::RecordBatch::try_from_iter([("price", Arc::new(prices) as _)]).unwrap();
+    assert_eq!(Record::new("t", &batch, 0).get("price"), Value::Number(19.99));
 }
 
 #[test]

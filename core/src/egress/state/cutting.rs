@@ -4,32 +4,32 @@
 
 use std::time::Duration;
 
-use super::State;
+use super::QueueState;
 use crate::ack::{Ack, Share};
 use crate::egress::age::PublishTime;
-use crate::egress::buffer::{Buffer, BufferedRecords, Rows, Slot};
+use crate::egress::buffer::{BufferedRecords, DeliveryRows, LaneBuffer, LaneSlot};
 use crate::{Error, FlushReason, sync};
 
 /// The most bytes that may queue up without waking a polling worker. That many are still in the cache.
 const MAX_BYTES_WHILE_POLLING: usize = 256 << 10;
 
-impl State {
-    pub(in crate::egress) fn add_lane(&mut self, buffer: Buffer) -> Slot {
+impl QueueState {
+    pub(in crate::egress) fn add_lane(&mut self, buffer: LaneBuffer) -> LaneSlot {
         self.buffers.add(buffer)
     }
 
-    pub(in crate::egress) fn retire_lane(&mut self, slot: Slot) {
+    pub(in crate::egress) fn retire_lane(&mut self, slot: LaneSlot) {
         self.cut(slot, FlushReason::Close, None);
         self.buffers.remove(slot);
     }
 
     /// Returns a lane's buffer, after collecting the rows that its publisher has committed.
-    pub(in crate::egress) fn buffer(&mut self, slot: Slot) -> &Buffer {
+    pub(in crate::egress) fn buffer(&mut self, slot: LaneSlot) -> &LaneBuffer {
         self.buffers.collect(slot, &mut self.account)
     }
 
     /// Notes that the records which a log feeds into a lane from now on have waited for `age`.
-    pub(in crate::egress) fn note_logged_age(&mut self, slot: Slot, age: Duration) {
+    pub(in crate::egress) fn note_logged_age(&mut self, slot: LaneSlot, age: Duration) {
         self.buffers.collect(slot, &mut self.account).set_logged_at(PublishTime::before(sync::now(), age));
     }
 
@@ -55,7 +55,7 @@ impl State {
     }
 
     /// Cuts a lane's open buffer, if it has rows, and returns how many.
-    pub(in crate::egress) fn cut(&mut self, slot: Slot, reason: FlushReason, at: Option<f64>) -> usize {
+    pub(in crate::egress) fn cut(&mut self, slot: LaneSlot, reason: FlushReason, at: Option<f64>) -> usize {
         let (now, lateness) = (sync::now(), self.lateness());
         let buffer = self.buffers.collect(slot, &mut self.account);
         let Some(records) = buffer.take(self.cuts.made() + 1, now, lateness) else { return 0 };
@@ -70,7 +70,7 @@ impl State {
     }
 
     /// Cuts a lane's open buffer if it has reached a limit.
-    pub(in crate::egress) fn cut_if_full(&mut self, slot: Slot, at: Option<f64>) {
+    pub(in crate::egress) fn cut_if_full(&mut self, slot: LaneSlot, at: Option<f64>) {
         let buffer = self.buffers.collect(slot, &mut self.account);
         if buffer.rows() >= self.batching.batch_size {
             self.cut(slot, FlushReason::Size, at);
@@ -84,7 +84,7 @@ impl State {
     pub(in crate::egress) fn cut_together(&mut self, reason: FlushReason) -> usize {
         let (mut records, mut rows) = (BufferedRecords::default(), 0);
         let (now, lateness) = (sync::now(), self.lateness());
-        for slot in self.buffers.slots(Buffer::has_wall_ticks) {
+        for slot in self.buffers.slots(LaneBuffer::has_wall_ticks) {
             let buffer = self.buffers.collect(slot, &mut self.account);
             let overflows = records.rows > 0
                 && (records.rows + buffer.rows() > self.batching.batch_size
@@ -108,12 +108,12 @@ impl State {
     /// returns its error, and the caller must abort the ack.
     pub(in crate::egress) fn append(
         &mut self,
-        slot: Slot,
-        rows: Rows,
+        slot: LaneSlot,
+        rows: DeliveryRows,
         share: &Share,
         at: Option<f64>,
     ) -> Option<Error> {
-        let Rows { table, batch, reason } = rows;
+        let DeliveryRows { table, batch, reason } = rows;
         let (rows, bytes) = (batch.num_rows(), crate::batch_bytes(batch));
         self.account.accept(rows as u64);
         if self.phase.has_ended() {

@@ -1,19 +1,19 @@
 //! The transitions that end an egress.
 
-use super::State;
+use super::QueueState;
 use crate::ack::Share;
 use crate::egress::buffer::BufferedRecords;
 use crate::egress::phase::Phase;
 use crate::{Error, ErrorKind, FlushReason, sync};
 
 /// The records and acks that an abandoned egress held. The caller drops the records, aborts the acks, and
-/// then calls [`State::end_hooks`].
+/// then calls [`QueueState::end_hooks`].
 pub(in crate::egress) struct Abandoned {
     pub records: Vec<BufferedRecords>,
     pub acks: Vec<Share>,
 }
 
-impl State {
+impl QueueState {
     /// Cuts every open buffer, and lets the worker finish. No publisher may be writing.
     pub(in crate::egress) fn begin_drain(&mut self) {
         if self.phase == Phase::Open {

@@ -49,7 +49,7 @@ pub(super) struct WakeUps {
     pub waiters: bool,
 }
 
-pub(super) struct State {
+pub(super) struct QueueState {
     batching: BatchingOptions,
     context: Arc<Context>,
     phase: Phase,
@@ -70,7 +70,7 @@ pub(super) struct State {
     wake: WakeUps,
 }
 
-impl State {
+impl QueueState {
     pub(super) fn new(name: &str, batching: &BatchingOptions, context: Arc<Context>) -> Self {
         Self {
             batching: batching.clone(),

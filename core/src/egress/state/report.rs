@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::State;
+use super::QueueState;
 use crate::egress::age::earliest;
 use crate::{EgressReport, EgressState};
 
-impl State {
+impl QueueState {
     fn egress_state(&self, now: Duration) -> EgressState {
         if self.figures().error.is_some() || self.health.down_at().is_some() {
             EgressState::Failed

@@ -1,10 +1,10 @@
 //! The transitions that ask the sink to confirm its flushes.
 
-use super::State;
+use super::QueueState;
 use crate::FlushReason;
-use crate::egress::buffer::Slot;
+use crate::egress::buffer::LaneSlot;
 
-impl State {
+impl QueueState {
     /// Asks the sink to confirm every cut so far, once it has written them.
     pub(super) fn ask_sync(&mut self) {
         self.sync_asked = self.cuts.made();
@@ -13,7 +13,7 @@ impl State {
     }
 
     /// Starts a lane's barrier, and returns how many cuts must be confirmed for it.
-    pub(in crate::egress) fn begin_barrier(&mut self, slot: Slot, at: Option<f64>) -> u64 {
+    pub(in crate::egress) fn begin_barrier(&mut self, slot: LaneSlot, at: Option<f64>) -> u64 {
         self.cut(slot, FlushReason::Barrier, at);
         let cuts = self.buffer(slot).cuts();
         if cuts > self.sync_asked {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::State;
+use super::QueueState;
 use crate::ack::Share;
 use crate::egress::cuts::CutRecords;
 use crate::egress::unconfirmed::Confirmation;
@@ -16,7 +16,7 @@ pub(in crate::egress) struct LeftOut {
     pub skipped: u64,
 }
 
-impl State {
+impl QueueState {
     pub(in crate::egress) fn take_work(&mut self) -> CutRecords {
         self.cuts.take_work()
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{FIRST_BACKOFF, LONGEST_BACKOFF, Worker, WorkerCall};
 use crate::egress::queue::{Locked, Queue};
-use crate::egress::state::State;
+use crate::egress::state::QueueState;
 use crate::sync::{self, NEVER};
 use crate::{Error, ErrorKind, Result};
 
@@ -119,7 +119,7 @@ impl Worker {
     }
 
     /// Handles a successful call. Returns whether it has ended a run of failures.
-    fn succeeded(&mut self, state: &mut State, call: &WorkerCall) -> bool {
+    fn succeeded(&mut self, state: &mut QueueState, call: &WorkerCall) -> bool {
         match call {
             WorkerCall::Assemble(_) | WorkerCall::Discard { .. } | WorkerCall::ReviewNames => return false,
             WorkerCall::Poll => {}

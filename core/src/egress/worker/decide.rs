@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{FIRST_BACKOFF, LONGEST_BACKOFF, Worker, WorkerCall, WorkerStep};
 use crate::egress::phase::Phase;
-use crate::egress::state::State;
+use crate::egress::state::QueueState;
 use crate::sync::{self, NEVER};
 use crate::{Error, FlushReason};
 
@@ -14,7 +14,7 @@ const MAX_UNCONFIRMED_FLUSHES: usize = 1 << 16;
 const ERROR_OUTPUT_POLL: Duration = Duration::from_millis(5);
 
 impl Worker {
-    pub(super) fn decide(&mut self, state: &mut State) -> WorkerStep {
+    pub(super) fn decide(&mut self, state: &mut QueueState) -> WorkerStep {
         state.activity_mut().resume();
         if state.phase().has_ended() {
             return WorkerStep::Exit;
@@ -29,7 +29,7 @@ impl Worker {
         }
     }
 
-    fn choose(&mut self, state: &mut State, now: Duration) -> WorkerStep {
+    fn choose(&mut self, state: &mut QueueState, now: Duration) -> WorkerStep {
         if now >= self.next_tick {
             self.tick(state, now);
         }
@@ -101,7 +101,7 @@ impl Worker {
     }
 
     /// Takes the open rows of every lane.
-    fn tick(&mut self, state: &mut State, now: Duration) {
+    fn tick(&mut self, state: &mut QueueState, now: Duration) {
         let interval = self.queue.batching.tick_interval();
         // Ticks stay on their schedule, and missed ticks count as one.
         let late = Duration::from_nanos(((now - self.next_tick).as_nanos() % interval.as_nanos()) as u64);
@@ -110,7 +110,7 @@ impl Worker {
     }
 
     /// Whether the records at the front of the queue are to be dropped.
-    fn must_discard(&self, state: &State, now: Duration) -> bool {
+    fn must_discard(&self, state: &QueueState, now: Duration) -> bool {
         if self.queue.batching.required || state.cuts().is_empty() {
             return state.is_first_too_old(now);
         }
@@ -124,9 +124,9 @@ impl Worker {
     }
 
     /// Drops the first flush, or all of the first cut if that has not been assembled.
-    fn discard(&mut self, state: &mut State) -> WorkerStep {
+    fn discard(&mut self, state: &mut QueueState) -> WorkerStep {
         let (rows, deliveries) = match self.ready.front() {
-            Some(AssembledFlush { flush, shares }) => (flush.rows(), *shares),
+            Some(first) => (first.rows(), first.shares),
             None => state.cuts().rest_of_first(),
         };
         let ticket = self.retried.take().unwrap_or_else(|| state.take_from_first_cut(rows, deliveries));
@@ -144,13 +144,16 @@ impl Worker {
     }
 
     /// Gives the sink the first flush.
-    fn give(&mut self, state: &mut State, now: Duration) -> WorkerStep {
+    fn give(&mut self, state: &mut QueueState, now: Duration) -> WorkerStep {
         if state.unconfirmed().is_empty() || !self.unsynced {
             let limit = if self.confirms_on_schedule { NEVER } else { self.queue.batching.max_unconfirmed };
             (self.sync_at, self.unsynced) = (now.saturating_add(limit), true);
         }
-        let AssembledFlush { flush, shares } = &self.ready[0];
-        WorkerStep::Call(WorkerCall::Write { ticket: state.give(flush.rows(), *shares), is_retry: false })
+        let first = &self.ready[0];
+        WorkerStep::Call(WorkerCall::Write {
+            ticket: state.give(first.rows(), first.shares),
+            is_retry: false,
+        })
     }
 }
 

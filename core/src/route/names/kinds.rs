@@ -4,7 +4,7 @@
 use arrow_schema::{DataType, Schema};
 
 use crate::route::Value;
-use crate::route::parse::{Node, Operand};
+use crate::route::parse::{ExpressionNode, Operand};
 
 /// The kinds of value that compare with each other.
 #[derive(Clone, Copy, PartialEq)]
@@ -14,12 +14,12 @@ pub(in crate::route) enum ValueKind {
     Text,
     Time,
     Bytes,
-    /// It compares with nothing.
+    /// A list or a struct, which compares with nothing.
     Nested,
 }
 
 impl ValueKind {
-    /// The kind of the column that `indices` lead to. None if its type does not tell.
+    /// The kind of the column that `indices` lead to, or `None` if its type does not determine a kind.
     pub(super) fn of_column(schema: &Schema, indices: &[usize]) -> Option<Self> {
         let (&first, rest) = indices.split_first()?;
         let mut data_type = schema.field(first).data_type();
@@ -58,16 +58,21 @@ impl ValueKind {
     }
 }
 
-/// The kinds that a field must have for some comparison under `node` to be true or false. The first is
-/// that of the first literal. `is_field` says which indices stand for the field.
-pub(in crate::route) fn compared_kinds(node: &Node, is_field: &impl Fn(usize) -> bool) -> Vec<ValueKind> {
+/// The kinds that a field must have for some comparison under `node` to be true or false. The kind of the
+/// first literal comes first. `is_field` says which field indices refer to the field.
+pub(in crate::route) fn compared_kinds(
+    node: &ExpressionNode,
+    is_field: &impl Fn(usize) -> bool,
+) -> Vec<ValueKind> {
     match node {
-        Node::All(nodes) | Node::Any(nodes) => {
+        ExpressionNode::All(nodes) | ExpressionNode::Any(nodes) => {
             nodes.iter().flat_map(|it| compared_kinds(it, is_field)).collect()
         }
-        Node::Not(node) => compared_kinds(node, is_field),
-        Node::Compare(Operand::Field(field), _, literal) if is_field(*field) => kinds_beside(literal),
-        Node::In(Operand::Field(field), items) if is_field(*field) => {
+        ExpressionNode::Not(node) => compared_kinds(node, is_field),
+        ExpressionNode::Compare(Operand::Field(field), _, literal) if is_field(*field) => {
+            kinds_beside(literal)
+        }
+        ExpressionNode::In(Operand::Field(field), items) if is_field(*field) => {
             items.iter().flat_map(kinds_beside).collect()
         }
         _ => Vec::new(),
@@ -80,7 +85,7 @@ fn kinds_beside(literal: &Operand) -> Vec<ValueKind> {
     const UUID_LENGTH: usize = 36;
     match literal {
         Operand::Constant(Value::Bool(_)) => vec![Boolean],
-        Operand::Constant(Value::Integer(_) | Value::Number(_)) => vec![Number],
+        Operand::Constant(Value::Integer(_)) | Operand::Number { .. } => vec![Number],
         Operand::Text(_, Some(_)) => vec![Text, Time],
         Operand::Text(text, None) if text.len() == UUID_LENGTH => vec![Text, Bytes],
         Operand::Text(..) => vec![Text],
