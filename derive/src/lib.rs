@@ -83,7 +83,8 @@ fn expand_enum(input: &DeriveInput, data: &DataEnum) -> Result<TokenStream> {
     })
 }
 
-/// Lets the type be a field or an item of a list, whose `cell` is made by `lend`.
+/// Implements the traits that let the type be a field or a list item. `cell` is its cell's type, and `lend`
+/// is the expression that makes the cell.
 fn column(input: &DeriveInput, cell: TokenStream, lend: TokenStream) -> TokenStream {
     let ident = &input.ident;
     let (parameters, arguments, bounds) = input.generics.split_for_impl();
@@ -118,7 +119,8 @@ fn name_of(ident: &Ident, attributes: &[Attribute]) -> Result<Option<String>> {
     Ok((!skip).then_some(name))
 }
 
-/// A balanced tree, so that a wide struct stays far below the compiler's recursion limit.
+/// Joins `items` into a balanced tree of pairs, so that a wide struct stays far below the compiler's
+/// recursion limit.
 fn paired(items: &[TokenStream], pair: &dyn Fn(TokenStream, TokenStream) -> TokenStream) -> TokenStream {
     if let [item] = items {
         return item.clone();

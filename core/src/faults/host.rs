@@ -1,4 +1,4 @@
-//! One run: a random pipeline, a host that does random things to it, and the checks.
+//! One run of the fault simulation: a random pipeline, a host that makes random calls, and the checks.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -7,14 +7,14 @@ use std::time::Duration;
 use arrow_array::{ArrayRef, BooleanArray, RecordBatch, UInt8Array, UInt64Array};
 
 use super::World;
-use super::ledger::{EgressLedger, Hook, Hooks, Id, Shared};
-use super::sink::{Confirms, Faults, Scripted};
+use super::observed::{DeliveryHooks, EgressObservations, Hook, Id, SharedObservations};
+use super::sink::{Confirms, Faults, ScriptedSink};
 use super::world::Pace;
 use crate::column::cells::{Pair, describe_cells, lend};
 use crate::egress::GRACE;
 use crate::*;
 
-/// The last one is the source's, which feeds a Batcher.
+/// The number of publishers. The last one belongs to the source, which feeds a Batcher.
 const PUBLISHERS: usize = 3;
 const SOURCE: usize = PUBLISHERS - 1;
 const LONGEST_DELIVERY: usize = 6;
@@ -27,10 +27,10 @@ fn millis(count: u64) -> Duration {
 
 struct Host {
     world: Rc<World>,
-    ledger: Shared,
+    observed: SharedObservations,
     pipeline: Rc<Pipeline>,
     publishers: Vec<Publisher>,
-    /// What each publisher has had accepted since it was made.
+    /// The records that were accepted from each publisher since it was made.
     unflushed: Vec<Vec<Id>>,
     layouts: Vec<RawLayout>,
     batcher: Batcher,
@@ -38,9 +38,9 @@ struct Host {
     /// The source's deliveries, by position.
     tracked: Vec<usize>,
     published: u64,
-    /// The egresses, `error_output` last, whose sinks neither fail nor stall.
+    /// For each egress, with `error_output` last, whether its sink neither fails nor stalls.
     healthy: Vec<bool>,
-    /// Those of them that also take no time.
+    /// For each egress, whether its sink is healthy and also takes no time.
     prompt: Vec<bool>,
     /// Whether a delivery can be aborted though no sink fails.
     may_abort: bool,
@@ -64,7 +64,7 @@ fn batching(world: &World) -> BatchingOptions {
 
 impl Host {
     fn open(world: Rc<World>, verbose: bool) -> Self {
-        let ledger = Shared::default();
+        let observed = SharedObservations::default();
         let log = Logger::new(move |_, line| _ = verbose.then(|| eprintln!("{line}")));
         let mut options = Options { log: log.clone(), ..Options::default() };
         let (routed, with_errors) = (1 + world.below(3), world.percent(60));
@@ -79,12 +79,12 @@ impl Host {
             let pace =
                 Pace { slowest: millis(world.pick(&[0, 0, 50, 1000])), stalls: chance(&[0, 0, 0, 0, 0, 3]) };
             let confirms = world.pick(&[Confirms::AtOnce, Confirms::Later, Confirms::AtSync]);
-            let shared = ledger.clone();
-            let sink = move || Scripted {
+            let shared = observed.clone();
+            let sink = move || ScriptedSink {
                 egress: (index < routed).then_some(index),
                 confirms,
                 faults,
-                ledger: shared.clone(),
+                observed: shared.clone(),
                 held: Vec::new(),
                 refused: None,
             };
@@ -113,17 +113,17 @@ impl Host {
                     When::Expression(Expression::parse(&format!("remainder == {remainder}")).unwrap());
             }
             let lists = vec![Vec::new(); PUBLISHERS];
-            let line = EgressLedger {
+            let line = EgressObservations {
                 batching: egress.batching.clone(),
                 remainder,
                 accepted: lists.clone(),
                 seen: lists,
                 ..Default::default()
             };
-            ledger.get().egress.push(line);
+            observed.get().egress.push(line);
             options.egress.push(egress);
         }
-        // A sink that rejects rows is only as good as `error_output`.
+        // A sink that rejects rows counts as healthy only if `error_output` is prompt.
         if prompt.get(routed) != Some(&true) {
             (0..routed)
                 .filter(|&index| rejects[index])
@@ -134,7 +134,10 @@ impl Host {
             (healthy[index], prompt[index]) = (true, true);
         }
         let mut paces = paces.into_iter();
-        let start = |_: &str, worker| Ok((world.start(worker, paces.next().unwrap()), None).1);
+        let start = |_: &str, worker| {
+            world.start(worker, paces.next().unwrap());
+            Ok(None)
+        };
         let pipeline = Rc::new(Pipeline::open_with(options, start).unwrap());
         let layout = |(table, third)| {
             let (fields, size) =
@@ -155,7 +158,7 @@ impl Host {
             published: 0,
             may_abort: false,
             world,
-            ledger,
+            observed,
             pipeline,
             healthy,
             prompt,
@@ -163,14 +166,16 @@ impl Host {
     }
 
     fn new_ids(&self, publisher: usize, count: usize) -> Vec<Id> {
-        let publisher_of = &mut self.ledger.get().publisher_of;
-        (0..count).map(|_| (publisher_of.len() as Id, publisher_of.push(publisher)).0).collect()
+        let publisher_of = &mut self.observed.get().publisher_of;
+        let first = publisher_of.len();
+        publisher_of.resize(first + count, publisher);
+        (first as Id..publisher_of.len() as Id).collect()
     }
 
     fn accepted(&mut self, publisher: usize, ids: &[Id]) {
         self.published += ids.len() as u64;
         self.unflushed[publisher].extend(ids);
-        self.ledger.get().accept(ids);
+        self.observed.get().accept(ids);
     }
 
     fn publish(&mut self, publisher: usize) {
@@ -181,17 +186,17 @@ impl Host {
             Ok(()) => self.accepted(publisher, &[id]),
             Err(partial) => self.check_blame(&partial.error),
         }
-        let is_required = |egress: &EgressLedger| egress.batching.required && egress.wants(id);
+        let is_required = |egress: &EgressObservations| egress.batching.required && egress.wants(id);
         assert!(
-            self.world.now() == start || self.ledger.get().egress.iter().any(is_required),
+            self.world.now() == start || self.observed.get().egress.iter().any(is_required),
             "a publish waited for a best-effort egress"
         );
     }
 
-    /// No call fails because of a best-effort egress.
+    /// Checks that no call fails because of a best-effort egress.
     fn check_blame(&self, error: &Error) {
-        let ledger = self.ledger.get();
-        let blamed = error.egress().and_then(|name| ledger.egress.get(name.parse::<usize>().ok()?));
+        let observed = self.observed.get();
+        let blamed = error.egress().and_then(|name| observed.egress.get(name.parse::<usize>().ok()?));
         assert!(blamed.is_none_or(|egress| egress.batching.required), "{error}");
     }
 
@@ -212,8 +217,8 @@ impl Host {
         ];
         let fails = self.world.percent(2);
         self.may_abort |= fails;
-        let deliveries = &mut self.ledger.get().deliveries;
-        let hooks = Hooks { ledger: self.ledger.clone(), delivery: deliveries.len(), fails };
+        let deliveries = &mut self.observed.get().deliveries;
+        let hooks = DeliveryHooks { observed: self.observed.clone(), delivery: deliveries.len(), fails };
         deliveries.push((ids, Vec::new()));
         Delivery::new("a", RecordBatch::try_from_iter(columns).unwrap(), Ack::new(hooks))
     }
@@ -232,7 +237,7 @@ impl Host {
     fn read_source(&mut self) {
         let mut delivery = self.delivery(SOURCE);
         delivery.ack = Ack::composite([self.cursor.track(self.tracked.len() as u64), delivery.ack]);
-        self.tracked.push(self.ledger.get().deliveries.len() - 1);
+        self.tracked.push(self.observed.get().deliveries.len() - 1);
         // Only the failing commit of a delivery of no rows is refused.
         assert!(self.batcher.push(delivery, self.world.now()).is_ok() || self.may_abort);
     }
@@ -240,7 +245,7 @@ impl Host {
     fn flush(&mut self, publisher: usize) {
         match self.publishers[publisher].flush().inspect_err(|error| self.check_blame(error)) {
             Ok(()) => assert!(
-                self.unflushed[publisher].iter().all(|&id| self.ledger.get().is_safe(id)),
+                self.unflushed[publisher].iter().all(|&id| self.observed.get().is_safe(id)),
                 "flush returned early"
             ),
             Err(error) if error.kind() == ErrorKind::Stalled => {
@@ -287,8 +292,8 @@ impl Host {
     }
 
     fn check_live(&self) {
-        let (report, ledger) = (self.pipeline.stats(), self.ledger.get());
-        assert_eq!(ledger.violations, Vec::<String>::new());
+        let (report, observed) = (self.pipeline.stats(), self.observed.get());
+        assert_eq!(observed.violations, Vec::<String>::new());
         assert_eq!(report.published, self.published);
         for line in &report.egress {
             assert_eq!(
@@ -296,7 +301,7 @@ impl Host {
                 line.delivered + line.dead_lettered + line.dropped + line.in_doubt + line.lost + line.pending
             );
         }
-        for (line, EgressLedger { batching, .. }) in report.egress.iter().zip(&ledger.egress) {
+        for (line, EgressObservations { batching, .. }) in report.egress.iter().zip(&observed.egress) {
             // The Batcher's longest emission is its count, less one, and one more delivery.
             let delivery = 7 + LONGEST_DELIVERY;
             let batch = batching.batch_size + if batching.pass_through { delivery } else { 0 };
@@ -309,11 +314,30 @@ impl Host {
             );
         }
         let passed = self.cursor.position().map_or(0, |position| position as usize + 1);
-        for (ids, hooks) in self.tracked[..passed].iter().map(|&delivery| &ledger.deliveries[delivery]) {
+        for (ids, hooks) in self.tracked[..passed].iter().map(|&delivery| &observed.deliveries[delivery]) {
             assert!(
-                hooks[..] == [Hook::Commit] && ids.iter().all(|&id| ledger.is_safe(id)),
+                hooks[..] == [Hook::Commit] && ids.iter().all(|&id| observed.is_safe(id)),
                 "the cursor passed {ids:?} after {hooks:?}"
             );
+        }
+    }
+}
+
+/// The ways to end a pipeline, with the harshest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Ending {
+    Cancel,
+    Deadline,
+    Close,
+}
+
+impl Ending {
+    /// A cancel or a deadline, each once in `odds` times, and otherwise a plain close.
+    fn random(world: &World, odds: usize) -> Self {
+        match world.below(odds) {
+            0 => Self::Cancel,
+            1 => Self::Deadline,
+            _ => Self::Close,
         }
     }
 }
@@ -321,19 +345,21 @@ impl Host {
 pub(super) fn run(seed: u64, verbose: bool) -> Report {
     let world = World::begin(seed);
     let mut host = Host::open(world.clone(), verbose);
-    // Another of the host's threads may end the pipeline at any step, and this one ends it last.
+    // Another of the host's threads may end the pipeline at any step. This thread ends it afterwards in any
+    // case.
     let ending = |pipeline: &Pipeline, how| match how {
-        0 => pipeline.cancel(),
-        1 => pipeline.close_within(DEADLINE).or_else(Error::into_report),
-        _ => pipeline.close().or_else(Error::into_report),
+        Ending::Cancel => pipeline.cancel(),
+        Ending::Deadline => pipeline.close_within(DEADLINE).or_else(Error::into_report),
+        Ending::Close => pipeline.close().or_else(Error::into_report),
     };
-    let (interloper, how) = (world.percent(25).then(|| world.below(3)), world.below(8));
-    if let Some(how) = interloper {
+    let (other_ending, how) =
+        (world.percent(25).then(|| Ending::random(&world, 3)), Ending::random(&world, 8));
+    if let Some(how) = other_ending {
         let pipeline = host.pipeline.clone();
         world.later(world.up_to(millis(4000)), move || drop(ending(&pipeline, how).unwrap()));
     }
     (0..world.below(60)).for_each(|_| host.act());
-    if how == 0 {
+    if how == Ending::Cancel {
         host.batcher.cancel();
     } else {
         host.batcher.drain();
@@ -346,36 +372,36 @@ pub(super) fn run(seed: u64, verbose: bool) -> Report {
     }
     let took = world.now() - start;
     assert!(took < World::STALL, "close waited for a stalled sink");
-    // An interloper's close runs on this thread, so its time would count too.
-    if interloper.is_none() {
-        assert!(how != 0 || took <= GRACE, "cancel took {took:?}");
-        assert!(how != 1 || took <= DEADLINE + GRACE, "close overran its deadline: {took:?}");
+    // The other thread's close really runs on this thread, so its time would count too.
+    if other_ending.is_none() {
+        assert!(how != Ending::Cancel || took <= GRACE, "cancel took {took:?}");
+        assert!(how != Ending::Deadline || took <= DEADLINE + GRACE, "close overran its deadline: {took:?}");
     }
     host.check_live();
-    let ledger = host.ledger.get();
-    ledger.check_acks();
-    (0..ledger.egress.len()).for_each(|index| ledger.check_line(index, &report.egress[index]));
-    let harshest = how.min(interloper.unwrap_or(how));
-    if harshest > 0 {
-        let spared = if harshest == 1 { &host.prompt } else { &host.healthy };
+    let observed = host.observed.get();
+    observed.check_acks();
+    (0..observed.egress.len()).for_each(|index| observed.check_line(index, &report.egress[index]));
+    let harshest = how.min(other_ending.unwrap_or(how));
+    if harshest != Ending::Cancel {
+        let spared = if harshest == Ending::Deadline { &host.prompt } else { &host.healthy };
         assert!(
             report.egress.iter().zip(spared).all(|(line, spared)| !spared || line.error.is_none()),
             "a sound egress paid for another: {report}"
         );
     }
-    if harshest > 1 {
+    if harshest == Ending::Close {
         assert!(
             !report.is_complete()
                 || host.may_abort
-                || ledger.deliveries.iter().all(|(_, hooks)| hooks[..] == [Hook::Commit])
+                || observed.deliveries.iter().all(|(_, hooks)| hooks[..] == [Hook::Commit])
         );
     }
-    drop(ledger);
+    drop(observed);
 
-    // A cancel comes, stalled sinks return and late confirmations come, and change nothing.
+    // The final report must survive a later cancel, the return of stalled sinks, and late confirmations.
     assert_eq!(host.pipeline.cancel().unwrap(), report);
     world.end();
     assert_eq!(host.pipeline.stats(), report);
-    host.ledger.get().check_acks();
+    host.observed.get().check_acks();
     report
 }

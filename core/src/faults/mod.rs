@@ -5,7 +5,7 @@
 //! replays one with its log.
 
 mod host;
-mod ledger;
+mod observed;
 mod sink;
 mod world;
 

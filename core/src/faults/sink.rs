@@ -1,4 +1,4 @@
-//! A sink that misbehaves at random, and writes down what it saw and confirmed.
+//! A sink that misbehaves at random, and records the rows that it saw and confirmed.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::UInt64Type;
 
 use super::World;
-use super::ledger::{Id, Shared};
+use super::observed::{Id, SharedObservations};
 use crate::{Error, Flush, Result, Sink, Ticket};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,31 +26,31 @@ pub(super) struct Faults {
     pub row_errors: u8,
 }
 
-pub(super) struct Scripted {
+pub(super) struct ScriptedSink {
     /// None for `error_output`.
     pub egress: Option<usize>,
     pub confirms: Confirms,
     pub faults: Faults,
-    pub ledger: Shared,
-    pub held: Vec<Receipt>,
-    /// What the last write, which asked to be tried again, was given.
+    pub observed: SharedObservations,
+    pub held: Vec<PendingFlush>,
+    /// The rows of the last write, if that write failed.
     pub refused: Option<Vec<(usize, Id)>>,
 }
 
-pub(super) struct Receipt {
+pub(super) struct PendingFlush {
     ticket: Ticket,
     egress: Option<usize>,
-    /// Each row's number, with the egress that it is of.
+    /// The egress and the number of each row.
     rows: Vec<(usize, Id)>,
     faults: Faults,
-    ledger: Shared,
+    observed: SharedObservations,
 }
 
 fn world() -> std::rc::Rc<World> {
     World::current().expect("a simulation is running")
 }
 
-impl Receipt {
+impl PendingFlush {
     fn settle(mut self) {
         let world = world();
         if world.percent(self.faults.fatal) {
@@ -60,25 +60,25 @@ impl Receipt {
                 drop(self.ticket)
             };
         }
-        let mut ledger = self.ledger.get();
+        let mut observed = self.observed.get();
         for &(egress, id) in &self.rows {
             if self.egress.is_none() {
-                ledger.dead_letters.insert((egress, id));
+                observed.dead_letters.insert((egress, id));
             } else if world.percent(self.faults.row_errors) {
                 self.ticket.reject("scripted", id.to_string());
             } else if world.percent(self.faults.row_errors) {
                 self.ticket.discard(1);
-                ledger.egress[egress].discarded.insert(id);
+                observed.egress[egress].discarded.insert(id);
             } else {
-                ledger.egress[egress].confirmed.insert(id);
+                observed.egress[egress].confirmed.insert(id);
             }
         }
-        drop(ledger);
+        drop(observed);
         self.ticket.confirm();
     }
 }
 
-impl Scripted {
+impl ScriptedSink {
     fn rows(&self, flush: &Flush) -> Vec<(usize, Id)> {
         let rows = flush.runs().iter().flat_map(|run| {
             (run.start..run.start + run.rows).map(|row| (&flush.tables()[run.table].batch, row))
@@ -95,18 +95,18 @@ impl Scripted {
     }
 
     fn note(&mut self, flush: &Flush, rows: &[(usize, Id)], is_retry: bool) {
-        let ledger = &mut *self.ledger.get();
-        let may_be_dropped = self.egress.is_some_and(|egress| ledger.egress[egress].may_drop_refused());
+        let observed = &mut *self.observed.get();
+        let may_be_dropped = self.egress.is_some_and(|egress| observed.egress[egress].may_drop_refused());
         if let Some(refused) = self.refused.take().filter(|_| is_retry || !may_be_dropped) {
-            return ledger
+            return observed
                 .violations
                 .extend((refused != rows).then(|| format!("{refused:?} was tried again as {rows:?}")));
         }
-        let Some(egress) = self.egress.map(|egress| &mut ledger.egress[egress]) else { return };
-        rows.iter().for_each(|&(_, id)| egress.seen[ledger.publisher_of[id as usize]].push(id));
+        let Some(egress) = self.egress.map(|egress| &mut observed.egress[egress]) else { return };
+        rows.iter().for_each(|&(_, id)| egress.seen[observed.publisher_of[id as usize]].push(id));
         let size = egress.batching.batch_size;
         if rows.is_empty() || !egress.batching.pass_through && rows.len() > size {
-            ledger.violations.push(format!(
+            observed.violations.push(format!(
                 "a {} flush of {} rows with batch_size {size}",
                 flush.reason(),
                 rows.len()
@@ -114,7 +114,7 @@ impl Scripted {
         }
     }
 
-    /// Opening a sink can go as wrong as any of its calls.
+    /// Opening a sink can fail in the same ways as any of its calls.
     pub(super) fn open(self) -> Result<Box<dyn Sink>> {
         self.misbehave().map(|()| Box::new(self) as _)
     }
@@ -136,20 +136,25 @@ impl Scripted {
     }
 }
 
-impl Sink for Scripted {
+impl Sink for ScriptedSink {
     fn write(&mut self, flush: &Flush, ticket: Ticket) -> Result<()> {
         let rows = self.rows(flush);
         self.note(flush, &rows, ticket.is_retry());
         let outcome = self.misbehave();
         if let Some(egress) = self.egress {
-            let refused = &mut self.ledger.get().egress[egress].refused;
+            let refused = &mut self.observed.get().egress[egress].refused;
             for &(_, id) in &rows {
                 _ = if outcome.is_ok() { refused.remove(&id) } else { refused.insert(id) };
             }
         }
         outcome.inspect_err(|_| self.refused = Some(rows.clone()))?;
-        let receipt =
-            Receipt { ticket, egress: self.egress, rows, faults: self.faults, ledger: self.ledger.clone() };
+        let receipt = PendingFlush {
+            ticket,
+            egress: self.egress,
+            rows,
+            faults: self.faults,
+            observed: self.observed.clone(),
+        };
         match self.confirms {
             Confirms::AtOnce => receipt.settle(),
             Confirms::Later => world().later(world().up_to(Duration::from_secs(2)), || receipt.settle()),
@@ -163,7 +168,7 @@ impl Sink for Scripted {
     }
 
     fn sync(&mut self) -> Result<()> {
-        self.misbehave().map(|()| self.held.drain(..).for_each(Receipt::settle))
+        self.misbehave().map(|()| self.held.drain(..).for_each(PendingFlush::settle))
     }
 
     fn close(&mut self) -> Result<()> {

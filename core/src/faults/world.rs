@@ -13,16 +13,16 @@ thread_local! {
     static CURRENT: RefCell<Option<Rc<World>>> = const { RefCell::new(None) };
 }
 
-/// Where a worker's thread is.
-enum Thread {
-    /// Asleep until its time, or until it has been woken more often than this.
+/// The state of a worker's simulated thread.
+enum ThreadState {
+    /// Asleep until its time, or until its count of wake-ups exceeds this one.
     Asleep(u64),
     BeforeCall(WorkerCall),
     InCall(WorkerCall, Result<()>),
 }
 
-enum Task {
-    Worker(Box<Worker>, Thread, Pace),
+enum ScheduledTask {
+    Worker(Box<Worker>, ThreadState, Pace),
     /// A late confirmation, or a call from another of the host's threads.
     Other(Box<dyn FnOnce()>),
 }
@@ -39,7 +39,7 @@ pub(crate) struct World {
     now: Cell<Duration>,
     steps: Cell<u32>,
     pub(super) rng: RefCell<fastrand::Rng>,
-    tasks: RefCell<Vec<(Duration, Task)>>,
+    tasks: RefCell<Vec<(Duration, ScheduledTask)>>,
 }
 
 impl World {
@@ -83,11 +83,13 @@ impl World {
     }
 
     pub(super) fn start(&self, worker: Worker, pace: Pace) {
-        self.tasks.borrow_mut().push((self.now(), Task::Worker(worker.into(), Thread::Asleep(0), pace)));
+        self.tasks
+            .borrow_mut()
+            .push((self.now(), ScheduledTask::Worker(worker.into(), ThreadState::Asleep(0), pace)));
     }
 
     pub(super) fn later(&self, after: Duration, task: impl FnOnce() + 'static) {
-        self.tasks.borrow_mut().push((self.now() + after, Task::Other(Box::new(task))));
+        self.tasks.borrow_mut().push((self.now() + after, ScheduledTask::Other(Box::new(task))));
     }
 
     pub(super) fn pass(&self, time: Duration) {
@@ -95,7 +97,7 @@ impl World {
         while self.step(until) {}
     }
 
-    /// Runs whatever is left, and fails if a worker never ends.
+    /// Runs the remaining tasks, and fails if a worker never ends.
     pub(super) fn end(&self) {
         while !self.tasks.borrow().is_empty() {
             self.step(NEVER);
@@ -104,13 +106,18 @@ impl World {
         virtual_time::CURRENT.set(None);
     }
 
-    /// Runs one task that is due by `until`. If there is none, that time comes.
+    /// Runs one task that is due by `until`. If there is none, it moves the clock to `until` and returns
+    /// false.
     pub(super) fn step(&self, until: Duration) -> bool {
         self.steps.set(self.steps.get() + 1);
         assert!(self.steps.get() < 5_000_000, "the run spins");
         let mut tasks = self.tasks.borrow_mut();
-        let due = |(at, task): &(Duration, Task)| match task {
-            Task::Worker(worker, Thread::Asleep(woken), _) if worker.times_woken() != *woken => self.now(),
+        let due = |(at, task): &(Duration, ScheduledTask)| match task {
+            ScheduledTask::Worker(worker, ThreadState::Asleep(woken), _)
+                if worker.times_woken() != *woken =>
+            {
+                self.now()
+            }
             _ => self.now().max(*at),
         };
         let first = tasks.iter().map(due).min().unwrap_or(NEVER);
@@ -124,13 +131,13 @@ impl World {
         let (_, task) = tasks.swap_remove(index.expect("one is due"));
         drop(tasks);
         match task {
-            Task::Other(task) => task(),
-            Task::Worker(worker, thread, pace) => self.run(worker, thread, pace),
+            ScheduledTask::Other(task) => task(),
+            ScheduledTask::Worker(worker, thread, pace) => self.run(worker, thread, pace),
         }
         true
     }
 
-    fn run(&self, mut worker: Box<Worker>, thread: Thread, pace: Pace) {
+    fn run(&self, mut worker: Box<Worker>, thread: ThreadState, pace: Pace) {
         let delay = |call: &WorkerCall| match call {
             WorkerCall::Assemble(_)
             | WorkerCall::Discard { .. }
@@ -140,21 +147,23 @@ impl World {
             _ => self.up_to(pace.slowest),
         };
         let next = match thread {
-            Thread::Asleep(_) => worker.step(None),
-            Thread::InCall(call, outcome) => worker.step(Some((call, outcome))),
-            Thread::BeforeCall(mut call) => {
+            ThreadState::Asleep(_) => worker.step(None),
+            ThreadState::InCall(call, outcome) => worker.step(Some((call, outcome))),
+            ThreadState::BeforeCall(mut call) => {
                 let outcome = worker.call(&mut call);
-                let task =
-                    (self.now() + delay(&call), Task::Worker(worker, Thread::InCall(call, outcome), pace));
+                let task = (
+                    self.now() + delay(&call),
+                    ScheduledTask::Worker(worker, ThreadState::InCall(call, outcome), pace),
+                );
                 return self.tasks.borrow_mut().push(task);
             }
         };
         let (at, thread) = match next {
-            WorkerStep::Call(call) => (self.now() + delay(&call), Thread::BeforeCall(call)),
-            WorkerStep::Sleep(until) => (until, Thread::Asleep(worker.times_woken())),
+            WorkerStep::Call(call) => (self.now() + delay(&call), ThreadState::BeforeCall(call)),
+            WorkerStep::Sleep(until) => (until, ThreadState::Asleep(worker.times_woken())),
             WorkerStep::Exit => return worker.exit(),
         };
-        self.tasks.borrow_mut().push((at, Task::Worker(worker, thread, pace)));
+        self.tasks.borrow_mut().push((at, ScheduledTask::Worker(worker, thread, pace)));
     }
 }
 
@@ -163,7 +172,8 @@ impl VirtualTime for World {
         self.now.get()
     }
 
-    /// The host's thread waits, and the others run. Only a notification or the time wakes it.
+    /// Runs the other threads while the host's thread waits. Only a notification or the timeout ends the
+    /// wait.
     fn wait(&self, condvar: &Condvar, until: Duration) {
         let notified = condvar.notified.load(Ordering::Relaxed);
         while condvar.notified.load(Ordering::Relaxed) == notified && self.step(until) {}

@@ -1,4 +1,4 @@
-//! In steady state, memory is asked for once a batch and never once a row.
+//! In the steady state, memory is allocated once per batch and never once per row.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -18,12 +18,12 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: as the caller vouches.
+        // SAFETY: `GlobalAlloc::alloc` requires a layout of nonzero size, and so does the system's allocator.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: as the caller vouches.
+        // SAFETY: `alloc` above got this block from the system's allocator, with this layout.
         unsafe { System.dealloc(block, layout) }
     }
 }

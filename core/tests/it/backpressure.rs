@@ -31,7 +31,10 @@ fn a_full_queue_refuses_a_record_for_all_egresses() {
 #[test]
 fn a_queue_that_stays_full_gives_stalled_with_the_sinks_name() {
     let (stuck, start) = (Probe::held(), Instant::now());
-    let mut rig = Rig::new([stuck.egress("lake", |b| b.drain_stall = (tiny(b), millis(50)).1)]);
+    let mut rig = Rig::new([stuck.egress("lake", |b| {
+        tiny(b);
+        b.drain_stall = millis(50);
+    })]);
     assert_error(rig.publish(0..4), ErrorKind::Stalled, &["\"lake\"", "drain_stall_seconds"]);
     assert!(start.elapsed() >= millis(50));
     assert_eq!(rig.line(0).accepted, 3);
@@ -73,7 +76,10 @@ fn on_full_drop_leaves_a_record_out_for_that_egress_alone() {
     let (all, lossy, hooks) = (Probe::default(), Probe::held(), List::default());
     let mut rig = Rig::new([
         all.egress("all", |_| ()),
-        lossy.egress("lossy", |b| b.on_full = (tiny(b), OnFull::Drop).1),
+        lossy.egress("lossy", |b| {
+            tiny(b);
+            b.on_full = OnFull::Drop;
+        }),
     ]);
     rig.publish(0..10).unwrap();
     rig.publisher.push(delivery(10..12, hooks.ack("a"))).unwrap();
@@ -247,7 +253,10 @@ fn no_lock_is_held_while_the_hosts_code_runs() {
         if ids(flush) == [0] { Ok(()) } else { Err(Error::fatal("no")) }
     });
     let mut egress = egress("out", sink, |b| b.batch_size = 1);
-    egress.when = When::Host(Arc::new(move |_| (in_when("when"), true).1));
+    egress.when = When::Host(Arc::new(move |_| {
+        in_when("when");
+        true
+    }));
     let mut rig = Rig::with([egress], |options| options.log = Logger::new(move |_, _| in_log("log")));
     own.set(Arc::downgrade(&rig.pipeline)).unwrap();
     for id in 0..2 {

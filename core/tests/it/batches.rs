@@ -174,7 +174,10 @@ fn a_delivery_larger_than_the_whole_queue_goes_through() {
         |b: &mut BatchingOptions| (b.batch_size, b.max_queued_batches, b.max_queued_bytes) = (10, 1, 1);
     let mut rig = Rig::new([
         sliced.egress("sliced", small),
-        whole.egress("whole", |b| b.pass_through = (small(b), true).1),
+        whole.egress("whole", |b| {
+            small(b);
+            b.pass_through = true;
+        }),
     ]);
     (0..2).for_each(|_| rig.publisher.push(delivery(0..1000, Ack::none())).unwrap());
     assert!(rig.close().is_complete());

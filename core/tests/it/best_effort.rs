@@ -39,7 +39,10 @@ fn switched(is_broken: &Arc<AtomicBool>, taken: &List<u64>, error: fn() -> Error
 #[test]
 fn a_sink_that_hangs_holds_up_no_publish_flush_ack_or_close() {
     let (archive, hung, hooks) = (Probe::default(), Probe::held(), List::default());
-    let hasty = |batching: &mut BatchingOptions| (optional(batching), batching.drain_stall = millis(50)).1;
+    let hasty = |batching: &mut BatchingOptions| {
+        optional(batching);
+        batching.drain_stall = millis(50);
+    };
     let mut rig = Rig::new([hung.egress("live", hasty), archive.egress("archive", |_| ())]);
     rig.publisher.push(delivery([0], hooks.ack("first"))).unwrap();
     wait_until(|| hung.ids() == [0]);
@@ -132,9 +135,9 @@ fn a_healthy_one_gets_every_row_by_the_end_of_close() {
 
 #[test]
 fn a_rejected_row_with_no_error_output_costs_only_itself() {
-    struct Picky;
+    struct RejectingSink;
 
-    impl Sink for Picky {
+    impl Sink for RejectingSink {
         fn write(&mut self, _: &Flush, mut ticket: Ticket) -> Result<()> {
             ticket.reject("too large", "");
             ticket.confirm();
@@ -146,7 +149,7 @@ fn a_rejected_row_with_no_error_output_costs_only_itself() {
         }
     }
 
-    let mut rig = Rig::new([egress("live", Picky, |b| (b.required, b.batch_size) = (false, 5))]);
+    let mut rig = Rig::new([egress("live", RejectingSink, |b| (b.required, b.batch_size) = (false, 5))]);
     rig.publish(0..10).unwrap();
     let line = &rig.close().egress[0];
     assert_eq!((line.delivered, line.dropped, line.state), (8, 2, EgressState::Healthy));

@@ -116,7 +116,10 @@ fn a_deadline_or_a_cancel_ends_a_close() {
         let pipeline = &rig.pipeline;
         let report = scope(|scope| {
             if cancel {
-                scope.spawn(|| (wait_until(|| stuck.ids().len() == 3), pipeline.cancel().unwrap()));
+                scope.spawn(|| {
+                    wait_until(|| stuck.ids().len() == 3);
+                    pipeline.cancel().unwrap();
+                });
             }
             pipeline.close_within(if cancel { HOUR } else { millis(20) }).unwrap_err().into_report().unwrap()
         });

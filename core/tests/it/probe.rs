@@ -1,4 +1,4 @@
-//! A sink, a log and acks that a test can look into and steer.
+//! A sink, a logger and acks that a test can inspect and control.
 
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
@@ -75,7 +75,7 @@ impl<T: Clone> List<T> {
 }
 
 impl List<String> {
-    /// An ack that writes down its hooks. Its commit fails if its name is `bad`.
+    /// An ack that records the calls of its hooks. Its commit fails if its name is `bad`.
     pub fn ack(&self, name: impl ToString) -> Ack {
         Ack::new(Hooks(self.clone(), name.to_string()))
     }

@@ -60,8 +60,10 @@ impl Case {
         let go_live = rng.bool().then(|| rng.u64(..60));
         let whens = &["", "events", "history", "live"][..if go_live.is_some() { 4 } else { 2 }];
         let (gap, mut time) = (rng.u64(1..8), 0);
-        let publishes =
-            Vec::from_iter((0..rng.u64(..120)).map(|_| ((time += rng.u64(..=gap), time).1, rng.bool())));
+        let publishes = Vec::from_iter((0..rng.u64(..120)).map(|_| {
+            time += rng.u64(..=gap);
+            (time, rng.bool())
+        }));
         let egress =
             |rng: &mut Rng| (whens[rng.usize(..whens.len())], [1, 3, 8, 60][rng.usize(..4)], rng.u64(1..10));
         Self {
@@ -89,9 +91,9 @@ impl Case {
                 batches.push((now, FlushReason::Timer, std::mem::take(&mut buffer)));
             }
             let lag = self.lag.filter(|lag| now % lag == 0).map(|_| (LAG.to_owned(), false));
-            let published = self.publishes.iter().enumerate().filter(|(_, publish)| publish.0 == now);
+            let published = self.publishes.iter().enumerate().filter(|(_, (time, _))| *time == now);
             for (key, is_event) in
-                lag.into_iter().chain(published.map(|(index, publish)| (index.to_string(), publish.1)))
+                lag.into_iter().chain(published.map(|(index, &(_, is_event))| (index.to_string(), is_event)))
             {
                 let live = self.go_live.is_some_and(|go_live| now >= go_live);
                 if matches!(
@@ -106,7 +108,7 @@ impl Case {
             }
         }
         batches.push((self.until, FlushReason::Close, buffer));
-        batches.retain(|batch| !batch.2.is_empty());
+        batches.retain(|(_, _, keys)| !keys.is_empty());
         (batches, warnings)
     }
 
@@ -178,7 +180,7 @@ fn random_runs_give_the_batches_of_a_plain_model_whatever_the_sinks_speed() {
         [false, true]
             .into_iter()
             .for_each(|slow| assert_eq!(case.run(slow), expected, "seed {seed}: {case:?}"));
-        warnings += expected.iter().map(|outcome| outcome.1).sum::<u64>();
+        warnings += expected.iter().map(|(_, warnings)| warnings).sum::<u64>();
     }
     assert!(warnings > 0);
 }

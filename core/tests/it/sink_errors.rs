@@ -5,9 +5,9 @@ use millpond::*;
 use crate::probe::*;
 
 /// Rejects the odd rows.
-struct Picky;
+struct RejectingSink;
 
-impl Sink for Picky {
+impl Sink for RejectingSink {
     fn write(&mut self, flush: &Flush, mut ticket: Ticket) -> Result<()> {
         ids(flush)
             .into_iter()
@@ -52,7 +52,7 @@ fn a_sink_that_never_recovers_is_named_with_its_cause() {
 #[test]
 fn rejected_rows_go_to_error_output_before_their_delivery_commits() {
     let (errors, hooks) = (Probe::held(), List::default());
-    let mut rig = Rig::with([egress("out", Picky, |_| ())], |options| {
+    let mut rig = Rig::with([egress("out", RejectingSink, |_| ())], |options| {
         options.error_output = Some(errors.egress("errors", |_| ()))
     });
     rig.publisher.push(delivery(0..4, hooks.ack("a"))).unwrap();
@@ -76,7 +76,7 @@ fn rejected_rows_go_to_error_output_before_their_delivery_commits() {
 
 #[test]
 fn a_row_error_without_error_output_is_fatal() {
-    let mut rig = Rig::new([egress("out", Picky, |_| ())]);
+    let mut rig = Rig::new([egress("out", RejectingSink, |_| ())]);
     rig.publish(0..4).unwrap();
     assert_error(rig.publisher.flush(), ErrorKind::Sink, &["too odd", "error_output"]);
     assert_eq!((rig.close().egress[0].delivered, rig.line(0).in_doubt), (2, 2));

@@ -5,9 +5,9 @@ use millpond::*;
 use crate::probe::*;
 
 /// Holds its tickets on a schedule that never comes, and refuses the table `typo`.
-struct Particular(Holding, List<String>);
+struct ScheduledSink(Holding, List<String>);
 
-impl Sink for Particular {
+impl Sink for ScheduledSink {
     fn write(&mut self, flush: &Flush, ticket: Ticket) -> Result<()> {
         self.0.write(flush, ticket)
     }
@@ -26,15 +26,15 @@ impl Sink for Particular {
     }
 }
 
-fn particular(calls: &List<String>, change: impl FnOnce(&mut BatchingOptions)) -> EgressOptions {
-    egress("hot", Particular(Holding::default(), calls.clone()), change)
+fn scheduled(calls: &List<String>, change: impl FnOnce(&mut BatchingOptions)) -> EgressOptions {
+    egress("hot", ScheduledSink(Holding::default(), calls.clone()), change)
 }
 
 #[test]
 fn a_sink_refuses_a_table_when_its_layout_is_declared_if_it_would_get_the_rows() {
-    let rig = Rig::new([particular(&List::default(), |_| ())]);
+    let rig = Rig::new([scheduled(&List::default(), |_| ())]);
     assert_error(rig.pipeline.layout::<Id>("typo"), ErrorKind::Sink, &["\"hot\"", "no such topic"]);
-    let rig = Rig::new([when(particular(&List::default(), |_| ()), "table == 't'")]);
+    let rig = Rig::new([when(scheduled(&List::default(), |_| ()), "table == 't'")]);
     rig.pipeline.layout::<Id>("typo").unwrap();
 }
 
@@ -42,7 +42,7 @@ fn a_sink_refuses_a_table_when_its_layout_is_declared_if_it_would_get_the_rows()
 fn a_sink_with_a_schedule_of_its_own_is_not_told_to_confirm_by_the_engines_interval() {
     let (calls, hasty) =
         (List::default(), |b: &mut BatchingOptions| (b.batch_size, b.max_unconfirmed) = (1, millis(1)));
-    let mut rig = Rig::new([particular(&calls, hasty), egress("plain", Holding::default(), hasty)]);
+    let mut rig = Rig::new([scheduled(&calls, hasty), egress("plain", Holding::default(), hasty)]);
     for id in 0..20 {
         rig.publish([id]).unwrap();
         wait_until(|| rig.line(1).delivered == id + 1 && rig.line(0).batches == id + 1);
@@ -56,7 +56,7 @@ fn a_sink_with_a_schedule_of_its_own_is_not_told_to_confirm_by_the_engines_inter
 #[cfg_attr(miri, ignore = "too many flushes")]
 fn a_sink_with_a_schedule_of_its_own_still_holds_at_most_65536_flushes() {
     let calls = List::default();
-    let mut rig = Rig::new([particular(&calls, |b| b.batch_size = 1)]);
+    let mut rig = Rig::new([scheduled(&calls, |b| b.batch_size = 1)]);
     rig.publish(0..65_540).unwrap();
     wait_until(|| rig.line(0).batches == 65_540);
     assert_eq!((rig.line(0).delivered, calls.all().len()), (65_536, 1));

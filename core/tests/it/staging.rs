@@ -38,7 +38,7 @@ fn random_layout(rng: &mut Rng) -> (Vec<RawField>, usize) {
     (fields, size)
 }
 
-/// Structs, and what they point to.
+/// Structs, and the memory that they point to.
 #[derive(Default)]
 struct Memory {
     structs: Box<[MaybeUninit<u8>]>,
@@ -148,7 +148,7 @@ fn random_packed_structs_arrive_as_they_were_by_every_path() {
             }
             // SAFETY: the structs have just been made from this layout's fields.
             let rows = unsafe { RawRows::new(memory.structs.as_ptr().cast(), size, count, &memory.arena) };
-            // As the C ABI does, which has no arena for a lone row.
+            // Publish as the C ABI does, which tries a single row in place first, with no arena.
             if count > 1 || !rig.publisher.publish_in_place(layout, rows) {
                 rig.publisher.publish_raw(layout, rows, true).unwrap();
             }

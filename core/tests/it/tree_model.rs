@@ -1,7 +1,7 @@
 //! Random layout trees, structs that fit them, and the plain values that those structs stand for.
 //!
-//! The tests of the log and the layout fuzz target use this file too. Whatever a layout does not say
-//! must be set is left uninitialised, so that Miri sees a read of it.
+//! The tests of the log and the layout fuzz target use this file too. Any byte that a layout does not require
+//! to be initialised is left uninitialised, so that Miri detects a read of it.
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
@@ -55,8 +55,8 @@ fn value(array: &dyn Array, row: usize) -> Plain {
     }
 }
 
-/// Makes a few calls of `publish`, each with some rows of which the last may be bad, and returns the values
-/// of the good ones. `publish` says how many it accepted, with the error for the next.
+/// Calls `publish` a few times, each time with some rows of which the last may be invalid, and returns the
+/// values of the valid rows. On an error, `publish` returns how many rows it accepted, and the message.
 pub fn publish_some(
     sample: &mut Sample,
     most_rows: usize,
@@ -100,14 +100,14 @@ pub struct Sample<'p> {
     allocations: Vec<*mut [MaybeUninit<u8>]>,
     arena: *mut u8,
     arena_len: usize,
-    /// Whether a value is still to be spoilt, and the path of the one that was.
+    /// Whether a value is still to be made invalid, and the path of the value that was.
     spoils: bool,
     spoilt: Option<String>,
 }
 
 impl Drop for Sample<'_> {
     fn drop(&mut self) {
-        // SAFETY: each came from `Box::into_raw`.
+        // SAFETY: Each allocation came from `Box::into_raw`.
         self.allocations.iter().for_each(|&memory| drop(unsafe { Box::from_raw(memory) }));
     }
 }
@@ -115,7 +115,7 @@ impl Drop for Sample<'_> {
 /// # Safety
 /// `at` is writable for a `T`.
 unsafe fn put<T>(at: *mut u8, value: T) {
-    // SAFETY: the condition is the same.
+    // SAFETY: `at` is writable for a `T`, and no alignment is assumed.
     unsafe { at.cast::<T>().write_unaligned(value) }
 }
 
@@ -127,9 +127,9 @@ fn low_bytes(number: i64, integer: Integer) -> Vec<u8> {
     bytes
 }
 
-/// Gives the items in runs of two. Its data are their address and their stride.
+/// A walker that yields the items in runs of two. `data` points to their address and their stride.
 unsafe extern "C-unwind" fn walk(data: *const c_void, length: usize, visit: Visit, state: *mut c_void) {
-    // SAFETY: `Sample::list` made the data, and `length` items.
+    // SAFETY: `Sample::fill_list` made the data, and `length` items.
     unsafe {
         let (first, stride) = data.cast::<(*mut u8, usize)>().read_unaligned();
         _ = (0..length).step_by(2).all(|at| visit(state, first.add(at * stride).cast(), 2.min(length - at)));
@@ -249,14 +249,14 @@ impl<'p> Sample<'p> {
         RawField::new(name, kind, offset).with_nulls(nulls)
     }
 
-    /// Makes `count` structs. Returns them with their values, and the path of the one value of the last
-    /// struct that is bad, if it `may_spoil` one and found one to spoil.
+    /// Makes `count` structs, and returns them with their values. If `may_spoil` is true, one value of the
+    /// last struct may be invalid, and its path is returned too.
     fn rows(&mut self, count: usize, may_spoil: bool) -> (RawRows<'_>, Vec<Plain>, Option<String>) {
         let (fields, size) = (self.fields.clone(), self.size);
         let first = self.allocate(count * size);
         let row = |index: usize| {
             self.spoils = may_spoil && index + 1 == count;
-            // SAFETY: that is one of the structs.
+            // SAFETY: The address is that of one of the `count` structs.
             unsafe { self.fill_members(&fields, first.add(index * size), "") }
         };
         let mut values = Vec::from_iter((0..count).map(row));
@@ -289,10 +289,10 @@ impl<'p> Sample<'p> {
     }
 
     /// # Safety
-    /// `row` is writable for the struct that has these fields. The other `fill`s ask the same.
+    /// `row` is writable for the struct that has these fields. The other `fill` methods require the same.
     unsafe fn fill_members(&mut self, fields: &[RawField], row: *mut u8, path: &str) -> Plain {
         let dot = if path.is_empty() { "" } else { "." };
-        // SAFETY: each field is of that struct.
+        // SAFETY: Each field belongs to the struct at `row`.
         Plain::Several(
             fields.iter().map(|f| unsafe { self.fill(f, row, &format!("{path}{dot}{}", f.name)) }).collect(),
         )
@@ -449,7 +449,8 @@ impl<'p> Sample<'p> {
                     put_count(count_at, integer, if is_bad { capacity + 1 } else { count } as i64);
                 }
                 Items::Counted { count_at, count: integer } => {
-                    // A count of all ones is negative, or else it needs a pointer.
+                    // A count of all ones is invalid if it is signed. An unsigned count is made invalid by a
+                    // null pointer.
                     let is_unset = is_bad && !integer.signed;
                     put(at, if is_unset { std::ptr::null_mut() } else { first });
                     put_count(count_at, integer, if is_bad { -1 } else { count as i64 });

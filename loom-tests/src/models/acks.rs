@@ -11,12 +11,12 @@ use crate::{Ack, Cursor, Error};
 
 #[test]
 fn a_fanned_out_ack_commits_once_and_sees_what_each_egress_did() {
-    struct Work([UnsafeCell<()>; 2]);
+    struct EgressCells([UnsafeCell<()>; 2]);
     // SAFETY: the cells hold nothing, and loom checks every access.
-    unsafe impl Sync for Work {}
+    unsafe impl Sync for EgressCells {}
 
     model(4, || {
-        let (work, outcomes) = (Arc::new(Work(Default::default())), Seen::default());
+        let (work, outcomes) = (Arc::new(EgressCells(Default::default())), Seen::default());
         let (done, seen) = (work.clone(), outcomes.share());
         let fanning = Share::new(Ack::on_settled(move |outcome| {
             done.0.iter().for_each(|cell| cell.with(|_| ()));

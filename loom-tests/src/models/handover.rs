@@ -24,12 +24,12 @@ fn track() -> Arc<Track> {
 }
 
 fn write(cell: &UnsafeCell<u64>, value: u64) {
-    // SAFETY: as for `Track`.
+    // SAFETY: Loom fails the model if this write is not ordered with every other access to the cell.
     cell.with_mut(|cell| unsafe { *cell = value });
 }
 
 fn read(cell: &UnsafeCell<u64>) -> u64 {
-    // SAFETY: as for `Track`.
+    // SAFETY: Loom fails the model if this read is not ordered with every write to the cell.
     cell.with(|cell| unsafe { *cell })
 }
 

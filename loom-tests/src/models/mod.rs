@@ -27,7 +27,7 @@ fn thread<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> JoinH
     spawn("model".into(), body).unwrap()
 }
 
-/// A list that loom does not see, so that looking at it orders nothing.
+/// A list that loom does not track, so that using it adds no ordering between threads.
 #[derive(Default)]
 struct Seen<T>(Arc<Mutex<Vec<T>>>);
 
@@ -46,7 +46,7 @@ impl<T: Clone> Seen<T> {
 }
 
 impl Seen<String> {
-    /// An ack that writes down its hooks. Its commit fails if its name is `bad`.
+    /// An ack that records the calls of its hooks. Its commit fails if its name is `bad`.
     fn ack(&self, name: &'static str) -> Ack {
         Ack::new(Hooks(self.share(), name))
     }

@@ -166,14 +166,18 @@ fn a_barrier_whose_rows_another_barrier_took_is_confirmed_too() {
         let (pipeline, layout) = open(Holding(Vec::new()), |_| ());
         let [mut first, mut second] = [(); 2].map(|()| pipeline.publisher().unwrap());
         assert!(publish(&mut first, &layout, 0) && publish(&mut second, &layout, 1));
-        let host = thread(move || (second.flush().unwrap(), second));
+        let host = thread(move || {
+            second.flush().unwrap();
+            second
+        });
         first.flush().unwrap();
         let _second = host.join().unwrap();
         assert_eq!(pipeline.close().unwrap().egress[0].delivered, 2);
     });
 }
 
-/// The one delivery was committed and delivered, or aborted and not. An error was logged once.
+/// Checks that the one delivery was either committed and delivered, or aborted and not delivered, and that an
+/// error was logged once.
 fn assert_settled_as_reported(hooks: &Seen<String>, lines: &Seen<String>, report: &Report) {
     let line = &report.egress[0];
     assert_eq!((line.accepted, line.delivered + line.in_doubt + line.lost), (1, 1), "{report}");
@@ -181,12 +185,19 @@ fn assert_settled_as_reported(hooks: &Seen<String>, lines: &Seen<String>, report
     assert_eq!(lines.all().len(), usize::from(line.error.is_some()), "{:?}", lines.all());
 }
 
-/// The cursor fails when the worker drops its sink, and so is done with tickets.
+/// Opens a pipeline, with a cursor that fails once the worker has dropped its sink and so is done with
+/// tickets.
 fn open_watched(lines: &Seen<String>) -> (Arc<Pipeline>, Cursor) {
     let gone = Cursor::new();
     let held = gone.track(0);
-    let (pipeline, _) =
-        open_logging(sink_fn(move |_| Ok(_ = &held)), lines.share(), |batching| batching.batch_size = 1);
+    let (pipeline, _) = open_logging(
+        sink_fn(move |_| {
+            let _dropped_with_the_sink = &held;
+            Ok(())
+        }),
+        lines.share(),
+        |batching| batching.batch_size = 1,
+    );
     (pipeline, gone)
 }
 
@@ -218,7 +229,7 @@ fn cancel_and_close_return_the_same_report() {
     });
 }
 
-/// Gives a sink that fails one record, and then another with `second`, which says if it was accepted.
+/// Gives a failing sink one record, and then another through `second`, which returns whether it was accepted.
 fn race_a_failure(second: impl FnOnce(&mut Publisher, &RawLayout) -> bool) {
     let (pipeline, layout) = open(sink_fn(|_| Err(Error::fatal("no"))), |batching| batching.batch_size = 1);
     let mut publisher = pipeline.publisher().unwrap();

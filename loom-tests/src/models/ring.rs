@@ -24,9 +24,9 @@ fn the_ring_keeps_rows_whole_and_in_order_as_it_wraps_and_recycles() {
                     writer.copy(scratch.stage(Portable, &own_shape, &lend(&id), 64).unwrap()).commit();
                 }
             }
-            // The last two fill a segment as one block.
+            // The last two rows fill a segment as one block.
             let ids = [ROWS, ROWS + 1];
-            // SAFETY: each row is one of those numbers.
+            // SAFETY: Each row is one `u64` of `ids`, as the layout says.
             let rows = unsafe { RawRows::new(ids.as_ptr().cast(), 8, 2, &[]) };
             writer.reserve(32);
             writer.stage_rows(Portable, &own_shape, &rows, 64).commit();

@@ -1,4 +1,5 @@
-//! Random nested inputs, sliced at every depth, against the reference. A fuzz target includes this file.
+//! Merges random nested inputs, sliced at every depth, and compares the result with the reference merge. A
+//! fuzz target includes this file.
 
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use crate::{Merger, conform};
 
 const FLAT_KINDS: u64 = 9;
 
-struct Maker<'a> {
+struct InputGenerator<'a> {
     rng: Rng,
     /// Each byte seeds one array, so that a fuzzer can change that one and keep the others.
     tape: std::slice::Iter<'a, u8>,
@@ -21,8 +22,8 @@ struct Maker<'a> {
     strays: u32,
 }
 
-impl Maker<'_> {
-    /// Some of the columns that `shape` stands for, in any order. The same shape gives a name
+impl InputGenerator<'_> {
+    /// Some of the columns that the seed `shape` stands for, in any order. The same seed always gives a name
     /// the same type, so that inputs merge.
     fn members(&mut self, shape: u64, depth: u32, len: usize) -> (Vec<Field>, Vec<ArrayRef>) {
         let mut names: Vec<u64> = (0..4).filter(|_| self.rng.u8(..4) > 0).collect();
@@ -122,10 +123,10 @@ impl Maker<'_> {
 /// Merges one set of inputs both ways, and returns how many of them were refused.
 pub fn compare(merger: &mut Merger, seed: u64, tape: &[u8]) -> usize {
     let strays = if seed.is_multiple_of(4) { 100 } else { 0 };
-    let mut maker = Maker { rng: Rng::with_seed(seed), tape: tape.iter(), strays };
-    let shape = maker.rng.u64(..);
+    let mut generator = InputGenerator { rng: Rng::with_seed(seed), tape: tape.iter(), strays };
+    let shape = generator.rng.u64(..);
     let (mut accepted, mut refusals) = (Vec::new(), 0);
-    for input in maker.inputs(shape) {
+    for input in generator.inputs(shape) {
         let added = merger.add(&input);
         accepted.push(input);
         if let Err(error) = added {

@@ -1,4 +1,4 @@
-//! What the simulated host and sinks saw, kept apart from the engine's own account.
+//! A record of what the simulated host and sinks saw, kept apart from the engine's own counts.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -9,11 +9,12 @@ use crate::{AckHooks, BatchingOptions, EgressReport, Error, OnFull, Result};
 pub(super) type Id = u64;
 
 #[derive(Default)]
-pub(super) struct EgressLedger {
+pub(super) struct EgressObservations {
     pub batching: BatchingOptions,
-    /// It takes the records whose number leaves this remainder by 3, or all.
+    /// The egress takes the records whose number has this remainder modulo 3. With `None` it takes all
+    /// records.
     pub remainder: Option<u64>,
-    /// For each publisher, what it was told was accepted, and what the sink has seen.
+    /// For each publisher, the records that were accepted, and the records that the sink has seen.
     pub accepted: Vec<Vec<Id>>,
     pub seen: Vec<Vec<Id>>,
     /// The records whose last write returned a transient error.
@@ -31,34 +32,34 @@ pub(super) enum Hook {
 }
 
 #[derive(Default)]
-pub(super) struct Ledger {
-    pub egress: Vec<EgressLedger>,
+pub(super) struct Observations {
+    pub egress: Vec<EgressObservations>,
     /// The publisher of each record.
     pub publisher_of: Vec<usize>,
     /// The egress and record of each row that `error_output` confirmed.
     pub dead_letters: BTreeSet<(usize, Id)>,
     /// Each delivery's records, and the hooks that its ack has run.
     pub deliveries: Vec<(Vec<Id>, Vec<Hook>)>,
-    /// Seen inside sinks and hooks, where a panic would be caught.
+    /// Broken rules that were found inside sinks and hooks, where a panic would be caught.
     pub violations: Vec<String>,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Shared(Arc<Mutex<Ledger>>);
+pub(super) struct SharedObservations(Arc<Mutex<Observations>>);
 
-impl Shared {
-    pub(super) fn get(&self) -> MutexGuard<'_, Ledger> {
+impl SharedObservations {
+    pub(super) fn get(&self) -> MutexGuard<'_, Observations> {
         self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
     }
 }
 
-impl EgressLedger {
+impl EgressObservations {
     /// Whether the engine may drop a record before the sink has seen it.
     fn may_drop(&self) -> bool {
         self.batching.on_full == OnFull::Drop || self.may_drop_refused()
     }
 
-    /// Whether it may also drop a flush whose write has failed.
+    /// Whether the engine may also drop a flush whose write has failed.
     pub(super) fn may_drop_refused(&self) -> bool {
         !self.batching.required || self.batching.max_age.is_some()
     }
@@ -68,7 +69,7 @@ impl EgressLedger {
     }
 }
 
-impl Ledger {
+impl Observations {
     pub(super) fn accept(&mut self, ids: &[Id]) {
         for egress in &mut self.egress {
             for &id in ids {
@@ -92,7 +93,7 @@ impl Ledger {
         })
     }
 
-    /// Holds one egress's line of the final report against what its sink saw.
+    /// Checks one egress's line of the final report against the records that its sink saw.
     pub(super) fn check_line(&self, index: usize, line: &EgressReport) {
         let egress = &self.egress[index];
         let count = |lists: &[Vec<Id>]| lists.iter().map(Vec::len).sum::<usize>() as u64;
@@ -127,7 +128,7 @@ impl Ledger {
         }
     }
 
-    /// Every ack has been settled once, in one of the orders that hooks may come in.
+    /// Checks that every ack was settled once, with its hooks in one of the allowed orders.
     pub(super) fn check_acks(&self) {
         use Hook::*;
         for (ids, hooks) in &self.deliveries {
@@ -140,24 +141,24 @@ impl Ledger {
 }
 
 /// The hooks of one delivery.
-pub(super) struct Hooks {
-    pub ledger: Shared,
+pub(super) struct DeliveryHooks {
+    pub observed: SharedObservations,
     pub delivery: usize,
     pub fails: bool,
 }
 
-impl Hooks {
+impl DeliveryHooks {
     fn ran(&self, hook: Hook) {
-        self.ledger.get().deliveries[self.delivery].1.push(hook);
+        self.observed.get().deliveries[self.delivery].1.push(hook);
     }
 }
 
-impl AckHooks for Hooks {
+impl AckHooks for DeliveryHooks {
     fn commit(&mut self) -> Result<()> {
         self.ran(if self.fails { Hook::FailedCommit } else { Hook::Commit });
-        let mut ledger = self.ledger.get();
-        if let Some(&id) = ledger.deliveries[self.delivery].0.iter().find(|&&id| !ledger.is_safe(id)) {
-            ledger.violations.push(format!("record {id} was committed before it was confirmed"));
+        let mut observed = self.observed.get();
+        if let Some(&id) = observed.deliveries[self.delivery].0.iter().find(|&&id| !observed.is_safe(id)) {
+            observed.violations.push(format!("record {id} was committed before it was confirmed"));
         }
         if self.fails { Err(Error::fatal("scripted commit")) } else { Ok(()) }
     }
