@@ -29,6 +29,7 @@ mod projection;
 mod publisher;
 mod report;
 mod route;
+pub mod settings;
 mod sim;
 mod stopwatch;
 mod sync;

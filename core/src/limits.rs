@@ -1,17 +1,23 @@
 //! How large a row, a table and the number of layouts may be.
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use crate::egress::MAX_BATCH_BYTES;
+use crate::settings::{Notation, Size};
 use crate::{Error, Result};
 
-/// How large what a host publishes may be.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// The limits on the rows that a host publishes.
+#[derive(Clone, Debug, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Limits {
-    /// The bytes of one row, with its text.
+    /// The largest row that a host may publish, with its text.
+    #[serde(with = "Size")]
     pub max_row_bytes: usize,
-    /// The layouts of one pipeline.
+    /// The most layouts in one pipeline.
     pub max_layouts: usize,
-    /// The columns of one table or delivery.
+    /// The most columns of one table or delivery, nested ones included.
     pub max_columns: usize,
 }
 

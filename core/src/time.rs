@@ -105,34 +105,15 @@ impl fmt::Display for Time {
     }
 }
 
-/// Reads seconds (`1.5`), or numbers with the units `ns`, `us`, `ms`, `s`, `m`, `h`, `d` and `w`
-/// (`500ms`, `1h30m`).
+/// Reads seconds (`1.5`), or numbers with units such as `ms`, `s`, `m`, `h` and `d` (`500ms`, `1h30m`).
 pub fn parse_duration(text: &str) -> Result<Duration> {
-    let seconds = |seconds: f64| Duration::try_from_secs_f64(seconds).ok();
-    let with_units = || {
-        let mut rest = text.trim();
-        let mut total = None;
-        while !rest.is_empty() {
-            let (number, tail) = rest.split_at(rest.find(char::is_alphabetic)?);
-            let (unit, tail) = tail.split_at(tail.find(|c: char| !c.is_alphabetic()).unwrap_or(tail.len()));
-            let number: f64 = number.trim().parse().ok()?;
-            let part = match unit {
-                "ns" => number / 1e9,
-                "us" | "µs" => number / 1e6,
-                "ms" => number / 1e3,
-                "s" | "sec" => number,
-                "m" | "min" => number * 60.0,
-                "h" => number * 3600.0,
-                "d" => number * 86_400.0,
-                "w" => number * 604_800.0,
-                _ => return None,
-            };
-            total = Some(seconds(part)?.checked_add(total.unwrap_or_default())?);
-            rest = tail;
-        }
-        total
+    // humantime reads `M` as months, which nobody means here. It also panics on a sum that just passes
+    // `Duration::MAX`, and no such sum can be written in 24 bytes.
+    let duration = match text.trim().parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) if text.contains('M') || text.trim().len() > 24 => None,
+        Err(_) => humantime::parse_duration(text).ok(),
     };
-    let duration = text.trim().parse().map_or_else(|_| with_units(), seconds);
     duration.ok_or_else(|| {
         Error::config(format!("{text:?} is not a duration; write seconds, or one like 500ms, 10m or 1h30m"))
     })
@@ -171,7 +152,8 @@ mod tests {
         {
             assert_eq!(parse_duration(written).unwrap(), Duration::from_millis(millis));
         }
-        for wrong in ["", "-1", "nan", "inf", "5x", "ms", "1h30", "-5s"] {
+        for wrong in ["", "-1", "nan", "inf", "5x", "ms", "1h30", "-5s", "10M", "18446744073709551615s1000ms"]
+        {
             assert!(parse_duration(wrong).is_err(), "{wrong}");
         }
     }

@@ -8,7 +8,7 @@ use millpond_platform::lock::Mutex;
 use millpond_platform::{catch_panic, os};
 
 use crate::metrics::MetricsServer;
-use crate::stream::{self, Control, Ending, StreamSettings};
+use crate::stream::{self, Control, InputCoverage, StreamSettings};
 
 /// The streams of a [`Config`](crate::Config), with their sinks open. Any thread may use it.
 ///
@@ -24,16 +24,23 @@ use crate::stream::{self, Control, Ending, StreamSettings};
 /// # Ok::<(), millpond::Error>(())
 /// ```
 pub struct Streams {
-    /// It shares `streams`, so it is dropped first, and the pipelines close on the thread that drops this.
+    /// The server's thread shares `streams`. This field is dropped first, so that the pipelines close on the
+    /// thread that drops the `Streams` and not on the server's.
     server: Mutex<Option<MetricsServer>>,
     /// Never empty.
-    streams: Arc<[(StreamSettings, Pipeline)]>,
+    streams: Arc<[OpenStream]>,
     pub(crate) control: Control,
 }
 
+/// A stream whose sinks are open.
+pub(crate) struct OpenStream {
+    pub settings: StreamSettings,
+    pub pipeline: Pipeline,
+}
+
 impl Streams {
-    pub(crate) fn new(mut streams: Vec<(StreamSettings, Pipeline)>, server: Option<MetricsServer>) -> Self {
-        streams.iter_mut().enumerate().for_each(|(index, (settings, _))| settings.index = index);
+    pub(crate) fn new(mut streams: Vec<OpenStream>, server: Option<MetricsServer>) -> Self {
+        streams.iter_mut().enumerate().for_each(|(index, stream)| stream.settings.index = index);
         let (streams, control) = (Arc::<[_]>::from(streams), Control::new());
         if let Some(server) = &server {
             let (streams, control) = (streams.clone(), control.clone());
@@ -45,23 +52,21 @@ impl Streams {
     /// Reads each source to its end, closes the pipelines, and returns the final report. Call it
     /// once. Like [`Pipeline::close`], it fails with `Incomplete` unless every record arrived.
     ///
-    /// A stream that fails stops the others, and its error is returned. What they had read is
+    /// A stream that fails stops the others, and its error is returned. The records that they had read are
     /// still delivered, and [`stats`](Self::stats) has the final report.
     pub fn run(&self) -> Result<Report> {
         thread::scope(|scope| {
-            let start = |(settings, pipeline)| {
-                // The threads that this one starts inherit its mask.
+            let mut threads = Vec::new();
+            for stream in self.streams.iter() {
+                // The threads that the stream starts inherit this thread's signal mask.
                 let started = os::without_signals(|| {
-                    os::thread("millpond-stream")
-                        .spawn_scoped(scope, move || self.run_one(settings, pipeline))
+                    os::thread("millpond-stream").spawn_scoped(scope, || self.run_one(stream))
                 });
-                started.map_err(|error| {
+                threads.push(started.map_err(|error| {
                     self.stop();
                     Error::new(ErrorKind::Source, format!("cannot start a stream's thread: {error}"))
-                })
-            };
-            let threads: Vec<_> =
-                self.streams.iter().map(|(settings, pipeline)| start((settings, pipeline))).collect();
+                }));
+            }
             let panicked = |_| Err(Error::new(ErrorKind::Panic, "a stream panicked"));
             let results: Vec<_> =
                 threads.into_iter().map(|thread| thread?.join().unwrap_or_else(panicked)).collect();
@@ -70,7 +75,7 @@ impl Streams {
         })
     }
 
-    fn run_one(&self, settings: &StreamSettings, pipeline: &Pipeline) -> Result<()> {
+    fn run_one(&self, OpenStream { settings, pipeline }: &OpenStream) -> Result<()> {
         // The sinks may open a file as late as the close, so the claim on the input lasts until then.
         let mut _claim = None;
         let result = catch_panic("a stream", || {
@@ -83,16 +88,16 @@ impl Streams {
         result.and(pipeline.close().or_else(Error::into_report).map(drop))
     }
 
-    /// Stops reading. What has been read is delivered, and then `run` returns. It fails with
+    /// Stops reading. The records that have been read are delivered, and then `run` returns. It fails with
     /// `Incomplete` if that leaves part of a file unread, and [`Report::unread`] says where.
     pub fn stop(&self) {
         self.control.stop();
     }
 
-    /// Stops reading, gives up on what has not been delivered, and returns the final report.
+    /// Stops reading, gives up on the records that have not been delivered, and returns the final report.
     pub fn cancel(&self) -> Result<Report> {
         self.control.cancel();
-        self.streams.iter().try_for_each(|(_, pipeline)| pipeline.cancel().map(drop))?;
+        self.streams.iter().try_for_each(|stream| stream.pipeline.cancel().map(drop))?;
         Ok(self.stats())
     }
 
@@ -102,15 +107,16 @@ impl Streams {
     }
 }
 
-fn sum_stats(streams: &[(StreamSettings, Pipeline)], control: &Control) -> Report {
+fn sum_stats(streams: &[OpenStream], control: &Control) -> Report {
     let (mut sum, mut outcomes) = (Report::default(), control.outcomes());
-    for (settings, pipeline) in streams {
+    for OpenStream { settings, pipeline } in streams {
         let report = pipeline.stats();
-        if let Some(Ending::Unread(mut unread)) =
-            outcomes.remove(&settings.index).map(|outcome| outcome.ending)
+        if let Some(InputCoverage::Unread(mut unread)) =
+            outcomes.remove(&settings.index).map(|outcome| outcome.coverage)
         {
             let mut required = report.egress.iter().filter(|egress| !egress.best_effort);
             let has_gap = required.any(|egress| egress.in_doubt + egress.lost + egress.pending > 0);
+            // Another run cannot go on from a place before which rows are missing.
             unread.from.take_if(|_| has_gap);
             sum.unread.push(unread);
         }

@@ -15,6 +15,7 @@ mod sink;
 #[cfg(feature = "kafka")]
 mod source;
 
+use millpond_core::{Logger, Result, Sink, Template};
 pub use options::{Cluster, Column, Format, Properties, SinkOptions, SourceOptions, Start};
 /// For tests and benchmarks, which cannot make a dependency of their own depend on the feature.
 #[cfg(feature = "kafka")]
@@ -24,6 +25,36 @@ pub use rdkafka;
 pub use {sink::sink, source::source};
 #[cfg(not(feature = "kafka"))]
 pub use {unbuilt::sink, unbuilt::source};
+
+use crate::sink::{InheritedSettings, SinkSettings};
+
+impl SinkSettings for SinkOptions {
+    fn open(&self, log: &Logger) -> Result<Box<dyn Sink>> {
+        sink(self, log)
+    }
+
+    fn check(&self) -> Result<()> {
+        SinkOptions::check(self)
+    }
+
+    fn inherit(&mut self, inherited: &InheritedSettings) {
+        self.max_age = inherited.max_age;
+    }
+
+    /// The client's queue holds the messages that are on their way to the brokers.
+    fn memory_bound(&self) -> Option<u64> {
+        let kbytes = self.cluster.properties.0.get("queue.buffering.max.kbytes");
+        Some(
+            kbytes
+                .and_then(|kbytes| kbytes.parse::<u32>().ok())
+                .map_or(64 << 20, |kbytes| u64::from(kbytes) << 10),
+        )
+    }
+
+    fn templates(&self) -> Vec<Template> {
+        SinkOptions::templates(self).cloned().collect()
+    }
+}
 
 #[cfg(not(feature = "kafka"))]
 mod unbuilt {

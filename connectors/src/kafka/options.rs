@@ -1,26 +1,34 @@
-//! What the Kafka sink and source are told.
+//! The options of the Kafka sink and the Kafka source.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+pub(super) use millpond_core::settings::HIDDEN;
+use millpond_core::settings::{Notation, Scalar, SecondsOrOff, as_mapping};
 use millpond_core::{Error, ErrorKind, Result, Template};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, Serializer};
 
 const MAX_TOPIC_BYTES: usize = 249;
-pub(super) const HIDDEN: &str = "<secret>";
 
 pub(super) fn config(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Config, message)
 }
 
-/// Properties of librdkafka, by its own names. `Debug` hides the secret ones.
-#[derive(Clone, Default, PartialEq, Eq)]
+/// Properties of librdkafka, by its own names. Debug output and printed settings hide the secret ones.
+#[derive(Clone, Default, PartialEq, Eq, JsonSchema, Deserialize)]
+#[schemars(extend("format" = "properties"))]
 pub struct Properties(pub(super) BTreeMap<String, String>);
 
 impl Properties {
     /// Sets a property. The options' `check` finds out whether librdkafka knows it.
     pub fn set(&mut self, name: &str, value: &str) {
         self.0.insert(name.into(), value.into());
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// Each property, with a placeholder for a value that is secret.
@@ -40,15 +48,29 @@ impl fmt::Debug for Properties {
     }
 }
 
+impl Serialize for Properties {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        // Text that is a number would be printed in quotes. `007` must keep them, and `20` need not.
+        let scalar = |value: &str| match value.parse::<u64>() {
+            Ok(number) if number.to_string() == value => Scalar::Whole(number),
+            _ => Scalar::Text(value.into()),
+        };
+        serializer.collect_map(self.shown().map(|(name, value)| (name, scalar(value))))
+    }
+}
+
 /// How to reach the brokers.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Cluster {
-    /// Where to start, each as `host:port`.
+    /// A broker's host:port, or a list of them.
     pub brokers: Vec<String>,
-    /// TLS, SASL and all else that librdkafka can be told.
+    /// Properties of librdkafka, such as security.protocol and sasl.username.
+    #[serde(skip_serializing_if = "Properties::is_empty")]
     pub properties: Properties,
-    /// How long opening waits for the brokers and the topic. With none it does not look.
+    /// How long opening waits for the brokers and the topic, or off to open without them.
+    #[serde(with = "SecondsOrOff")]
     pub connect_timeout: Option<Duration>,
 }
 
@@ -82,7 +104,8 @@ impl Cluster {
 }
 
 /// What one message holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Format {
     /// A row as a JSON object, or an opaque message as it came.
@@ -91,24 +114,38 @@ pub enum Format {
     Arrow,
 }
 
-/// The options of a `kafka` sink.
-#[derive(Clone, Debug, PartialEq)]
+/// A sink that writes messages to Kafka.
+#[derive(Clone, Debug, PartialEq, JsonSchema, Serialize, Deserialize)]
+#[serde(default)]
+#[schemars(extend("required" = ["brokers", "topic"]))]
 #[non_exhaustive]
 pub struct SinkOptions {
-    /// The brokers.
+    /// How to reach the brokers.
+    #[serde(flatten)]
     pub cluster: Cluster,
-    /// Each message's topic.
+    /// Each message's topic: a template such as `sim-{table}`.
     pub topic: Template,
-    /// Each message's key, which chooses its partition.
+    /// Each message's key, which chooses its partition: a template such as `{customer.id}`.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<Template>,
-    /// The name and the value of each header. They take the place of copied headers of the same names.
+    /// A template for the value of each header. These take the place of copied headers of the same names.
+    #[serde(serialize_with = "as_mapping", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "BTreeMap<String, Template>")]
     pub headers: Vec<(String, Template)>,
-    /// The field that has each message's time, as a template of that field alone.
+    /// The field that has each message's time, as in `{time}`.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub timestamp: Option<Template>,
-    /// The default is JSON.
+    /// json for a message per row, or arrow for a message per batch.
     pub format: Format,
     /// The egress's `max_age`. The client drops a JSON message that it has held for that long.
+    #[serde(skip)]
     pub max_age: Option<Duration>,
+}
+
+impl Default for SinkOptions {
+    fn default() -> Self {
+        Self::new(Template::default())
+    }
 }
 
 impl SinkOptions {
@@ -125,7 +162,7 @@ impl SinkOptions {
         }
     }
 
-    /// All that it fills in for each message.
+    /// The templates that the sink fills in for each message.
     pub fn templates(&self) -> impl Iterator<Item = &Template> {
         let headers = self.headers.iter().map(|(_, value)| value);
         self.key.iter().chain([&self.topic]).chain(&self.timestamp).chain(headers)
@@ -177,7 +214,8 @@ pub(super) fn check_topic(name: &str) -> Result<(), String> {
 }
 
 /// Where a group starts in a partition for which it has no offset.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Start {
     /// At the oldest message.
@@ -187,7 +225,8 @@ pub enum Start {
 }
 
 /// What the source can add to each row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Column {
     /// `kafka_topic`, text.
@@ -221,29 +260,37 @@ impl Column {
     }
 }
 
-/// The options of a `kafka` source.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A source that reads Kafka topics, as one member of a consumer group.
+#[derive(Clone, Debug, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
+#[serde(default)]
+#[schemars(extend("required" = ["brokers", "topics", "group"]))]
 #[non_exhaustive]
 pub struct SourceOptions {
-    /// The brokers.
+    /// How to reach the brokers.
+    #[serde(flatten)]
     pub cluster: Cluster,
-    /// What to read.
+    /// A topic to read, or a list of them.
     pub topics: Vec<String>,
-    /// The consumer group, whose members share the partitions.
+    /// The consumer group, which keeps the offsets and whose members share the partitions.
     pub group: String,
-    /// The default is the oldest message.
+    /// Where to start in a partition for which the group has no offset.
     pub start: Start,
     /// Whether the source ends at the offsets that the partitions had when it opened.
     pub stop_at_end: bool,
-    /// What to add to each row.
+    /// What to add to each row, as columns whose names start with `kafka_`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub columns: Vec<Column>,
-    /// How long a rebalance waits for what was read to be confirmed.
+    /// How long a rebalance waits for the messages that were read to be confirmed, or off.
+    #[serde(with = "SecondsOrOff")]
     pub handover_timeout: Option<Duration>,
-    /// The source fails once no broker has answered for this long.
+    /// The source fails once no broker has answered for this long, or never with off.
+    #[serde(with = "SecondsOrOff")]
     pub max_outage: Option<Duration>,
-    /// Whether a Kafka sink gets the rows, and so wants the key, the headers and the time of each.
+    /// Whether a Kafka sink gets the rows, and so wants the key, the headers and the time of each message.
+    #[serde(skip)]
     pub is_copied: bool,
-    /// Whether a Delta table gets the rows, and so wants the position of each.
+    /// Whether a Delta table gets the rows, and so wants the position of each message.
+    #[serde(skip)]
     pub has_positions: bool,
 }
 

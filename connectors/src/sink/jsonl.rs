@@ -1,36 +1,52 @@
 //! The `jsonl` sink: a line of JSON for each row.
 
-use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
+use millpond_core::settings::HostRef;
 use millpond_core::{Error, ErrorKind, Logger, Result, Router, Sink, Template};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::append::Append;
 use super::files::Files;
 use super::folder::Folder;
 use super::lines::Lines;
 use super::placement::{self, Placement};
+use super::rolling::Rolling;
 use super::s3::{self, S3Options};
+use super::settings::SinkSettings;
 use super::shelf::{self, Shelf};
 use super::store::Store;
-use super::{Rolling, disk, pipe};
+use super::{disk, pipe};
+use crate::source::Output;
 
 /// How long appended rows wait for others to share a sync with.
 const SYNC_AFTER: Duration = Duration::from_secs(1);
 
-/// The options of a `jsonl` sink.
-#[derive(Clone)]
+/// A sink that writes a line of JSON for each row.
+#[derive(Clone, Debug, PartialEq, JsonSchema, Serialize, Deserialize)]
+#[serde(default)]
+#[schemars(extend("required" = ["path"]))]
 #[non_exhaustive]
 pub struct JsonlOptions {
-    /// A folder of rolled files if it ends in `/`, and otherwise a file to append to.
+    /// Where to write: a template of a file to append to or, if it ends in `/`, of a folder of rolled files.
     pub path: Template,
-    /// Chooses each record's folder under `path`, or drops the record.
-    pub path_router: Option<Router>,
-    /// When rolled files end. Only `max_open_files` and `max_partitions` apply to appended ones.
+    /// A host function that chooses each record's folder under `path`, or drops the record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path_router: Option<HostRef<Router>>,
+    /// When rolled files end. Only `max_open_files` and `max_partitions` apply to appended files.
+    #[serde(flatten)]
     pub rolling: Rolling,
-    /// For a path that starts with `s3://`.
+    /// The options for a path that starts with `s3://`.
+    #[serde(flatten, skip_serializing_if = "S3Options::is_default")]
     pub s3: S3Options,
+}
+
+impl Default for JsonlOptions {
+    fn default() -> Self {
+        Self::new(Template::default())
+    }
 }
 
 impl JsonlOptions {
@@ -39,8 +55,21 @@ impl JsonlOptions {
         Self { path, path_router: None, rolling: Rolling::default(), s3: S3Options::default() }
     }
 
-    /// Refuses options that cannot work, without touching a file.
-    pub fn check(&self) -> Result<()> {
+    fn names_folders(&self) -> bool {
+        self.path.to_string().ends_with('/')
+    }
+
+    fn router(&self) -> Option<&Router> {
+        self.path_router.as_ref()?.target.as_ref()
+    }
+}
+
+impl SinkSettings for JsonlOptions {
+    fn open(&self, log: &Logger) -> Result<Box<dyn Sink>> {
+        jsonl(self, log)
+    }
+
+    fn check(&self) -> Result<()> {
         self.rolling.check()?;
         let path = self.path.to_string();
         if [".gz", ".zst"].iter().any(|extension| path.ends_with(extension)) {
@@ -48,47 +77,49 @@ impl JsonlOptions {
             return Err(Error::new(ErrorKind::Config, message));
         }
         self.s3.check(&self.path, self.names_folders(), &self.rolling)?;
-        placement::check(&self.path, self.path_router.as_ref(), self.names_folders())
+        placement::check(&self.path, self.router(), self.names_folders())
     }
 
-    /// The most memory that the sink takes, beside the text of the flush that it is writing.
-    #[doc(hidden)]
-    pub fn memory_bound(&self) -> u64 {
+    fn memory_bound(&self) -> Option<u64> {
         let varies = !self.path.is_literal() || self.path_router.is_some();
         let open_files = if varies { self.rolling.max_open_files } else { 1 } as u64;
         let waiting = if varies { shelf::memory_bound(self.rolling.max_partitions) } else { 0 };
         let each = Lines::OPEN_FILE_BYTES + if s3::is_url(self.path.prefix()) { s3::UPLOAD_BYTES } else { 0 };
-        waiting.saturating_add(open_files.saturating_mul(each))
+        Some(waiting.saturating_add(open_files.saturating_mul(each)))
     }
 
-    fn names_folders(&self) -> bool {
-        self.path.to_string().ends_with('/')
+    fn templates(&self) -> Vec<Template> {
+        vec![self.path.clone()]
     }
-}
 
-impl fmt::Debug for JsonlOptions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("JsonlOptions")
-            .field("path", &self.path)
-            .field("path_router", &self.path_router.is_some())
-            .field("rolling", &self.rolling)
-            .field("s3", &self.s3)
-            .finish()
+    fn router_mut(&mut self) -> Option<&mut HostRef<Router>> {
+        self.path_router.as_mut()
     }
-}
 
-impl PartialEq for JsonlOptions {
-    fn eq(&self, other: &Self) -> bool {
-        (&self.path, &self.rolling, &self.s3) == (&other.path, &other.rolling, &other.s3)
-            && placement::same_router(&self.path_router, &other.path_router)
+    fn output(&self, table: &str) -> Option<Output> {
+        Some(if self.names_folders() {
+            Output::rolled(&self.path, table, self.path_router.is_some(), "jsonl")
+        } else {
+            Output::appended(&self.path, table)
+        })
+    }
+
+    fn appended_file(&self) -> Option<&str> {
+        let path = self.path.prefix();
+        let is_device = path == "-" || path.starts_with("/dev/");
+        (self.path.is_literal() && !self.names_folders() && !is_device).then_some(path)
     }
 }
 
 /// Opens a `jsonl` sink. It makes its folder or file now, so a path that cannot work fails here.
 pub fn jsonl(options: &JsonlOptions, log: &Logger) -> Result<Box<dyn Sink>> {
     options.check()?;
-    let (router, most) = (options.path_router.as_ref(), options.rolling.max_partitions);
-    let placement = Placement::new(&options.path, router, options.names_folders(), most);
+    let placement = Placement::new(
+        &options.path,
+        options.router(),
+        options.names_folders(),
+        options.rolling.max_partitions,
+    );
     let root = placement.root();
     let shelf = Shelf::new(root)?;
     if placement.names_folders() {

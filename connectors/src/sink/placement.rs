@@ -234,14 +234,6 @@ pub(super) fn check(template: &Template, router: Option<&Router>, folders: bool)
     Err(Error::new(ErrorKind::Config, format!("the path {path:?} {problem}")))
 }
 
-/// Whether two options have the same router.
-pub(super) fn same_router(a: &Option<Router>, b: &Option<Router>) -> bool {
-    match (a, b) {
-        (Some(a), Some(b)) => Router::ptr_eq(a, b),
-        _ => a.is_none() && b.is_none(),
-    }
-}
-
 /// Adds the folders that a router chose to `path`, or says why not.
 fn push_route(route: &str, path: &mut String) -> Result<(), String> {
     if route.starts_with('/') || route.split('/').any(|name| name == "..") {

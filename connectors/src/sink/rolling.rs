@@ -2,22 +2,28 @@
 
 use std::time::Duration;
 
+use millpond_core::settings::{Notation, Seconds, Size};
 use millpond_core::{Error, ErrorKind, Result};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-/// The limits of rolled files. A file ends at the first that it reaches.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// The limits of rolled files. A file ends at the first limit that it reaches.
+#[derive(Clone, Debug, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Rolling {
-    /// A file ends once it has this many bytes. The default is 256 MiB.
+    /// A rolled file ends at this size.
+    #[serde(with = "Size")]
     pub max_file_bytes: u64,
-    /// No file has more rows. The default is no limit.
+    /// A rolled file ends at this many rows. By default there is no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_file_rows: Option<u64>,
-    /// All files end when the oldest row in any of them has waited this long. The default is a minute.
+    /// All files end when the oldest row in any of them has waited this long.
+    #[serde(with = "Seconds")]
     pub max_file_age: Duration,
-    /// How many files are written as their rows come. The rows of the others wait until
-    /// their files end. The default is 8.
+    /// How many files are written as their rows come. The rows of the other files wait until those files end.
     pub max_open_files: usize,
-    /// The most partitions that one roll may have. The default is 20,000.
+    /// The most partitions that one roll may have.
     pub max_partitions: usize,
 }
 
@@ -34,12 +40,12 @@ impl Default for Rolling {
 }
 
 impl Rolling {
-    /// The same for a file with a given name, which has no limit on its size.
+    /// These limits without those on a file's size, for a file whose name the user has chosen.
     pub(super) fn unlimited(&self) -> Self {
         Self { max_file_bytes: u64::MAX, max_file_rows: None, ..*self }
     }
 
-    /// How many more rows and bytes a file with this many can take.
+    /// How many more rows and bytes a file can take that already has `rows` and `bytes`.
     pub(super) fn room(&self, rows: u64, bytes: u64) -> Room {
         let left = |limit: u64, used| usize::try_from(limit.saturating_sub(used)).unwrap_or(usize::MAX);
         Room {

@@ -31,6 +31,8 @@ pub(crate) use outputs::is_claimed;
 pub use outputs::{Claim, Output};
 pub use payload::push_records;
 pub use position::{Position, Start};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 pub use unwrapped::WrapperCheck;
 
 use crate::recorded;
@@ -39,18 +41,22 @@ use crate::recorded;
 pub const PATIENCE: Duration = Duration::from_millis(50);
 
 /// Which source a stream reads.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, JsonSchema, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[schemars(extend("x-noun" = "source"))]
 pub enum SourceOptions {
-    /// Messages given in the configuration.
+    /// Messages that are given in the configuration.
     Memory {
-        /// One row each.
+        /// The messages, as text.
+        #[serde(default)]
         messages: Vec<String>,
     },
     /// Standard input.
     Stdin,
     /// Files, one after another.
     File {
-        /// Paths, globs, folders, or `-` for standard input.
+        /// A file, a folder, a glob or `-` for standard input, or a list of them.
+        #[serde(rename = "path")]
         paths: Vec<String>,
     },
     /// Topics, as one member of a consumer group.

@@ -3,14 +3,18 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use millpond_core::settings::{Notation, Seconds, Size};
 use millpond_core::{Error, ErrorKind, Result};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 /// The largest size of a segment, unless the segment holds a single record that is larger.
 pub const LARGEST_SEGMENT: usize = 8 << 20;
 
 /// When the log is synced, which decides what survives a power cut. An accepted record
 /// survives the death of the process in every mode.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum SyncMode {
     /// Publish returns after a sync of its own.
     PerEntry,
@@ -22,17 +26,27 @@ pub enum SyncMode {
 }
 
 /// Where the log is, and its limits.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, JsonSchema, Serialize, Deserialize)]
+#[serde(default)]
+#[schemars(extend("required" = ["path"]))]
 pub struct WalOptions {
     /// The folder of the log.
     pub path: PathBuf,
     /// When the log is synced.
     pub sync: SyncMode,
     /// The time between syncs in the background.
+    #[serde(with = "Seconds")]
     pub sync_interval: Duration,
     /// The size at which publish waits. Each publisher but the first may add two segments to that.
     /// On a disk with little room the limit is lower.
+    #[serde(with = "Size")]
     pub max_bytes: u64,
+}
+
+impl Default for WalOptions {
+    fn default() -> Self {
+        Self::new("")
+    }
 }
 
 impl WalOptions {

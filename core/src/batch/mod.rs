@@ -7,6 +7,9 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use crate::merge::{Merger, batch_bytes};
 use crate::{Ack, Delivery, Error, ErrorKind, FlushReason, Logger, Refused, Result};
 
@@ -14,7 +17,8 @@ use crate::{Ack, Delivery, Error, ErrorKind, FlushReason, Logger, Refused, Resul
 const MAX_WARNED_COLUMNS: usize = 1000;
 
 /// What to do with rows that give a column a second type.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum OnConflict {
     /// Refuse them, and keep the rows that came before.

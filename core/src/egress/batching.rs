@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use super::ring::IDLE_BYTES;
+use crate::settings::{Notation, Seconds, SecondsOrOff, Size};
 use crate::{Error, Result};
 
 /// A batch is cut after the row that passes `batch_bytes`, so with `max_row_bytes` below the same
@@ -10,7 +14,8 @@ use crate::{Error, Result};
 pub(crate) const MAX_BATCH_BYTES: usize = 1 << 30;
 
 /// What an egress does with a new record while its queue is full.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum OnFull {
     /// The publisher waits.
@@ -20,31 +25,41 @@ pub enum OnFull {
     Drop,
 }
 
-/// When an egress cuts a batch, and how many it lets wait.
-#[derive(Clone, Debug, PartialEq)]
+/// When an egress cuts a batch, and how many batches it lets wait.
+#[derive(Clone, Debug, PartialEq, JsonSchema, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct BatchingOptions {
     /// The most rows in a flush. Each publisher counts its own.
     pub batch_size: usize,
     /// A batch is also cut when it has this many bytes.
+    #[serde(with = "Size")]
     pub batch_bytes: usize,
-    /// The time between ticks, which take whatever has been published.
+    /// The time between the ticks that flush whatever is buffered, or off.
+    #[serde(with = "SecondsOrOff")]
     pub flush_interval: Option<Duration>,
-    /// The most batches that are cut and not yet written.
+    /// The queue is full at this many batches that are cut and not yet written.
     pub max_queued_batches: usize,
-    /// The most bytes in those batches. An empty queue lets in one batch of any size.
+    /// The queue is also full at this size. An empty queue lets in one batch of any size.
+    #[serde(with = "Size")]
     pub max_queued_bytes: usize,
     /// How long the sink may make no progress before publish fails and close gives up.
+    #[serde(with = "Seconds", rename = "drain_stall_seconds")]
     pub drain_stall: Duration,
-    /// How long the sink may hold a written batch before it is told to confirm.
+    /// How long the sink may hold a written batch before it is told to confirm the batch.
+    #[serde(with = "Seconds", rename = "max_unconfirmed_seconds")]
     pub max_unconfirmed: Duration,
     /// What becomes of a new record while the queue is full.
     pub on_full: OnFull,
-    /// Makes each delivery one flush, whatever its size.
+    /// Makes each delivery one flush, whatever its size. The reader of configurations sets this, not the user.
+    #[serde(skip_serializing)]
+    #[schemars(skip)]
     pub pass_through: bool,
     /// If false, the egress is best-effort: it drops records where it would fail or hold up others.
+    #[serde(skip)]
     pub required: bool,
     /// A batch whose oldest record has waited longer than this is dropped.
+    #[serde(skip)]
     pub max_age: Option<Duration>,
 }
 

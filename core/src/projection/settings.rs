@@ -1,12 +1,16 @@
 //! The settings of `columns`, and the rules that they make.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, Schema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::path;
 use super::rules::Rule;
 use crate::metadata::RESCUED_COLUMN;
+use crate::settings::as_mapping;
 use crate::{Error, Result};
 
 /// The most keys in one path.
@@ -14,14 +18,19 @@ const MAX_STEPS: usize = 256;
 
 /// Which fields an egress's sink gets, and under which names. Each field is given by its dotted path in the
 /// record as it was published.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, JsonSchema, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Projection {
-    /// If there are any, all other fields are dropped, except those that are renamed.
+    /// The only fields that the sink gets, beside those that are renamed. By default it gets all.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub keep: Vec<String>,
-    /// These are dropped, even inside a field that is kept.
+    /// Fields that the sink does not get, even inside a field that is kept.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub drop: Vec<String>,
-    /// Each field with its new name. It stays in the object that it is in.
+    /// A new name for each of these fields. A field stays in its object.
+    #[serde(serialize_with = "as_mapping", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "BTreeMap<String, String>")]
     pub rename: Vec<(String, String)>,
 }
 

@@ -1,5 +1,4 @@
-//! Configuration by calls. Each call writes into the same tree that YAML is read into, so one
-//! reader checks both.
+//! Configuration by calls. Each call writes into the tree that YAML is read into, so both are checked alike.
 
 mod sections;
 mod setup;
@@ -8,14 +7,15 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use millpond_core::{Error, Logger, Pipeline, Record, Result, Sink};
+use millpond_core::settings::{HostRef, Scalar};
+use millpond_core::{Error, ErrorKind, Logger, Pipeline, Record, Result, Sink, one_line};
 
+use self::sections::KeyValues;
 pub use self::sections::{Batching, Durability, Egress, Predicate, SimulationSettings};
 pub use self::setup::EgressSetup;
-use crate::Config;
-use crate::config::host::{Given, Registry};
-use crate::config::node::{Node, Value};
-use crate::config::{Settings, yaml};
+use crate::config::host::{HostObjects, sink_slot};
+use crate::config::tree::{ConfigNode, NodeValue};
+use crate::config::{Config, Settings, yaml};
 
 /// Collects settings, from calls, from YAML or from both. [`build`](Self::build) checks them, and
 /// reports the first mistake.
@@ -33,10 +33,13 @@ use crate::config::{Settings, yaml};
 /// ```
 #[derive(Clone, Default)]
 pub struct Builder {
-    root: Node,
-    registry: Registry,
+    root: ConfigNode,
+    /// The name of the YAML file that the tree was read from.
+    file: Option<String>,
+    host: HostObjects,
     log: Logger,
-    mistake: Option<Error>,
+    /// The first call that failed. `build` reports it.
+    first_error: Option<Error>,
 }
 
 impl Builder {
@@ -47,12 +50,15 @@ impl Builder {
 
     /// Starts from YAML text. Later calls add to it, or replace its values.
     pub fn from_yaml(text: &str) -> Result<Self> {
-        Ok(Self { root: yaml::parse(text, None)?, ..Self::default() })
+        let root = yaml::parse(text).map_err(|mistake| mistake.into_error(None))?;
+        Ok(Self { root, ..Self::default() })
     }
 
     /// Starts from a YAML file. Later calls add to it, or replace its values.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
-        Ok(Self { root: yaml::read_file(path.as_ref())?, ..Self::default() })
+        let file = Some(one_line(&path.as_ref().to_string_lossy()).to_string());
+        let root = yaml::read_file(path.as_ref()).map_err(|mistake| mistake.into_error(file.as_deref()))?;
+        Ok(Self { root, file, ..Self::default() })
     }
 
     /// Sets the defaults of every egress, as the `batching` section does.
@@ -79,19 +85,53 @@ impl Builder {
     /// Adds an egress after those that are there.
     pub fn add_egress(&mut self, egress: Egress) -> &mut Self {
         self.edit("egress", |node| match &mut node.value {
-            Value::Null => node.value = Value::List(Vec::new()),
-            Value::List(_) => {}
-            _ => node.value = Value::List(vec![node.clone()]),
+            NodeValue::Null => node.value = NodeValue::List(Vec::new()),
+            NodeValue::List(_) => {}
+            _ => node.value = NodeValue::List(vec![node.clone()]),
         });
-        self.merge(&format!("egress.{}", self.egress_count()), egress.0)
+        self.host.append(egress.host);
+        self.merge(&format!("egress.{}", self.egress_count()), egress.keys)
+    }
+
+    /// Adds the egresses of a simulation, with their settings in lists. A list of the wrong length
+    /// makes [`build`](Self::build) fail.
+    pub fn setup_egress(
+        &mut self,
+        egresses: impl IntoIterator<Item = Egress>,
+        setup: EgressSetup,
+    ) -> &mut Self {
+        let egresses: Vec<_> = egresses.into_iter().collect();
+        if let Err(message) = setup.check_lengths(egresses.len()) {
+            self.fail(Error::new(ErrorKind::Config, message));
+        }
+        let lag_monitor_interval = setup.lag_monitor_interval.unwrap_or(0.0);
+        self.with_batching(
+            Batching::new().batch_size(setup.batch_size).max_queued_batches(setup.max_queued_batches),
+        )
+        .set_scalar("batching.flush_interval", Scalar::Float(setup.flush_interval))
+        .set_scalar("batching.drain_stall_seconds", Scalar::Float(setup.drain_stall_seconds))
+        .set_scalar("simulation.lag_monitor_interval", Scalar::Float(lag_monitor_interval));
+        for (position, mut egress) in egresses.into_iter().enumerate() {
+            if let Some(Some(rows)) = setup.batch_sizes.get(position) {
+                egress = egress.batch_size(*rows);
+            }
+            if let Some(Some(seconds)) = setup.flush_intervals.get(position) {
+                egress = egress.with("flush_interval", Scalar::Float(*seconds));
+            }
+            if let Some(Some(predicate)) = setup.predicates.get(position) {
+                egress = egress.when(predicate.clone());
+            }
+            self.add_egress(egress);
+        }
+        self
     }
 
     /// How many egresses there are, which is the position that the next one gets.
     #[doc(hidden)]
     pub fn egress_count(&self) -> usize {
         match self.root.get("egress").map(|node| &node.value) {
-            None | Some(Value::Null) => 0,
-            Some(Value::List(items)) => items.len(),
+            None | Some(NodeValue::Null) => 0,
+            Some(NodeValue::List(items)) => items.len(),
             Some(_) => 1,
         }
     }
@@ -108,7 +148,8 @@ impl Builder {
 
     /// Sets where the records go that a sink rejects.
     pub fn with_error_output(&mut self, egress: Egress) -> &mut Self {
-        self.edit("error_output", |node| *node = Node::default()).merge("error_output", egress.0)
+        self.host.append(egress.host);
+        self.edit("error_output", |node| *node = ConfigNode::default()).merge("error_output", egress.keys)
     }
 
     /// Sends Millpond's messages to `log`. By default warnings go to standard error.
@@ -134,7 +175,7 @@ impl Builder {
     /// # Ok::<(), millpond::Error>(())
     /// ```
     pub fn set(&mut self, key: &str, value: impl fmt::Display) -> &mut Self {
-        self.edit(key, |node| *node = Node::text(value))
+        self.set_scalar(key, Scalar::Text(value.to_string()))
     }
 
     /// Makes `when: !host NAME` mean `predicate`. It runs on the publisher's thread.
@@ -143,7 +184,8 @@ impl Builder {
         name: &str,
         predicate: impl Fn(&Record<'_>) -> bool + Send + Sync + 'static,
     ) -> &mut Self {
-        self.register(name, Given::Predicate(Arc::new(predicate)))
+        self.host.predicates.push(HostRef { name: name.into(), target: Some(Arc::new(predicate)) });
+        self
     }
 
     /// Makes `path_router: !host NAME` mean `router`. It runs on the egress's thread.
@@ -152,24 +194,24 @@ impl Builder {
         name: &str,
         router: impl Fn(&Record<'_>) -> Option<String> + Send + Sync + 'static,
     ) -> &mut Self {
-        self.register(name, Given::Router(Arc::new(router)))
+        self.host.routers.push(HostRef { name: name.into(), target: Some(Arc::new(router)) });
+        self
     }
 
     /// Makes `type: !host NAME` mean `sink`. It serves one egress of one pipeline.
     pub fn register_sink(&mut self, name: &str, sink: impl Sink) -> &mut Self {
-        self.register(name, Given::sink(sink))
+        self.host.sinks.push(HostRef { name: name.into(), target: Some(sink_slot(sink)) });
+        self
     }
 
     /// Checks the settings.
     pub fn build(&self) -> Result<Config> {
-        if let Some(mistake) = &self.mistake {
-            return Err(mistake.clone());
+        if let Some(error) = &self.first_error {
+            return Err(error.clone());
         }
-        Ok(Config {
-            settings: Settings::read(&self.root, &self.registry)?,
-            log: self.log.clone(),
-            on_flush: None,
-        })
+        let settings = Settings::read(&self.root, &self.host)
+            .map_err(|mistake| mistake.into_error(self.file.as_deref()))?;
+        Ok(Config { settings, log: self.log.clone(), on_flush: None })
     }
 
     /// Checks the settings, and opens the pipeline.
@@ -180,32 +222,45 @@ impl Builder {
     /// Lets every `when: !host NAME` pass. A log has each record's routing, so draining one needs none.
     #[cfg(feature = "command")]
     pub(crate) fn without_host_predicates(&mut self) -> &mut Self {
-        self.register(Registry::ANY, Given::AnyPredicate)
-    }
-
-    fn register(&mut self, name: &str, given: Given) -> &mut Self {
-        self.registry.0.push((name.into(), given));
+        self.host.accepts_any_predicate = true;
         self
     }
 
-    fn edit(&mut self, key: &str, change: impl FnOnce(&mut Node)) -> &mut Self {
+    fn set_scalar(&mut self, key: &str, value: Scalar) -> &mut Self {
+        self.edit(key, |node| *node = NodeValue::Scalar(value).into())
+    }
+
+    fn edit(&mut self, key: &str, change: impl FnOnce(&mut ConfigNode)) -> &mut Self {
         match self.root.reach(key) {
             Ok(node) => change(node),
-            Err(fault) => self.fail(fault.into()),
+            Err(mistake) => self.fail(mistake.into_error(None)),
         }
         self
     }
 
-    fn merge(&mut self, section: &str, calls: sections::Calls) -> &mut Self {
+    /// Sets `keys` inside `section`. The section is made even if there are no keys.
+    fn merge(&mut self, section: &str, keys: KeyValues) -> &mut Self {
         self.edit(section, |_| {});
-        for (key, value) in calls.0 {
-            self.edit(&format!("{section}.{key}"), |node| *node = value);
+        for (key, value) in keys.0 {
+            self.set_scalar(&format!("{section}.{key}"), value);
         }
         self
     }
 
-    fn fail(&mut self, mistake: Error) {
-        self.mistake.get_or_insert(mistake);
+    fn fail(&mut self, error: Error) {
+        self.first_error.get_or_insert(error);
+    }
+}
+
+impl Config {
+    /// Reads YAML text. To register host functions or change a setting, use [`Builder::from_yaml`].
+    pub fn from_yaml(text: &str) -> Result<Self> {
+        Builder::from_yaml(text)?.build()
+    }
+
+    /// Reads a YAML file. Paths in it count from the working directory.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        Builder::from_file(path)?.build()
     }
 }
 

@@ -1,10 +1,8 @@
 //! The low-level form of the settings: lists that are matched to the sinks by position.
 
-use millpond_core::{Error, ErrorKind};
+use super::sections::Predicate;
 
-use super::{Builder, Egress, Predicate};
-
-/// The arguments of [`Builder::setup_egress`]. Times are in seconds.
+/// The arguments of [`Builder::setup_egress`](crate::Builder::setup_egress). Times are in seconds.
 ///
 /// A list is either empty, or has one entry per egress, in which `None` is the default.
 ///
@@ -41,8 +39,8 @@ pub struct EgressSetup {
 
 impl Default for EgressSetup {
     fn default() -> Self {
-        let batching = millpond_core::Batching::default();
-        let lag_monitor_interval = millpond_core::SimulationSettings::default().lag_monitor_interval;
+        let batching = millpond_core::BatchingOptions::default();
+        let lag_monitor_interval = millpond_core::SimulationOptions::default().lag_monitor_interval;
         Self {
             batch_size: batching.batch_size,
             flush_interval: batching.flush_interval.unwrap_or_default().as_secs_f64(),
@@ -56,44 +54,19 @@ impl Default for EgressSetup {
     }
 }
 
-impl Builder {
-    /// Adds the egresses of a simulation, with their settings in lists. A list of the wrong length
-    /// makes [`build`](Self::build) fail.
-    pub fn setup_egress(
-        &mut self,
-        egresses: impl IntoIterator<Item = Egress>,
-        setup: EgressSetup,
-    ) -> &mut Self {
-        let egresses: Vec<_> = egresses.into_iter().collect();
-        let lists = [
-            ("batch_sizes", setup.batch_sizes.len()),
-            ("flush_intervals", setup.flush_intervals.len()),
-            ("predicates", setup.predicates.len()),
+impl EgressSetup {
+    /// Refuses a list that is not empty and does not have one entry for each of the `egresses`.
+    pub(super) fn check_lengths(&self, egresses: usize) -> Result<(), String> {
+        let lengths = [
+            ("batch_sizes", self.batch_sizes.len()),
+            ("flush_intervals", self.flush_intervals.len()),
+            ("predicates", self.predicates.len()),
         ];
-        if let Some((list, length)) =
-            lists.into_iter().find(|(_, length)| ![0, egresses.len()].contains(length))
-        {
-            let message =
-                format!("{list} needs one entry per egress, which is {}, and has {length}", egresses.len());
-            self.fail(Error::new(ErrorKind::Config, message));
+        match lengths.into_iter().find(|(_, length)| ![0, egresses].contains(length)) {
+            Some((list, length)) => {
+                Err(format!("{list} needs one entry per egress, which is {egresses}, and has {length}"))
+            }
+            None => Ok(()),
         }
-        self.set("batching.batch_size", setup.batch_size)
-            .set("batching.flush_interval", setup.flush_interval)
-            .set("batching.max_queued_batches", setup.max_queued_batches)
-            .set("batching.drain_stall_seconds", setup.drain_stall_seconds)
-            .set("simulation.lag_monitor_interval", setup.lag_monitor_interval.unwrap_or(0.0));
-        for (position, mut egress) in egresses.into_iter().enumerate() {
-            if let Some(Some(rows)) = setup.batch_sizes.get(position) {
-                egress = egress.batch_size(*rows);
-            }
-            if let Some(Some(seconds)) = setup.flush_intervals.get(position) {
-                egress = egress.set("flush_interval", seconds);
-            }
-            if let Some(Some(predicate)) = setup.predicates.get(position) {
-                egress = egress.when(predicate.clone());
-            }
-            self.add_egress(egress);
-        }
-        self
     }
 }

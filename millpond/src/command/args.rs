@@ -4,6 +4,9 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
+use millpond_connectors::source::Output;
+
+use crate::builder::Builder;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -49,24 +52,24 @@ pub(super) struct Arguments {
 pub(super) enum Command {
     /// Decode JSON lines, batch them and write them
     #[command(after_help = PIPE_EXAMPLES)]
-    Pipe(Pipe),
+    Pipe(PipeArgs),
     /// Run the streams of a YAML file
     #[command(after_help = RUN_EXAMPLES)]
     Run {
         #[command(flatten)]
         file: ConfigFile,
         #[command(flatten)]
-        account: Account,
+        reporting: ReportingArgs,
     },
     /// Publish a recorded run through a YAML file's simulation and egresses
     #[command(after_help = REPLAY_EXAMPLES)]
-    Replay(Replay),
+    Replay(ReplayArgs),
     /// Validate a YAML file, and print its effective settings and memory bounds
     #[command(after_help = "No sink or source is opened.\n\nExample:\n  millpond check streams.yaml")]
     Check(ConfigFile),
     /// Look into a write-ahead log, or deliver what it holds
     #[command(subcommand)]
-    Wal(Wal),
+    Wal(WalCommand),
     /// Print the JSON Schema of the YAML file, for editors
     #[command(after_help = "Example:\n  millpond schema > millpond.schema.json")]
     Schema,
@@ -76,7 +79,7 @@ pub(super) enum Command {
 }
 
 #[derive(Subcommand)]
-pub(super) enum Wal {
+pub(super) enum WalCommand {
     /// Show what a log holds for each egress, and where it is damaged
     #[command(
         after_help = "Nothing is changed. The exit status is 1 if there is damage.\n\nExample:\n  millpond wal inspect wal/"
@@ -94,7 +97,7 @@ pub(super) enum Wal {
         #[arg(long)]
         skip_damage: bool,
         #[command(flatten)]
-        account: Account,
+        reporting: ReportingArgs,
     },
 }
 
@@ -115,7 +118,7 @@ pub(super) struct Overrides {
 
 #[derive(Args)]
 #[command(next_help_heading = "Reporting")]
-pub(super) struct Account {
+pub(super) struct ReportingArgs {
     /// Write the final report to FILE, as JSON; - is standard output
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,
@@ -131,7 +134,7 @@ pub(super) struct Account {
 }
 
 #[derive(Args)]
-pub(super) struct Pipe {
+pub(super) struct PipeArgs {
     /// Files, folders or globs; none or - is standard input
     pub input: Vec<String>,
     /// A sink: parquet:FOLDER/, jsonl:FILE, jsonl:FOLDER/, kafka:HOST:PORT/TOPIC, stdout or drop.
@@ -176,11 +179,11 @@ pub(super) struct Pipe {
     #[command(flatten)]
     pub overrides: Overrides,
     #[command(flatten)]
-    pub account: Account,
+    pub reporting: ReportingArgs,
 }
 
 #[derive(Args)]
-pub(super) struct Replay {
+pub(super) struct ReplayArgs {
     #[command(flatten)]
     pub file: ConfigFile,
     /// The recorded run, as JSON lines in order of time; - is standard input
@@ -192,7 +195,31 @@ pub(super) struct Replay {
     #[arg(long)]
     pub no_pace: bool,
     #[command(flatten)]
-    pub account: Account,
+    pub reporting: ReportingArgs,
+}
+
+impl ConfigFile {
+    /// Reads the file, and applies `--set`.
+    pub fn builder(&self) -> millpond_core::Result<Builder> {
+        let mut builder = Builder::from_file(&self.file)?;
+        self.overrides.apply(&mut builder);
+        Ok(builder)
+    }
+}
+
+impl Overrides {
+    pub fn apply(&self, builder: &mut Builder) {
+        for (key, value) in &self.set {
+            builder.set(key, value);
+        }
+    }
+}
+
+impl ReportingArgs {
+    /// The files of `--report` and `--flush-log`, which the run must not read.
+    pub fn outputs(&self) -> impl Iterator<Item = Output> {
+        [&self.report, &self.flush_log].into_iter().flatten().map(|path| Output::file(path))
+    }
 }
 
 fn key_and_value(text: &str) -> Result<(String, String), &'static str> {

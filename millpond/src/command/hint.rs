@@ -1,20 +1,20 @@
-//! The flags with which a run that stopped early can go on.
+//! Hints that give the flags with which a run that stopped early can go on.
 //!
-//! A hint starts where the run stopped, so it delivers no row twice. There is none if rows before
-//! that place are missing.
+//! A hint starts where the run stopped, so it delivers no row twice. No hint is given if rows
+//! before that place are missing.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use millpond_connectors::source::SourceOptions;
 use millpond_core::{Error, ErrorKind, Report};
 
-use crate::Config;
-use crate::stream::{Ending, Outcome, StreamSettings};
+use crate::config::Config;
+use crate::stream::{InputCoverage, StreamOutcome, StreamSettings};
 
-/// How the run was called, which decides how a flag is spelt.
+/// The subcommand that started the run, which decides how a flag is spelt.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Call {
+pub(super) enum Subcommand {
     Pipe,
     Run,
 }
@@ -24,14 +24,14 @@ pub(super) fn is_bad_line(error: &Error) -> bool {
 }
 
 pub(super) fn hints(
-    call: Call,
+    subcommand: Subcommand,
     config: &Config,
-    outcomes: &BTreeMap<usize, Outcome>,
+    outcomes: &BTreeMap<usize, StreamOutcome>,
     report: &Report,
 ) -> Vec<String> {
-    let streams = config.settings.stream_settings();
+    let streams = Vec::from_iter(config.settings.streams.iter().map(|stream| stream.settings.clone()));
     let wrapped = outcomes.iter().filter_map(|(&index, outcome)| {
-        let flags = decoder_flag(call, index, "records", outcome.wrapped_at.as_ref()?);
+        let flags = decoder_flag(subcommand, index, "records", outcome.wrapped_at.as_ref()?);
         // The rows of the two runs differ, so this hint starts from the beginning.
         let destination = if report.published > 0 { " and a new destination," } else { "" };
         Some(format!(
@@ -39,33 +39,35 @@ pub(super) fn hints(
              the same input{destination} with:{flags}"
         ))
     });
-    wrapped.chain(ways_to_go_on(call, config, &streams, outcomes, report)).collect()
+    wrapped.chain(ways_to_go_on(subcommand, config, &streams, outcomes, report)).collect()
 }
 
 /// The flag that sets a key of a stream's `json_to_arrow` processor, which is always its first.
-fn decoder_flag(call: Call, stream: usize, key: &str, value: &str) -> String {
-    match call {
-        Call::Pipe => format!(" --{} {}", key.replace('_', "-"), quoted(value)),
-        Call::Run => {
-            format!(" --set {}", quoted(&format!("streams.{stream}.pipeline.processors.0.{key}={value}")))
+fn decoder_flag(subcommand: Subcommand, stream: usize, key: &str, value: &str) -> String {
+    match subcommand {
+        Subcommand::Pipe => format!(" --{} {}", key.replace('_', "-"), shell_word(value)),
+        Subcommand::Run => {
+            format!(" --set {}", shell_word(&format!("streams.{stream}.pipeline.processors.0.{key}={value}")))
         }
     }
 }
 
 fn ways_to_go_on(
-    call: Call,
+    subcommand: Subcommand,
     config: &Config,
     streams: &[StreamSettings],
-    outcomes: &BTreeMap<usize, Outcome>,
+    outcomes: &BTreeMap<usize, StreamOutcome>,
     report: &Report,
 ) -> Vec<String> {
-    let Some(from) = starts(call, config, streams, outcomes, report) else { return Vec::new() };
+    let Some(from) = start_flags(subcommand, config, streams, outcomes, report) else { return Vec::new() };
     let hint = |purpose: &str, flags: &str| {
         format!("{purpose}, repeat the command on the same input with:{from}{flags}")
     };
 
-    let bad_line = outcomes.iter().find_map(|(&index, Outcome { ending, error, .. })| {
-        Some((index, error.as_ref().filter(|error| is_bad_line(error) && *ending != Ending::Finished)?))
+    let mut unfinished = outcomes.iter().filter(|(_, outcome)| outcome.coverage != InputCoverage::Finished);
+    let bad_line = unfinished.find_map(|(&index, outcome)| {
+        let error = outcome.error.as_ref()?;
+        is_bad_line(error).then_some((index, error))
     });
     let Some((index, error)) = bad_line else {
         let can_go_on = report.unread.iter().any(|unread| unread.from.is_some());
@@ -73,18 +75,18 @@ fn ways_to_go_on(
     };
     let (stream, mut hints) = (&config.settings.streams[index], Vec::new());
     if error.kind() == ErrorKind::Conflict && streams[index].decode.is_some() {
-        let mut flags = decoder_flag(call, index, "on_conflict", "rescue");
+        let mut flags = decoder_flag(subcommand, index, "on_conflict", "rescue");
         // The two processors must agree, and the file may give the setting to either.
-        if call == Call::Run && streams[index].batch.is_some() {
+        if subcommand == Subcommand::Run && streams[index].batch.is_some() {
             flags += &format!(" --set streams.{index}.pipeline.processors.1.on_conflict=rescue");
         }
         hints.push(hint("to keep such rows, with the odd value in the column `_rescued`", &flags));
     }
     if stream.error_output.is_none() {
         let file = rejects_file(streams);
-        let flags = match call {
-            Call::Pipe => format!(" --rejects {file}"),
-            Call::Run => {
+        let flags = match subcommand {
+            Subcommand::Pipe => format!(" --rejects {file}"),
+            Subcommand::Run => {
                 let key = format!("streams.{index}.error_output");
                 format!(" --set {key}.type=jsonl --set {key}.path={file}")
             }
@@ -96,45 +98,48 @@ fn ways_to_go_on(
     }
     if error.kind() == ErrorKind::Conflict {
         // The files of one Parquet folder or Delta table must agree on a column's type.
-        if stream.egress.iter().any(|egress| matches!(egress.kind(), "parquet" | "delta")) {
+        if stream.egress.iter().any(|egress| matches!(egress.sink.type_name(), "parquet" | "delta")) {
             hints.push("a pin changes the type of a column, so use one only with a new destination".into());
-        } else if call == Call::Pipe {
+        } else if subcommand == Subcommand::Pipe {
             hints.push(hint("to keep such lines and go on", " --on-conflict split"));
         }
     }
     hints
 }
 
-/// The flags that start each stream where it stopped, if nothing before that is missing.
-fn starts(
-    call: Call,
+/// The flags that start each stream where it stopped, if no row before that place is missing.
+fn start_flags(
+    subcommand: Subcommand,
     config: &Config,
     streams: &[StreamSettings],
-    outcomes: &BTreeMap<usize, Outcome>,
+    outcomes: &BTreeMap<usize, StreamOutcome>,
     report: &Report,
 ) -> Option<String> {
     if report.egress.iter().any(|egress| !egress.best_effort && egress.in_doubt + egress.lost > 0) {
         return None;
     }
     let mut flags = String::new();
-    for (index, Outcome { ending, .. }) in outcomes {
-        let from = match ending {
-            Ending::Stopped => continue,
-            Ending::Unread(_) if matches!(streams[*index].input, SourceOptions::Kafka(_)) => continue,
-            Ending::Unread(unread) => unread.from.as_deref()?,
-            Ending::Finished => "end",
+    for (index, StreamOutcome { coverage, .. }) in outcomes {
+        let from = match coverage {
+            InputCoverage::Stopped => continue,
+            InputCoverage::Unread(_) if matches!(streams[*index].input, SourceOptions::Kafka(_)) => continue,
+            InputCoverage::Unread(unread) => unread.from.as_deref()?,
+            InputCoverage::Finished => "end",
         };
-        flags += &match call {
-            Call::Pipe => format!(" --from {}", quoted(from)),
-            Call::Run => format!(" --set {}", quoted(&format!("streams.{index}.from={from}"))),
+        flags += &match subcommand {
+            Subcommand::Pipe => format!(" --from {}", shell_word(from)),
+            Subcommand::Run => format!(" --set {}", shell_word(&format!("streams.{index}.from={from}"))),
         };
     }
     // A Parquet file with a given name is never replaced.
     let egresses = config.settings.streams[0].egress.iter().enumerate();
-    for (index, egress) in egresses.filter(|(_, egress)| call == Call::Pipe && egress.kind() == "parquet") {
-        if let Some((path, _)) = egress.sink.path().filter(|(path, _)| Path::new(path.prefix()).is_file()) {
-            let setting = format!("streams.0.egress.{index}.path={}", unused(&path.to_string()));
-            flags += &format!(" --set {}", quoted(&setting));
+    for (index, egress) in
+        egresses.filter(|(_, egress)| subcommand == Subcommand::Pipe && egress.sink.type_name() == "parquet")
+    {
+        if let Some(path) = egress.sink.templates().first().filter(|path| Path::new(path.prefix()).is_file())
+        {
+            let setting = format!("streams.0.egress.{index}.path={}", unused_path(&path.to_string()));
+            flags += &format!(" --set {}", shell_word(&setting));
         }
     }
     Some(flags)
@@ -142,29 +147,32 @@ fn starts(
 
 /// The flag that makes the limit which `error` names four times as large, or as large as it can be.
 fn raised_limit(stream: &StreamSettings, error: &Error) -> Option<String> {
-    let is_named = |name| error.kind() == ErrorKind::Limit && error.key() == Some(&format!("limits.{name}"));
-    let (name, value, most) =
-        stream.limits().into_iter().find(|(name, value, most)| is_named(*name) && value < most)?;
-    Some(format!(" --set limits.{name}={}", most.min(4 * value)))
+    let name = error.key()?.strip_prefix("limits.").filter(|_| error.kind() == ErrorKind::Limit)?;
+    let limit = stream
+        .message_limits()
+        .into_iter()
+        .find(|limit| limit.name == name && limit.value < limit.largest)?;
+    Some(format!(" --set limits.{name}={}", limit.largest.min(4 * limit.value)))
 }
 
-/// A new file in the working folder. It is hidden if it could otherwise be taken for an input.
+/// The name of a new file in the working folder. The name starts with a dot if a stream could otherwise take
+/// the file for an input.
 fn rejects_file(streams: &[StreamSettings]) -> String {
-    let here = Path::new(".").canonicalize().unwrap_or_default();
-    let may_list_it = |path: &String| {
-        let fixed: std::path::PathBuf = Path::new(".")
-            .join(path)
-            .iter()
-            .take_while(|part| !part.to_string_lossy().contains(['*', '?', '[']))
-            .collect();
-        fixed.canonicalize().is_ok_and(|folder| here.starts_with(folder))
+    let working_folder = Path::new(".").canonicalize().unwrap_or_default();
+    let covers_working_folder = |input: &String| {
+        let input = Path::new(".").join(input);
+        let before_glob = input.iter().take_while(|part| !part.to_string_lossy().contains(['*', '?', '[']));
+        PathBuf::from_iter(before_glob).canonicalize().is_ok_and(|folder| working_folder.starts_with(folder))
     };
-    let is_listed = |stream: &StreamSettings| matches!(&stream.input, SourceOptions::File { paths } if paths.iter().any(may_list_it));
-    unused(if streams.iter().any(is_listed) { ".rejects.ndjson" } else { "rejects.ndjson" })
+    let is_listed = |stream: &StreamSettings| match &stream.input {
+        SourceOptions::File { paths } => paths.iter().any(covers_working_folder),
+        _ => false,
+    };
+    unused_path(if streams.iter().any(is_listed) { ".rejects.ndjson" } else { "rejects.ndjson" })
 }
 
 /// `path`, or if that exists, `path` with a number before its extension.
-fn unused(path: &str) -> String {
+fn unused_path(path: &str) -> String {
     let (stem, extension) = path.split_at(path.rfind('.').unwrap_or(path.len()));
     let mut candidate = path.to_owned();
     for number in 2u64.. {
@@ -177,7 +185,7 @@ fn unused(path: &str) -> String {
 }
 
 /// `text` as one word of a shell.
-fn quoted(text: &str) -> String {
+fn shell_word(text: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "%+,-./:=@_".contains(c);
     if text.chars().all(is_plain) { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }

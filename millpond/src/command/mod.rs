@@ -1,30 +1,31 @@
-//! The `millpond` command. Data goes to standard output, and all else to standard error.
+//! The `millpond` command. Data goes to standard output, and everything else to standard error.
 
-mod account;
 mod args;
 mod check;
+mod drain;
 mod hint;
-mod lines;
 mod pipe;
 mod replay;
+mod report_files;
+mod run;
+mod status;
+mod stderr;
 mod supervise;
+mod trace;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use millpond_connectors::source::Output;
-use millpond_core::{Error, ErrorKind, Result};
+use millpond_core::Result;
 
-use self::args::{Account, Arguments, Command, ConfigFile, Overrides, Wal};
-use self::hint::Call;
-use self::lines::say;
-use self::supervise::Supervisor;
-use crate::stream::StreamSettings;
-use crate::{Builder, Config};
-
-const INCOMPLETE: u8 = 1;
-const WRONG_CALL: u8 = 2;
+use self::args::{Arguments, Command, ReportingArgs, WalCommand};
+use self::hint::Subcommand;
+use self::run::{describe_start, run_streams};
+use self::status::{INCOMPLETE, WRONG_CALL, wrong_call};
+use self::stderr::say;
+use crate::config::Config;
+use crate::config::metrics::MetricsConfig;
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
@@ -37,42 +38,37 @@ pub fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Pipe(pipe) => {
-            accounted(&pipe.account, pipe::config(&pipe), |config| run(config, &pipe.account, Call::Pipe))
-        }
-        Command::Run { file, account } => {
+        Command::Pipe(pipe) => start(&pipe.reporting, pipe::config(&pipe), |config| {
+            run_streams(config, &pipe.reporting, Subcommand::Pipe)
+        }),
+        Command::Run { file, reporting } => {
             if !io::stderr().is_terminal() {
-                lines::add_times();
+                stderr::add_times();
             }
             let config = file.builder().and_then(|builder| builder.build());
-            accounted(&account, config, |config| {
-                if lines::has_times() && !account.quiet {
+            start(&reporting, config, |config| {
+                if stderr::has_times() && !reporting.quiet {
                     say(describe_start(&file, &config));
                 }
-                run(config, &account, Call::Run)
+                run_streams(config, &reporting, Subcommand::Run)
             })
         }
         Command::Replay(replay) => {
-            accounted(&replay.account, replay::config(&replay), |config| replay::run(config, &replay))
+            start(&replay.reporting, replay::config(&replay), |config| replay::run(config, &replay))
         }
         Command::Check(file) => {
             let config = file.builder()?.build()?;
-            config.rehearse().map_err(|error| error.at(file.file.display()))?;
+            check::open_without_sinks(&config).map_err(|error| error.at(file.file.display()))?;
             Ok(print(check::describe(&config).as_bytes()))
         }
-        Command::Wal(Wal::Inspect { dir }) => {
-            let (text, sound) = millpond_connectors::wal::inspect(&dir)?;
+        Command::Wal(WalCommand::Inspect { dir }) => {
+            let (text, is_undamaged) = millpond_connectors::wal::inspect(&dir)?;
             let printed = print(text.as_bytes());
-            Ok(if sound { printed } else { ExitCode::from(INCOMPLETE) })
+            Ok(if is_undamaged { printed } else { ExitCode::from(INCOMPLETE) })
         }
-        Command::Wal(Wal::Drain { file, skip_damage, account }) => {
+        Command::Wal(WalCommand::Drain { file, skip_damage, reporting }) => {
             let config = file.builder().and_then(|mut builder| builder.without_host_predicates().build());
-            accounted(&account, config, |mut config| {
-                let supervisor = Supervisor::prepare(&mut config, &account)?;
-                let (logs, damaged) = config.open_logs(skip_damage)?;
-                let status = supervisor.supervise(logs, |_, _| Vec::new())?;
-                Ok(if damaged { ExitCode::from(INCOMPLETE) } else { status })
-            })
+            start(&reporting, config, |config| drain::run(config, &reporting, skip_damage))
         }
         Command::Schema => Ok(print(Config::json_schema().as_bytes())),
         Command::Completions { shell } => {
@@ -83,87 +79,27 @@ fn execute(command: Command) -> Result<ExitCode> {
     }
 }
 
-/// Does `work`. If that cannot start, the report says why.
-fn accounted(
-    account: &Account,
+/// Applies `--metrics` to the configuration and calls `run`. If the run cannot start, the file of `--report`
+/// says why.
+fn start(
+    reporting: &ReportingArgs,
     config: Result<Config>,
-    work: impl FnOnce(Config) -> Result<ExitCode>,
+    run: impl FnOnce(Config) -> Result<ExitCode>,
 ) -> Result<ExitCode> {
     let egresses = config.iter().flat_map(|config| config.settings.egresses());
     let names = Vec::from_iter(egresses.map(|egress| egress.name.clone()));
-    let with_metrics = |config: Config| config.with_metrics_flag(account.metrics.as_deref());
-    config.and_then(with_metrics).and_then(work).inspect_err(|error| {
-        if let Some(path) = &account.report {
-            account::report_failed_start(path, names, error);
+    let status = config.and_then(|mut config| {
+        if let Some(address) = &reporting.metrics {
+            let metrics = MetricsConfig::listening_at(address);
+            config.settings.metrics =
+                Some(metrics.map_err(|problem| wrong_call(format!("--metrics: {problem}")))?);
         }
-    })
-}
-
-/// The first line of a service's log.
-fn describe_start(file: &ConfigFile, config: &Config) -> String {
-    let egresses = config.settings.streams.iter().flat_map(|stream| &stream.egress);
-    let names = Vec::from_iter(egresses.map(|egress| format!("{:?}", egress.name))).join(", ");
-    let (version, process) = (env!("CARGO_PKG_VERSION"), std::process::id());
-    format!(
-        "version {version} is starting {} as process {process}, with the egresses {names}",
-        file.file.display()
-    )
-}
-
-fn run(mut config: Config, account: &Account, call: Call) -> Result<ExitCode> {
-    let settings = config.settings.stream_settings();
-    if settings.is_empty() {
-        return Err(wrong_call(
-            "there are no `streams` to run; `egress` alone is for a host or `millpond replay`",
-        ));
+        run(config)
+    });
+    if let (Err(error), Some(path)) = (&status, &reporting.report) {
+        report_files::report_failed_start(path, names, error);
     }
-    check_inputs(&settings, account)?;
-    let supervisor = Supervisor::prepare(&mut config, account)?;
-    let streams = config.open_streams()?;
-    // An output that has just been made may lie in a folder that is an input.
-    check_inputs(&settings, account)?;
-    let control = streams.control.clone();
-    supervisor.supervise(streams, |report, _| hint::hints(call, &config, &control.outcomes(), report))
-}
-
-/// Refuses an input that is missing, or that is an output too: a report would replace it, and a
-/// sink that appends to it would never let it end.
-fn check_inputs(streams: &[StreamSettings], account: &Account) -> Result<()> {
-    let outputs = streams.iter().flat_map(|stream| &stream.selection.outputs);
-    let files = Vec::from_iter(
-        outputs.filter(|output| matches!(output, Output::File(_))).cloned().chain(account.outputs()),
-    );
-    streams.iter().try_for_each(|stream| {
-        let mut selection = stream.selection.clone();
-        selection.outputs.extend_from_slice(&files);
-        selection.check(&stream.input)
-    })
-}
-
-impl Account {
-    fn outputs(&self) -> impl Iterator<Item = Output> {
-        [&self.report, &self.flush_log].into_iter().flatten().map(|path| Output::file(path))
-    }
-}
-
-impl ConfigFile {
-    fn builder(&self) -> Result<Builder> {
-        let mut builder = Builder::from_file(&self.file)?;
-        self.overrides.apply(&mut builder);
-        Ok(builder)
-    }
-}
-
-impl Overrides {
-    fn apply(&self, builder: &mut Builder) {
-        for (key, value) in &self.set {
-            builder.set(key, value);
-        }
-    }
-}
-
-fn wrong_call(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Config, message)
+    status
 }
 
 fn print(bytes: &[u8]) -> ExitCode {

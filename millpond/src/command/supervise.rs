@@ -1,5 +1,6 @@
 //! Watches a run: signals, the progress line, the summary and the exit status.
 
+use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,17 +12,20 @@ use millpond_platform::catch_panic;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::account::{FinalReport, FlushLine, JsonFile};
-use super::args::Account;
-use super::lines::{self, say};
-use super::{INCOMPLETE, wrong_call};
-use crate::{Config, Streams};
+use super::args::ReportingArgs;
+use super::report_files::{FinalReport, FlushLine, JsonFile};
+use super::status::{INCOMPLETE, wrong_call};
+use super::stderr::{self, say};
+use crate::config::Config;
+use crate::config::sinks::SinkConfig;
+use crate::streams::Streams;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 /// How long a cancelled run is given to note where it stopped reading.
 const CANCEL_GRACE: Duration = Duration::from_secs(1);
 
-pub(super) trait Job: Send + Sync + 'static {
+/// Streams or a replay, as the supervisor sees them.
+pub(super) trait SupervisedRun: Send + Sync + 'static {
     /// Returns once the pipelines are closed.
     fn run(&self) -> Result<()>;
     fn stop(&self);
@@ -30,7 +34,7 @@ pub(super) trait Job: Send + Sync + 'static {
     fn bytes_read(&self) -> u64;
 }
 
-impl Job for Streams {
+impl SupervisedRun for Streams {
     fn run(&self) -> Result<()> {
         Streams::run(self).or_else(Error::into_report).map(drop)
     }
@@ -52,7 +56,7 @@ impl Job for Streams {
     }
 }
 
-enum Event {
+enum RunEvent {
     Signal,
     Done(Result<()>),
 }
@@ -65,18 +69,21 @@ pub(super) struct Supervisor {
 }
 
 impl Supervisor {
-    /// Creates the account's files, and has `config` log through the progress line.
-    pub fn prepare(config: &mut Config, account: &Account) -> Result<Self> {
-        let report = account.report.as_deref().map(JsonFile::create).transpose()?;
-        let flush_log = account.flush_log.as_deref().map(JsonFile::create).transpose()?.map(Arc::new);
+    /// Creates the files of `--report` and `--flush-log`, and gives `config` a logger that leaves the progress
+    /// line intact.
+    pub fn prepare(config: &mut Config, reporting: &ReportingArgs) -> Result<Self> {
+        let report = reporting.report.as_deref().map(JsonFile::create).transpose()?;
+        let flush_log = reporting.flush_log.as_deref().map(JsonFile::create).transpose()?.map(Arc::new);
         if let Some(file) = flush_log.clone() {
             config.on_flush = Some(Arc::new(move |egress, flush| file.write(&FlushLine::new(egress, flush))));
         }
 
-        // Rows on the terminal would tear the line. It is hidden too if standard error is not one.
-        let rows_on_terminal = std::io::IsTerminal::is_terminal(&std::io::stdout())
-            && config.settings.egresses().any(|egress| egress.sink.is_stdout());
-        let progress = if account.quiet || rows_on_terminal {
+        let writes_to_stdout =
+            config.settings.egresses().any(|egress| matches!(egress.sink, SinkConfig::Stdout(_)));
+        // Rows on the terminal would tear the progress line. indicatif also hides the line if standard error is
+        // not a terminal.
+        let rows_on_terminal = writes_to_stdout && std::io::stdout().is_terminal();
+        let progress = if reporting.quiet || rows_on_terminal {
             ProgressBar::hidden()
         } else {
             ProgressBar::new_spinner()
@@ -84,7 +91,7 @@ impl Supervisor {
         progress.set_style(
             ProgressStyle::with_template("{elapsed_precise} {wide_msg}").expect("a valid template"),
         );
-        let (line, logs_all) = (progress.clone(), lines::has_times() && !account.quiet);
+        let (line, logs_all) = (progress.clone(), stderr::has_times() && !reporting.quiet);
         config.log = Logger::new(move |level, message| {
             if level == Level::Warning {
                 line.suspend(|| say(format_args!("warning: {message}")));
@@ -92,23 +99,26 @@ impl Supervisor {
                 say(message);
             }
         });
-        if config.settings.egresses().any(|egress| egress.sink.is_stdout()) {
+        if writes_to_stdout {
             millpond_connectors::sink::prepare_stdout(&config.log)?;
         }
-        Ok(Self { progress, report, flush_log, quiet: account.quiet })
+        Ok(Self { progress, report, flush_log, quiet: reporting.quiet })
     }
 
-    /// Runs `job`. If it fails, `hints` says how to go on.
+    /// Runs `job`, and writes the report and the summary. `hints` says how to go on after a failure.
     pub fn supervise(
         self,
-        job: impl Job,
+        job: impl SupervisedRun,
         hints: impl FnOnce(&Report, Option<&Error>) -> Vec<String>,
     ) -> Result<ExitCode> {
         let (started, job) = (Instant::now(), Arc::new(job));
         let (sender, events) = unbounded();
         forward_signals(sender.clone())?;
         let running = job.clone();
-        spawn(move || drop(sender.send(Event::Done(catch_panic("the run", || running.run())))))?;
+        spawn(move || {
+            let outcome = catch_panic("the run", || running.run());
+            let _ = sender.send(RunEvent::Done(outcome));
+        })?;
         let outcome = self.wait(&*job, &events);
         self.progress.finish_and_clear();
 
@@ -122,11 +132,13 @@ impl Supervisor {
         let complete = report.is_complete();
         let hints = hints(&report, error.as_ref());
         let mut errors = Vec::from_iter(error);
-        // Taken out of the summary, which would only say them again.
+        // The egresses' errors are taken out of the report, so that the summary does not repeat them.
         for error in report.egress.iter_mut().filter_map(|egress| egress.error.take()) {
             let lists_it =
                 |report: &Report| report.egress.iter().any(|line| line.error.as_ref() == Some(&error));
-            if !errors.iter().any(|said| said.stems_from(&error) || said.report().is_some_and(lists_it)) {
+            let is_covered =
+                errors.iter().any(|other| other.stems_from(&error) || other.report().is_some_and(lists_it));
+            if !is_covered {
                 errors.push(error);
             }
         }
@@ -135,7 +147,7 @@ impl Supervisor {
         );
 
         errors.iter().for_each(|error| say(format_args!("error: {error}")));
-        hints.iter().for_each(|hint| lines::hint(hint));
+        hints.iter().for_each(|hint| stderr::hint(hint));
         let failed = !complete || !errors.is_empty();
         if failed || !self.quiet {
             say(format_args!("{report} ({:.2} s)", started.elapsed().as_secs_f64()));
@@ -143,7 +155,7 @@ impl Supervisor {
         Ok(if failed { ExitCode::from(INCOMPLETE) } else { ExitCode::SUCCESS })
     }
 
-    fn wait(&self, job: &impl Job, events: &Receiver<Event>) -> Result<()> {
+    fn wait(&self, job: &impl SupervisedRun, events: &Receiver<RunEvent>) -> Result<()> {
         let mut stopped = false;
         loop {
             // With no line to draw, an idle run does not wake up.
@@ -153,13 +165,13 @@ impl Supervisor {
                 events.recv_timeout(PROGRESS_INTERVAL).ok()
             };
             match event {
-                Some(Event::Done(outcome)) => return outcome,
-                Some(Event::Signal) if stopped => {
+                Some(RunEvent::Done(outcome)) => return outcome,
+                Some(RunEvent::Signal) if stopped => {
                     job.cancel()?;
                     let _ = events.recv_timeout(CANCEL_GRACE);
                     return Err(Error::new(ErrorKind::Cancelled, "cancelled by a second signal"));
                 }
-                Some(Event::Signal) => {
+                Some(RunEvent::Signal) => {
                     stopped = true;
                     job.stop();
                     self.progress.suspend(|| say("draining; a second signal cancels"));
@@ -179,10 +191,10 @@ fn progress_line(report: &Report, bytes_read: u64) -> String {
     )
 }
 
-fn forward_signals(events: Sender<Event>) -> Result<()> {
+fn forward_signals(events: Sender<RunEvent>) -> Result<()> {
     let mut signals = Signals::new([SIGINT, SIGTERM])
         .map_err(|error| wrong_call(format!("cannot handle signals: {error}")))?;
-    spawn(move || signals.forever().for_each(|_| drop(events.send(Event::Signal))))
+    spawn(move || signals.forever().for_each(|_| drop(events.send(RunEvent::Signal))))
 }
 
 pub(super) fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {

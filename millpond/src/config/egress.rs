@@ -1,309 +1,226 @@
-//! The keys of an egress, and of the `batching` section that gives their defaults.
+//! The settings of an egress.
 
+use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use millpond_connectors::wal::Identity;
-use millpond_core::{Batching, Egress, Expression, HostPredicate, Logger, OnFull, Projection, Result, When};
-use serde_json::{Value as Json, json};
+use millpond_connectors::sink::InheritedSettings;
+use millpond_core::settings::{HostRef, Notation, Optional, Seconds};
+use millpond_core::{
+    BatchingOptions, EgressOptions, Expression, HostPredicate, Logger, OnConflict, Projection, Record,
+    Result, When, one_line,
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::Value as Json;
 
-use super::columns::KeptFields;
-use super::forms::{Bytes, Choice, Count, Flag, Interval, Span, Text};
-use super::host::Hosted;
-use super::keys::{self, Context, Fields, Form, Key, Maybe, Section, Typed, key};
-use super::node::{Fault, Node, Value};
-use super::sink::SinkConfig;
+use super::host::{HostObjects, look_up};
+use super::mistake::Mistake;
+use super::sinks::SinkConfig;
 
-#[derive(Clone, Debug)]
+/// An egress of a stream that has none of these keys passes its batches on as they are.
+const REBATCHING_KEYS: [&str; 2] = ["batch_size", "flush_interval"];
+
+/// A sink, with the records that it takes and the batches that it gets.
+#[derive(Clone, Debug, PartialEq, JsonSchema, Serialize, Deserialize)]
 pub(crate) struct EgressConfig {
-    /// Empty until the whole configuration is read, if none was given.
+    /// What reports and messages call the egress. The default is its type.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub name: String,
-    /// Whether the user gave the name.
-    is_named: bool,
+    #[serde(skip)]
+    pub is_named: IsNamed,
+    #[serde(flatten)]
     pub sink: SinkConfig,
-    when: Condition,
-    pub columns: Projection,
-    pub required: bool,
+    /// Which records the egress takes: history, live, an expression or `!host NAME`. By default it takes all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("format" = "predicate"))]
+    when: Option<String>,
+    /// `when`, once it has been parsed. It stays `Always` for a host's predicate.
+    #[serde(skip)]
+    condition: When,
+    #[serde(skip)]
+    host_predicate: Option<HostRef<HostPredicate>>,
+    /// If false, the egress drops records while its sink is down, and holds up or fails nothing else.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    required: Option<bool>,
+    /// Records that have waited longer than this many seconds are dropped.
+    #[serde(default, with = "Optional::<Seconds>", skip_serializing_if = "Option::is_none")]
     max_age: Option<Duration>,
-    pub batching: Batching,
+    /// The fields that the sink gets: those to keep, drop or rename, or just a list of those to keep.
+    #[serde(default, skip_serializing_if = "Projection::is_empty")]
+    #[schemars(extend("format" = "columns"))]
+    pub columns: Projection,
+    #[serde(flatten, serialize_with = "print_batching")]
+    pub batching: BatchingOptions,
 }
 
-/// Printed settings show every name, and are equal to the settings that they were printed from.
-impl PartialEq for EgressConfig {
-    fn eq(&self, other: &Self) -> bool {
-        let Self { name, is_named: _, sink, when, columns, required, max_age, batching } = self;
-        (columns, required, max_age) == (&other.columns, &other.required, &other.max_age)
-            && (name, sink, when, batching) == (&other.name, &other.sink, &other.when, &other.batching)
+/// Whether the user gave an egress its name. Comparisons ignore this, because printed settings show every
+/// name and must equal the settings that they were printed from.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct IsNamed(pub bool);
+
+impl PartialEq for IsNamed {
+    fn eq(&self, _: &Self) -> bool {
+        true
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-enum Condition {
-    Builtin(When),
-    Host(Hosted<HostPredicate>),
+/// Where an egress stands in the configuration.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum EgressRole {
+    Pipeline,
+    /// In a stream whose processors have this `on_conflict`.
+    Stream(OnConflict),
+    ErrorOutput,
 }
 
-const ON_FULL: Choice<OnFull> = Choice(&[("wait", OnFull::Wait), ("drop", OnFull::Drop)]);
+/// What the egresses of one configuration are checked against.
+pub(super) struct EgressContext<'a> {
+    pub host: &'a HostObjects,
+    /// Whether there is a simulation. Without one, `when: labels` is about a field of that name.
+    pub simulates: bool,
+    /// Whether the simulation has a `go_live_at`, which `history` and `live` need.
+    pub goes_live: bool,
+    /// The names and the appended files of the egresses so far, each as the end of an error's sentence.
+    pub claims: HashSet<String>,
+}
 
-impl Section for Batching {
-    #[rustfmt::skip]
-    fn keys(&mut self) -> Vec<Key<'_>> {
-        vec![
-            key("batch_size", Count, &mut self.batch_size, "The most rows in one flush."),
-            key("batch_bytes", Bytes, &mut self.batch_bytes, "A buffer of this size is flushed."),
-            key("flush_interval", Interval { zero_is_off: false }, &mut self.flush_interval,
-                "Seconds between ticks that flush whatever is buffered, or off."),
-            key("max_queued_batches", Count, &mut self.max_queued_batches, "The queue is full at this many batches."),
-            key("max_queued_bytes", Bytes, &mut self.max_queued_bytes, "The queue is full at this size."),
-            key("on_full", ON_FULL, &mut self.on_full,
-                "Whether a publisher waits for a full queue, or this egress drops the record."),
-            key("drain_stall_seconds", Span::Seconds, &mut self.drain_stall,
-                "How long publish and close wait for a sink that makes no progress."),
-            key("max_unconfirmed_seconds", Span::Seconds, &mut self.max_unconfirmed,
-                "A sink must confirm what it holds after this long."),
-        ]
+/// Gives the JSON of an egress those keys of the `batching` section that it lacks.
+pub(super) fn inherit_batching(egress: &mut Json, batching: &Json, is_in_stream: bool) {
+    let Json::Object(egress) = egress else { return };
+    let passes_through = is_in_stream && !REBATCHING_KEYS.iter().any(|&key| egress.contains_key(key));
+    egress.insert("pass_through".into(), passes_through.into());
+    for (key, value) in batching.as_object().into_iter().flatten() {
+        egress.entry(key).or_insert_with(|| value.clone());
     }
+}
 
-    fn finish(&mut self) -> Result<(), String> {
-        self.check().map_err(|error| error.to_string())
-    }
+/// Leaves out the keys that would stop an egress from passing batches on, if the output were read again.
+fn print_batching<S: Serializer>(batching: &BatchingOptions, serializer: S) -> Result<S::Ok, S::Error> {
+    let json = serde_json::json!(batching);
+    let entries = json.as_object().into_iter().flatten();
+    serializer.collect_map(
+        entries.filter(|(key, _)| !batching.pass_through || !REBATCHING_KEYS.contains(&key.as_str())),
+    )
 }
 
 impl EgressConfig {
-    /// Whether it has no `when`.
+    pub fn is_required(&self) -> bool {
+        self.batching.required
+    }
+
     pub fn takes_every_record(&self) -> bool {
-        self.when == Condition::Builtin(When::Always)
+        self.when.is_none()
     }
 
-    fn new(sink: SinkConfig, batching: Batching) -> Self {
-        Self {
-            name: String::new(),
-            is_named: false,
-            sink,
-            when: Condition::Builtin(When::Always),
-            columns: Projection::default(),
-            required: true,
-            max_age: None,
-            batching,
+    /// Looks up the host's objects, fills in what follows from other settings, and checks the result.
+    pub(super) fn resolve(&mut self, role: EgressRole, context: &mut EgressContext) -> Result<(), Mistake> {
+        self.is_named = IsNamed(!self.name.is_empty());
+        if let SinkConfig::Host(options) = &mut self.sink {
+            look_up(&mut options.sink, &context.host.sinks, "host sink")
+                .map_err(|text| Mistake::at("type", text))?;
         }
-    }
-
-    fn keys(&mut self, role: Role) -> Vec<Key<'_>> {
-        let mut keys = vec![key("name", Text, &mut self.name, "What reports and messages call the egress.")];
-        if role != Role::Errors {
-            let help = "Which records it takes: history, live, an expression or `!host NAME`.";
-            keys.push(key("when", Predicate, &mut self.when, help));
-            let help =
-                "If false, the egress drops records while it is down, and holds up or fails nothing else.";
-            keys.push(key("required", Flag, &mut self.required, help));
-            let help = "Records that have waited longer than this many seconds are dropped.";
-            keys.push(key("max_age", Maybe(Span::Seconds), &mut self.max_age, help));
+        if let Some(router) = self.sink.router_mut() {
+            look_up(router, &context.host.routers, "host router")
+                .map_err(|text| Mistake::at("path_router", text))?;
         }
-        let help =
-            "The fields that the sink gets: those to keep, drop or rename, or just a list of those to keep.";
-        keys.push(key("columns", KeptFields, &mut self.columns, help));
-        keys.extend(self.sink.keys());
-        keys.extend(self.batching.keys());
-        keys
-    }
-
-    /// What the egress is called if it has no name of its own.
-    pub fn kind(&self) -> &str {
-        match &self.sink {
-            SinkConfig::Host(sink) => sink.name(),
-            sink => sink.type_name().unwrap_or_default(),
-        }
-    }
-
-    pub fn open(&self, log: &Logger) -> Result<Egress> {
-        let (mut sink, name) = (self.sink.clone(), self.name.clone());
-        match &mut sink {
-            SinkConfig::Kafka(options) => options.max_age = self.max_age,
-            #[cfg(feature = "parquet")]
-            SinkConfig::Parquet(_, options) => options.may_write_beside = !self.required,
-            _ => {}
-        }
-        // A host's sink exists already, and cannot be made again.
-        let mut egress = if self.required || matches!(sink, SinkConfig::Host(_)) {
-            Egress::new(name, sink.open(log).map_err(|error| error.at_egress(&self.name))?)
+        if role == EgressRole::ErrorOutput {
+            let keys = [
+                ("when", self.when.is_some()),
+                ("required", self.required.is_some()),
+                ("max_age", self.max_age.is_some()),
+            ];
+            if let Some((key, _)) = keys.into_iter().find(|(_, is_given)| *is_given) {
+                return Err(Mistake::at(
+                    key,
+                    format!("`error_output` must get every rejected record, so it takes no `{key}`"),
+                ));
+            }
         } else {
-            let log = log.clone();
-            Egress::best_effort(name, Box::new(move || sink.open(&log)))
+            self.batching.required = *self.required.get_or_insert(true);
+            self.batching.max_age = self.max_age;
+        }
+        self.resolve_when(context).map_err(|mistake| mistake.within("when"))?;
+
+        let mut inherited = InheritedSettings {
+            is_best_effort: !self.is_required(),
+            max_age: self.max_age,
+            ..Default::default()
         };
-        egress.batching = self.batching.clone();
-        (egress.batching.required, egress.batching.max_age) = (self.required, self.max_age);
-        egress.columns = self.columns.clone();
-        egress.templates = self.sink.templates();
-        egress.when = match &self.when {
-            Condition::Builtin(when) => when.clone(),
-            Condition::Host(predicate) => When::Host(predicate.value.clone()),
-        };
-        Ok(egress)
+        if let EgressRole::Stream(on_conflict) = role {
+            if matches!(self.condition, When::History | When::Live | When::Labels) {
+                return Err(
+                    "a stream has no simulation, so its `when` cannot be `history` or `live`, nor `labels`"
+                        .into(),
+                );
+            }
+            inherited.on_conflict = on_conflict;
+            inherited.stream_predicate = match &self.host_predicate {
+                Some(predicate) => Some(predicate.shown_name().into()),
+                None => self.when.clone(),
+            };
+        }
+        self.sink.inherit(&inherited);
+
+        self.columns.check().map_err(|error| Mistake::at("columns", error))?;
+        self.batching.check()?;
+        self.sink.check()?;
+        self.claim_name_and_file(&mut context.claims)
     }
 
-    /// The type and the keys that decide where a record goes. Logs store this text, so its form must stay.
-    fn destination(&self) -> String {
-        let mut sink = self.sink.clone();
-        let shown = keys::show(None, &sink.keys());
-        let kind = if matches!(self.sink, SinkConfig::Host(_)) { "!host " } else { "" };
-        let values = DESTINATION_KEYS.iter().filter_map(|&key| {
-            let text = destination_text(shown.get(key)?);
-            // A login in a URL is a secret, and does not change the destination.
-            let text = if key == "endpoint" { text.rsplit('@').next().unwrap_or_default() } else { &text };
-            Some(format!(", {key}: {text}"))
-        });
-        format!("type: {kind}{}{}", self.kind(), String::from_iter(values))
+    /// Parses `when`, and replaces it with its usual spelling.
+    fn resolve_when(&mut self, context: &EgressContext) -> Result<(), Mistake> {
+        let Some(text) = &mut self.when else { return Ok(()) };
+        if let Some(mut predicate) = HostRef::<HostPredicate>::parse(text) {
+            if context.host.accepts_any_predicate {
+                predicate.target = Some(Arc::new(|_: &Record| true));
+            } else {
+                look_up(&mut predicate, &context.host.predicates, "host predicate")?;
+            }
+            *text = format!("!host {}", predicate.shown_name());
+            self.host_predicate = Some(predicate);
+            return Ok(());
+        }
+        self.condition = match text.trim() {
+            word @ ("history" | "live") if !context.goes_live => {
+                return Err(format!("`{word}` needs `go_live_at` under `simulation`").into());
+            }
+            "history" => When::History,
+            "live" => When::Live,
+            "labels" if context.simulates => When::Labels,
+            expression => When::Expression(Expression::parse(expression)?),
+        };
+        *text = self.condition.to_string();
+        Ok(())
     }
 
-    fn claim(&self, context: &Context) -> Result<(), String> {
-        let name = (!self.name.is_empty()).then(|| format!("has the name `{}`", self.name));
+    fn claim_name_and_file(&self, claims: &mut HashSet<String>) -> Result<(), Mistake> {
+        let name = self.is_named.0.then(|| format!("has the name `{}`", self.name));
         let file = self.sink.appended_file().map(|path| {
             let path: PathBuf =
                 Path::new(path).components().filter(|part| *part != Component::CurDir).collect();
             format!("appends to `{}`", path.display())
         });
-        let taken =
-            name.into_iter().chain(file).find(|claim| !context.claimed.borrow_mut().insert(claim.clone()));
-        taken.map_or(Ok(()), |claim| {
-            Err(format!("another egress already {}", millpond_core::one_line(&claim)))
-        })
-    }
-}
-
-const DESTINATION_KEYS: [&str; 7] = ["path", "path_router", "endpoint", "brokers", "topic", "key", "format"];
-/// How a destination shows a sink or a router that was not registered under a name.
-const ANONYMOUS: &str = "!host host";
-
-fn destination_text(node: &Node) -> String {
-    match &node.value {
-        Value::Text(text) => text.clone(),
-        Value::Registered(name) => format!("!host {name}"),
-        Value::List(items) => {
-            let mut items = Vec::from_iter(items.iter().map(destination_text));
-            items.sort();
-            items.join(" ")
+        match name.into_iter().chain(file).find(|claim| !claims.insert(claim.clone())) {
+            Some(claim) => Err(format!("another egress already {}", one_line(&claim)).into()),
+            None => Ok(()),
         }
-        _ => String::new(),
-    }
-}
-
-/// What a log knows the egresses of one pipeline by.
-pub(super) fn identities(egresses: &[EgressConfig]) -> Vec<Identity> {
-    let identity = |egress: &EgressConfig| {
-        let destination = egress.destination();
-        // Host functions with no name all look alike, so a log can follow only a lone one.
-        let alike = egresses.iter().filter(|other| !other.is_named && other.destination() == destination);
-        let is_known = !destination.contains(ANONYMOUS) || !egress.is_named && alike.count() == 1;
-        Identity {
-            name: egress.name.clone(),
-            is_named: egress.is_named,
-            destination: is_known.then_some(destination),
-        }
-    };
-    egresses.iter().map(identity).collect()
-}
-
-/// Where an egress stands in the configuration.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Role {
-    Pipeline,
-    Stream,
-    Errors,
-}
-
-/// An egress of a stream that has none of these keys passes batches on as they are.
-const CADENCE: [&str; 2] = ["batch_size", "flush_interval"];
-
-impl Form<EgressConfig> for Role {
-    fn read(&self, node: &Node, context: &Context) -> Result<EgressConfig, Fault> {
-        let (kind, fields) = Fields::typed::<SinkConfig>(node)?;
-        let sink = match context.registry.sink(&kind)? {
-            Some(sink) => SinkConfig::Host(sink),
-            None => SinkConfig::of_type(&kind)?,
-        };
-        let mut egress = EgressConfig::new(sink, context.batching.clone());
-        fields.read(egress.keys(*self), context)?;
-        egress.is_named = !egress.name.is_empty();
-        if *self == Self::Stream
-            && matches!(egress.when, Condition::Builtin(When::History | When::Live | When::Labels))
-        {
-            return Err(node.fault(
-                "a stream has no simulation, so its `when` cannot be `history` or `live`, nor `labels`",
-            ));
-        }
-        egress.batching.pass_through = *self == Self::Stream && !CADENCE.iter().any(|key| fields.has(key));
-        (egress.batching.finish())
-            .and_then(|()| egress.sink.finish())
-            .and_then(|()| egress.claim(context))
-            .map_err(|message| node.fault(message))?;
-        Ok(egress)
     }
 
-    fn show(&self, egress: &EgressConfig) -> Option<Node> {
-        let kind = match &egress.sink {
-            SinkConfig::Host(sink) => sink.show(),
-            _ => Node::text(egress.kind()),
-        };
-        let mut copy = egress.clone();
-        let mut keys = copy.keys(*self);
-        keys.retain(|key| !(egress.batching.pass_through && CADENCE.contains(&key.name)));
-        Some(keys::show(Some(kind), &keys))
-    }
-
-    fn schema(&self) -> Json {
-        let egress = json!({"$ref": "#/definitions/egress"});
-        if *self == Self::Errors {
-            json!({"allOf": [egress, {"not": {"required": ["when"]}}]})
+    pub(super) fn open(&self, log: &Logger) -> Result<EgressOptions> {
+        // A host's sink exists already, so it cannot be opened again after a failure.
+        let mut egress = if self.is_required() || matches!(self.sink, SinkConfig::Host(_)) {
+            EgressOptions::new(&self.name, self.sink.open(log).map_err(|error| error.at_egress(&self.name))?)
         } else {
-            json!({"allOf": [egress]})
-        }
-    }
-}
-
-/// The parts of the JSON Schema that each egress refers to.
-pub(super) fn definitions() -> Json {
-    let mut egress = EgressConfig::new(SinkConfig::Drop, Batching::default());
-    let keys = egress.keys(Role::Pipeline);
-    // An editor sees `type: !host NAME` as the bare name, so these keys alone describe a host's sink.
-    let mut shared = keys::object_schema(&keys);
-    shared["properties"]["type"] =
-        json!({"type": "string", "not": {"enum": keys::type_names::<SinkConfig>()}});
-    shared["required"] = json!(["type"]);
-    let builtin = keys::typed_schema::<SinkConfig>(&keys);
-    json!({"egress": {"anyOf": [builtin, {"$ref": "#/definitions/shared"}]}, "shared": shared})
-}
-
-struct Predicate;
-
-impl Form<Condition> for Predicate {
-    fn read(&self, node: &Node, context: &Context) -> Result<Condition, Fault> {
-        if let Some(predicate) = context.registry.predicate(node)? {
-            return Ok(Condition::Host(predicate));
-        }
-        let when = match node.scalar("history, live, an expression or `!host NAME`")?.trim() {
-            word @ ("history" | "live") if !context.goes_live => {
-                return Err(node.fault(format!("`{word}` needs `go_live_at` under `simulation`")));
-            }
-            "history" => When::History,
-            "live" => When::Live,
-            "labels" if context.simulates => When::Labels,
-            text => When::Expression(Expression::parse(text).map_err(|error| node.fault(error.message()))?),
+            let (sink, log) = (self.sink.clone(), log.clone());
+            EgressOptions::best_effort(&self.name, Box::new(move || sink.open(&log)))
         };
-        Ok(Condition::Builtin(when))
-    }
-
-    fn show(&self, value: &Condition) -> Option<Node> {
-        match value {
-            Condition::Host(predicate) => Some(predicate.show()),
-            Condition::Builtin(When::History) => Some(Node::text("history")),
-            Condition::Builtin(When::Live) => Some(Node::text("live")),
-            Condition::Builtin(When::Labels) => Some(Node::text("labels")),
-            Condition::Builtin(When::Expression(expression)) => Some(Node::text(expression)),
-            Condition::Builtin(_) => None,
-        }
-    }
-
-    fn schema(&self) -> Json {
-        json!({"type": ["string", "null"], "examples": ["history", "live", "kind == \"alarm\""]})
+        let host_predicate = self.host_predicate.as_ref().and_then(|predicate| predicate.target.clone());
+        egress.when = host_predicate.map_or_else(|| self.condition.clone(), When::Host);
+        egress.batching = self.batching.clone();
+        egress.columns = self.columns.clone();
+        egress.templates = self.sink.templates();
+        Ok(egress)
     }
 }

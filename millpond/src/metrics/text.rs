@@ -1,5 +1,5 @@
-//! A report in Prometheus's text format. It has numbers and configured names, and no error's text,
-//! which may quote a record or a secret.
+//! Writes a report in Prometheus's text format. The text has only numbers and configured names. It has no
+//! error messages, since those may quote a record or a secret.
 
 use std::fmt;
 
@@ -22,12 +22,13 @@ use prometheus_client::registry::Registry;
 /// ```
 pub fn prometheus_text(report: &Report) -> String {
     let (mut registry, mut text) = (Registry::default(), String::new());
-    registry.register_collector(Box::new(Figures(report.clone())));
+    registry.register_collector(Box::new(ReportCollector(report.clone())));
     prometheus_text::encode(&mut text, &registry).expect("writing to a string cannot fail");
     text
 }
 
-/// A metric's name without `millpond_` and `_total`, how to read it from a `T`, and its help.
+/// A row of the tables below: a metric's name without `millpond_` and `_total`, the function that reads the
+/// metric from a `T`, and its help.
 type Metric<T> = (&'static str, fn(&T) -> u64, &'static str);
 
 #[rustfmt::skip]
@@ -42,34 +43,34 @@ const PIPELINE_COUNTERS: [Metric<Report>; 6] = [
 
 #[rustfmt::skip]
 const EGRESS_COUNTERS: [Metric<EgressReport>; 11] = [
-    ("egress_accepted_records", |line| line.accepted, "Records that the egress took."),
-    ("egress_delivered_records", |line| line.delivered, "Records that the sink confirmed."),
-    ("egress_dead_lettered_records", |line| line.dead_lettered, "Records that the sink refused and error_output confirmed."),
-    ("egress_dropped_records", |line| line.dropped, "Records that were left out on purpose."),
-    ("egress_skipped_records", |line| line.skipped, "Records that the Delta table already had."),
-    ("egress_lost_records", |line| line.lost, "Records that will never be given to the sink."),
-    ("egress_replayed_records", |line| line.replayed, "Records that were found in the write-ahead log at open."),
-    ("egress_batches", |line| line.batches, "Flushes given to the sink."),
-    ("egress_written_bytes", |line| line.bytes, "Bytes that the sink has written."),
-    ("egress_files", |line| line.files, "Files that the sink has finished."),
-    ("egress_retries", |line| line.retries, "Calls of the sink that were to be made again, and tries to open it again."),
+    ("egress_accepted_records", |egress| egress.accepted, "Records that the egress took."),
+    ("egress_delivered_records", |egress| egress.delivered, "Records that the sink confirmed."),
+    ("egress_dead_lettered_records", |egress| egress.dead_lettered, "Records that the sink refused and error_output confirmed."),
+    ("egress_dropped_records", |egress| egress.dropped, "Records that were left out on purpose."),
+    ("egress_skipped_records", |egress| egress.skipped, "Records that the Delta table already had."),
+    ("egress_lost_records", |egress| egress.lost, "Records that will never be given to the sink."),
+    ("egress_replayed_records", |egress| egress.replayed, "Records that were found in the write-ahead log at open."),
+    ("egress_batches", |egress| egress.batches, "Flushes given to the sink."),
+    ("egress_written_bytes", |egress| egress.bytes, "Bytes that the sink has written."),
+    ("egress_files", |egress| egress.files, "Files that the sink has finished."),
+    ("egress_retries", |egress| egress.retries, "Calls of the sink that were to be made again, and tries to open it again."),
 ];
 
 #[rustfmt::skip]
 const EGRESS_GAUGES: [Metric<EgressReport>; 6] = [
-    ("egress_required", |line| u64::from(!line.best_effort), "1 unless the egress is best-effort."),
-    ("egress_pending_records", |line| line.pending, "Records that are still on their way."),
-    ("egress_in_doubt_records", |line| line.in_doubt, "Records that the sink was given and has not confirmed."),
-    ("egress_retained_records", |line| line.retained, "Records that stay in the write-ahead log for the next run."),
-    ("egress_queued_batches", |line| line.queued_batches, "Batches in the queue."),
-    ("egress_queued_bytes", |line| line.queued_bytes, "Bytes in the queue."),
+    ("egress_required", |egress| u64::from(!egress.best_effort), "1 unless the egress is best-effort."),
+    ("egress_pending_records", |egress| egress.pending, "Records that are still on their way."),
+    ("egress_in_doubt_records", |egress| egress.in_doubt, "Records that the sink was given and has not confirmed."),
+    ("egress_retained_records", |egress| egress.retained, "Records that stay in the write-ahead log for the next run."),
+    ("egress_queued_batches", |egress| egress.queued_batches, "Batches in the queue."),
+    ("egress_queued_bytes", |egress| egress.queued_bytes, "Bytes in the queue."),
 ];
 
 const STATES: [EgressState; 3] = [EgressState::Healthy, EgressState::Retrying, EgressState::Failed];
 
 type Labels = Vec<(&'static str, String)>;
 
-/// Writes one metric with all its series, or nothing if it has none.
+/// Writes one metric with all its series, or nothing if it has no series.
 fn family<M: EncodeMetric>(
     encoder: &mut DescriptorEncoder,
     (name, help, kind): (&str, &str, MetricType),
@@ -84,29 +85,29 @@ fn family<M: EncodeMetric>(
 }
 
 #[derive(Debug)]
-struct Figures(Report);
+struct ReportCollector(Report);
 
-impl Figures {
+impl ReportCollector {
     fn encode_egresses(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
-        let lines = || self.0.egress.iter().map(|line| (vec![("egress", line.name.clone())], line));
+        let egresses = || self.0.egress.iter().map(|egress| (vec![("egress", egress.name.clone())], egress));
         for (name, read, help) in EGRESS_COUNTERS {
-            let series = lines().map(|(labels, line)| (labels, ConstCounter::new(read(line))));
+            let series = egresses().map(|(labels, egress)| (labels, ConstCounter::new(read(egress))));
             family(encoder, (name, help, MetricType::Counter), series)?;
         }
         for (name, read, help) in EGRESS_GAUGES {
-            let series = lines().map(|(labels, line)| (labels, ConstGauge::new(read(line))));
+            let series = egresses().map(|(labels, egress)| (labels, ConstGauge::new(read(egress))));
             family(encoder, (name, help, MetricType::Gauge), series)?;
         }
 
         let help = "How long the oldest record that is not confirmed has waited.";
-        let ages =
-            lines().map(|(labels, line)| (labels, ConstGauge::new(line.oldest_unconfirmed.as_secs_f64())));
+        let ages = egresses()
+            .map(|(labels, egress)| (labels, ConstGauge::new(egress.oldest_unconfirmed.as_secs_f64())));
         family(encoder, ("egress_oldest_unconfirmed_age_seconds", help, MetricType::Gauge), ages)?;
 
-        let states = self.0.egress.iter().flat_map(|line| {
+        let states = self.0.egress.iter().flat_map(|egress| {
             STATES.map(|state| {
-                let labels = vec![("egress", line.name.clone()), ("state", state.to_string())];
-                (labels, ConstGauge::new(u64::from(line.state == state)))
+                let labels = vec![("egress", egress.name.clone()), ("state", state.to_string())];
+                (labels, ConstGauge::new(u64::from(egress.state == state)))
             })
         });
         family(encoder, ("egress_state", "1 for the state that the egress is in.", MetricType::Gauge), states)
@@ -132,7 +133,7 @@ impl Figures {
     }
 }
 
-impl Collector for Figures {
+impl Collector for ReportCollector {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         for (name, read, help) in PIPELINE_COUNTERS {
             let series = [(Labels::new(), ConstCounter::new(read(&self.0)))];

@@ -10,41 +10,41 @@ use super::StreamSettings;
 /// How a stream ended.
 #[derive(Clone, Debug)]
 #[cfg_attr(not(feature = "command"), allow(dead_code, reason = "only the command's hints ask for the error"))]
-pub(crate) struct Outcome {
-    pub(crate) ending: Ending,
+pub(crate) struct StreamOutcome {
+    pub(crate) coverage: InputCoverage,
     pub(crate) error: Option<Error>,
-    /// The value of `records` that its input seems to call for, if it had none.
+    /// The value of `records` that the input seems to need, if the stream had no such setting.
     pub(crate) wrapped_at: Option<String>,
 }
 
 /// How much of its input a stream took.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Ending {
-    /// All of it.
+pub(crate) enum InputCoverage {
+    /// The stream took the whole input.
     Finished,
-    /// What had come of an input that has no end, or that keeps its own position.
+    /// The stream took all that had arrived of an input that has no end, or that keeps its own position.
     Stopped,
-    /// Less than there is.
+    /// The stream left part of the input unread.
     Unread(Unread),
 }
 
 /// The place before the first message that the stream has not handed on.
 #[derive(Default)]
 pub(super) struct Bookmark {
-    /// None until a message has come.
+    /// `None` until a message has arrived.
     place: Option<Position>,
     /// Whether the stream has come to where it was told to start.
     has_started: bool,
     /// Whether messages have arrived that lie after `place`.
     is_inside_chunk: bool,
-    /// Whether some of those may have been handed on too.
+    /// Whether some messages after `place` may have been handed on too.
     is_handing_on: bool,
     /// Whether every chunk that the source gave has arrived.
     pub(super) has_all_chunks: bool,
 }
 
 impl Bookmark {
-    /// Moves to just before message `index`. All before it have been passed.
+    /// Moves to just before message `index`. All earlier messages have been handed on.
     pub(super) fn reach(&mut self, chunk: &Chunk, index: usize) {
         self.move_to(&chunk.origin, chunk.messages()[index].line);
         self.has_started |= index >= chunk.earlier;
@@ -76,24 +76,29 @@ impl Bookmark {
         self.place.get_or_insert_with(|| Position { input: input.into(), line, after: 0 })
     }
 
-    /// `reading` is how the source was left. `is_whole` says that no row which was handed on has
-    /// been aborted since.
-    pub(super) fn ending(mut self, settings: &StreamSettings, reading: Reading, is_whole: bool) -> Ending {
+    /// Works out how much of the input the stream took. `is_whole` says that no row has been aborted after it
+    /// was handed on.
+    pub(super) fn coverage(
+        mut self,
+        settings: &StreamSettings,
+        reading: Reading,
+        is_whole: bool,
+    ) -> InputCoverage {
         let mut unread = Unread::default();
         unread.stream = settings.index;
         let is_all_handed_on = self.has_all_chunks && !self.is_inside_chunk && is_whole;
         // The group's offsets say where a topic goes on.
         if let SourceOptions::Kafka(options) = &settings.input {
             if !options.stop_at_end || is_all_handed_on && reading.has_ended {
-                return Ending::Stopped;
+                return InputCoverage::Stopped;
             }
             unread.input = format!("topic {}", options.topics.join(", "));
-            return Ending::Unread(unread);
+            return InputCoverage::Unread(unread);
         }
         match reading.rest {
-            None if is_all_handed_on => return Ending::Finished,
+            None if is_all_handed_on => return InputCoverage::Finished,
             Some(rest) if is_all_handed_on && !rest.is_finite && !reading.has_failed => {
-                return Ending::Stopped;
+                return InputCoverage::Stopped;
             }
             Some(rest) if is_all_handed_on || self.place.is_none() => {
                 _ = self.move_to(&rest.input, rest.line)
@@ -104,17 +109,17 @@ impl Bookmark {
             Some(Start::At(from)) if !self.has_started => Some(from.clone()),
             _ => self.place,
         };
-        let Some(place) = place else { return Ending::Stopped };
+        let Some(place) = place else { return InputCoverage::Stopped };
         unread.from = (is_whole && !self.is_handing_on).then(|| place.to_string());
         (unread.input, unread.line) = (place.input, Some(place.line));
-        Ending::Unread(unread)
+        InputCoverage::Unread(unread)
     }
 }
 
 /// How a stream left its source.
 #[derive(Default)]
 pub(super) struct Reading {
-    /// What the source had not given.
+    /// The input that the source had not yet given to the stream.
     pub(super) rest: Option<Rest>,
     pub(super) has_ended: bool,
     pub(super) has_failed: bool,

@@ -1,4 +1,4 @@
-//! How another thread ends a stream and watches it.
+//! The handle through which another thread stops streams and watches them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,22 +7,22 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use millpond_core::{Interrupter, PartitionLag};
 use millpond_platform::lock::Mutex;
 
-use super::Outcome;
+use super::StreamOutcome;
 
-/// A handle on the streams that are run with it. Clones share it.
+/// A handle on the streams that are run with it. Clones share one state.
 #[derive(Clone, Default)]
-pub struct Control(Arc<Shared>);
+pub struct Control(Arc<ControlState>);
 
 // Each atomic stands alone and guards no other memory, so all accesses are relaxed.
 #[derive(Default)]
-struct Shared {
+struct ControlState {
     stopped: AtomicBool,
     cancelled: AtomicBool,
     bytes_read: AtomicU64,
     expired: AtomicU64,
     publishers: Mutex<Vec<Interrupter>>,
-    outcomes: Mutex<BTreeMap<usize, Outcome>>,
-    /// By the index of the stream that reads them.
+    outcomes: Mutex<BTreeMap<usize, StreamOutcome>>,
+    /// The Kafka partitions, by the index of the stream that reads them.
     partitions: Mutex<BTreeMap<usize, Vec<PartitionLag>>>,
 }
 
@@ -32,12 +32,12 @@ impl Control {
         Self::default()
     }
 
-    /// Stops reading. What has been read is still delivered.
+    /// Stops reading. The messages that have been read are still delivered.
     pub fn stop(&self) {
         self.0.stopped.store(true, Ordering::Relaxed);
     }
 
-    /// Stops reading, and aborts what has not reached the pipeline.
+    /// Stops reading, and aborts the rows that have not reached the pipeline.
     pub fn cancel(&self) {
         self.0.cancelled.store(true, Ordering::Relaxed);
         self.stop();
@@ -68,16 +68,16 @@ impl Control {
         self.0.partitions.lock().insert(stream, partitions);
     }
 
-    /// How each stream that has ended did so, by its index.
-    pub(crate) fn outcomes(&self) -> BTreeMap<usize, Outcome> {
+    /// The outcome of each stream that has ended, by the stream's index.
+    pub(crate) fn outcomes(&self) -> BTreeMap<usize, StreamOutcome> {
         self.0.outcomes.lock().clone()
     }
 
-    pub(super) fn note_outcome(&self, stream: usize, outcome: Outcome) {
+    pub(super) fn note_outcome(&self, stream: usize, outcome: StreamOutcome) {
         self.0.outcomes.lock().insert(stream, outcome);
     }
 
-    /// Has a later cancel end the waits of a stream's publisher.
+    /// Registers a stream's publisher, so that a later cancel interrupts its waits.
     pub(super) fn watch(&self, publisher: Interrupter) {
         self.0.publishers.lock().push(publisher);
     }

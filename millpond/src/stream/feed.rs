@@ -1,4 +1,4 @@
-//! The way from decoded rows to the pipeline: through the window and the Batcher.
+//! Takes decoded rows through the window and the Batcher to the pipeline.
 
 use std::time::{Duration, Instant};
 
@@ -21,25 +21,26 @@ pub(super) struct Feed<'a> {
     publisher: Publisher,
     table: std::sync::Arc<str>,
     window: Window,
-    batch: Option<Batch>,
+    batch: Option<BatchProcessor>,
     start: Instant,
-    /// Whether the pipeline got anything since it was last asked to confirm what it has.
-    unsynced: bool,
-    /// Whether the pipeline has refused or aborted something, so that no more should follow.
-    broken: bool,
+    /// Whether the pipeline has got any rows since it was last asked to confirm its rows.
+    has_unsynced_rows: bool,
+    /// Whether the pipeline has refused or aborted a delivery, after which no further rows may follow.
+    is_broken: bool,
 }
 
-/// The batch processor, and what it holds.
-struct Batch {
+/// The `batch` processor.
+struct BatchProcessor {
     batcher: Batcher,
     settings: BatcherSettings,
+    /// How many rows the Batcher holds.
     rows: usize,
-    /// That of the latest rows, which covers the others.
+    /// The schema of the latest rows. The earlier rows fit into it.
     schema: Option<SchemaRef>,
 }
 
-impl Batch {
-    /// Converts the rows that it holds if a column has widened since, so that the batch has one type.
+impl BatchProcessor {
+    /// Converts the rows in the Batcher if `schema` has widened a column, so that each column has one type.
     fn widen_to(&mut self, schema: &SchemaRef) -> Result<()> {
         let earlier = self.schema.replace(schema.clone());
         if let (Some(earlier), Some(deadline)) = (earlier, self.batcher.deadline())
@@ -63,16 +64,16 @@ impl<'a> Feed<'a> {
         control: &'a Control,
     ) -> Result<Self> {
         let mut batch = None;
-        if let Some(own) = &settings.batch {
-            if own.count > settings.window {
+        if let Some(batch_settings) = &settings.batch {
+            if batch_settings.count > settings.window {
                 pipeline.log().warn(format_args!(
                     "the batch processor's count ({}) is above the source's window ({}), so batches will not \
                      fill and each waits for timeout_ms; lower count or raise window",
-                    own.count, settings.window
+                    batch_settings.count, settings.window
                 ));
             }
-            let batcher = Batcher::new(own.clone(), pipeline.log().clone())?;
-            batch = Some(Batch { batcher, settings: own.clone(), rows: 0, schema: None });
+            let batcher = Batcher::new(batch_settings.clone(), pipeline.log().clone())?;
+            batch = Some(BatchProcessor { batcher, settings: batch_settings.clone(), rows: 0, schema: None });
         }
         let publisher = pipeline.publisher()?;
         control.watch(publisher.interrupter());
@@ -84,15 +85,16 @@ impl<'a> Feed<'a> {
             window: Window::new(settings),
             batch,
             start: Instant::now(),
-            unsynced: false,
-            broken: false,
+            has_unsynced_rows: false,
+            is_broken: false,
         })
     }
 
-    /// The next item of `channel`, or none at its end. Timeouts fire and failures are seen meanwhile.
+    /// The next item of `channel`, or `None` at its end. Meanwhile the Batcher's timeout fires, and
+    /// failures are noticed.
     pub(super) fn wait_for<T>(&mut self, channel: &Receiver<T>) -> Result<Option<T>> {
         loop {
-            match channel.recv_timeout(self.attend()?) {
+            match channel.recv_timeout(self.poll()?) {
                 Err(RecvTimeoutError::Timeout) => {}
                 received => return Ok(received.ok()),
             }
@@ -127,8 +129,8 @@ impl<'a> Feed<'a> {
         while !lines.is_empty() {
             let (now, later) = lines.split_at(self.wait_for_room()?.min(lines.len()));
             let ack = self.window.track(now.len(), shares);
-            self.unsynced = true;
-            self.publisher.reject(now, ack).inspect_err(|_| self.broken = true)?;
+            self.has_unsynced_rows = true;
+            self.publisher.reject(now, ack).inspect_err(|_| self.is_broken = true)?;
             lines = later;
         }
         Ok(())
@@ -142,7 +144,7 @@ impl<'a> Feed<'a> {
         self.forward()
     }
 
-    /// Delivers what the Batcher holds, or aborts it if it can or should no longer be delivered.
+    /// Delivers the Batcher's rows, or aborts them if the pipeline has failed or the stream is cancelled.
     pub(super) fn finish(&mut self, mut outcome: Result<()>) -> Result<()> {
         if self.is_whole() {
             outcome = outcome.and(self.drain(FlushReason::Close));
@@ -153,9 +155,9 @@ impl<'a> Feed<'a> {
         self.check_cancelled().and(outcome)
     }
 
-    /// Whether every row that it took has reached the pipeline, once it has finished.
+    /// After `finish`, whether every row that the feed took has reached the pipeline.
     pub(super) fn is_whole(&self) -> bool {
-        !self.broken && !self.control.is_cancelled()
+        !self.is_broken && !self.control.is_cancelled()
     }
 
     fn check_cancelled(&self) -> Result<()> {
@@ -165,10 +167,11 @@ impl<'a> Feed<'a> {
         Ok(())
     }
 
-    /// Does what is due, and says how long the caller may wait before the next call.
-    fn attend(&mut self) -> Result<Duration> {
+    /// Checks for a cancel or a failure, and fires the Batcher's timeout. Returns how long the caller may wait
+    /// before it calls this again.
+    fn poll(&mut self) -> Result<Duration> {
         self.check_cancelled()?;
-        self.window.check().inspect_err(|_| self.broken = true)?;
+        self.window.check().inspect_err(|_| self.is_broken = true)?;
         let now = self.start.elapsed();
         let deadline = self.batch.as_mut().and_then(|batch| {
             batch.batcher.tick(now);
@@ -180,20 +183,20 @@ impl<'a> Feed<'a> {
 
     fn wait_for_room(&mut self) -> Result<usize> {
         loop {
-            let patience = self.attend()?;
+            let longest_wait = self.poll()?;
             let batched = self.batch.as_ref().map_or(0, |batch| batch.rows);
             if let room @ 1.. = self.window.room(batched) {
                 return Ok(room);
             }
             // A sink may be holding its confirmations back until it is asked.
-            if self.window.waits_for_sinks() && std::mem::take(&mut self.unsynced) {
+            if self.window.waits_for_sinks() && std::mem::take(&mut self.has_unsynced_rows) {
                 self.pipeline.request_sync();
             }
-            self.window.wait(batched, patience).inspect_err(|_| self.broken = true)?;
+            self.window.wait(batched, longest_wait).inspect_err(|_| self.is_broken = true)?;
         }
     }
 
-    /// Publishes what the Batcher has emitted.
+    /// Publishes the batches that the Batcher has emitted.
     fn forward(&mut self) -> Result<()> {
         while let Some(batch) = &mut self.batch
             && let Some(emission) = batch.batcher.pop()
@@ -205,7 +208,7 @@ impl<'a> Feed<'a> {
     }
 
     fn publish(&mut self, delivery: Delivery) -> Result<()> {
-        self.unsynced = true;
-        self.publisher.push(delivery).map_err(Error::from).inspect_err(|_| self.broken = true)
+        self.has_unsynced_rows = true;
+        self.publisher.push(delivery).map_err(Error::from).inspect_err(|_| self.is_broken = true)
     }
 }

@@ -6,9 +6,9 @@
 //!                └─► worker ─┘   (the caller's thread)         └─ rejected ───────► error_output
 //! ```
 //!
-//! A worker decodes with the types that were settled when it began. If a chunk before its own has
-//! taught more since, its work is done again in order. So the rows and the rejected lines are always
-//! those of one decoder that reads from the first line to the last.
+//! A worker decodes its chunk with the column types that were known when it began. If an earlier chunk
+//! has changed those types in the meantime, the worker's chunk is decoded again in order. So the rows and
+//! the rejected lines are always those of one decoder that reads from the first line to the last.
 
 mod bookmark;
 mod control;
@@ -21,7 +21,7 @@ mod window;
 
 use std::thread;
 
-pub(crate) use bookmark::{Ending, Outcome};
+pub(crate) use bookmark::{InputCoverage, StreamOutcome};
 pub use control::Control;
 use millpond_connectors::source::Source;
 use millpond_core::{Error, ErrorKind, Pipeline, Result};
@@ -32,20 +32,16 @@ use feed::Feed;
 use intake::Intake;
 use sequence::Sequence;
 
-/// Runs a stream until its source ends, it is stopped or it fails. What it pushed is confirmed when
+/// Runs a stream until its source ends, it is stopped or it fails. Its rows are confirmed when
 /// the caller closes the pipeline.
 ///
 /// # Errors
 /// `Conflict`, `Invalid` or `Limit` for a bad line if there is no `error_output`, and `Source` for
-/// input that cannot be read: all that came before has then been pushed. `Cancelled`, or the
-/// pipeline's own error: what the Batcher held has then been aborted.
+/// input that cannot be read: all earlier rows have then been pushed. `Cancelled`, or the
+/// pipeline's own error: the rows in the Batcher have then been aborted.
 pub fn run(settings: &StreamSettings, pipeline: &Pipeline, control: &Control) -> Result<()> {
-    run_source(
-        settings.selection.open(&settings.input, settings.framing(), pipeline.log())?,
-        settings,
-        pipeline,
-        control,
-    )
+    let source = settings.selection.open(&settings.input, settings.framing(), pipeline.log())?;
+    run_source(source, settings, pipeline, control)
 }
 
 /// As [`run`], with `source` in place of the one that the settings name.
@@ -71,7 +67,7 @@ pub fn run_source(
     });
     let could_unwrap = settings.decode.is_some() && settings.records().is_none();
     let wrapped_at = sequence.wrappers.path().filter(|_| could_unwrap).map(String::from);
-    let ending = sequence.bookmark.ending(settings, intake.reading(), feed.is_whole());
-    control.note_outcome(settings.index, Outcome { ending, error: result.clone().err(), wrapped_at });
+    let coverage = sequence.bookmark.coverage(settings, intake.reading(), feed.is_whole());
+    control.note_outcome(settings.index, StreamOutcome { coverage, error: result.clone().err(), wrapped_at });
     result
 }

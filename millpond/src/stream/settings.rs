@@ -1,4 +1,4 @@
-//! What a stream is told to do.
+//! The settings that a stream runs with.
 
 use arrow_schema::SchemaRef;
 use millpond_connectors::json::PinnedSchema;
@@ -11,17 +11,17 @@ use millpond_core::{BatcherSettings, Error, ErrorKind, OnConflict, Result};
 /// A source and its processors.
 #[derive(Clone, Debug, PartialEq)]
 pub struct StreamSettings {
-    /// Its place among the streams that run together.
+    /// The stream's position among the streams that run together.
     pub index: usize,
     /// The source.
     pub input: SourceOptions,
-    /// Which part of the source's input it takes.
+    /// Which part of the source's input the stream takes.
     pub selection: Selection,
     /// The table that the rows carry.
     pub table: String,
-    /// The most messages that may be unsettled at once.
+    /// The most messages that may be read and not yet confirmed.
     pub window: usize,
-    /// Whether a sink confirms only when a file ends, which the window must then leave to it.
+    /// Whether a sink confirms rows only when a file ends. The window then does not wait for confirmations.
     pub rolls_files: bool,
     /// Whether a sink may write JSON, and so wants each decoded message's own text.
     pub keeps_text: bool,
@@ -42,20 +42,21 @@ pub struct StreamSettings {
 }
 
 /// The settings of the `json_to_arrow` processor.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct DecodeSettings {
     /// The columns whose types are declared.
     pub schema: PinnedSchema,
-    /// What a line does whose types differ from those of the lines before it.
+    /// What happens to a line whose types differ from those of the lines before it.
     pub on_conflict: OnConflict,
     /// The path at which each document has its records, if they stand inside wrappers.
     pub records: Option<String>,
 }
 
-impl Default for DecodeSettings {
-    fn default() -> Self {
-        Self { schema: PinnedSchema::default(), on_conflict: OnConflict::Fail, records: None }
-    }
+/// A number that must be from 1 to `largest`.
+pub(crate) struct BoundedSetting {
+    pub name: &'static str,
+    pub value: usize,
+    pub largest: usize,
 }
 
 impl StreamSettings {
@@ -67,7 +68,7 @@ impl StreamSettings {
             input,
             selection: Selection::default(),
             table: "events".into(),
-            // An unsettled message holds no memory.
+            // The window can be this large because a message that awaits confirmation holds no memory.
             window: 100_000_000,
             rolls_files: false,
             keeps_text: false,
@@ -81,46 +82,46 @@ impl StreamSettings {
         }
     }
 
-    /// The name, the value and the largest value of each limit on a message.
-    pub(crate) fn limits(&self) -> [(&'static str, usize, usize); 3] {
+    /// The limits on one message, which have their keys in the `limits` section.
+    pub(crate) fn message_limits(&self) -> [BoundedSetting; 3] {
         [
             // Arrow counts a column's text in 31 bits.
-            ("max_line_bytes", self.max_line_bytes, 1 << 30),
+            BoundedSetting { name: "max_line_bytes", value: self.max_line_bytes, largest: 1 << 30 },
             // Everything that walks a nested column recurses.
-            ("max_depth", self.max_depth, 256),
-            ("max_columns", self.max_columns, 1_000_000),
+            BoundedSetting { name: "max_depth", value: self.max_depth, largest: 256 },
+            BoundedSetting { name: "max_columns", value: self.max_columns, largest: 1_000_000 },
         ]
     }
 
-    /// Refuses a number that is out of its range.
+    /// Refuses a number that is out of its range, and a pin on a column that the stream itself fills.
     pub fn check(&self) -> Result<()> {
-        let ranges = [("window", self.window, usize::MAX), ("thread_num", self.thread_num, 256)];
-        for (name, value, most) in ranges.into_iter().chain(self.limits()) {
-            if !(1..=most).contains(&value) {
-                let bound = if value == 0 { "at least 1".into() } else { format!("at most {most}") };
+        let counts = [
+            BoundedSetting { name: "window", value: self.window, largest: usize::MAX },
+            BoundedSetting { name: "thread_num", value: self.thread_num, largest: 256 },
+        ];
+        for BoundedSetting { name, value, largest } in counts.into_iter().chain(self.message_limits()) {
+            if !(1..=largest).contains(&value) {
+                let bound = if value == 0 { "at least 1".into() } else { format!("at most {largest}") };
                 return Err(Error::new(ErrorKind::Config, format!("{name} must be {bound}, not {value}")));
             }
         }
-        let (added, mut pins) =
-            (self.added_columns(), self.decode.iter().flat_map(|decode| decode.schema.iter()));
-        if let Some((name, _)) = pins.find(|(path, _)| added.contains(path)) {
-            let message = format!("`{name}` cannot be pinned, since the source adds that column");
-            return Err(Error::new(ErrorKind::Config, message));
-        }
-        let is_rescued = |path: &str| {
-            path.split(['.', '[']).next().map(|key| key.trim_matches('"')) == Some(RESCUED_COLUMN)
-        };
-        for decode in self.decode.iter().filter(|decode| decode.on_conflict == OnConflict::Rescue) {
-            if let Some((path, _)) = decode.schema.iter().find(|(path, _)| is_rescued(path)) {
-                let message =
-                    format!("`{path}` cannot be pinned, since on_conflict: rescue fills that column");
-                return Err(Error::new(ErrorKind::Config, message));
-            }
+        let Some(decode) = &self.decode else { return Ok(()) };
+        let added = self.added_columns();
+        for (path, _) in decode.schema.iter() {
+            let top_level_key = path.split(['.', '[']).next().unwrap_or_default().trim_matches('"');
+            let reason = if added.contains(&path) {
+                "the source adds that column"
+            } else if top_level_key == RESCUED_COLUMN && decode.on_conflict == OnConflict::Rescue {
+                "on_conflict: rescue fills that column"
+            } else {
+                continue;
+            };
+            return Err(Error::new(ErrorKind::Config, format!("`{path}` cannot be pinned, since {reason}")));
         }
         Ok(())
     }
 
-    /// The path of `records`. Arrays on the way are always entered, so `[]` says nothing in it.
+    /// The path of `records`. Arrays on the way are always entered, so `[]` is left out of it.
     pub(super) fn records(&self) -> Option<String> {
         self.decode.as_ref()?.records.as_ref().map(|path| path.replace("[]", ""))
     }

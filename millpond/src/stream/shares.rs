@@ -2,9 +2,9 @@
 
 use millpond_core::{Ack, Error, Result};
 
-/// The chunk commits when every share that was taken has, and the rest too.
+/// The chunk's ack commits once every share that was taken has committed, and `commit` has been called.
 pub(super) struct Shares {
-    /// Never empty.
+    /// The shares that have not been taken. There is always at least one.
     spare: Vec<Ack>,
     taken: usize,
 }
@@ -15,7 +15,8 @@ impl Shares {
     }
 
     pub(super) fn take(&mut self) -> Ack {
-        // Splitting one share off each time would chain them all, and settling recurses along a chain.
+        // To split one share off each time would make a chain of all shares, and settling recurses along a
+        // chain. Doubling the spare shares keeps the chains short.
         if self.spare.len() == 1 {
             while self.spare.len() < self.taken + 2 {
                 self.spare = self.spare.drain(..).flat_map(|ack| <[Ack; 2]>::from(ack.split())).collect();

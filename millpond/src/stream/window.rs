@@ -1,4 +1,4 @@
-//! The bound on what a stream has handed on and not yet seen confirmed.
+//! The bound on the messages that a stream has handed on and not yet seen confirmed.
 //!
 //! A sink that rolls files confirms when a file ends. To wait for that, or to ask for it, would
 //! make a file of each window. So with such a sink the window counts only the rows in the Batcher,
@@ -12,12 +12,12 @@ use millpond_core::{Ack, Cursor, Result};
 use super::StreamSettings;
 use super::shares::Shares;
 
-/// Each unsettled delivery holds a share of its source's ack, however few its messages.
+/// Each unconfirmed delivery holds a share of its source's ack, so their number is bounded too.
 const MAX_DELIVERIES: usize = 1 << 18;
 
 pub(super) struct Window {
     size: u64,
-    /// Its positions count messages.
+    /// Tracks the confirmations. Its positions count messages.
     cursor: Cursor,
     sent: u64,
     /// Whether messages count until they are confirmed, and not only until they leave the Batcher.
@@ -37,21 +37,22 @@ impl Window {
         self.carries_acks && self.cursor.open_count() >= MAX_DELIVERIES
     }
 
-    /// How many more messages may go, while the Batcher holds `batched`.
+    /// How many more messages may be handed on while the Batcher holds `batched` rows.
     pub(super) fn room(&self, batched: usize) -> usize {
         if self.has_too_many_acks() {
             return 0;
         }
         let unconfirmed = self.sent - self.cursor.position().unwrap_or(0);
-        (self.size - if self.counts_published { unconfirmed } else { batched as u64 }) as usize
+        let used = if self.counts_published { unconfirmed } else { batched as u64 };
+        (self.size - used) as usize
     }
 
-    /// Whether it takes the sinks' confirmations to make room in a full window.
+    /// Whether only the sinks' confirmations can make room in a full window.
     pub(super) fn waits_for_sinks(&self) -> bool {
         self.counts_published || self.has_too_many_acks()
     }
 
-    /// The ack of the next `messages`, for which there is room.
+    /// Makes the ack of the next `messages`. The caller has checked that there is room for them.
     pub(super) fn track(&mut self, messages: usize, shares: &mut Shares) -> Ack {
         self.sent += messages as u64;
         Ack::composite([

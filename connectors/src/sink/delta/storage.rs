@@ -93,7 +93,7 @@ impl Root {
     pub(super) fn open(options: &DeltaOptions, log: &Logger) -> Result<Self> {
         let shown = options.root();
         let medium = if s3::is_url(shown) {
-            let (bucket, prefix) = options.files.s3.locate(shown, log)?;
+            let (bucket, prefix) = options.s3.locate(shown, log)?;
             Medium::Bucket { bucket: Box::new(bucket), prefix }
         } else {
             Medium::Disk(disk::absolute(shown).map_err(disk::at_open)?)

@@ -61,7 +61,7 @@ pub(super) struct Table {
 
 impl Table {
     pub(super) fn open(storage: Arc<Storage>, options: &DeltaOptions) -> Result<Self> {
-        let log = Log::open(storage, &options.app_id)?;
+        let log = Log::open(storage, options.app_id())?;
         let partitioning = match log.definition() {
             Some(table) if options.partition_by.is_empty() => Partitioning::parse(&table.partition_by())?,
             _ => Partitioning::parse(&options.partition_by)?,
@@ -78,7 +78,7 @@ impl Table {
             places: HashMap::new(),
             commit_id: uuid(),
             repeats: Vec::new(),
-            codec: options.files.compression.codec()?,
+            codec: options.compression.codec()?,
             max_rewrite_bytes: options.max_rewrite_bytes,
         };
         table.rest();

@@ -92,7 +92,7 @@ impl Tables {
 
     /// Tries the store, and opens the table if the path names only one.
     pub(super) fn open_now(&mut self) -> Result<()> {
-        if self.options.files.path.is_literal() { self.table_in("").map(drop) } else { self.probe() }
+        if self.options.path.is_literal() { self.table_in("").map(drop) } else { self.probe() }
     }
 
     fn probe(&mut self) -> Result<()> {
@@ -107,7 +107,7 @@ impl Tables {
         if let Some(index) = self.tables.iter().position(|table| table.log.storage.folder == folder) {
             return Ok(index);
         } else if self.tables.len() >= MAX_TABLES {
-            let path = &self.options.files.path;
+            let path = &self.options.path;
             return Err(Error::fatal(format!(
                 "the path {path:?} stands for more than {MAX_TABLES} Delta tables"
             )));
@@ -212,7 +212,7 @@ impl Tables {
     fn divide(&mut self, rows: &TableBatch, fitted: &Fitted, fields: &Fields) -> Result<Vec<Place>> {
         let (table, count) = (&mut self.tables[fitted.table], rows.batch.num_rows());
         let (most, template, mut has_empty_text) =
-            (self.options.files.rolling.max_partitions, table.partitioning.template.clone(), false);
+            (self.options.max_partitions, table.partitioning.template.clone(), false);
         let key_columns = table.partitioning.keys(rows, &fitted.batch);
         let mut place_of = |row| {
             let mut values =

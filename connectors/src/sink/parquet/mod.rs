@@ -37,14 +37,17 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow_schema::{Schema, SchemaRef};
-use millpond_core::{Error, ErrorKind, Logger, Result, Sink};
+use millpond_core::settings::HostRef;
+use millpond_core::{Error, ErrorKind, Logger, OnConflict, Result, Router, Sink, Template};
 
 use super::files::Files;
 use super::folder::Folder;
 use super::placement::Placement;
+use super::settings::{InheritedSettings, SinkSettings};
 use super::shelf::Shelf;
 use super::store::{Contents, Store};
 use super::{disk, s3};
+use crate::source::Output;
 use columns::{Columns, Rules};
 use dataset::{Context, Dataset};
 use facts::FactsByPath;
@@ -94,17 +97,53 @@ pub fn parquet(options: &ParquetOptions, log: &Logger) -> Result<Box<dyn Sink>> 
     Ok(Files::whole(Lake::new(PlainFolder::new(context, placement), options, shelf), store, log))
 }
 
-/// The columns that the sink's folder already has for `table`. It says nothing of a folder that cannot be
-/// read, since the sink will.
-#[doc(hidden)]
-pub fn folder_schema(options: &ParquetOptions, table: &str) -> Option<SchemaRef> {
-    columns_in_folder(options, table).map(|columns| Arc::new(Schema::new(columns.fields().clone())))
-}
+impl SinkSettings for ParquetOptions {
+    fn open(&self, log: &Logger) -> Result<Box<dyn Sink>> {
+        parquet(self, log)
+    }
 
-/// The facts of the values that the sink's folder already has for `table`, if it can be read.
-#[doc(hidden)]
-pub fn folder_facts(options: &ParquetOptions, table: &str) -> Option<FactsByPath> {
-    columns_in_folder(options, table).map(|columns| columns.facts().clone())
+    fn check(&self) -> Result<()> {
+        ParquetOptions::check(self)
+    }
+
+    fn inherit(&mut self, inherited: &InheritedSettings) {
+        self.may_write_beside = inherited.is_best_effort;
+        if self.on_conflict == OnConflict::Fail {
+            self.on_conflict = inherited.on_conflict;
+        }
+    }
+
+    fn memory_bound(&self) -> Option<u64> {
+        Some(ParquetOptions::memory_bound(self))
+    }
+
+    fn templates(&self) -> Vec<Template> {
+        vec![self.path.clone()]
+    }
+
+    fn router_mut(&mut self) -> Option<&mut HostRef<Router>> {
+        self.path_router.as_mut()
+    }
+
+    fn may_write_json(&self) -> bool {
+        false
+    }
+
+    fn output(&self, table: &str) -> Option<Output> {
+        Some(Output::rolled(&self.path, table, self.path_router.is_some(), "parquet"))
+    }
+
+    fn keeps_conflicts(&self) -> bool {
+        self.on_conflict != OnConflict::Fail
+    }
+
+    fn known_columns(&self, table: &str) -> Option<SchemaRef> {
+        columns_in_folder(self, table).map(|columns| Arc::new(Schema::new(columns.fields().clone())))
+    }
+
+    fn known_facts(&self, table: &str) -> Option<FactsByPath> {
+        columns_in_folder(self, table).map(|columns| columns.facts().clone())
+    }
 }
 
 fn columns_in_folder(options: &ParquetOptions, table: &str) -> Option<Columns> {
@@ -117,8 +156,12 @@ fn columns_in_folder(options: &ParquetOptions, table: &str) -> Option<Columns> {
 }
 
 fn placement(options: &ParquetOptions) -> Placement {
-    let (router, most) = (options.path_router.as_ref(), options.rolling.max_partitions);
-    let mut placement = Placement::new(&options.path, router, options.names_folders(), most);
+    let mut placement = Placement::new(
+        &options.path,
+        options.router(),
+        options.names_folders(),
+        options.rolling.max_partitions,
+    );
     placement.shows_blanks = true;
     placement
 }

@@ -1,20 +1,24 @@
 //! The options of a `parquet` sink.
 
-use std::fmt;
-
+use millpond_core::settings::{HostRef, unknown_name};
 use millpond_core::{OnConflict, Result, Router, Template};
 use parquet::basic::{self, GzipLevel, ZstdLevel};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::lake::MAX_CHUNKS;
 use super::open_groups::{MAX_BYTES_IN_POOL, MAX_GROUP_MEMORY};
 use super::{BATCH_BYTES, columns, config};
+use crate::sink::rolling::Rolling;
 use crate::sink::s3::{self, S3Options};
-use crate::sink::{Rolling, placement, shelf};
+use crate::sink::{placement, shelf};
 
 const MAX_THREADS: usize = 64;
 
 /// How the pages of a Parquet file are compressed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+#[schemars(extend("format" = "codec", "examples" = ["zstd", "zstd-9", "snappy", "lz4", "gzip", "none"]))]
 #[non_exhaustive]
 pub enum Compression {
     /// Zstandard, at a level from 1 to 22.
@@ -35,6 +39,37 @@ impl Default for Compression {
     }
 }
 
+impl TryFrom<String> for Compression {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        Ok(match &*text.trim().to_ascii_lowercase() {
+            "zstd" => Self::default(),
+            "snappy" => Self::Snappy,
+            "lz4" => Self::Lz4,
+            "gzip" => Self::Gzip,
+            "none" => Self::None,
+            other => match other.strip_prefix("zstd-").map(str::parse) {
+                Some(Ok(level @ 1..=22)) => Self::Zstd(level),
+                Some(_) => return Err("the levels are zstd-1 to zstd-22".into()),
+                None => return Err(unknown_name("value", &text, &["zstd", "snappy", "lz4", "gzip", "none"])),
+            },
+        })
+    }
+}
+
+impl From<Compression> for String {
+    fn from(compression: Compression) -> Self {
+        match compression {
+            Compression::Zstd(level) => format!("zstd-{level}"),
+            Compression::Snappy => "snappy".into(),
+            Compression::Lz4 => "lz4".into(),
+            Compression::Gzip => "gzip".into(),
+            Compression::None => "none".into(),
+        }
+    }
+}
+
 impl Compression {
     pub(in crate::sink) fn codec(self) -> Result<basic::Compression> {
         Ok(match self {
@@ -51,78 +86,98 @@ impl Compression {
 }
 
 /// Which of Parquet's encodings a sink may use.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Encodings {
-    /// Those that all common readers get right.
+    /// Only the encodings that all common readers get right.
     #[default]
     Compatible,
-    /// Also wide differences, and text with no dictionary, which fastparquet cannot read.
+    /// Also delta encoding of wide differences and of text, which fastparquet cannot read.
     Smallest,
 }
 
 /// The unit that timestamps have in a file.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Timestamps {
-    /// Their own, except that seconds become milliseconds.
+    /// Timestamps keep their unit, except that seconds become milliseconds.
     #[default]
     Keep,
     /// Microseconds, which every reader takes. Finer digits are cut off.
+    #[serde(rename = "us")]
     Microseconds,
 }
 
-/// The options of a `parquet` sink.
-#[derive(Clone)]
+/// A sink that writes Parquet files.
+#[derive(Clone, Debug, PartialEq, JsonSchema, Serialize, Deserialize)]
+#[serde(default)]
+#[schemars(extend("required" = ["path"]))]
 #[non_exhaustive]
 pub struct ParquetOptions {
-    /// A folder of rolled files or, if it ends in an extension such as `.parquet`, a file.
+    /// Where to write: a template of a folder, such as `lake/{table}/day={time:%F}/`, or of a file with an extension.
     pub path: Template,
-    /// Chooses each record's folder under `path`, or drops the record.
-    pub path_router: Option<Router>,
+    /// A host function that chooses each record's folder under `path`, or drops the record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path_router: Option<HostRef<Router>>,
     /// When files end.
+    #[serde(flatten)]
     pub rolling: Rolling,
-    /// For a path that starts with `s3://`.
+    /// The options for a path that starts with `s3://`.
+    #[serde(flatten, skip_serializing_if = "S3Options::is_default")]
     pub s3: S3Options,
-    /// The default is Zstandard at level 1.
+    /// zstd, zstd-1 to zstd-22, snappy, lz4, gzip or none.
     pub compression: Compression,
-    /// No row group has more rows. The default is 262,144.
+    /// The most rows in a row group.
     pub row_group_rows: usize,
-    /// Which encodings files may have.
+    /// Which encodings the files may have.
     pub encodings: Encodings,
-    /// The unit of timestamps.
+    /// Whether timestamps keep their unit, or become microseconds, which Spark needs.
     pub timestamps: Timestamps,
-    /// For files of more than 1,000 columns: by how much a roll's files times their columns may
-    /// exceed its values. The default is 200,000.
+    /// For files of more than 1,000 columns: by how much a roll's files times their columns may exceed the
+    /// number of its values.
     pub max_empty_cells: usize,
-    /// Whether rows whose column has another type than the files' are rejected, or start new files.
+    /// Whether a row whose column has another type than the files have is rejected, has that value rescued,
+    /// or starts new files.
     pub on_conflict: OnConflict,
     /// How many threads encode and compress, the egress's own included. The default is one for each core,
     /// and at most 4.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub threads: Option<usize>,
-    /// Whether a file with the given name may exist at open. The rows then go into a new file beside it.
+    /// Whether the file that `path` names may exist at open. The rows then go into a new file beside it. A
+    /// best-effort egress sets this, since its sink may meet its own file when it is opened again.
+    #[serde(skip)]
     pub may_write_beside: bool,
+}
+
+impl Default for ParquetOptions {
+    fn default() -> Self {
+        Self::new(Template::default())
+    }
 }
 
 impl ParquetOptions {
     /// The defaults, for `path`.
     pub fn new(path: Template) -> Self {
-        let (rolling, s3, compression, encodings, timestamps) = Default::default();
-        let (row_group_rows, max_empty_cells) = (1 << 18, 200_000);
         Self {
             path,
             path_router: None,
-            rolling,
-            s3,
-            compression,
-            row_group_rows,
-            encodings,
-            timestamps,
-            max_empty_cells,
+            rolling: Rolling::default(),
+            s3: S3Options::default(),
+            compression: Compression::default(),
+            row_group_rows: 1 << 18,
+            encodings: Encodings::default(),
+            timestamps: Timestamps::default(),
+            max_empty_cells: 200_000,
             on_conflict: OnConflict::Fail,
             threads: None,
             may_write_beside: false,
         }
+    }
+
+    pub(super) fn router(&self) -> Option<&Router> {
+        self.path_router.as_ref()?.target.as_ref()
     }
 
     /// Refuses options that cannot work, without touching a file.
@@ -151,12 +206,11 @@ impl ParquetOptions {
             )));
         }
         self.s3.check(&self.path, self.names_folders(), &self.rolling)?;
-        placement::check(&self.path, self.path_router.as_ref(), self.names_folders())
+        placement::check(&self.path, self.router(), self.names_folders())
     }
 
     /// The most memory that the sink takes, beside a copy of the flush that it is writing.
-    #[doc(hidden)]
-    pub fn memory_bound(&self) -> u64 {
+    pub(in crate::sink) fn memory_bound(&self) -> u64 {
         let varies = !self.path.is_literal() || self.path_router.is_some();
         let waiting = shelf::memory_bound(if varies { self.rolling.max_partitions } else { 1 });
         // A batch is there as merged, in a buffer that has doubled, as sorted, and as converted. Rows
@@ -196,42 +250,5 @@ impl ParquetOptions {
             field.is_some_and(|path| path.join(".").eq_ignore_ascii_case(key))
         };
         keys.map(|folder| (folder.key.clone(), own_column(&folder.key, folder.field))).collect()
-    }
-}
-
-impl fmt::Debug for ParquetOptions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ParquetOptions")
-            .field("path", &self.path)
-            .field("path_router", &self.path_router.is_some())
-            .field("rolling", &self.rolling)
-            .field("s3", &self.s3)
-            .field("compression", &self.compression)
-            .field("row_group_rows", &self.row_group_rows)
-            .field("encodings", &self.encodings)
-            .field("timestamps", &self.timestamps)
-            .field("max_empty_cells", &self.max_empty_cells)
-            .field("on_conflict", &self.on_conflict)
-            .field("threads", &self.threads)
-            .finish()
-    }
-}
-
-impl PartialEq for ParquetOptions {
-    fn eq(&self, other: &Self) -> bool {
-        let place = |o: &Self| (o.path.clone(), o.rolling.clone(), o.s3.clone());
-        let form = |o: &Self| {
-            (
-                o.compression,
-                o.row_group_rows,
-                o.encodings,
-                o.timestamps,
-                o.max_empty_cells,
-                o.on_conflict,
-                o.threads,
-            )
-        };
-        (place(self), form(self)) == (place(other), form(other))
-            && placement::same_router(&self.path_router, &other.path_router)
     }
 }

@@ -20,11 +20,14 @@ mod upload;
 use std::fmt;
 use std::time::Duration;
 
+use millpond_core::settings::{Notation, Optional, SecondsOrOff, Secret};
 use millpond_core::{Error, ErrorKind, Logger, Result, Template};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 #[cfg(feature = "delta")]
 pub(super) use self::bucket::Bucket;
-use super::Rolling;
+use super::rolling::Rolling;
 use super::store::{Contents, Store};
 
 const SCHEME: &str = "s3://";
@@ -36,20 +39,27 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How to reach the store of a path that starts with `s3://`. What is not set here comes from the
 /// usual `AWS_` variables.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct S3Options {
-    /// The URL of a store other than Amazon's.
+    /// For s3://: the URL of a store other than Amazon's, in place of AWS_ENDPOINT_URL.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub endpoint: Option<String>,
-    /// The bucket's region.
+    /// For s3://: the bucket's region, in place of AWS_REGION.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub region: Option<String>,
-    /// Goes with `secret_access_key`.
+    /// For s3://: in place of AWS_ACCESS_KEY_ID.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub access_key_id: Option<String>,
-    /// Goes with `access_key_id`.
+    /// For s3://: in place of AWS_SECRET_ACCESS_KEY.
+    #[serde(with = "Optional::<Secret>", skip_serializing_if = "Option::is_none")]
     pub secret_access_key: Option<String>,
-    /// For temporary keys.
+    /// For s3://: in place of AWS_SESSION_TOKEN.
+    #[serde(with = "Optional::<Secret>", skip_serializing_if = "Option::is_none")]
     pub session_token: Option<String>,
-    /// How long opening waits for the store to accept an upload. With none it does not look.
+    /// For s3://: how long opening waits for the store to accept an upload, or off to open without the store.
+    #[serde(with = "SecondsOrOff")]
     pub connect_timeout: Option<Duration>,
 }
 
@@ -94,12 +104,17 @@ fn split(url: &str) -> (&str, &str) {
 }
 
 impl S3Options {
+    /// Whether no option is set. Printed settings then leave them all out.
+    pub(super) fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+
     /// Refuses what cannot work with `path`, without opening a connection.
     pub(super) fn check(&self, path: &Template, is_folder: bool, rolling: &Rolling) -> Result<()> {
         let fixed = path.prefix();
         if !is_url(fixed) {
-            let is_unused = *self == Self::default();
-            return is_unused
+            return self
+                .is_default()
                 .then_some(())
                 .ok_or_else(|| config("the S3 options need a path that starts with s3://"));
         }

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use millpond_connectors::sink::SinkSettings;
+use millpond_core::settings::HostRef;
 use millpond_core::{ErrorKind, Record, Router};
 
 use super::*;
@@ -94,7 +96,7 @@ fn a_template_without_a_final_slash_appends_to_a_file_for_each_value() {
 fn routed(scene: &Scene, routes: &[&str], with_error_output: bool) -> EgressReport {
     let router: Router =
         Arc::new(|record: &Record<'_>| Some(record.table().to_owned()).filter(|to| to != "none"));
-    let sink = scene.jsonl("lake/", |options| options.path_router = Some(router));
+    let sink = scene.jsonl("lake/", |options| options.path_router = Some(HostRef::unnamed(router)));
     let mut running = scene.run_with(sink, |options| {
         options.error_output = with_error_output.then(|| Egress::new("bad", scene.jsonl("rejects", |_| {})));
     });

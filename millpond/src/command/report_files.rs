@@ -1,4 +1,4 @@
-//! The files in which the command accounts for a run: the report and the flush log.
+//! The files of `--report` and `--flush-log`.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -9,11 +9,12 @@ use millpond_core::{EgressReport, EgressState, Error, Flush, Report, Result};
 use millpond_platform::lock::Mutex;
 use serde::Serialize;
 
-use super::wrong_call;
+use super::status::wrong_call;
 
 /// A file of JSON lines. It is created before the run, so that a wrong path costs no work.
 pub(super) struct JsonFile {
     path: PathBuf,
+    /// The open file, or the error of the first write that failed.
     file: Mutex<io::Result<File>>,
 }
 
@@ -29,7 +30,7 @@ impl JsonFile {
         Ok(Self { path: path.into(), file: Mutex::new(Ok(file)) })
     }
 
-    /// After a failure nothing more is written, and `outcome` tells.
+    /// Appends a line. After a failure nothing more is written, and `outcome` returns the error.
     pub fn write(&self, value: &impl Serialize) {
         let mut state = self.file.lock();
         let Ok(file) = &mut *state else { return };
@@ -54,18 +55,14 @@ impl JsonFile {
 pub(super) struct FinalReport<'a> {
     #[serde(flatten)]
     pub report: &'a Report,
-    /// Why the run failed, if the figures do not say it all.
+    /// Why the run failed, if the report's figures do not explain that.
     pub error: Option<&'a str>,
 }
 
 /// Writes the report of a run that read nothing, since `error` kept it from starting.
 pub(super) fn report_failed_start(path: &Path, egresses: Vec<String>, error: &Error) {
-    // The call may be wrong in naming an input here, so only an earlier report is replaced.
-    const START: &[u8] = b"{\"published\":";
-    let (mut start, file) =
-        (Vec::new(), if path == Path::new("-") { Path::new("/dev/stdout") } else { path });
-    let read = |file: File| file.take(START.len() as u64).read_to_end(&mut start);
-    if file.is_file() && (File::open(file).and_then(read).is_err() || !start.is_empty() && start != START) {
+    // The arguments are wrong in some way, and may name an input file here by mistake.
+    if !holds_nothing_but_a_report(path) {
         return;
     }
     let mut report = Report::default();
@@ -81,6 +78,19 @@ pub(super) fn report_failed_start(path: &Path, egresses: Vec<String>, error: &Er
     }
 }
 
+/// Whether writing to `path` would replace no data other than an earlier report.
+fn holds_nothing_but_a_report(path: &Path) -> bool {
+    const REPORT_START: &[u8] = b"{\"published\":";
+    let path = if path == Path::new("-") { Path::new("/dev/stdout") } else { path };
+    if !path.is_file() {
+        return true;
+    }
+    let mut start = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(REPORT_START.len() as u64).read_to_end(&mut start));
+    read.is_ok() && (start.is_empty() || start == REPORT_START)
+}
+
+/// A line of the flush log.
 #[derive(Serialize)]
 pub(super) struct FlushLine<'a> {
     egress: &'a str,

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use chrono::{SecondsFormat, Utc};
 use millpond_core::one_line;
 
-/// It is set before any other thread starts, so its accesses are relaxed.
+/// Whether lines start with the time. This is set before any other thread starts, so its accesses are relaxed.
 static WITH_TIMES: AtomicBool = AtomicBool::new(false);
 
 /// Starts every later line with its time, as the log of a service needs.
@@ -19,13 +19,13 @@ pub(super) fn has_times() -> bool {
     WITH_TIMES.load(Ordering::Relaxed)
 }
 
-/// One line to standard error.
+/// Writes one line to standard error.
 pub(super) fn say(message: impl Display) {
     let time = has_times().then(|| Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true) + " ");
     write_line(&time.unwrap_or_default(), message);
 }
 
-/// A hint is no event, so it has no time, and a script finds it at the start of its line.
+/// Writes a hint. A hint never has a time before it, so a script finds it at the start of its line.
 pub(super) fn hint(hint: &str) {
     write_line("", format_args!("hint: {hint}"));
 }
