@@ -5,7 +5,7 @@ use std::hint::black_box;
 use std::ptr::{null, null_mut};
 use std::sync::{Arc, Mutex};
 
-use millpond_core::{Egress, Options, Pipeline, sink_fn};
+use millpond_core::{EgressOptions, Options, Pipeline, sink_fn};
 use millpond_ffi::*;
 
 use crate::digest::Digest;
@@ -25,13 +25,13 @@ pub struct Member {
 }
 
 /// An egress whose sink reads every byte into `digest`.
-pub fn reading(name: &str, digest: &Arc<Mutex<Digest>>) -> Egress {
+pub fn reading(name: &str, digest: &Arc<Mutex<Digest>>) -> EgressOptions {
     let digest = digest.clone();
     let sink = sink_fn(move |flush| {
         flush.tables().iter().for_each(|table| digest.lock().expect("no panic").add(&table.batch));
         Ok(())
     });
-    let mut egress = Egress::new(name, sink);
+    let mut egress = EgressOptions::new(name, sink);
     (egress.batching.batch_size, egress.batching.max_queued_batches) = (BATCH_ROWS, QUEUED_BATCHES);
     egress.batching.flush_interval = None;
     egress

@@ -11,7 +11,7 @@ use millpond_bench::rows::publish::events;
 use millpond_bench::rows::wal::{Scratch, logged};
 use millpond_connectors::sink::{ParquetOptions, parquet};
 use millpond_connectors::wal::SyncMode;
-use millpond_core::{Egress, Options, Template, sink_fn};
+use millpond_core::{EgressOptions, Options, Template, sink_fn};
 
 fn print(name: &str, mut times: Vec<Duration>) {
     times.sort_unstable();
@@ -32,7 +32,7 @@ fn time_each(rows: &[Event8], count: usize, mut call: impl FnMut(&[Event8])) -> 
     rows.chunks(1).cycle().take(count).map(timed).collect()
 }
 
-fn open(egress: Egress) -> Host<Event8> {
+fn open(egress: EgressOptions) -> Host<Event8> {
     let mut options = Options::default();
     options.egress.push(egress);
     Host::open(options, &Event8::members())
@@ -43,7 +43,7 @@ fn behind_parquet(name: &str, rows: &[Event8], count: usize, pause: Duration) {
     let (scratch, log) = (Scratch::create(), Options::default().log);
     let path = Template::parse(&format!("{}/", scratch.0.display())).expect("it is a path");
     let mut host =
-        open(Egress::new("out", parquet(&ParquetOptions::new(path), &log).expect("the sink opens")));
+        open(EgressOptions::new("out", parquet(&ParquetOptions::new(path), &log).expect("the sink opens")));
     let timed = |row| {
         let start = Instant::now();
         host.publish(row);
@@ -99,7 +99,7 @@ fn main() {
     }
 
     let (arrived, arrivals) = channel();
-    let mut egress = Egress::new(
+    let mut egress = EgressOptions::new(
         "out",
         sink_fn(move |_| arrived.send(Instant::now()).map_err(|_| millpond::Error::fatal("gone"))),
     );

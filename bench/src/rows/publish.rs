@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use millpond::Row;
-use millpond_core::{Egress, Expression, Flush, Options, Pipeline, SimulationSettings, Time, When, sink_fn};
+use millpond_core::{
+    EgressOptions, Expression, Flush, Options, Pipeline, SimulationOptions, Time, When, sink_fn,
+};
 use millpond_ffi::{MILLPOND_TYPE_TEXT_CSTRING, MILLPOND_TYPE_TEXT_SLICE};
 
 use super::publish_peers::{self as peers, EventBuilders, MixedBuilders};
@@ -106,7 +108,7 @@ pub(super) fn routed() -> Pair {
             for (index, when) in whens.iter().enumerate() {
                 let counts = counts.clone();
                 let count = move |flush: &Flush| Ok(_ = counts[index].fetch_add(flush.rows(), Relaxed));
-                let mut egress = Egress::new(index.to_string(), sink_fn(count));
+                let mut egress = EgressOptions::new(index.to_string(), sink_fn(count));
                 egress.when = when.clone();
                 options.egress.push(egress);
             }
@@ -203,7 +205,7 @@ pub(super) fn many_from_rust() -> Pair {
 /// The first half of the events go to `history` and the rest to `live`, and the clock moves for each.
 fn simulate(orders: &[Order]) -> [usize; 2] {
     let (digests, mut options, mut settings) =
-        ([Arc::default(), Arc::default()], Options::default(), SimulationSettings::default());
+        ([Arc::default(), Arc::default()], Options::default(), SimulationOptions::default());
     (settings.factor, settings.pace, settings.lag_monitor_interval) = (0.0, false, None);
     settings.logical_start_time = Time { nanos: 0, offset: None };
     settings.go_live_at = Some(Time { nanos: RUN_ROWS as i64 / 2 * 1_000_000, offset: None });

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use millpond_connectors::wal::{self, SyncMode, WalOptions};
-use millpond_core::{Egress, Error, Flush, Logger, Options, Sink, Ticket};
+use millpond_core::{EgressOptions, Error, Flush, Logger, Options, Sink, Ticket};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::publish::events;
@@ -110,7 +110,7 @@ impl Sink for NeverConfirms {
 fn kept_in_log(events: &Events, folder: &Path) -> usize {
     let (read, mut options) = (Arc::<Mutex<Digest>>::default(), Options::default());
     let sink = NeverConfirms { rows: ROUNDS * events.rows().len(), read: read.clone(), tickets: Vec::new() };
-    let mut egress = Egress::new("out", sink);
+    let mut egress = EgressOptions::new("out", sink);
     (egress.batching.batch_size, egress.batching.max_queued_batches) = (BATCH_ROWS, QUEUED_BATCHES);
     options.egress.push(egress);
     options.log = Logger::new(|_, _| {});

@@ -146,7 +146,7 @@ fn a_type_that_cannot_join_is_rejected_in_the_run_and_in_the_next() {
     assert_eq!((report.delivered, scene.ids()), (2, vec![0, 1]));
 
     let mut running = scene.run_with(scene.parquet("lake/", |_| {}), |options| {
-        options.error_output = Some(Egress::new("bad", scene.jsonl("rejects", |_| {})));
+        options.error_output = Some(EgressOptions::new("bad", scene.jsonl("rejects", |_| {})));
     });
     running.push("t", some_text());
     let report = running.close();

@@ -18,7 +18,8 @@ use std::time::{Duration, Instant};
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use millpond_connectors::sink::{self, JsonlOptions};
 use millpond_core::{
-    Ack, Delivery, Egress, EgressReport, Error, Level, Logger, Options, Pipeline, Publisher, Sink, Template,
+    Ack, Delivery, EgressOptions, EgressReport, Error, Level, Logger, Options, Pipeline, Publisher, Sink,
+    Template,
 };
 use millpond_platform::lock::Mutex;
 use serde_json::Value;
@@ -69,7 +70,7 @@ impl Scene {
 
     fn run_with(&self, sink: Box<dyn Sink>, adjust: impl FnOnce(&mut Options)) -> Running {
         let mut options = Options::default();
-        options.egress.push(Egress::new("out", sink));
+        options.egress.push(EgressOptions::new("out", sink));
         options.log = self.log.clone();
         adjust(&mut options);
         let pipeline = Pipeline::open(options).unwrap();

@@ -98,7 +98,8 @@ fn routed(scene: &Scene, routes: &[&str], with_error_output: bool) -> EgressRepo
         Arc::new(|record: &Record<'_>| Some(record.table().to_owned()).filter(|to| to != "none"));
     let sink = scene.jsonl("lake/", |options| options.path_router = Some(HostRef::unnamed(router)));
     let mut running = scene.run_with(sink, |options| {
-        options.error_output = with_error_output.then(|| Egress::new("bad", scene.jsonl("rejects", |_| {})));
+        options.error_output =
+            with_error_output.then(|| EgressOptions::new("bad", scene.jsonl("rejects", |_| {})));
     });
     routes.iter().zip(0..).for_each(|(route, id)| running.push(route, ids(id..id + 1)));
     running.close()

@@ -1,6 +1,6 @@
 //! A simulation's values in Parquet.
 
-use millpond_core::{Json, Simulation, SimulationSettings};
+use millpond_core::{Json, Simulation, SimulationOptions};
 use serde_json::json;
 
 use super::*;
@@ -8,7 +8,7 @@ use super::*;
 /// The value columns of each row that `publish` makes, with a flush for each `batch_size` rows.
 fn simulate(scene: &Scene, batch_size: usize, publish: impl FnOnce(&mut Simulation)) -> Vec<Value> {
     let running = scene.run_with(scene.parquet("{table}/", |_| {}), |options| {
-        let mut settings = SimulationSettings::default();
+        let mut settings = SimulationOptions::default();
         (settings.factor, settings.lag_monitor_interval) = (0.0, None);
         (options.simulation, options.egress[0].batching.batch_size) = (Some(settings), batch_size);
     });
