@@ -153,6 +153,7 @@ impl Config {
         options.limits = self.settings.limits.engine.clone();
         options.log = self.log.clone();
         options.on_flush = self.on_flush.clone();
+        options.json_lines = Some(millpond_connectors::json::json_lines);
         Pipeline::open(options)
     }
 }

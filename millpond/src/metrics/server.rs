@@ -80,7 +80,7 @@ impl MetricsServer {
 impl Drop for MetricsServer {
     fn drop(&mut self) {
         let Some((stop, thread)) = self.running.take() else { return };
-        if self.process.is_parent() {
+        if !self.process.is_current() {
             // The child of a fork does not have the thread, and must not wake its parent's.
             return std::mem::forget((stop, thread));
         }
