@@ -1,4 +1,4 @@
-//! Local files of lines that grow at their end.
+//! The store for local files of lines that are appended to.
 
 use std::fs::File;
 use std::io::{self, Seek, Write};
@@ -8,24 +8,24 @@ use millpond_core::{Error, Logger, Result};
 
 use super::disk::{self, cannot};
 use super::last_line;
-use super::store::{Draft, Store};
+use super::store::{Store, StoreFile};
 use crate::source;
 
-/// A folder whose files are appended to. To finish one is to sync it; it is then opened afresh
-/// for the next rows, which follows a file that was rotated away.
-pub(super) struct Append {
+/// A folder whose files are appended to. Finishing a file only syncs it. The file is opened again for the
+/// next rows, so the sink moves on to the new file after a log rotation.
+pub(super) struct AppendStore {
     root: PathBuf,
     log: Logger,
 }
 
-impl Append {
+impl AppendStore {
     pub(super) fn open(root: &str, log: &Logger) -> Result<Self> {
         Ok(Self { root: disk::absolute(root).map_err(disk::at_open)?, log: log.clone() })
     }
 }
 
-impl Store for Append {
-    fn create(&mut self, path: &str) -> Result<Box<dyn Draft>> {
+impl Store for AppendStore {
+    fn create(&mut self, path: &str) -> Result<Box<dyn StoreFile>> {
         let path = self.root.join(path);
         let open = || {
             File::options().read(true).append(true).create(true).open(&path).map_err(cannot("open", &path))
@@ -44,23 +44,24 @@ impl Store for Append {
         if source::is_claimed(&found) {
             return refused("it is both an input and an output");
         }
-        let in_a_line = last_line::prepare(&file, &path, &self.log)?;
-        Ok(Box::new(Tail { file, path, in_a_line }))
+        let needs_newline = last_line::prepare(&file, &path, &self.log)?;
+        Ok(Box::new(AppendedFile { file, path, needs_newline }))
     }
 }
 
-struct Tail {
+struct AppendedFile {
     file: File,
     path: PathBuf,
-    /// The file came with a last line that is whole, or still being written, and has no end.
-    in_a_line: bool,
+    /// Whether the file ended without a newline when it was opened. Its last line is then either whole or
+    /// still being written by another program.
+    needs_newline: bool,
 }
 
-impl Tail {
-    /// Appends all of `bytes`, or cuts off the part that went in.
+impl AppendedFile {
+    /// Appends all of `bytes`. After a failure it cuts off the part that was written.
     fn append(&mut self, bytes: &[u8]) -> Result<()> {
         let mut written = 0;
-        // Where these bytes begin. Only a short write needs to know.
+        // The offset at which these bytes begin. It is looked up only after a short write.
         let mut start = None;
         let error = loop {
             match self.file.write(&bytes[written..]) {
@@ -78,7 +79,7 @@ impl Tail {
             }
         };
         let error = cannot("write", &self.path)(error);
-        // If another program has appended since, a cut would take its lines too.
+        // If another program has appended since, cutting the file would remove its lines too.
         let is_last =
             |start: &u64| self.file.metadata().is_ok_and(|file| file.len() == start + written as u64);
         if written == 0 || start.filter(is_last).is_some_and(|start| self.file.set_len(start).is_ok()) {
@@ -88,11 +89,11 @@ impl Tail {
     }
 }
 
-impl Draft for Tail {
+impl StoreFile for AppendedFile {
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        if self.in_a_line {
+        if self.needs_newline {
             self.append(b"\n")?;
-            self.in_a_line = false;
+            self.needs_newline = false;
         }
         self.append(bytes)
     }

@@ -1,6 +1,8 @@
-//! The last stage: it makes written files final, and confirms the flushes that they complete.
+//! The last stage of a file sink. It makes written files final, and confirms the flushes whose rows they
+//! hold.
 //!
-//! Files become final in batches. A sync mostly waits, so a batch costs little more than one file.
+//! Files become final in batches. A sync spends most of its time waiting, so a batch costs little more than
+//! one file.
 
 use std::collections::VecDeque;
 use std::fmt::Display;
@@ -9,14 +11,14 @@ use std::time::{Duration, Instant};
 use millpond_core::{ErrorKind, Logger, Result, SinkContext, TableBatch, Ticket};
 
 use super::parallel;
-use super::placement::Place;
-use super::store::{Draft, Store};
+use super::partition_id::PartitionId;
+use super::store::{Store, StoreFile};
 use crate::json::Encoder;
 
-/// A batch ends at either limit. Each of its files holds a descriptor, or its bytes in memory.
+/// A batch of files ends at either limit. Each of its files holds a descriptor, or its bytes in memory.
 const BATCH_FILES: usize = 16;
 const BATCH_BYTES: u64 = 16 << 20;
-/// The names of up to this many files are made to last together, unless their bytes pass a batch's.
+/// The folders are synced after at most this many new files, or once those files hold `BATCH_BYTES`.
 const NAMES_PER_SYNC: usize = 1024;
 
 /// Adds to the stats of the egress on whose thread the sink runs.
@@ -24,16 +26,16 @@ fn count_written(bytes: u64, files: u64) {
     SinkContext::current().inspect(|context| context.count_written(bytes, files));
 }
 
-/// A flush's ticket, and its number among the sink's flushes.
-pub(super) struct Receipt {
+/// A flush's ticket, with the flush's number in this sink.
+pub(super) struct FlushReceipt {
     pub flush: u64,
     ticket: Ticket,
     taken: Instant,
     rejected_bytes: usize,
 }
 
-impl Receipt {
-    /// Marks `rows` of `table` as ones that no file can take.
+impl FlushReceipt {
+    /// Rejects `rows` of `table`, which no file can take.
     pub(super) fn reject(
         &mut self,
         reason: &str,
@@ -54,7 +56,7 @@ impl Receipt {
         self.ticket.discard(rows);
     }
 
-    /// Counts rows as ones that the table has already.
+    /// Counts rows as skipped because the Delta table already has them.
     #[cfg(feature = "delta")]
     pub(super) fn skip(&mut self, rows: usize) {
         self.ticket.skip(rows);
@@ -68,7 +70,7 @@ impl Receipt {
         self.rejected_bytes
     }
 
-    /// Whether it has rejected rows that have nowhere to go.
+    /// Whether rows were rejected and there is no `error_output` to take them, which ends the egress.
     pub(super) fn ends_egress(&self) -> bool {
         self.rejected_bytes > 0 && !self.ticket.has_error_output()
     }
@@ -78,16 +80,16 @@ impl Receipt {
     }
 }
 
-/// A file's way to the store. The file is made with its first bytes.
-pub(super) struct Outlet {
+/// A file that is being sent to the store. The store creates the file when it gets the first bytes.
+pub(super) struct OutputFile {
     path: String,
-    draft: Option<Box<dyn Draft>>,
+    store_file: Option<Box<dyn StoreFile>>,
     bytes: u64,
 }
 
-impl Outlet {
+impl OutputFile {
     pub(super) fn new(path: String) -> Self {
-        Self { path, draft: None, bytes: 0 }
+        Self { path, store_file: None, bytes: 0 }
     }
 
     #[cfg(feature = "parquet")]
@@ -103,29 +105,33 @@ impl Outlet {
 }
 
 /// A file whose bytes are all in the store.
-pub(super) struct Written<S> {
-    /// Its path and its size.
-    pub outlet: Outlet,
-    pub place: Place,
+pub(super) struct WrittenFile<S> {
+    /// The file's path and size.
+    pub output: OutputFile,
+    pub partition_id: PartitionId,
     pub rows: u64,
     pub statistics: S,
-    /// The earliest flush that waits for it.
+    /// The earliest flush that cannot be confirmed until this file is final.
     pub first_flush: Option<u64>,
 }
 
-pub(super) struct Commit<S> {
+/// Writes files to the store, makes them final, and holds each flush's ticket until then. `S` is the format's
+/// statistics of a file.
+pub(super) struct Committer<S> {
     store: Box<dyn Store>,
-    batch: Vec<Written<S>>,
-    /// The files whose names a loss of power could still take.
-    named: Vec<Written<S>>,
-    /// In the order of their flushes.
-    receipts: VecDeque<Receipt>,
+    /// The files that are fully written, and have no final name yet.
+    batch: Vec<WrittenFile<S>>,
+    /// The files that have their final names, which a power cut could still undo.
+    named: Vec<WrittenFile<S>>,
+    /// The unconfirmed flushes, in order.
+    receipts: VecDeque<FlushReceipt>,
     flushes: u64,
-    has_news: bool,
+    /// Whether a file has become final since the last call of `take_newly_final`.
+    has_newly_final: bool,
     log: Option<Logger>,
 }
 
-impl<S: Display + Send> Commit<S> {
+impl<S: Display + Send> Committer<S> {
     pub(super) fn new(store: Box<dyn Store>, log: Option<&Logger>) -> Self {
         Self {
             store,
@@ -133,17 +139,17 @@ impl<S: Display + Send> Commit<S> {
             named: Vec::new(),
             receipts: VecDeque::new(),
             flushes: 0,
-            has_news: false,
+            has_newly_final: false,
             log: log.cloned(),
         }
     }
 
-    pub(super) fn receipt(&mut self, ticket: Ticket) -> Receipt {
+    pub(super) fn receipt(&mut self, ticket: Ticket) -> FlushReceipt {
         self.flushes += 1;
-        Receipt { flush: self.flushes, ticket, taken: Instant::now(), rejected_bytes: 0 }
+        FlushReceipt { flush: self.flushes, ticket, taken: Instant::now(), rejected_bytes: 0 }
     }
 
-    pub(super) fn hold(&mut self, receipt: Receipt) {
+    pub(super) fn hold(&mut self, receipt: FlushReceipt) {
         self.receipts.push_back(receipt);
     }
 
@@ -155,7 +161,7 @@ impl<S: Display + Send> Commit<S> {
         }
     }
 
-    /// Counts rows of a held flush as ones that the table has already.
+    /// Counts rows of a held flush as skipped because the Delta table already has them.
     #[cfg(feature = "delta")]
     pub(super) fn skip(&mut self, flush: u64, rows: usize) {
         if let Ok(index) = self.receipts.binary_search_by_key(&flush, |receipt| receipt.flush) {
@@ -163,7 +169,7 @@ impl<S: Display + Send> Commit<S> {
         }
     }
 
-    /// Keeps a long roll from being taken for a stall.
+    /// Reports progress, so that a long roll is not mistaken for a stall.
     pub(super) fn note_progress(&self) {
         self.receipts.front().inspect(|receipt| receipt.note_progress());
     }
@@ -173,36 +179,39 @@ impl<S: Display + Send> Commit<S> {
         self.receipts.front().map(|receipt| receipt.taken.elapsed())
     }
 
-    /// Adds all of `bytes` to a file, or none.
-    pub(super) fn write(&mut self, outlet: &mut Outlet, bytes: &[u8]) -> Result<()> {
+    /// Adds all of `bytes` to a file, or none of them.
+    pub(super) fn write(&mut self, output: &mut OutputFile, bytes: &[u8]) -> Result<()> {
         if bytes.is_empty() {
             return Ok(());
         }
-        let draft = match &mut outlet.draft {
-            Some(draft) => draft,
+        let store_file = match &mut output.store_file {
+            Some(store_file) => store_file,
             none => {
-                let bytes: u64 = self.batch.iter().map(|file| file.outlet.bytes).sum();
-                if self.batch.len() >= BATCH_FILES || bytes >= BATCH_BYTES {
-                    let named_bytes: u64 = self.named.iter().map(|file| file.outlet.bytes).sum();
-                    if self.named.len() < NAMES_PER_SYNC && named_bytes < BATCH_BYTES {
-                        self.name_batch()
-                    } else {
-                        self.finish()
-                    }?;
-                }
-                none.insert(self.create(&outlet.path)?)
+                self.end_batch_if_full()?;
+                none.insert(self.create(&output.path)?)
             }
         };
-        draft.write(bytes)?;
-        outlet.bytes += bytes.len() as u64;
+        store_file.write(bytes)?;
+        output.bytes += bytes.len() as u64;
         count_written(bytes.len() as u64, 0);
         self.note_progress();
         Ok(())
     }
 
-    fn create(&mut self, path: &str) -> Result<Box<dyn Draft>> {
+    fn end_batch_if_full(&mut self) -> Result<()> {
+        let total_bytes = |files: &[WrittenFile<S>]| files.iter().map(|file| file.output.bytes).sum::<u64>();
+        if self.batch.len() < BATCH_FILES && total_bytes(&self.batch) < BATCH_BYTES {
+            Ok(())
+        } else if self.named.len() < NAMES_PER_SYNC && total_bytes(&self.named) < BATCH_BYTES {
+            self.name_batch()
+        } else {
+            self.finish()
+        }
+    }
+
+    fn create(&mut self, path: &str) -> Result<Box<dyn StoreFile>> {
         match self.store.create(path) {
-            // The batch may hold the descriptors that are lacking.
+            // The process may have run out of descriptors, and finishing the batch releases some.
             Err(error) if error.kind() == ErrorKind::Transient && !self.batch.is_empty() => {
                 self.name_batch()?;
                 self.store.create(path)
@@ -211,7 +220,7 @@ impl<S: Display + Send> Commit<S> {
         }
     }
 
-    pub(super) fn add(&mut self, file: Written<S>) {
+    pub(super) fn add(&mut self, file: WrittenFile<S>) {
         self.batch.push(file);
     }
 
@@ -222,66 +231,71 @@ impl<S: Display + Send> Commit<S> {
             self.store.sync()?;
             self.report();
             self.named.clear();
-            self.has_news = true;
+            self.has_newly_final = true;
         }
         Ok(())
     }
 
-    /// Counts the files that have become final, and names them in one line. A file that is appended to never does.
+    /// Counts the files that have become final, and logs one line about them. A sink that appends has no
+    /// logger here, since its files never become final.
     fn report(&self) {
-        let (Some(log), Some(Written { outlet, statistics, .. })) = (&self.log, self.named.last()) else {
+        let (Some(log), Some(WrittenFile { output, statistics, .. })) = (&self.log, self.named.last()) else {
             return;
         };
         count_written(0, self.named.len() as u64);
         let rows: u64 = self.named.iter().map(|file| file.rows).sum();
-        let bytes: u64 = self.named.iter().map(|file| file.outlet.bytes).sum();
+        let bytes: u64 = self.named.iter().map(|file| file.output.bytes).sum();
         let others = match self.named.len() - 1 {
             0 => String::new(),
             others => format!(" and {others} more files"),
         };
         log.info(format_args!(
             "finished {:?}{statistics}{others}: {rows} rows in {bytes} bytes",
-            outlet.path
+            output.path
         ));
     }
 
+    /// Syncs each file of the batch and gives it its final name, several partitions at a time.
     fn name_batch(&mut self) -> Result<()> {
         if self.batch.is_empty() {
             return Ok(());
         }
-        // The files of one partition appear in their order.
-        self.batch.sort_by_key(|file| file.place);
-        let partitions = self.batch.chunk_by_mut(|a, b| a.place == b.place).collect();
+        // The files of one partition must appear in their order, so one thread finishes them all.
+        self.batch.sort_by_key(|file| file.partition_id);
+        let partitions = self.batch.chunk_by_mut(|a, b| a.partition_id == b.partition_id).collect();
         let oldest = self.receipts.front();
-        let finish = |file: &mut Written<S>| -> Result<()> {
-            if let Some(draft) = &mut file.outlet.draft {
-                draft.finish()?;
-                file.outlet.draft = None;
+        let finish = |file: &mut WrittenFile<S>| -> Result<()> {
+            if let Some(store_file) = &mut file.output.store_file {
+                store_file.finish()?;
+                file.output.store_file = None;
                 oldest.inspect(|receipt| receipt.note_progress());
             }
             Ok(())
         };
-        let errors = parallel::map(partitions, BATCH_FILES, |files: &mut [Written<S>]| {
+        let errors = parallel::map(partitions, BATCH_FILES, |files: &mut [WrittenFile<S>]| {
             Ok(files.iter_mut().try_for_each(finish).err())
         })?;
+        // A fatal error is reported ahead of a transient one.
         let worst = errors.into_iter().flatten().min_by_key(|error| error.kind() == ErrorKind::Transient);
-        worst.map_or(Ok(()), Err)?;
+        if let Some(error) = worst {
+            return Err(error);
+        }
         self.named.append(&mut self.batch);
         Ok(())
     }
 
     /// Whether a file has become final since the last call.
-    pub(super) fn take_news(&mut self) -> bool {
-        std::mem::take(&mut self.has_news)
+    pub(super) fn take_newly_final(&mut self) -> bool {
+        std::mem::take(&mut self.has_newly_final)
     }
 
-    /// Confirms the flushes that came before `waiting`, the earliest whose rows are in no file yet,
-    /// and before any whose files are not final.
+    /// Confirms the flushes whose rows are all in final files. `waiting` is the earliest flush that has rows
+    /// in no file yet.
     pub(super) fn confirm_before(&mut self, waiting: Option<u64>) {
         let first_open =
             self.batch.iter().chain(&self.named).filter_map(|file| file.first_flush).chain(waiting).min();
         let count =
             self.receipts.partition_point(|receipt| first_open.is_none_or(|open| receipt.flush < open));
-        self.receipts.drain(..count).for_each(Receipt::confirm);
+        self.receipts.drain(..count).for_each(FlushReceipt::confirm);
     }
 }

@@ -1,4 +1,4 @@
-//! A local folder, in which files appear only when they are whole.
+//! The store for a local folder, in which files appear only when they are whole.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
@@ -13,47 +13,55 @@ use millpond_platform::lock::Mutex;
 use millpond_platform::os;
 
 use super::disk::{self, cannot};
-use super::store::{Contents, Draft, Store};
+use super::store::{Store, StoreFile, StoreReader};
 use super::{leftovers, name, parallel};
 
-/// The disk gets to work after each step of this size, so that little is left for the sync.
+/// Write-back is started after each step of this size, so that little is left for the final sync.
 const WRITE_BACK_BYTES: u64 = 4 << 20;
-/// After each step of this size a thread has the disk empty its own cache too, for the same reason.
+/// After each step of this size, a background thread syncs the file, which also empties the disk's own cache.
 const EARLY_SYNC_BYTES: u64 = 16 << 20;
 const SYNCS_AT_ONCE: usize = 16;
 
-pub(super) struct Folder {
+pub(super) struct FolderStore {
     root: PathBuf,
-    shared: Arc<Shared>,
+    shared: Arc<FolderShared>,
 }
 
-/// What a folder shares with its drafts.
-struct Shared {
-    /// Folders with an entry that is not synced.
+/// Where a file with a given name was last written. The path differs from the given one if that was taken.
+#[derive(Clone)]
+struct LastVersion {
+    path: PathBuf,
+    inode: u64,
+}
+
+/// The state that a folder shares with its unfinished files.
+struct FolderShared {
+    /// The folders that have an entry which is not yet synced.
     changed: Mutex<BTreeSet<PathBuf>>,
-    /// For files with given names: where this sink last wrote each, and that file's inode.
-    editions: Option<Mutex<HashMap<PathBuf, (PathBuf, u64)>>>,
+    /// The last version of each file, if the files have given names.
+    last_versions: Option<Mutex<HashMap<PathBuf, LastVersion>>>,
+    /// Gives the warning about a name that was taken only once.
     name_taken: Once,
     log: Logger,
 }
 
-impl Folder {
-    /// A folder in which every file has a name of its own.
+impl FolderStore {
+    /// Opens a folder in which every file gets a new name.
     pub(super) fn for_rolled_files(root: &str, log: &Logger) -> Result<Self> {
         Self::open(root, false, log).map_err(disk::at_open)
     }
 
-    /// A folder in which a file replaces the one that the same sink wrote under its name.
+    /// Opens a folder in which a file replaces the one that the same sink wrote under that name.
     pub(super) fn for_named_files(root: &str, log: &Logger) -> Result<Self> {
         Self::open(root, true, log).map_err(disk::at_open)
     }
 
-    /// Makes the folder, and proves that a file can be made in it.
+    /// Creates the folder, and checks that a file can be created in it.
     fn open(root: &str, replaces: bool, log: &Logger) -> Result<Self> {
-        let editions = replaces.then(|| Mutex::new(HashMap::new()));
-        let shared = Shared {
+        let last_versions = replaces.then(|| Mutex::new(HashMap::new()));
+        let shared = FolderShared {
             changed: Mutex::new(BTreeSet::new()),
-            editions,
+            last_versions,
             name_taken: Once::new(),
             log: log.clone(),
         };
@@ -65,21 +73,22 @@ impl Folder {
     }
 }
 
-impl Shared {
+impl FolderShared {
     fn make_folder(&self, folder: &Path) -> Result<()> {
-        disk::missing_folders(folder).try_for_each(|folder| {
-            disk::make_one_folder(folder)
-                .map(|()| _ = self.changed.lock().insert(disk::folder_of(folder).into()))
-        })
+        for missing in disk::missing_folders(folder) {
+            disk::make_one_folder(missing)?;
+            self.changed.lock().insert(disk::folder_of(missing).into());
+        }
+        Ok(())
     }
 }
 
-impl Store for Folder {
-    fn create(&mut self, path: &str) -> Result<Box<dyn Draft>> {
+impl Store for FolderStore {
+    fn create(&mut self, path: &str) -> Result<Box<dyn StoreFile>> {
         let (path, shared) = (self.root.join(path), self.shared.clone());
         let folder = disk::folder_of(&path);
         shared.make_folder(folder)?;
-        // No name hides a file from every reader, so it has none if the system allows.
+        // No naming convention hides a file from every reader, so the file gets no name if the system allows.
         let (file, hidden) = match disk::create_unnamed(folder) {
             Some(file) => (file, None),
             None => {
@@ -89,19 +98,20 @@ impl Store for Folder {
                 (file, Some(hidden))
             }
         };
-        Ok(Box::new(Unfinished { file, length: 0, early_sync: None, hidden, path, shared }))
+        Ok(Box::new(UnfinishedFile { file, length: 0, early_sync: None, hidden, path, shared }))
     }
 
     fn sync(&mut self) -> Result<()> {
         let mut changed = self.shared.changed.lock();
         let sync = |folder: &PathBuf| disk::change_folder(folder, || Ok(()));
-        // The disk serves syncs that wait together with one flush of its cache.
+        // The disk serves concurrent syncs with one flush of its cache.
         let errors = parallel::map(changed.iter().collect(), SYNCS_AT_ONCE, |folder| Ok(sync(folder).err()))?;
         for (folder, error) in changed.iter().zip(errors) {
             match error {
-                // The others may have held the descriptor that it lacked.
+                // The concurrent syncs may have used up the descriptors, so this one is tried again alone.
                 Some(error) if error.kind() == ErrorKind::Transient => sync(folder)?,
-                other => other.map_or(Ok(()), Err)?,
+                Some(error) => return Err(error),
+                None => {}
             }
         }
         changed.clear();
@@ -109,19 +119,19 @@ impl Store for Folder {
     }
 }
 
-/// A file with no name, or a hidden one. It goes if it is dropped.
-struct Unfinished {
+/// A file with no name, or with a hidden one. Dropping it removes the file.
+struct UnfinishedFile {
     file: File,
     length: u64,
     early_sync: Option<JoinHandle<Result<()>>>,
     hidden: Option<PathBuf>,
     path: PathBuf,
-    shared: Arc<Shared>,
+    shared: Arc<FolderShared>,
 }
 
-impl Unfinished {
-    /// Syncs what has been written so far, without waiting. It does nothing while the last such sync goes on,
-    /// or if the system has no thread or descriptor to spare.
+impl UnfinishedFile {
+    /// Starts a background sync of the bytes written so far. It does nothing while the last such sync is
+    /// running, or if the system has no thread or descriptor to spare.
     fn start_early_sync(&mut self) -> Result<()> {
         if self.early_sync.as_ref().is_some_and(|thread| !thread.is_finished()) {
             return Ok(());
@@ -133,20 +143,22 @@ impl Unfinished {
         Ok(())
     }
 
-    /// The system reports a lost write to only one sync, so this one's error must not be missed.
+    /// Waits for the background sync. The kernel reports a lost write to only one sync, so the error of this
+    /// one must not be missed.
     fn end_early_sync(&mut self) -> Result<()> {
         let panicked = |_| Err(Error::fatal(format!("the sync of {} panicked", self.path.display())));
         self.early_sync.take().map_or(Ok(()), |thread| thread.join().unwrap_or_else(panicked))
     }
 
     fn name_as(&self, path: &Path) -> io::Result<()> {
-        self.hidden
-            .as_ref()
-            .map_or_else(|| disk::link(&self.file, path), |hidden| disk::rename_new(hidden, path))
+        match &self.hidden {
+            Some(hidden) => disk::rename_new(hidden, path),
+            None => disk::link(&self.file, path),
+        }
     }
 
-    /// Gives the file its name or, if that is taken, one that sorts after it.
-    fn reveal(&self) -> io::Result<PathBuf> {
+    /// Gives the file its final name or, if that is taken, a name that sorts after it. Returns the path.
+    fn give_name(&self) -> io::Result<PathBuf> {
         let path = &self.path;
         match self.name_as(path) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
@@ -167,11 +179,11 @@ impl Unfinished {
         Ok(path.with_file_name(other))
     }
 
-    /// Puts the file in the place of this sink's last edition of it, if that is still there.
-    fn replace(&mut self, last: Option<(PathBuf, u64)>) -> io::Result<PathBuf> {
+    /// Replaces the last version of the file that this sink wrote, if it is still there. Returns the path.
+    fn replace(&mut self, last: Option<LastVersion>) -> io::Result<PathBuf> {
         let is_there =
-            |(path, inode): &(PathBuf, u64)| path.symlink_metadata().is_ok_and(|file| file.ino() == *inode);
-        let Some((path, _)) = last.filter(is_there) else { return self.reveal() };
+            |last: &LastVersion| last.path.symlink_metadata().is_ok_and(|file| file.ino() == last.inode);
+        let Some(LastVersion { path, .. }) = last.filter(is_there) else { return self.give_name() };
         // Only a rename replaces a file in one step, and it needs a name to start from.
         let hidden = match &mut self.hidden {
             Some(hidden) => hidden,
@@ -185,9 +197,9 @@ impl Unfinished {
     }
 }
 
-impl Draft for Unfinished {
+impl StoreFile for UnfinishedFile {
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        // A repeat starts at the same place, and so covers what a failed write left.
+        // A retry starts at the same offset, and so overwrites whatever a failed write left.
         self.file.write_all_at(bytes, self.length).map_err(cannot("write", &self.path))?;
         let before = self.length;
         self.length += bytes.len() as u64;
@@ -204,33 +216,34 @@ impl Draft for Unfinished {
         self.end_early_sync()?;
         let (path, shared) = (self.path.clone(), self.shared.clone());
         if self.hidden.is_some() {
-            disk::sync(&self.file, &path)
+            disk::sync(&self.file, &path)?;
         } else {
-            disk::sync_bytes(&self.file, &path)
-        }?;
-        // A file with no name outlives its folder.
+            disk::sync_bytes(&self.file, &path)?;
+        }
+        // A file with no name does not keep its folder from being removed.
         shared.make_folder(disk::folder_of(&path))?;
         let inode = self.file.metadata().map_err(cannot("name the file", &path))?.ino();
-        let last = shared.editions.as_ref().and_then(|editions| editions.lock().get(&path).cloned());
+        let last =
+            shared.last_versions.as_ref().and_then(|last_versions| last_versions.lock().get(&path).cloned());
         let named = self.replace(last).map_err(cannot("name the file", &path))?;
         shared.changed.lock().insert(disk::folder_of(&path).into());
-        if let Some(editions) = &shared.editions {
-            editions.lock().insert(path, (named, inode));
+        if let Some(last_versions) = &shared.last_versions {
+            last_versions.lock().insert(path, LastVersion { path: named, inode });
         }
         Ok(())
     }
 }
 
-impl Drop for Unfinished {
+impl Drop for UnfinishedFile {
     fn drop(&mut self) {
         _ = self.end_early_sync();
-        // After a rename there is nothing under this name, which no other file ever gets.
+        // After a rename this removes nothing, since no other file ever gets the hidden name.
         _ = self.hidden.as_ref().map(fs::remove_file);
     }
 }
 
 /// The contents of a local folder.
-impl Contents for PathBuf {
+impl StoreReader for PathBuf {
     fn list(&self, folder: &str) -> Result<Vec<String>> {
         let folder = self.join(folder);
         let name = |entry: fs::DirEntry| {

@@ -1,49 +1,49 @@
-//! What the sink asks of a file format.
+//! The interface between the file sink and a file format.
 
 use std::fmt::Display;
 use std::time::Duration;
 
 use millpond_core::{Flush, Result};
 
-use super::commit::{Commit, Receipt};
+use super::commit::{Committer, FlushReceipt};
 
 /// Gathers rows by partition, encodes them, and stores them as files.
 ///
-/// After a transient error from `advance` or `roll`, the same call goes on from where it was. No
-/// flush is gathered in between.
-pub(super) trait Format: Send + 'static {
-    /// What a finished file says of its values. It is shown after the file's path.
+/// After a transient error from `advance` or `roll`, the same call is made again and continues where it
+/// stopped. No flush is gathered in between.
+pub(super) trait FileFormat: Send + 'static {
+    /// A summary of a finished file. The log shows it after the file's path.
     type Statistics: Display + Send;
 
     /// Whether `flush` cannot share files with the rows before it. If so, a roll follows, and then
-    /// [`Self::start_anew`].
+    /// [`Self::start_split`].
     fn splits_at(&mut self, _flush: &Flush) -> Result<bool> {
         Ok(false)
     }
 
     /// Forgets or changes the columns that `flush` conflicts with.
-    fn start_anew(&mut self, _flush: &Flush, _commit: &mut Commit<Self::Statistics>) -> Result<()> {
+    fn start_split(&mut self, _flush: &Flush, _commit: &mut Committer<Self::Statistics>) -> Result<()> {
         Ok(())
     }
 
-    /// Takes a flush into memory, whole or not at all, and says whether it kept any row. It
-    /// writes nothing, so none of its errors is transient.
-    fn gather(&mut self, flush: &Flush, receipt: &mut Receipt) -> Result<bool>;
+    /// Takes a flush into memory, whole or not at all, and returns whether it kept any row. It writes
+    /// nothing, so none of its errors is transient.
+    fn gather(&mut self, flush: &Flush, receipt: &mut FlushReceipt) -> Result<bool>;
 
-    /// Stores the files that are full, and brings memory back under the budget. False if only a
-    /// roll can do that.
-    fn advance(&mut self, commit: &mut Commit<Self::Statistics>) -> Result<bool>;
+    /// Stores the files that are full, and brings memory back under the budget. Returns false if only a roll
+    /// can free enough memory.
+    fn advance(&mut self, commit: &mut Committer<Self::Statistics>) -> Result<bool>;
 
-    /// Stores every row that waits.
-    fn roll(&mut self, commit: &mut Commit<Self::Statistics>) -> Result<()>;
+    /// Stores every waiting row, and ends every file.
+    fn roll(&mut self, commit: &mut Committer<Self::Statistics>) -> Result<()>;
 
     /// The number of the earliest flush that has rows waiting.
     fn oldest_flush(&self) -> Option<u64>;
 
-    /// Called when every row is confirmed, so that the partitions can be forgotten.
-    fn rest(&mut self);
+    /// Forgets the partitions. It is called when every row has been confirmed.
+    fn reset(&mut self);
 
-    /// Called last. It ends any work in the background, and reports what only the end can show.
+    /// Ends any background work, and reports the errors that show only at the end. It is called last.
     fn close(&mut self) -> Result<()> {
         Ok(())
     }

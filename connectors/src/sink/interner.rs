@@ -1,51 +1,55 @@
-//! Numbers each distinct text, in the order in which they come.
+//! Gives each distinct text an id, in the order of first appearance.
 //!
-//! Most texts that repeat are short, so up to 16 bytes are hashed and compared as two words.
+//! Most texts that repeat are short, so the first 16 bytes of a text, its *head*, are hashed and compared as
+//! two words. A text is passed as a *window*, a slice that starts with the text, and a length. The bytes
+//! after the text let its head be read with one load.
 
 use millpond_platform::cache::prefetch_for_reading;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 const HEAD_BYTES: usize = 16;
+/// A table of up to this many slots fits the cache, and is kept nearly empty.
 const SPARSE_SLOTS: usize = 16 << 10;
+/// Texts are looked up in chunks of this many.
 const CHUNK_TEXTS: usize = 32;
 
 #[derive(Clone, Copy)]
-struct Entry {
-    /// The text's first bytes, filled up with zeros.
+struct InternedText {
+    /// The text's first bytes, padded with zeros.
     head: [u64; 2],
     start: u32,
     length: u32,
 }
 
-impl Entry {
+impl InternedText {
     #[inline(always)]
     fn starts_alike(&self, head: [u64; 2], length: usize) -> bool {
         (self.head[0] ^ head[0]) | (self.head[1] ^ head[1]) | (u64::from(self.length) ^ length as u64) == 0
     }
 }
 
-/// What it takes to look a short text up.
+/// The head, length and hash by which a short text is looked up.
 #[derive(Clone, Copy)]
-struct Key {
+struct ShortTextKey {
     head: [u64; 2],
     length: u32,
     hash: u32,
 }
 
-impl Key {
-    /// No entry has this length.
+impl ShortTextKey {
+    /// A key that matches no entry, since no text has this length.
     const OF_NO_TEXT: Self = Self { head: [0; 2], length: u32::MAX, hash: 0 };
 }
 
-/// It holds less than 4 GiB of text.
+/// A set of texts, which must add up to less than 4 GiB.
 pub(super) struct Interner {
-    /// A hash table, at most half full. A slot has a hash in its upper half and one more than an id in
-    /// its lower, or is zero.
+    /// A hash table that is at most half full. An empty slot is zero. Any other slot has a hash in its upper
+    /// half, and an id plus one in its lower half.
     slots: Vec<u64>,
-    entries: Vec<Entry>,
-    /// Each text after its length, as a page of Parquet has them.
+    entries: Vec<InternedText>,
+    /// Each text after its length, which is Parquet's plain encoding.
     bytes: Vec<u8>,
-    /// Random, so that no input can be made to collide.
+    /// The hash seeds are random, so that no input can be crafted to collide.
     seeds: [u64; 2],
 }
 
@@ -60,7 +64,7 @@ impl Default for Interner {
     }
 }
 
-/// The head of a text of `length` bytes, from the bytes that start with it.
+/// Returns the head of a text of `length` bytes, from bytes that start with the text.
 #[inline(always)]
 fn head(bytes: &[u8; HEAD_BYTES], length: usize) -> [u64; 2] {
     static MASKS: [u128; HEAD_BYTES + 1] = {
@@ -75,7 +79,7 @@ fn head(bytes: &[u8; HEAD_BYTES], length: usize) -> [u64; 2] {
     [head as u64, (head >> 64) as u64]
 }
 
-/// [`head`], however short `window` is.
+/// Like [`head`], for a `window` that may be shorter than a head.
 #[inline(always)]
 fn head_in(window: &[u8], length: usize) -> [u64; 2] {
     match window.first_chunk() {
@@ -85,12 +89,13 @@ fn head_in(window: &[u8], length: usize) -> [u64; 2] {
 }
 
 impl Interner {
-    /// The id of the text that is the first `length` bytes of `window`. It is quickest if more bytes follow.
+    /// Returns the id of the text in the first `length` bytes of `window`. It is fastest if more bytes
+    /// follow.
     #[inline(always)]
     pub(super) fn id(&mut self, window: &[u8], length: usize) -> u32 {
         let is_sparse = self.slots.len() <= SPARSE_SLOTS;
         is_sparse
-            .then(|| self.first_look(&self.key(window, length)))
+            .then(|| self.first_probe(&self.key(window, length)))
             .flatten()
             .unwrap_or_else(|| self.search(window, length))
     }
@@ -99,7 +104,8 @@ impl Interner {
     pub(super) fn add_ids(&mut self, offsets: &[i32], bytes: &[u8], ids: &mut Vec<u32>) {
         const UNKNOWN: u32 = u32::MAX;
         let text = |ends: &[i32]| (&bytes[ends[0] as usize..], (ends[1] - ends[0]) as usize);
-        // A chunk's first looks change nothing, so the table stays in registers and they overlap.
+        // The first probes of a chunk change nothing, so the table's address stays in registers and the
+        // processor can overlap them.
         for first in (0..offsets.len() - 1).step_by(CHUNK_TEXTS) {
             let (texts, start) =
                 (offsets[first..offsets.len().min(first + CHUNK_TEXTS + 1)].windows(2), ids.len());
@@ -107,7 +113,7 @@ impl Interner {
             let ids = &mut ids[start..];
             if self.slots.len() > SPARSE_SLOTS {
                 self.search_for_each(texts.map(text), ids);
-            } else if !self.look_at_each(texts.clone().map(text), ids) {
+            } else if !self.probe_each(texts.clone().map(text), ids) {
                 for (id, (window, length)) in
                     ids.iter_mut().zip(texts.map(text)).filter(|(id, _)| **id == UNKNOWN)
                 {
@@ -117,7 +123,7 @@ impl Interner {
         }
     }
 
-    /// For a table that is too large for the cache. All the slots are asked for before the first is needed.
+    /// Looks texts up in a table that is too large for the cache. All their slots are prefetched first.
     #[inline(never)]
     fn search_for_each<'a>(
         &mut self,
@@ -135,15 +141,15 @@ impl Interner {
         }
     }
 
-    /// Sets the id of each text that a first look finds, and says whether that is all of them. The hashes
+    /// Sets the id of each text that the first probe finds, and returns whether it found them all. The hashes
     /// have a loop of their own, since the processor overlaps short steps better than long ones.
     #[inline(never)]
-    fn look_at_each<'a>(&self, texts: impl Iterator<Item = (&'a [u8], usize)>, ids: &mut [u32]) -> bool {
-        let mut keys = [Key::OF_NO_TEXT; CHUNK_TEXTS];
+    fn probe_each<'a>(&self, texts: impl Iterator<Item = (&'a [u8], usize)>, ids: &mut [u32]) -> bool {
+        let mut keys = [ShortTextKey::OF_NO_TEXT; CHUNK_TEXTS];
         keys.iter_mut().zip(texts).for_each(|(key, (window, length))| *key = self.key(window, length));
         let mut has_all = true;
         for (id, key) in ids.iter_mut().zip(&keys) {
-            match self.first_look(key) {
+            match self.first_probe(key) {
                 Some(known) => *id = known,
                 None => has_all = false,
             }
@@ -152,17 +158,18 @@ impl Interner {
     }
 
     #[inline(always)]
-    fn key(&self, window: &[u8], length: usize) -> Key {
+    fn key(&self, window: &[u8], length: usize) -> ShortTextKey {
         let Some(bytes) = window.first_chunk().filter(|_| length <= HEAD_BYTES) else {
-            return Key::OF_NO_TEXT;
+            return ShortTextKey::OF_NO_TEXT;
         };
         let head = head(bytes, length);
-        Key { head, length: length as u32, hash: self.short_hash(head, length) as u32 }
+        ShortTextKey { head, length: length as u32, hash: self.short_hash(head, length) as u32 }
     }
 
-    /// In a small table, a short text that is known is nearly always in the first slot that it may have.
+    /// Checks the first slot that `key` may have. In a small table, a known short text is nearly always
+    /// there.
     #[inline(always)]
-    fn first_look(&self, key: &Key) -> Option<u32> {
+    fn first_probe(&self, key: &ShortTextKey) -> Option<u32> {
         let id = (self.slots[key.hash as usize & (self.slots.len() - 1)] as u32).wrapping_sub(1);
         self.entries.get(id as usize)?.starts_alike(key.head, key.length as usize).then_some(id)
     }
@@ -174,7 +181,7 @@ impl Interner {
         (product as u64 ^ (product >> 64) as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32
     }
 
-    /// It has 32 bits.
+    /// Returns a hash of 32 bits.
     #[inline(always)]
     fn hash(&self, window: &[u8], length: usize) -> u64 {
         match length {
@@ -212,7 +219,7 @@ impl Interner {
     fn insert(&mut self, at: usize, hash: u64, text: &[u8], head: [u64; 2]) -> u32 {
         let id = self.push(text, head);
         self.slots[at] = hash << 32 | u64::from(id + 1);
-        // A second look costs a mispredicted branch, so a table that fits the cache is kept nearly empty.
+        // A second probe costs a mispredicted branch, so a table that fits the cache is kept nearly empty.
         let slots_per_entry = if self.slots.len() < SPARSE_SLOTS { 16 } else { 2 };
         if slots_per_entry * self.entries.len() > self.slots.len() {
             let mut slots = vec![0; slots_per_entry.min(4) * self.slots.len()];
@@ -232,13 +239,13 @@ impl Interner {
     fn push(&mut self, text: &[u8], head: [u64; 2]) -> u32 {
         let length = text.len() as u32;
         self.bytes.extend_from_slice(&length.to_le_bytes());
-        self.entries.push(Entry { head, start: self.bytes.len() as u32, length });
+        self.entries.push(InternedText { head, start: self.bytes.len() as u32, length });
         self.bytes.extend_from_slice(text);
         self.entries.len() as u32 - 1
     }
 
     pub(super) fn text(&self, id: u32) -> &[u8] {
-        let Entry { start, length, .. } = self.entries[id as usize];
+        let InternedText { start, length, .. } = self.entries[id as usize];
         &self.bytes[start as usize..][..length as usize]
     }
 
@@ -253,7 +260,7 @@ impl Interner {
         self.entries.len()
     }
 
-    /// Gives a text a new id without looking for it. [`Self::id`] may not be called afterwards.
+    /// Gives a text a new id without looking it up. [`Self::id`] must not be called afterwards.
     #[inline(always)]
     pub(super) fn new_id(&mut self, window: &[u8], length: usize) -> u32 {
         self.push(&window[..length], head_in(window, length))

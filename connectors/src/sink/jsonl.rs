@@ -8,15 +8,15 @@ use millpond_core::{Error, ErrorKind, Logger, Result, Router, Sink, Template};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::append::Append;
-use super::files::Files;
-use super::folder::Folder;
-use super::lines::Lines;
+use super::append::AppendStore;
+use super::file_sink::FileSink;
+use super::folder::FolderStore;
+use super::lines::JsonLinesFormat;
 use super::placement::{self, Placement};
 use super::rolling::Rolling;
 use super::s3::{self, S3Options};
 use super::settings::SinkSettings;
-use super::shelf::{self, Shelf};
+use super::spool::{self, Spool};
 use super::store::Store;
 use super::{disk, pipe};
 use crate::source::Output;
@@ -83,8 +83,9 @@ impl SinkSettings for JsonlOptions {
     fn memory_bound(&self) -> Option<u64> {
         let varies = !self.path.is_literal() || self.path_router.is_some();
         let open_files = if varies { self.rolling.max_open_files } else { 1 } as u64;
-        let waiting = if varies { shelf::memory_bound(self.rolling.max_partitions) } else { 0 };
-        let each = Lines::OPEN_FILE_BYTES + if s3::is_url(self.path.prefix()) { s3::UPLOAD_BYTES } else { 0 };
+        let waiting = if varies { spool::memory_bound(self.rolling.max_partitions) } else { 0 };
+        let each = JsonLinesFormat::OPEN_FILE_BYTES
+            + if s3::is_url(self.path.prefix()) { s3::UPLOAD_BYTES } else { 0 };
         Some(waiting.saturating_add(open_files.saturating_mul(each)))
     }
 
@@ -121,17 +122,17 @@ pub fn jsonl(options: &JsonlOptions, log: &Logger) -> Result<Box<dyn Sink>> {
         options.rolling.max_partitions,
     );
     let root = placement.root();
-    let shelf = Shelf::new(root)?;
+    let spool = Spool::new(root)?;
     if placement.names_folders() {
         let store = if s3::is_url(root) {
             options.s3.open(root, log)?
         } else {
-            Box::new(Folder::for_rolled_files(root, log)?)
+            Box::new(FolderStore::for_rolled_files(root, log)?)
         };
-        let lines = Lines::new(placement, options.rolling.clone(), shelf, log);
-        return Ok(Files::whole(lines, store, log));
+        let lines = JsonLinesFormat::new(placement, options.rolling.clone(), spool, log);
+        return Ok(FileSink::whole(lines, store, log));
     }
-    let mut store = Box::new(Append::open(root, log)?);
+    let mut store = Box::new(AppendStore::open(root, log)?);
     match placement.fixed() {
         Some(path) if Path::new(path).is_dir() => {
             let message = format!("{path} is a folder; end the path with / to write rolled files into it");
@@ -141,8 +142,8 @@ pub fn jsonl(options: &JsonlOptions, log: &Logger) -> Result<Box<dyn Sink>> {
             Some(sink) => return Ok(sink),
             None => drop(store.create(&path[root.len()..]).map_err(disk::at_open)?),
         },
-        None => drop(Folder::for_named_files(root, log)?),
+        None => drop(FolderStore::for_named_files(root, log)?),
     }
     let rolling = Rolling { max_file_age: SYNC_AFTER, ..options.rolling.unlimited() };
-    Ok(Files::appended(Lines::new(placement, rolling, shelf, log), store))
+    Ok(FileSink::appended(JsonLinesFormat::new(placement, rolling, spool, log), store))
 }

@@ -1,7 +1,7 @@
-//! The last line of a file that is appended to, which a killed writer may have left unfinished.
+//! Repairs the last line of an appended file, which a killed writer may have left unfinished.
 //!
-//! Each sink holds a shared lock on its file. Whoever gets the exclusive lock thus knows that no
-//! sink is in the middle of that line.
+//! Each sink holds a shared lock on its file. A sink that gets the exclusive lock therefore knows that no
+//! other sink is in the middle of writing that line.
 
 use std::fs::File;
 use std::io::{self, BufReader, Seek, SeekFrom, Write};
@@ -15,18 +15,18 @@ use serde::de::IgnoredAny;
 
 use super::disk::{self, cannot};
 
-/// How many milliseconds a sink waits for another that is setting a line aside.
+/// How many times, a millisecond apart, a sink tries for the shared lock while another sink repairs the line.
 const LOCK_TRIES: usize = 1000;
 
-/// Readies `file` to be appended to, and says whether its last line still needs an end.
+/// Prepares `file` to be appended to, and returns whether its last line still needs a newline.
 ///
-/// An unended line that is not valid JSON moves to the file `path` + `.torn`.
+/// A last line with no newline that is not valid JSON is moved to the file `path` + `.torn`.
 pub(super) fn prepare(file: &File, path: &Path, log: &Logger) -> Result<bool> {
     let is_unended = || is_unended(file).map_err(cannot("read", path));
     if is_unended()? && file.try_lock().is_ok() {
         set_aside_if_torn(file, path, log)?;
     }
-    // The exclusive lock may also be a script's, which holds it for the whole run.
+    // The wait is bounded, because a script may hold the exclusive lock for the whole run.
     for _ in 0..LOCK_TRIES {
         if !matches!(file.try_lock_shared(), Err(std::fs::TryLockError::WouldBlock)) || !is_unended()? {
             break;
@@ -36,10 +36,10 @@ pub(super) fn prepare(file: &File, path: &Path, log: &Logger) -> Result<bool> {
     is_unended()
 }
 
-/// Readies standard output for JSON lines, if the shell has opened a file for it with `>>`.
+/// Prepares standard output for JSON lines, if the shell has opened a file for it with `>>`.
 pub fn prepare_stdout(log: &Logger) -> Result<()> {
     let Ok(mut stdout) = io::stdout().as_fd().try_clone_to_owned().map(File::from) else { return Ok(()) };
-    // Such a descriptor stands at 0 until it is first written to. It cannot be read from.
+    // Such a descriptor is at offset 0 until its first write. It cannot be read, so the file is opened again.
     if stdout.metadata().is_ok_and(|found| found.is_file() && found.len() > 0)
         && stdout.stream_position().is_ok_and(|position| position == 0)
         && let Ok(path) = Path::new("/dev/stdout").canonicalize()
@@ -70,7 +70,7 @@ fn set_aside_if_torn(mut file: &File, path: &Path, log: &Logger) -> Result<()> {
     file.seek(SeekFrom::Start(start)).map_err(cannot("read", path))?;
     let bytes = io::copy(&mut file, &mut aside).map_err(cannot("write", aside_path))?;
     aside.write_all(b"\n").map_err(cannot("write", aside_path))?;
-    // The copy is safe before the line is cut off.
+    // The copy must be on the disk before the line is cut off.
     disk::sync(&aside, aside_path)?;
     file.set_len(start).map_err(cannot("cut the last line off", path))?;
     log.warn(format_args!(
@@ -82,7 +82,7 @@ fn set_aside_if_torn(mut file: &File, path: &Path, log: &Logger) -> Result<()> {
     Ok(())
 }
 
-/// Where the text after the last newline starts, if there is any and it is not valid JSON.
+/// Returns the offset of the text after the last newline, if there is such text and it is not valid JSON.
 fn torn_line_start(mut file: &File) -> io::Result<Option<u64>> {
     let length = file.metadata()?.len();
     let (mut start, mut block) = (length, vec![0; 64 << 10]);

@@ -1,7 +1,7 @@
-//! Hidden files that a killed process left behind.
+//! Removes the hidden files that a killed process left behind.
 //!
-//! An unfinished file has a name only where the system cannot make one without. Its writer holds a
-//! lock on it, which goes with the process.
+//! An unfinished file has a name only where the system cannot create a file without one. Its writer holds a
+//! lock on it, which the kernel releases when the process dies.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ use super::name;
 
 /// A file that changed more recently may have a writer whose lock cannot be seen from here.
 const MIN_AGE: Duration = Duration::from_secs(120);
-/// A sweep looks at no more entries, so that a large lake does not hold up the start.
+/// A sweep stops after this many entries, so that a large lake does not delay the start.
 const MAX_ENTRIES: usize = 100_000;
 
 /// A new name for an unfinished file in `folder`.
@@ -37,7 +37,8 @@ pub(super) fn sweep(root: &Path, deep: bool) {
                 _ => {}
             }
         }
-        // The last by name go first, since in a lake by time they were written last.
+        // The folders that sort last are visited first, since in a lake that is partitioned by time they were
+        // written last.
         folders[known..].sort();
     }
 }

@@ -2,8 +2,8 @@
 //!
 //! ```text
 //! flush ─► placement ─► gather ───────► encode ──────► store ─────────► commit
-//!          a partition  rows wait, on   rows to bytes  bytes to a file  files made final,
-//!          for each row the shelf       lines, parquet folder, append,  tickets confirmed
+//!          a partition  rows wait in    rows to bytes  bytes to a file  files made final,
+//!          for each row the spool       lines, parquet folder, append,  tickets confirmed
 //!                                                      s3
 //! ```
 
@@ -12,7 +12,8 @@ mod commit;
 #[cfg(feature = "delta")]
 mod delta;
 mod disk;
-mod files;
+mod errors;
+mod file_sink;
 mod folder;
 mod format;
 mod interner;
@@ -24,15 +25,18 @@ mod name;
 mod parallel;
 #[cfg(feature = "parquet")]
 mod parquet;
+mod partition_id;
 mod path_keys;
 mod pipe;
 mod placement;
 mod rolling;
 mod s3;
 mod settings;
-mod shelf;
+mod spool;
 mod store;
 mod vectors;
+#[cfg(feature = "parquet")]
+mod warnings;
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! Jobs side by side.
+//! Runs jobs on several short-lived threads.
 
 use std::thread;
 

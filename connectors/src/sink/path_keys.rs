@@ -1,7 +1,8 @@
-//! Finds the places of a batch's rows a column at a time, without spelling each row's path.
+//! Finds the partitions of a batch's rows a column at a time, without rendering each row's path.
 //!
-//! A row's *key* is the raw values that its path is made of, with a time cut down to what its format
-//! shows. Rows with one key have one path, so only the first of them has it spelled.
+//! A row's *key* consists of the raw values that its path is made of, with each time rounded down to the
+//! precision that its format shows. Rows with the same key have the same path, so the path is rendered only
+//! for the first of them.
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
@@ -10,33 +11,34 @@ use arrow_schema::{DataType, TimeUnit};
 use millpond_core::{Result, Template};
 
 use super::interner::Interner;
-use super::placement::Place;
+use super::partition_id::PartitionId;
 
-/// Past this much memory the keys are forgotten, which costs only some spelling.
+/// Past this much memory the keys are forgotten. That only causes some paths to be rendered again.
 const MAX_MEMORY: usize = 4 << 20;
 
 /// The keys that one table's rows have had.
 #[derive(Default)]
 pub(super) struct PathKeys {
-    /// The types of the columns that they were made of.
+    /// The types of the columns that the keys were made of.
     types: Vec<DataType>,
     keys: Interner,
-    /// By the key's id.
-    places: Vec<Place>,
+    /// The partition of each key, indexed by the key's id.
+    partition_ids: Vec<PartitionId>,
 }
 
-enum Part {
+/// A column that contributes to the keys.
+enum KeyColumn {
     Text(ArrayRef),
-    /// 64-bit integers, of which those with the same quotient by the number are spelled alike.
+    /// A column of 64-bit integers, and a divisor. Values with the same quotient give the same path.
     Integers(ArrayRef, i64),
 }
 
-impl Part {
-    /// None for a column that has to be spelled row by row.
+impl KeyColumn {
+    /// Returns `None` for a column whose paths must be rendered row by row.
     fn new(column: &ArrayRef, grain_nanos: Option<i128>) -> Option<Self> {
-        let grain = match (column.data_type(), grain_nanos) {
+        let divisor = match (column.data_type(), grain_nanos) {
             (DataType::Utf8, None) => return Some(Self::Text(column.clone())),
-            (DataType::Timestamp(unit, zone), Some(grain))
+            (DataType::Timestamp(unit, zone), Some(divisor))
                 if matches!(zone.as_deref(), None | Some("UTC" | "+00:00")) =>
             {
                 let unit_nanos = match unit {
@@ -45,24 +47,24 @@ impl Part {
                     TimeUnit::Microsecond => 1000,
                     TimeUnit::Nanosecond => 1,
                 };
-                // A time that no calendar has is spelled as its number.
+                // A time beyond the calendar's range is rendered as its number, so it must not be rounded.
                 let integers = arrow_cast::cast(column, &DataType::Int64).ok()?;
                 let limit = i64::try_from(250_000_000_000 * 1_000_000_000 / unit_nanos).unwrap_or(i64::MAX);
                 let (least, most) = bounds(&integers);
                 return (-limit < least && most < limit)
-                    .then(|| Self::Integers(integers, (grain / unit_nanos).max(1) as i64));
+                    .then(|| Self::Integers(integers, (divisor / unit_nanos).max(1) as i64));
             }
             (integer, None) if integer.is_integer() && *integer != DataType::UInt64 => 1,
             _ => return None,
         };
-        Some(Self::Integers(arrow_cast::cast(column, &DataType::Int64).ok()?, grain))
+        Some(Self::Integers(arrow_cast::cast(column, &DataType::Int64).ok()?, divisor))
     }
 
-    /// Whether it is the same in every row, as the day of a batch mostly is.
+    /// Whether the column gives the same path in every row, as the day of a batch usually does.
     fn is_constant(&self) -> bool {
-        let Self::Integers(integers, grain) = self else { return false };
+        let Self::Integers(integers, divisor) = self else { return false };
         let (least, most) = bounds(integers);
-        integers.null_count() == 0 && least.div_euclid(*grain) == most.div_euclid(*grain)
+        integers.null_count() == 0 && least.div_euclid(*divisor) == most.div_euclid(*divisor)
     }
 
     fn write(&self, row: usize, key: &mut Vec<u8>) {
@@ -74,10 +76,10 @@ impl Part {
                 key.extend_from_slice(&(text.len() as u32).to_le_bytes());
                 key.extend_from_slice(text.as_bytes());
             }
-            Self::Integers(integers, grain) => {
+            Self::Integers(integers, divisor) => {
                 key.push(1);
                 key.extend_from_slice(
-                    &integers.as_primitive::<Int64Type>().value(row).div_euclid(*grain).to_le_bytes(),
+                    &integers.as_primitive::<Int64Type>().value(row).div_euclid(*divisor).to_le_bytes(),
                 );
             }
         }
@@ -89,22 +91,24 @@ fn bounds(integers: &ArrayRef) -> (i64, i64) {
 }
 
 impl PathKeys {
-    /// The place of each row of `batch`, or none if its columns make no keys. `spell` finds the place of a
-    /// row whose key is new.
-    pub(super) fn places(
+    /// Returns the partition of each row of `batch`, or `None` if its columns cannot be used as keys.
+    /// `render` finds the partition of a row whose key is new.
+    pub(super) fn partitions(
         &mut self,
         template: &Template,
         batch: &RecordBatch,
-        mut spell: impl FnMut(usize) -> Result<Place>,
-    ) -> Result<Option<Vec<Place>>> {
-        let column = |(path, grain): (&[String], _)| {
-            Some((batch.column_by_name(&path[0]).filter(|_| path.len() == 1)?, grain))
+        mut render: impl FnMut(usize) -> Result<PartitionId>,
+    ) -> Result<Option<Vec<PartitionId>>> {
+        let column = |(path, divisor): (&[String], _)| {
+            Some((batch.column_by_name(&path[0]).filter(|_| path.len() == 1)?, divisor))
         };
         let Some(columns) = template.fields_and_grains().map(column).collect::<Option<Vec<_>>>() else {
             return Ok(None);
         };
-        let Some(parts) =
-            columns.iter().map(|(column, grain)| Part::new(column, *grain)).collect::<Option<Vec<_>>>()
+        let Some(parts) = columns
+            .iter()
+            .map(|(column, divisor)| KeyColumn::new(column, *divisor))
+            .collect::<Option<Vec<_>>>()
         else {
             return Ok(None);
         };
@@ -113,46 +117,48 @@ impl PathKeys {
             *self = Self { types: types.cloned().collect(), ..Self::default() };
         }
         let (rows, mut key) = (batch.num_rows(), Vec::new());
-        let mut places = Vec::with_capacity(rows);
-        if let [Part::Text(texts)] = &parts[..]
+        let mut partition_ids = Vec::with_capacity(rows);
+        if let [KeyColumn::Text(texts)] = &parts[..]
             && texts.null_count() == 0
         {
             let texts = texts.as_string::<i32>();
-            self.keys.add_ids(texts.value_offsets(), texts.value_data(), &mut places);
-            // Each id gives way to its place. New ids come in the order of their rows.
-            for (row, id) in places.iter_mut().enumerate() {
-                if *id as usize == self.places.len() {
-                    self.places.push(spell(row)?);
+            self.keys.add_ids(texts.value_offsets(), texts.value_data(), &mut partition_ids);
+            // Each id is replaced with its partition. New ids appear in the order of their rows.
+            for (row, id) in partition_ids.iter_mut().enumerate() {
+                if *id as usize == self.partition_ids.len() {
+                    self.partition_ids.push(render(row)?);
                 }
-                *id = self.places[*id as usize];
+                *id = self.partition_ids[*id as usize];
             }
-            return Ok(Some(places));
+            return Ok(Some(partition_ids));
         }
-        let mut place = |row, window: &[u8], length| -> Result<Place> {
+        let mut partition_id = |row, window: &[u8], length| -> Result<PartitionId> {
             let id = self.keys.id(window, length) as usize;
-            if id == self.places.len() {
-                self.places.push(spell(row)?);
+            if id == self.partition_ids.len() {
+                self.partition_ids.push(render(row)?);
             }
-            Ok(self.places[id])
+            Ok(self.partition_ids[id])
         };
-        if let [Part::Text(texts)] = &parts[..] {
-            // The text itself is the key. No text is the byte 0xFF, which stands for null.
+        if let [KeyColumn::Text(texts)] = &parts[..] {
+            // The text itself is the key. Null is the byte 0xFF, which is not valid UTF-8.
             let texts = texts.as_string::<i32>();
             for (row, ends) in texts.value_offsets().windows(2).enumerate() {
                 let text = (&texts.value_data()[ends[0] as usize..], (ends[1] - ends[0]) as usize);
                 let (window, length) = if texts.is_null(row) { (&[0xFF][..], 1) } else { text };
-                places.push(place(row, window, length)?);
+                partition_ids.push(partition_id(row, window, length)?);
             }
-            return Ok(Some(places));
+            return Ok(Some(partition_ids));
         }
-        for row in 0..if parts.iter().all(Part::is_constant) { rows.min(1) } else { rows } {
+        let distinct_rows = if parts.iter().all(KeyColumn::is_constant) { rows.min(1) } else { rows };
+        for row in 0..distinct_rows {
             key.clear();
             parts.iter().for_each(|part| part.write(row, &mut key));
             let length = key.len();
+            // The padding lets the interner read the key's head with one load.
             key.extend_from_slice(&[0; 16]);
-            places.push(place(row, &key, length)?);
+            partition_ids.push(partition_id(row, &key, length)?);
         }
-        places.resize(rows, places.first().copied().unwrap_or_default());
-        Ok(Some(places))
+        partition_ids.resize(rows, partition_ids.first().copied().unwrap_or_default());
+        Ok(Some(partition_ids))
     }
 }

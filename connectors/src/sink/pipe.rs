@@ -1,4 +1,4 @@
-//! JSON lines to what can be neither synced nor cut: standard output, a FIFO or a device.
+//! Writes JSON lines to standard output, a FIFO or a device, none of which can be synced or truncated.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -17,38 +17,39 @@ const PIECE_BYTES: usize = 64 << 10;
 
 /// A sink that writes JSON lines to standard output. Rows are confirmed when the write returns.
 pub fn stdout() -> Box<dyn Sink> {
-    Pipe::boxed(Target::Stdout)
+    PipeSink::boxed(PipeTarget::Stdout)
 }
 
 /// The sink for `path`, if that is a standard stream, a FIFO or a device.
 pub(super) fn special(path: &Path) -> Option<Box<dyn Sink>> {
-    // Opening these two again would fail on a socket, and lose the position in a file.
+    // The standard streams are not opened again. That would fail on a socket, and lose the position in a
+    // file.
     let target = match path.to_str()? {
-        "-" | "/dev/stdout" | "/dev/fd/1" => Target::Stdout,
-        "/dev/stderr" | "/dev/fd/2" => Target::Stderr,
+        "-" | "/dev/stdout" | "/dev/fd/1" => PipeTarget::Stdout,
+        "/dev/stderr" | "/dev/fd/2" => PipeTarget::Stderr,
         _ if path
             .metadata()
             .is_ok_and(|found| found.file_type().is_fifo() || found.file_type().is_char_device()) =>
         {
-            Target::Path(std::path::absolute(path).ok()?, None)
+            PipeTarget::Path(std::path::absolute(path).ok()?, None)
         }
         _ => return None,
     };
-    Some(Pipe::boxed(target))
+    Some(PipeSink::boxed(target))
 }
 
-enum Target {
+enum PipeTarget {
     Stdout,
     Stderr,
-    /// Opened by the first write, since opening a FIFO waits for its reader.
+    /// A FIFO or a device. The first write opens it, since opening a FIFO waits for its reader.
     Path(PathBuf, Option<File>),
 }
 
-impl Target {
-    /// Writes `bytes` from `*done` on, and moves `*done` along.
+impl PipeTarget {
+    /// Writes `bytes` from the offset `*done` on, and advances `*done` by the number written.
     fn write(&mut self, bytes: &[u8], done: &mut usize) -> Result<()> {
-        // The lock keeps the lines of several sinks apart. The bytes pass by its buffer, which
-        // would hide how many of them went out.
+        // The stream's lock keeps the lines of several sinks apart. The bytes bypass the stream's buffer,
+        // which would hide how many of them were written.
         fn locked(mut stream: impl Write + AsFd, bytes: &[u8], done: &mut usize) -> io::Result<()> {
             stream.flush()?;
             write_from(&stream.as_fd().try_clone_to_owned()?.into(), bytes, done)
@@ -74,7 +75,7 @@ fn write_from(mut file: &File, bytes: &[u8], done: &mut usize) -> io::Result<()>
             Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
             Ok(count) => *done += count,
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            // Whoever shares the descriptor has made it non-blocking.
+            // Another program that shares the descriptor has made it non-blocking.
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 std::thread::sleep(Duration::from_millis(1))
             }
@@ -84,17 +85,18 @@ fn write_from(mut file: &File, bytes: &[u8], done: &mut usize) -> io::Result<()>
     Ok(())
 }
 
-struct Pipe {
-    target: Target,
+struct PipeSink {
+    target: PipeTarget,
     piece: Vec<u8>,
-    /// How far the current flush has come. After a transient error the same flush returns, and
-    /// goes on from here: these rows are encoded, and this much of the last piece is written.
+    /// How many rows of the current flush are encoded. After a transient error, the same flush is written
+    /// again and continues from here.
     rows_encoded: usize,
+    /// How many bytes of `piece` have been written.
     piece_written: usize,
 }
 
-impl Pipe {
-    fn boxed(target: Target) -> Box<dyn Sink> {
+impl PipeSink {
+    fn boxed(target: PipeTarget) -> Box<dyn Sink> {
         Box::new(Self { target, piece: Vec::new(), rows_encoded: 0, piece_written: 0 })
     }
 
@@ -110,7 +112,7 @@ impl Pipe {
     }
 }
 
-impl Sink for Pipe {
+impl Sink for PipeSink {
     fn write(&mut self, flush: &Flush, ticket: Ticket) -> Result<()> {
         let mut encoders = Encoder::for_tables(flush)?;
         if !ticket.is_retry() {

@@ -1,4 +1,4 @@
-//! Which partition each row goes to.
+//! Assigns each row to a partition, by the sink's path template and its router.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,25 +7,21 @@ use millpond_core::{
     BoundTemplate, Error, ErrorKind, Escape, Flush, Logger, Record, Result, Router, TableBatch, Template,
 };
 
-use super::commit::Receipt;
+use super::commit::FlushReceipt;
+use super::partition_id::{NO_PARTITION, PartitionId};
 use super::path_keys::PathKeys;
 use super::{name, s3};
 
 const MAX_NAME_BYTES: usize = 255;
 const MAX_ROUTE_BYTES: usize = 1024;
-/// Further tables keep their keys only for one flush.
+/// Only this many tables keep their path keys from one flush to the next.
 const MAX_TABLES_WITH_KEYS: usize = 8;
 
-/// The number of a partition. They count up from zero in each roll.
-pub(super) type Place = u32;
-/// The place of a row that goes to no file.
-pub(super) const NOWHERE: Place = Place::MAX;
-
-/// The rows that share a file.
-pub(super) struct Partition {
-    /// Relative to [`Placement::root`]. A folder's is empty or ends in `/`.
+/// The path of the rows that share a file.
+pub(super) struct PartitionPath {
+    /// The path relative to [`Placement::root`]. The path of a folder is empty or ends in `/`.
     pub path: Arc<str>,
-    /// Its table, where tables are kept apart.
+    /// The rows' table, if tables are kept apart.
     pub table: Option<Arc<str>>,
 }
 
@@ -34,15 +30,16 @@ pub(super) struct Placement {
     router: Option<Router>,
     /// Whether the template names folders rather than files.
     folders: bool,
-    /// Whether the names of null and of empty text get an `@` in front where they start a name. Readers of
-    /// Parquet pass over a name that starts with `_`, and no text gives an `@` there.
-    pub shows_blanks: bool,
+    /// Whether an `@` is put before a name that starts with the placeholder for null or for empty text. Those
+    /// placeholders start with `_`, and readers of Parquet skip such names. No value is rendered with a
+    /// leading `@`.
+    pub escapes_placeholders: bool,
     max_partitions: usize,
-    partitions: Vec<Partition>,
-    places: HashMap<Option<Arc<str>>, HashMap<Arc<str>, Place>>,
-    /// For each table.
+    partitions: Vec<PartitionPath>,
+    partition_ids: HashMap<Option<Arc<str>>, HashMap<Arc<str>, PartitionId>>,
+    /// The path keys of each table.
     keys: HashMap<Arc<str>, PathKeys>,
-    /// What files with given names have before their extension.
+    /// The text that is put before the extension of files with given names.
     suffix: String,
     warned_of_time: bool,
 }
@@ -58,10 +55,10 @@ impl Placement {
             template: template.clone(),
             router: router.cloned(),
             folders,
-            max_partitions: max_partitions.min(NOWHERE as usize),
-            shows_blanks: false,
+            max_partitions: max_partitions.min(NO_PARTITION as usize),
+            escapes_placeholders: false,
             partitions: Vec::new(),
-            places: HashMap::new(),
+            partition_ids: HashMap::new(),
             keys: HashMap::new(),
             suffix: String::new(),
             warned_of_time: false,
@@ -86,21 +83,21 @@ impl Placement {
         &prefix[..prefix.rfind('/').map_or(0, |slash| slash + 1)]
     }
 
-    /// Indexed by place.
-    pub(super) fn partitions(&self) -> &[Partition] {
+    /// The partitions, indexed by their ids.
+    pub(super) fn partitions(&self) -> &[PartitionPath] {
         &self.partitions
     }
 
-    /// Starts the numbers anew.
+    /// Forgets the partitions, so that their ids start at zero again.
     pub(super) fn clear(&mut self) {
         self.partitions.clear();
-        self.places.clear();
+        self.partition_ids.clear();
         self.keys.clear();
     }
 
     /// The path of a new file of this partition.
-    pub(super) fn new_path(&self, place: Place, extension: &str) -> String {
-        let Partition { path, table } = &self.partitions[place as usize];
+    pub(super) fn new_path(&self, partition_id: PartitionId, extension: &str) -> String {
+        let PartitionPath { path, table } = &self.partitions[partition_id as usize];
         match path.rsplit_once('.') {
             _ if self.folders => format!("{path}{}", name::rolled(table.as_deref(), extension)),
             Some((stem, extension)) => format!("{stem}{}.{extension}", self.suffix),
@@ -108,17 +105,17 @@ impl Placement {
         }
     }
 
-    /// Has files with given names go beside those that were written so far.
+    /// Gives files with given names a new suffix, so that they do not replace the files written so far.
     #[cfg(feature = "parquet")]
     pub(super) fn rename_files(&mut self) {
         self.suffix = format!("_{}", name::unique());
     }
 
-    /// Puts the template's part of a row's path, from the root, into `path`.
-    fn spell(&self, template: &mut BoundTemplate<'_>, row: usize, path: &mut String) {
+    /// Renders the template for one row into `path`, relative to the root.
+    fn render_path(&self, template: &mut BoundTemplate<'_>, row: usize, path: &mut String) {
         path.clear();
         path.push_str(&template.render(row, Escape::Path).unwrap_or_default()[self.root().len()..]);
-        if self.shows_blanks && path.contains("__") {
+        if self.escapes_placeholders && path.contains("__") {
             let is_blank = |name: &str| {
                 ["__HIVE_DEFAULT_PARTITION__", "__EMPTY__"].iter().any(|blank| name.starts_with(blank))
             };
@@ -132,52 +129,52 @@ impl Placement {
         }
     }
 
-    fn place_of(&mut self, table: Option<&Arc<str>>, path: &str) -> Result<Place> {
-        let known = self.places.entry(table.cloned()).or_default();
-        if let Some(&place) = known.get(path) {
-            return Ok(place);
+    fn partition_of(&mut self, table: Option<&Arc<str>>, path: &str) -> Result<PartitionId> {
+        let known = self.partition_ids.entry(table.cloned()).or_default();
+        if let Some(&partition_id) = known.get(path) {
+            return Ok(partition_id);
         } else if self.partitions.len() >= self.max_partitions {
-            return Err(too_many(&self.template, self.max_partitions, path));
+            return Err(too_many_partitions(&self.template, self.max_partitions, path));
         }
-        let (path, place) = (Arc::<str>::from(path), self.partitions.len() as Place);
-        known.insert(path.clone(), place);
-        self.partitions.push(Partition { path, table: table.cloned() });
-        Ok(place)
+        let (path, partition_id) = (Arc::<str>::from(path), self.partitions.len() as PartitionId);
+        known.insert(path.clone(), partition_id);
+        self.partitions.push(PartitionPath { path, table: table.cloned() });
+        Ok(partition_id)
     }
 
-    /// The place of each row of each of the flush's tables. Rows that the router drops, or sends where
-    /// no file may go, are marked on the receipt and go [`NOWHERE`].
+    /// Returns the partition of each row, for each of the flush's tables. A row that the router drops, or
+    /// gives an invalid path, is marked on the receipt and gets [`NO_PARTITION`].
     pub(super) fn divide(
         &mut self,
         flush: &Flush,
         by_table: bool,
-        receipt: &mut Receipt,
+        receipt: &mut FlushReceipt,
         log: &Logger,
-    ) -> Result<Vec<Vec<Place>>> {
+    ) -> Result<Vec<Vec<PartitionId>>> {
         let (tables, template) = (flush.tables(), self.template.clone());
         let mut templates: Vec<_> = tables.iter().map(|t| template.bind(&t.table, t.unprojected())).collect();
-        let (mut places, mut path) = (vec![Vec::new(); tables.len()], String::new());
+        let (mut partition_ids, mut path) = (vec![Vec::new(); tables.len()], String::new());
         let by_column = if self.router.is_none() { tables } else { &[] };
         for (index, rows) in by_column.iter().enumerate() {
             let (table, batch) = (&rows.table, rows.unprojected());
             let mut keys = self.keys.remove(table).unwrap_or_default();
-            let spell = |row| {
-                self.spell(&mut templates[index], row, &mut path);
-                self.place_of(by_table.then_some(table), &path)
+            let render_path = |row| {
+                self.render_path(&mut templates[index], row, &mut path);
+                self.partition_of(by_table.then_some(table), &path)
             };
-            places[index] = keys.places(&template, batch, spell)?.unwrap_or_default();
+            partition_ids[index] = keys.partitions(&template, batch, render_path)?.unwrap_or_default();
             if self.keys.len() < MAX_TABLES_WITH_KEYS {
                 self.keys.insert(table.clone(), keys);
             }
         }
-        // The others go row by row, and in publish order, which a router may rely on.
+        // The remaining rows are placed one by one. They go in publish order, which a router may rely on.
         for run in flush.runs() {
-            let (table, places) = (&tables[run.table], &mut places[run.table]);
-            for row in places.len()..run.start + run.rows {
-                self.spell(&mut templates[run.table], row, &mut path);
-                places.push(match &self.router {
-                    Some(router) if !follow(router, table, row, &mut path, receipt)? => NOWHERE,
-                    _ => self.place_of(by_table.then_some(&table.table), &path)?,
+            let (table, partition_ids) = (&tables[run.table], &mut partition_ids[run.table]);
+            for row in partition_ids.len()..run.start + run.rows {
+                self.render_path(&mut templates[run.table], row, &mut path);
+                partition_ids.push(match &self.router {
+                    Some(router) if !apply_router(router, table, row, &mut path, receipt)? => NO_PARTITION,
+                    _ => self.partition_of(by_table.then_some(&table.table), &path)?,
                 });
             }
         }
@@ -190,24 +187,24 @@ impl Placement {
                 self.template
             ));
         }
-        Ok(places)
+        Ok(partition_ids)
     }
 }
 
-fn too_many(template: &Template, most: usize, path: &str) -> Error {
+fn too_many_partitions(template: &Template, most: usize, path: &str) -> Error {
     Error::fatal(format!(
         "the path {template:?} makes more than max_partitions ({most}) files at once, the next in {path:?}; \
          partition by something with fewer values, such as a day, or raise max_partitions"
     ))
 }
 
-/// Adds the router's folders for a row to `path`. False if the row goes to no file.
-fn follow(
+/// Asks the router for a row's folders, and adds them to `path`. Returns false if the row goes to no file.
+fn apply_router(
     router: &Router,
     table: &TableBatch,
     row: usize,
     path: &mut String,
-    receipt: &mut Receipt,
+    receipt: &mut FlushReceipt,
 ) -> Result<bool> {
     let Some(route) = router(&Record::new(&table.table, table.unprojected(), row)) else {
         receipt.discard(1);
@@ -234,7 +231,7 @@ pub(super) fn check(template: &Template, router: Option<&Router>, folders: bool)
     Err(Error::new(ErrorKind::Config, format!("the path {path:?} {problem}")))
 }
 
-/// Adds the folders that a router chose to `path`, or says why not.
+/// Adds the folders that a router chose to `path`. The error says why they are not allowed.
 fn push_route(route: &str, path: &mut String) -> Result<(), String> {
     if route.starts_with('/') || route.split('/').any(|name| name == "..") {
         return Err("leaves the sink's folder".into());

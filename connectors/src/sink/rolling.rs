@@ -46,9 +46,9 @@ impl Rolling {
     }
 
     /// How many more rows and bytes a file can take that already has `rows` and `bytes`.
-    pub(super) fn room(&self, rows: u64, bytes: u64) -> Room {
+    pub(super) fn room(&self, rows: u64, bytes: u64) -> FileRoom {
         let left = |limit: u64, used| usize::try_from(limit.saturating_sub(used)).unwrap_or(usize::MAX);
-        Room {
+        FileRoom {
             rows: left(self.max_file_rows.unwrap_or(u64::MAX), rows),
             bytes: left(self.max_file_bytes, bytes),
         }
@@ -72,12 +72,12 @@ impl Rolling {
 
 /// What a file can still take.
 #[derive(Clone, Copy)]
-pub(super) struct Room {
+pub(super) struct FileRoom {
     pub rows: usize,
     pub bytes: usize,
 }
 
-impl Room {
+impl FileRoom {
     pub(super) fn is_used_up(self) -> bool {
         self.rows == 0 || self.bytes == 0
     }

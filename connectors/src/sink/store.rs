@@ -1,25 +1,26 @@
-//! Where the bytes of files go.
+//! The interfaces to the places that keep files: a local folder, appended files, or a bucket.
 
 use millpond_core::Result;
 
 /// A place that keeps files.
 ///
-/// Here and in [`Draft`], a transient error means that the call had no effect that would harm its
-/// repeat. It is made again with the same arguments, save that more bytes may have been added.
+/// Here and in [`StoreFile`], a transient error means that the call can safely be repeated. It is repeated
+/// with the same arguments, except that more bytes may have been added.
 pub(super) trait Store: Send {
     /// Starts the file at `path`, which is relative to the store and has `/` between its parts.
-    fn create(&mut self, path: &str) -> Result<Box<dyn Draft>>;
+    fn create(&mut self, path: &str) -> Result<Box<dyn StoreFile>>;
 
-    /// Makes the names of all finished files safe from a loss of power.
+    /// Makes the names of all finished files survive a power cut.
     fn sync(&mut self) -> Result<()> {
         Ok(())
     }
 }
 
-/// What a place already holds. Paths are relative to it, and a folder's is empty or ends in `/`.
+/// Reads the files that a store already holds. Paths are relative to the store, and the path of a folder is
+/// empty or ends in `/`.
 #[cfg_attr(not(feature = "parquet"), allow(dead_code))]
-pub(super) trait Contents: Send {
-    /// The names in `folder`, in any order. Those of folders end in `/`. A missing folder is empty.
+pub(super) trait StoreReader: Send {
+    /// Lists the names in `folder`, in any order. The names of folders end in `/`. A missing folder is empty.
     fn list(&self, folder: &str) -> Result<Vec<String>>;
 
     /// The last `bytes` bytes of a file, or all of a shorter one.
@@ -27,10 +28,10 @@ pub(super) trait Contents: Send {
 }
 
 /// A file that is being written. Dropping it unfinished aborts it.
-pub(super) trait Draft: Send {
-    /// Adds all of `bytes`, or none.
+pub(super) trait StoreFile: Send {
+    /// Adds all of `bytes`, or none of them.
     fn write(&mut self, bytes: &[u8]) -> Result<()>;
 
-    /// Makes the file final: under its name, and with its bytes safe from a loss of power.
+    /// Makes the file final: it gets its name, and its bytes survive a power cut.
     fn finish(&mut self) -> Result<()>;
 }

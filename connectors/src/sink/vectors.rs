@@ -2,11 +2,11 @@
 
 #[cfg(test)]
 thread_local! {
-    /// Lets a test see the portable form on any processor.
+    /// Lets a test run the portable code on any processor.
     pub(super) static PORTABLE: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
 }
 
-/// Runs `work`, which is compiled once for each instruction set. That reaches only what is inlined into it.
+/// Runs `work`, which is compiled once for each instruction set. Only code that is inlined into it benefits.
 #[inline(always)]
 pub(super) fn run<T>(work: impl FnOnce() -> T) -> T {
     #[cfg(test)]
@@ -25,7 +25,7 @@ pub(super) fn run<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
-/// The least and the greatest of `values`. With none, they are the other way round.
+/// Returns the least and the greatest of `values`, or `(i64::MAX, i64::MIN)` if there are none.
 pub(super) fn bounds(values: &[i64]) -> (i64, i64) {
     run(
         #[inline(always)]

@@ -1,4 +1,4 @@
-//! The text of one commit.
+//! Builds the text of one commit.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -8,29 +8,29 @@ use serde_json::{Value, json};
 
 use super::definition::Definition;
 
-/// A partition column's name, and its value in all the rows of a file.
+/// The name of each partition column, with the value that it has in all the rows of a file.
 pub(super) type PartitionValues = BTreeMap<String, Option<String>>;
 
 /// A final Parquet file that a commit can add.
 #[derive(Clone)]
 pub(super) struct DataFile {
-    /// Relative to the table. It has no character that a URL would have to escape, but for `=`.
+    /// The path relative to the table. Apart from `=`, it has no character that a URL would have to escape.
     pub path: String,
     pub bytes: u64,
     pub partition: PartitionValues,
-    /// As JSON.
+    /// The file's statistics, as JSON.
     pub statistics: String,
 }
 
 pub(super) struct Actions {
     text: String,
     now: i64,
-    /// Whether rows come or go, as opposed to moving between files.
+    /// Whether the commit adds or removes rows, as opposed to moving them between files.
     changes_rows: bool,
 }
 
 impl Actions {
-    /// Starts a commit that adds rows. `id` tells it from all other commits.
+    /// Starts a commit that adds rows. `id` distinguishes it from all other commits.
     pub(super) fn append(id: &str) -> Self {
         Self::new(id, "WRITE", json!({"mode": "Append"}), true)
     }
@@ -59,7 +59,7 @@ impl Actions {
         _ = writeln!(self.text, "{{\"{kind}\":{action}}}");
     }
 
-    /// Adds what makes the table `after` out of the table `before`.
+    /// Adds the actions that change the table's definition from `before` to `after`.
     pub(super) fn define(&mut self, before: Option<&Definition>, after: &Definition) {
         if before.is_none_or(|before| before.protocol != after.protocol) {
             self.push("protocol", &after.protocol);
@@ -85,7 +85,7 @@ impl Actions {
         self.push("add", &action);
     }
 
-    /// `path` is as the log spells it.
+    /// Removes a file. `path` must be spelled as the log has it.
     pub(super) fn remove(&mut self, path: &str, bytes: i64, partition: &PartitionValues) {
         let action = json!({
             "path": path,

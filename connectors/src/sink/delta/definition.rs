@@ -8,11 +8,12 @@ use serde_json::{Value, json};
 use super::schema;
 use crate::sink::parquet::types::contains;
 
-/// The property in which a table keeps `partition_by`, if that makes columns of its own.
+/// The table property that stores `partition_by`, if that defines new columns.
 const PARTITION_BY: &str = "millpond.partitionBy";
 const TIMESTAMP_NTZ: &str = "timestampNtz";
-/// These ask nothing of a writer that only adds files, or nothing until a column or a property uses them.
-const HONOURED: [&str; 15] = [
+/// The features that ask nothing of a writer that only adds files, at least until a column or a property uses
+/// them.
+const SUPPORTED_FEATURES: [&str; 15] = [
     "allowColumnDefaults",
     "appendOnly",
     "changeDataFeed",
@@ -29,8 +30,8 @@ const HONOURED: [&str; 15] = [
     "vacuumProtocolCheck",
     "variantType",
 ];
-/// The features that the writer versions before 7 stand for, each with the first version that has it.
-const LEGACY: [(&str, u64); 7] = [
+/// The features that writer versions before 7 imply, each with the first version that has it.
+const LEGACY_FEATURES: [(&str, u64); 7] = [
     ("appendOnly", 2),
     ("invariants", 2),
     ("checkConstraints", 3),
@@ -43,13 +44,15 @@ const LEGACY: [(&str, u64); 7] = [
 /// A random UUID.
 pub(super) fn uuid() -> String {
     let [high, low] = [0, 1].map(|half| RandomState::new().hash_one((std::process::id(), half)));
-    let bits = (u128::from(high & !0xf000 | 0x4000) << 64) | u128::from(low >> 2 | 1 << 63);
+    let with_version_4 = (high & !0xf000) | 0x4000;
+    let with_variant = (low >> 2) | (1 << 63);
+    let bits = (u128::from(with_version_4) << 64) | u128::from(with_variant);
     millpond_core::metadata::spell_uuid(&bits.to_be_bytes()).map(char::from).collect()
 }
 
 #[derive(Clone)]
 pub(super) struct Definition {
-    /// The two actions, as the log has them.
+    /// The `protocol` action and the `metaData` action, as the log has them.
     pub protocol: Value,
     pub metadata: Value,
     pub fields: Fields,
@@ -61,7 +64,7 @@ fn texts(list: &Value) -> Vec<String> {
 }
 
 impl Definition {
-    /// That of a new table, which has no column yet.
+    /// Returns the definition of a new table, which has no column yet.
     pub(super) fn new(partition_columns: Vec<String>, partition_by: &[String]) -> Self {
         let configuration = if partition_by == partition_columns {
             json!({})
@@ -79,14 +82,14 @@ impl Definition {
         Self { protocol, metadata, fields: Fields::empty(), partition_columns }
     }
 
-    /// The error names what the sink cannot honour.
+    /// Reads a table's two actions. The error names the feature that the sink cannot honour.
     pub(super) fn read(protocol: Value, metadata: Value) -> Result<Self, String> {
         let version = |key: &str| protocol[key].as_u64().unwrap_or(u64::MAX);
         if version("minReaderVersion") > 3 || version("minWriterVersion") > 7 {
             return Err(format!("the protocol {protocol}"));
         }
         let mut refused = [texts(&protocol["readerFeatures"]), texts(&protocol["writerFeatures"])].concat();
-        refused.retain(|feature| !HONOURED.contains(&&**feature));
+        refused.retain(|feature| !SUPPORTED_FEATURES.contains(&&**feature));
         for (key, value) in metadata["configuration"].as_object().into_iter().flatten() {
             if key.starts_with("delta.constraints.") {
                 refused.push("checkConstraints".into());
@@ -105,7 +108,7 @@ impl Definition {
         Ok(Self { partition_columns: texts(&metadata["partitionColumns"]), protocol, metadata, fields })
     }
 
-    /// The same table with other columns, and with the lowest protocol that can have those.
+    /// Returns the same table with other columns, and with the lowest protocol that allows those columns.
     pub(super) fn with_fields(&self, fields: &Fields) -> Self {
         let mut changed = Self { fields: fields.clone(), ..self.clone() };
         changed.metadata["schemaString"] = schema::to_json(fields).to_string().into();
@@ -118,7 +121,10 @@ impl Definition {
             let writer_version =
                 self.protocol["minWriterVersion"].as_u64().filter(|&version| version < 7).unwrap_or(0);
             writers.extend(
-                LEGACY.iter().filter(|(_, first)| *first <= writer_version).map(|(name, _)| name.to_string()),
+                LEGACY_FEATURES
+                    .iter()
+                    .filter(|(_, first)| *first <= writer_version)
+                    .map(|(name, _)| name.to_string()),
             );
             readers.extend((self.protocol["minReaderVersion"] == 2).then(|| "columnMapping".into()));
             readers.push(TIMESTAMP_NTZ.into());
@@ -128,7 +134,7 @@ impl Definition {
         changed
     }
 
-    /// The `partition_by` that the table was made with.
+    /// The `partition_by` that the table was created with.
     pub(super) fn partition_by(&self) -> Vec<String> {
         let kept = self.metadata["configuration"][PARTITION_BY]
             .as_str()
@@ -136,7 +142,7 @@ impl Definition {
         kept.unwrap_or_else(|| self.partition_columns.clone())
     }
 
-    /// A table property that is a number.
+    /// Returns the value of a numeric table property.
     pub(super) fn number(&self, key: &str) -> Option<i64> {
         self.metadata["configuration"][key].as_str()?.parse().ok()
     }

@@ -1,7 +1,8 @@
-//! The columns that a table needs in order to hold more rows.
+//! Works out the columns that a table needs in order to hold new rows.
 //!
-//! New columns and members are added at the end. A number's type is widened only if some value does not
-//! survive in the present one. Whatever else differs stays as it is, and `fit` then refuses those rows.
+//! New columns and members are added at the end. A number's type is widened only if some value does not fit
+//! the current type exactly. Any other difference leaves the column as it is, and `fit` then refuses those
+//! rows.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,13 +11,14 @@ use arrow_array::{ArrayRef, RecordBatch, new_empty_array};
 use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
 use millpond_core::{Error, Result};
 
-use super::fit::{Fit, flat_type, has_type, plain, used};
+use super::fit::{Fit, flat_type, has_type, plain, used_items};
 use super::schema::{list_of, map_of, pair};
 use crate::sink::parquet::types::{item_path, member_path};
 
 /// The columns whose types can no longer change, and why.
 #[derive(Default)]
 pub(super) struct Frozen {
+    /// The reason, if no column can change.
     pub all: Option<String>,
     pub by_path: HashMap<String, String>,
 }
@@ -27,19 +29,19 @@ impl Frozen {
     }
 }
 
-/// `known`, grown to hold the rows of `batch`.
+/// Returns the columns `known`, extended to hold the rows of `batch`.
 pub(super) fn for_rows(known: &Fields, batch: &RecordBatch, frozen: &Frozen) -> Result<Fields> {
     Evolve { frozen, has_values: true }.members(known, batch.schema_ref().fields(), batch.columns(), "")
 }
 
-/// `known`, grown to hold any rows that have the `other` columns.
+/// Returns the columns `known`, extended to hold any rows that have the `other` columns.
 pub(super) fn for_columns(known: &Fields, other: &Fields) -> Result<Fields> {
     let arrays = Vec::from_iter(other.iter().map(|field| new_empty_array(field.data_type())));
     Evolve { frozen: &Frozen::default(), has_values: false }.members(known, other, &arrays, "")
 }
 
-/// `known`, with the columns of `batch` that have had no value. A file needs some column, so rows
-/// that have no other get those.
+/// Returns the columns `known`, with the columns of `batch` that have had no value. A file needs at least one
+/// column, so these are used for rows that have no other.
 pub(super) fn with_untyped(known: &Fields, batch: &RecordBatch) -> Result<Fields> {
     let untyped =
         batch.schema_ref().fields().iter().map(|field| Field::new(field.name(), DataType::Null, true));
@@ -48,7 +50,7 @@ pub(super) fn with_untyped(known: &Fields, batch: &RecordBatch) -> Result<Fields
 
 struct Evolve<'a> {
     frozen: &'a Frozen,
-    /// Whether the arrays have the values in question. If not, they only show their types.
+    /// Whether the arrays hold the values that must fit. If not, they only show the types.
     has_values: bool,
 }
 
@@ -69,12 +71,8 @@ impl Evolve<'_> {
                     .get_or_insert_with(|| known.iter().map(|field| field.name().to_lowercase()).collect());
                 if taken.insert(field.name().to_lowercase()) {
                     // No file has this column yet, so nothing in it is frozen.
-                    let data_type = Evolve { frozen: &Frozen::default(), ..*self }.data_type(
-                        &DataType::Null,
-                        field,
-                        array,
-                        &path,
-                    )?;
+                    let unfrozen = Evolve { frozen: &Frozen::default(), ..*self };
+                    let data_type = unfrozen.data_type(&DataType::Null, field, array, &path)?;
                     fields.push(Field::new(field.name(), data_type, true).into());
                 }
             }
@@ -104,31 +102,43 @@ impl Evolve<'_> {
                 DataType::Struct(self.members(known, new, array.as_struct().columns(), path)?)
             }
             (DataType::Null | DataType::List(_), DataType::List(new)) => {
-                let (known, list) = (if let DataType::List(item) = known { Some(item) } else { None }, array.as_list::<i32>());
-                let (item, nullable) = part(known, new, &used(list.offsets(), list.values()).1, &item_path(path))?;
+                let known = if let DataType::List(item) = known { Some(item) } else { None };
+                let list = array.as_list::<i32>();
+                let items = used_items(list.offsets(), list.values());
+                let (item, nullable) = part(known, new, &items, &item_path(path))?;
                 list_of(item, nullable)
             }
             (DataType::Null | DataType::Map(..), new @ DataType::Map(..)) => {
                 let (Some((key, value)), map) = (pair(new), array.as_map()) else { return Ok(known.clone()) };
                 let (known_key, known_value) = pair(known).unzip();
                 let path = |name| member_path(&item_path(path), name);
-                let (key, _) = part(known_key, key, &used(map.offsets(), map.keys()).1, &path("key"))?;
-                let (value, nullable) = part(known_value, value, &used(map.offsets(), map.values()).1, &path("value"))?;
+                let (keys, values) =
+                    (used_items(map.offsets(), map.keys()), used_items(map.offsets(), map.values()));
+                let (key, _) = part(known_key, key, &keys, &path("key"))?;
+                let (value, nullable) = part(known_value, value, &values, &path("value"))?;
                 map_of(key, value, nullable)
             }
             (DataType::Null, new) => flat_type(&field).ok_or_else(|| {
-                Error::fatal(format!("column {path:?} has type {new}, which a Delta table cannot hold; convert it, or drop it with `columns`"))
+                Error::fatal(format!(
+                    "column {path:?} has type {new}, which a Delta table cannot hold; convert it, or drop it \
+                     with `columns`"
+                ))
             })?,
-            _ => match flat_type(&field).and_then(|new| wider(known, &new)).filter(|wider| wider != known && !is_frozen) {
-                // A wider type that takes no more of the values is not worth a rewrite.
-                Some(wider) if !self.has_values || misfits(&field, &array, &wider)? < misfits(&field, &array, known)? => wider,
-                _ => known.clone(),
-            },
+            _ => {
+                let wider = flat_type(&field).and_then(|new| wider(known, &new));
+                let Some(wider) = wider.filter(|wider| wider != known && !is_frozen) else {
+                    return Ok(known.clone());
+                };
+                // A wider type that holds no more of the values is not worth a rewrite.
+                let holds_more =
+                    !self.has_values || misfits(&field, &array, &wider)? < misfits(&field, &array, known)?;
+                if holds_more { wider } else { known.clone() }
+            }
         })
     }
 }
 
-/// How many values of `array` do not survive as the type `to`.
+/// Counts the values of `array` that the type `to` cannot hold exactly.
 fn misfits(field: &Field, array: &ArrayRef, to: &DataType) -> Result<usize> {
     let batch = RecordBatch::try_new(
         Schema::new(vec![field.clone().with_nullable(true)]).into(),
@@ -142,7 +152,7 @@ fn misfits(field: &Field, array: &ArrayRef, to: &DataType) -> Result<usize> {
     Ok(fit.misfits.iter().map(|misfit| misfit.rows.count_set_bits()).sum())
 }
 
-/// The type for the values of two types of number.
+/// Returns a type for the values of two numeric types.
 fn wider(known: &DataType, new: &DataType) -> Option<DataType> {
     // How many digits a type has before the point, and after it.
     let digits = |data_type: &DataType| match *data_type {
@@ -159,7 +169,7 @@ fn wider(known: &DataType, new: &DataType) -> Option<DataType> {
     } else if known.is_integer() && new.is_integer() || known.is_floating() && new.is_floating() {
         Some(if new.primitive_width() > known.primitive_width() { new } else { known }.clone())
     } else if known.is_floating() || new.is_floating() {
-        // Somebody has chosen a decimal because it is exact.
+        // A decimal was chosen because it is exact, so it never becomes a float.
         (!has_fraction(known)).then_some(DataType::Float64)
     } else {
         let (known, new) = digits(known).zip(digits(new))?;

@@ -1,4 +1,4 @@
-//! Gives rows the types of a table's columns, and finds the rows that would not survive that.
+//! Converts rows to the types of a table's columns, and finds the rows whose values would change by that.
 
 use std::sync::Arc;
 
@@ -17,7 +17,8 @@ use millpond_core::{Error, Result, metadata};
 use super::schema::{self, in_file, pair};
 use crate::sink::parquet::types::{item, item_path, member_path, with_item};
 
-/// The table's type for the values of a flat field, if Delta has one that holds them all.
+/// Returns the table's type for the values of a field that is not nested, if Delta has one that holds them
+/// all.
 pub(super) fn flat_type(field: &Field) -> Option<DataType> {
     use DataType::*;
     Some(match field.data_type() {
@@ -40,7 +41,7 @@ pub(super) fn flat_type(field: &Field) -> Option<DataType> {
     })
 }
 
-/// `array` with no dictionary and no runs, and as a plain list if it is any kind of list.
+/// Returns `array` with no dictionary or run-end encoding, and as a plain list if it is any kind of list.
 pub(super) fn plain(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     match array.data_type() {
         DataType::Dictionary(..) => {
@@ -60,34 +61,35 @@ fn valid(array: &dyn Array) -> BooleanBuffer {
     array.logical_nulls().map_or_else(|| BooleanBuffer::new_set(array.len()), |nulls| nulls.into_inner())
 }
 
-/// Why some rows cannot join the table.
-pub(super) struct Misfit {
+/// Rows that cannot join the table, and the reason.
+pub(super) struct MisfitRows {
     pub rows: BooleanBuffer,
     /// The column, or the member or item inside one.
     pub path: String,
     pub reason: String,
 }
 
+/// Converts one batch, and collects what was found on the way.
 #[derive(Default)]
 pub(super) struct Fit {
-    pub misfits: Vec<Misfit>,
-    /// A column in which a time has lost digits.
+    pub misfits: Vec<MisfitRows>,
+    /// The path of a column in which a timestamp has lost its nanoseconds.
     pub lost_digits: Option<String>,
-    /// Whether another batch of the same schema could have come out in another way than it went in.
+    /// Whether the conversion depended on the values. If it did not, every batch with the same schema fits as
+    /// it is.
     pub has_looked_at_values: bool,
 }
 
 impl Fit {
-    /// `batch` with the types that files of a table with these `columns` have. It keeps only the columns
-    /// that both have. The values of rows that are misfits mean nothing.
+    /// Converts `batch` to the types that the files of a table with these `columns` have. Only the columns
+    /// that both have are kept. The converted values of misfit rows are meaningless.
     pub(super) fn batch(&mut self, batch: &RecordBatch, columns: &Fields) -> Result<RecordBatch> {
         let rows = batch.num_rows();
-        let fitted = self.members(batch.schema_ref().fields(), batch.columns(), rows, columns, "").and_then(
-            |(fields, arrays)| {
-                let options = RecordBatchOptions::new().with_row_count(Some(rows));
-                RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &options)
-            },
-        );
+        let members = self.members(batch.schema_ref().fields(), batch.columns(), rows, columns, "");
+        let fitted = members.and_then(|(fields, arrays)| {
+            let options = RecordBatchOptions::new().with_row_count(Some(rows));
+            RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &options)
+        });
         fitted
             .map_err(|error| Error::fatal(format!("cannot give rows the types of the Delta table: {error}")))
     }
@@ -95,7 +97,7 @@ impl Fit {
     fn refuse(&mut self, rows: BooleanBuffer, path: &str, reason: impl FnOnce() -> String) {
         self.has_looked_at_values = true;
         if rows.count_set_bits() > 0 {
-            self.misfits.push(Misfit {
+            self.misfits.push(MisfitRows {
                 rows,
                 path: path.into(),
                 reason: format!("column {path:?} {}", reason()),
@@ -120,7 +122,7 @@ impl Fit {
                 fitted.push((Field::new(field.name(), array.data_type().clone(), true), array));
                 continue;
             }
-            // A field that has no type yet is in no table, and loses nothing by that.
+            // A field that has no type yet is not in the table. It has no values, so nothing is lost.
             self.has_looked_at_values = true;
             if let Some(twin) =
                 to.iter().find(|known| known.name().to_lowercase() == field.name().to_lowercase())
@@ -169,14 +171,14 @@ impl Fit {
             }
             (DataType::List(item), DataType::List(column)) => {
                 let list = array.as_list::<i32>();
-                let (offsets, items) = used(list.offsets(), list.values());
+                let (offsets, items) = (from_zero(list.offsets()), used_items(list.offsets(), list.values()));
                 let items = self.array(item, &items, column, &item_path(path))?;
                 self.lift(earlier, |items| rows_with(items, &offsets, &array));
                 let field = Arc::new(Field::new("element", items.data_type().clone(), true));
                 Some(Arc::new(ListArray::try_new(field, offsets, items, array.nulls().cloned())?))
             }
             (DataType::Map(..), DataType::Map(..)) => self.map(&array, to, path)?,
-            // An object that has never had a value inside says nothing of a type.
+            // An object that has never had a value inside gives no type.
             (from, DataType::Null) if !has_type(from) => {
                 return Ok(new_null_array(&DataType::Utf8, array.len()));
             }
@@ -188,22 +190,23 @@ impl Fit {
             ),
         };
         Ok(fitted.unwrap_or_else(|| {
-            let names = || (schema::name(to.data_type()), schema::name(array.data_type()));
             self.refuse(valid(&array), path, || {
-                format!("is {} in the table, and here {}", names().0, names().1)
+                let (in_table, here) = (schema::name(to.data_type()), schema::name(array.data_type()));
+                format!("is {in_table} in the table, and here {here}")
             });
             new_null_array(&in_file(to.data_type()), array.len())
         }))
     }
 
     fn map(&mut self, array: &ArrayRef, to: &Field, path: &str) -> Result<Option<ArrayRef>, ArrowError> {
-        let (Some(from), Some(to)) = (pair(array.data_type()), pair(to.data_type())) else { return Ok(None) };
+        let Some((from_key, from_value)) = pair(array.data_type()) else { return Ok(None) };
+        let Some((to_key, to_value)) = pair(to.data_type()) else { return Ok(None) };
         let (map, earlier) = (array.as_map(), self.misfits.len());
         let mut part = |from: &FieldRef, all: &ArrayRef, to: &FieldRef| {
-            self.array(from, &used(map.offsets(), all).1, to, &member_path(&item_path(path), to.name()))
+            self.array(from, &used_items(map.offsets(), all), to, &member_path(&item_path(path), to.name()))
         };
-        let (keys, values) = (part(from.0, map.keys(), to.0)?, part(from.1, map.values(), to.1)?);
-        let offsets = used(map.offsets(), map.keys()).0;
+        let (keys, values) = (part(from_key, map.keys(), to_key)?, part(from_value, map.values(), to_value)?);
+        let offsets = from_zero(map.offsets());
         self.lift(earlier, |entries| rows_with(entries, &offsets, array));
         let fitted = schema::map_of(keys.data_type().clone(), values.data_type().clone(), true);
         // No map can hold a key that has become null.
@@ -215,17 +218,18 @@ impl Fit {
         Ok(Some(Arc::new(MapArray::try_new(entry.clone(), offsets, entries, array.nulls().cloned(), false)?)))
     }
 
-    /// Turns the misfits from number `first` on from those of a child array into those of its parent.
+    /// Maps the misfits from the index `first` on from the positions of a child array to the rows of its
+    /// parent.
     fn lift(&mut self, first: usize, rows_of: impl Fn(&BooleanBuffer) -> BooleanBuffer) {
         let lifted = self
             .misfits
             .split_off(first)
             .into_iter()
-            .map(|misfit| Misfit { rows: rows_of(&misfit.rows), ..misfit });
+            .map(|misfit| MisfitRows { rows: rows_of(&misfit.rows), ..misfit });
         self.misfits.extend(lifted.filter(|misfit| misfit.rows.count_set_bits() > 0));
     }
 
-    /// None if no value of this type can have the other.
+    /// Converts an array that is not nested. Returns `None` if no value of its type can have the type `to`.
     fn flat(&mut self, from: &Field, array: &ArrayRef, to: &DataType, path: &str) -> Option<ArrayRef> {
         let is_own_type = flat_type(from).as_ref() == Some(to) && !to.is_null();
         let (fitted, exact) = match (from.data_type(), to) {
@@ -243,7 +247,8 @@ impl Fit {
                 let micros = nanos.unary::<_, TimestampMicrosecondType>(|time| time.div_euclid(1000));
                 return Some(Arc::new(micros.with_data_type(to.clone())));
             }
-            // The zone only says how a time is shown, so any that Arrow does not know is no obstacle.
+            // The zone only says how a time is shown, so a zone that Arrow does not know is replaced with
+            // UTC.
             (DataType::Timestamp(unit, Some(_)), _) if is_own_type => {
                 let in_utc =
                     array.to_data().into_builder().data_type(DataType::Timestamp(*unit, Some("UTC".into())));
@@ -256,7 +261,8 @@ impl Fit {
             _ => return None,
         };
         let reason = || format!("is {} in the table, which cannot hold this value exactly", schema::name(to));
-        self.refuse(&valid(array) & &!&exact, path, reason);
+        let inexact = !&exact;
+        self.refuse(&valid(array) & &inexact, path, reason);
         Some(fitted)
     }
 }
@@ -265,7 +271,7 @@ fn not_null() -> String {
     "may not be null in the table".into()
 }
 
-/// Whether there is a column or an item in it that a table would have a type for.
+/// Whether the type contains anything other than nulls, so that a table can have a column for it.
 pub(super) fn has_type(data_type: &DataType) -> bool {
     match data_type {
         DataType::Struct(members) => members.iter().any(|member| has_type(member.data_type())),
@@ -273,7 +279,7 @@ pub(super) fn has_type(data_type: &DataType) -> bool {
     }
 }
 
-/// `array` as the type `to`, and the rows whose values come back the same from there.
+/// Casts `array` to the type `to`, and also returns the rows whose values are unchanged when cast back.
 fn exactly(array: &ArrayRef, to: &DataType) -> Option<(ArrayRef, BooleanBuffer)> {
     let fitted = cast(array, to).ok()?;
     let comes_back = |fitted: &ArrayRef| {
@@ -282,20 +288,25 @@ fn exactly(array: &ArrayRef, to: &DataType) -> Option<(ArrayRef, BooleanBuffer)>
     };
     let mut exact = comes_back(&fitted)?;
     if *to == DataType::Float32 && *array.data_type() == DataType::Float64 {
-        // JSON's 0.1 is no more a double than it is a float, so it is enough that the float is spelled the same.
+        // JSON's 0.1 is exact neither as a double nor as a float, so it is enough that the float prints the
+        // same.
         exact = &exact | &comes_back(&cast(&fitted, &DataType::Utf8).ok()?)?;
     }
     Some((fitted, exact))
 }
 
-/// The items that a list or a map has, which may be only some of `items`, and its offsets into those.
-pub(super) fn used(offsets: &OffsetBuffer<i32>, items: &ArrayRef) -> (OffsetBuffer<i32>, ArrayRef) {
+/// Returns the part of `items` that a list or a map with these `offsets` uses.
+pub(super) fn used_items(offsets: &OffsetBuffer<i32>, items: &ArrayRef) -> ArrayRef {
     let (first, last) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
-    let offsets = if first == 0 { offsets.clone() } else { OffsetBuffer::from_lengths(offsets.lengths()) };
-    (offsets, items.slice(first, last - first))
+    items.slice(first, last - first)
 }
 
-/// The rows of a list or a map that have any of the marked `items`.
+/// Returns `offsets` as offsets into [`used_items`].
+fn from_zero(offsets: &OffsetBuffer<i32>) -> OffsetBuffer<i32> {
+    if offsets[0] == 0 { offsets.clone() } else { OffsetBuffer::from_lengths(offsets.lengths()) }
+}
+
+/// Returns the rows of a list or a map that have any of the marked `items`.
 fn rows_with(items: &BooleanBuffer, offsets: &OffsetBuffer<i32>, parent: &ArrayRef) -> BooleanBuffer {
     let has_any = |row: usize| (offsets[row]..offsets[row + 1]).any(|item| items.value(item as usize));
     BooleanBuffer::collect_bool(parent.len(), |row| parent.is_valid(row) && has_any(row))

@@ -1,9 +1,11 @@
-//! Which rows of which sources wait for the next commit, and where in the files they are.
+//! Records the source positions of the rows that wait for the next commit, and where in the files those rows
+//! are.
 //!
-//! A row is left out as it comes if the table or an earlier row has reached its position. That is not
-//! enough, since another writer may commit some of the same rows first: a member of a Kafka group that has
-//! lost its partition and does not know it yet, or the member that has taken the partition over. So the
-//! ledger also keeps the position of every row that waits, and can say which of them are stale by now.
+//! A row is left out on arrival if the table or an earlier row has already reached its position. That is not
+//! enough, since another writer may commit some of the same rows first. That writer may be a member of a
+//! Kafka group that has lost its partition and does not know it yet, or the member that has taken the
+//! partition over. The ledger therefore keeps the position of every waiting row, and can tell which of them
+//! have become stale.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -13,15 +15,15 @@ use millpond_core::{Error, Result};
 
 use crate::recorded::{Findings, Recorded};
 
-/// When a sink's ledgers may take this much memory, a commit comes early.
+/// A commit comes early once a sink's ledgers may take this much memory.
 pub(super) const MAX_LEDGER_BYTES: usize = 128 << 20;
 
 /// A source's number in one ledger.
 pub(super) type SourceIndex = u32;
 
-/// Rows of one flush that follow each other in their source and in their partition.
-pub(super) struct Entry {
-    /// The first row's number among those that wait in the partition.
+/// Rows of one flush that are consecutive both in their source and in their partition.
+pub(super) struct LedgerEntry {
+    /// The index of the first row among the waiting rows of the partition.
     pub at: u64,
     pub flush: u64,
     pub first: Ordinal,
@@ -29,15 +31,21 @@ pub(super) struct Entry {
     pub rows: u32,
 }
 
-/// The rows that wait in one partition, in the order that its files have them.
+/// The entries for the waiting rows of one partition, in the order that its files have them.
 #[derive(Default)]
-pub(super) struct Entries {
-    list: Vec<Entry>,
+pub(super) struct LedgerEntries {
+    list: Vec<LedgerEntry>,
 }
 
-impl Entries {
-    /// Returns how many more bytes the list may take.
-    pub(super) fn push(&mut self, entry: Entry) -> usize {
+/// Consecutive waiting rows of a partition that the table has meanwhile received from another writer.
+pub(super) struct StaleRows {
+    pub rows: Range<u64>,
+    pub flush: u64,
+}
+
+impl LedgerEntries {
+    /// Adds an entry, or extends the last one. Returns how much more memory the list may now take.
+    pub(super) fn push(&mut self, entry: LedgerEntry) -> usize {
         if let Some(last) = self.list.last_mut()
             && (last.flush, last.source, last.at + u64::from(last.rows))
                 == (entry.flush, entry.source, entry.at)
@@ -48,42 +56,51 @@ impl Entries {
             return 0;
         }
         self.list.push(entry);
-        2 * size_of::<Entry>()
+        2 * size_of::<LedgerEntry>()
     }
 
-    /// The rows that a table has which has `reached` these positions, each stretch with its flush.
-    pub(super) fn stale(&self, reached: &[Option<Ordinal>]) -> Vec<(Range<u64>, u64)> {
-        let stale = |entry: &Entry| {
+    /// Returns the waiting rows that a table already has, if it has `reached` these positions.
+    pub(super) fn stale(&self, reached: &[Option<Ordinal>]) -> Vec<StaleRows> {
+        let stale = |entry: &LedgerEntry| {
             let rows = rows_up_to(reached[entry.source as usize]?, entry.first, entry.rows.into());
-            (rows > 0).then_some((entry.at..entry.at + rows, entry.flush))
+            (rows > 0).then_some(StaleRows { rows: entry.at..entry.at + rows, flush: entry.flush })
         };
         self.list.iter().filter_map(stale).collect()
     }
 }
 
-struct Source {
+struct LedgerSource {
     /// The table's position when the source's first row came.
     recorded: Option<Position>,
-    /// The latest row that waits.
+    /// The position of the latest waiting row.
     taken: Option<Position>,
     id: SourceId,
-    /// For a file: the low bits of the number and of the checksum of each row that is new.
+    /// For a file, the low bits of the number and of the checksum of each new row.
     checksums: Vec<[u32; 2]>,
 }
 
+/// The result of looking up the source that a row names.
+#[derive(Clone, Copy)]
+struct FoundSource {
+    named: SourceId,
+    index: SourceIndex,
+    /// For a file, how many of its records are known to match those in the table.
+    verified: u64,
+}
+
 #[derive(Default)]
-pub(super) struct Ledger {
-    sources: Vec<Source>,
+pub(super) struct PositionLedger {
+    sources: Vec<LedgerSource>,
     indices: HashMap<SourceId, SourceIndex>,
-    /// The source that the last row named, its index, and how far it is verified if it is a file.
-    last: Option<(SourceId, SourceIndex, u64)>,
+    /// The source of the last row, which the next row usually has too.
+    last: Option<FoundSource>,
     findings: Findings,
-    /// The files of which rows were skipped up to a position that the stream had not compared, since another
-    /// run has only just reached it. Each must come to that position, and have its checksum there.
+    /// The files whose rows were skipped up to a position that the stream had not compared, because another
+    /// run reached it only recently. Each file must reach that position, and have the table's checksum there.
     unverified: HashSet<SourceId>,
 }
 
-/// What a row of a file may take in a ledger, beside its entry.
+/// The memory that a row of a file may take in a ledger, apart from its entry.
 pub(super) const CHECKSUM_BYTES: usize = 16;
 
 fn low_bits(position: Position) -> [u32; 2] {
@@ -97,7 +114,7 @@ fn changed_file() -> Error {
     )
 }
 
-/// How many of `rows` rows, of which the first is at `first`, are at or before `reached`.
+/// Counts how many of `rows` consecutive rows, starting at `first`, are at or before `reached`.
 fn rows_up_to(reached: Ordinal, first: Ordinal, rows: u64) -> u64 {
     if first > reached {
         0
@@ -108,27 +125,27 @@ fn rows_up_to(reached: Ordinal, first: Ordinal, rows: u64) -> u64 {
     }
 }
 
-impl Ledger {
+impl PositionLedger {
     pub(super) fn new(findings: &Findings) -> Self {
         Self { findings: findings.clone(), ..Self::default() }
     }
 
-    /// Forgets the rows, which are in the table by now.
-    pub(super) fn rest(&mut self) {
+    /// Forgets the rows, which have now been committed.
+    pub(super) fn reset(&mut self) {
         self.sources.clear();
         self.indices.clear();
         self.last = None;
     }
 
-    /// The index of the source that a row names, and how far that is verified.
-    fn find(&mut self, named: SourceId, table: &Recorded) -> (SourceIndex, u64) {
-        if let Some((_, index, verified)) = self.last.filter(|(last, ..)| *last == named) {
-            return (index, verified);
+    /// Looks up the source that a row names, and adds it if it is new.
+    fn find(&mut self, named: SourceId, table: &Recorded) -> FoundSource {
+        if let Some(last) = self.last.filter(|last| last.named == named) {
+            return last;
         }
         let (id, verified) =
             self.findings.get(named).map_or((named, 0), |found| (found.edition, found.verified));
         let index = *self.indices.entry(id).or_insert_with(|| {
-            self.sources.push(Source {
+            self.sources.push(LedgerSource {
                 recorded: table.position(id),
                 taken: None,
                 id,
@@ -136,12 +153,12 @@ impl Ledger {
             });
             self.sources.len() as SourceIndex - 1
         });
-        self.last = Some((named, index, verified));
-        (index, verified)
+        *self.last.insert(FoundSource { named, index, verified })
     }
 
-    /// Takes `rows` rows from `first` on. Returns their source, and how many of the first are repeats.
-    /// Rows that are not `kept` do not move the position, so that the last ones of a file can still be mended.
+    /// Records `rows` consecutive rows, starting at `first`. Returns their source, and how many of the first
+    /// rows are repeats. Rows that are not `kept` do not move the position, so that rejected lines at the end
+    /// of a file can still be corrected and loaded.
     pub(super) fn take(
         &mut self,
         first: Position,
@@ -149,13 +166,15 @@ impl Ledger {
         kept: bool,
         table: &Recorded,
     ) -> Result<(SourceIndex, usize)> {
-        let (index, verified) = self.find(first.source, table);
+        let FoundSource { index, verified, .. } = self.find(first.source, table);
         let source = &mut self.sources[index as usize];
         let reached = source.taken.or(source.recorded);
         if source.id.kind() == SourceKind::File {
             match reached {
                 Some(reached) if first.ordinal < reached.ordinal => {
-                    self.unverified.extend((reached.ordinal.number > verified).then_some(source.id))
+                    if reached.ordinal.number > verified {
+                        self.unverified.insert(source.id);
+                    }
                 }
                 Some(reached) if first.ordinal == reached.ordinal && first.checksum == reached.checksum => {
                     self.unverified.remove(&source.id);
@@ -175,9 +194,10 @@ impl Ledger {
         Ok((index, repeats))
     }
 
-    /// The table's position in each source, by the source's index.
+    /// Returns the table's position in each source, by the source's index. Fails if another writer has
+    /// recorded a position in a file that does not match the rows read here.
     pub(super) fn reached(&mut self, table: &Recorded) -> Result<Vec<Option<Ordinal>>> {
-        let reached = |source: &Source| {
+        let reached = |source: &LedgerSource| {
             let now = table.position(source.id);
             let moved = now.filter(|_| now != source.recorded && source.id.kind() == SourceKind::File);
             match moved.zip(source.taken) {
@@ -190,12 +210,12 @@ impl Ledger {
         self.sources.iter().map(reached).collect()
     }
 
-    /// Fails if some file has not come to the position up to which its rows were skipped.
+    /// Fails if some file never reached the position up to which its rows were skipped.
     pub(super) fn close(&self) -> Result<()> {
         if self.unverified.is_empty() { Ok(()) } else { Err(changed_file()) }
     }
 
-    /// The positions that a commit of the waiting rows moves the table to.
+    /// The positions that the table advances to when the waiting rows are committed.
     pub(super) fn advances<'a>(&'a self, table: &'a Recorded) -> impl Iterator<Item = Position> + 'a {
         let is_ahead =
             |taken: &Position| table.position(taken.source).is_none_or(|known| known.ordinal < taken.ordinal);

@@ -1,7 +1,7 @@
-//! A table's log: what it says, and how one more commit gets into it.
+//! Reads a table's log, and adds commits to it.
 //!
-//! The kernel reads the state at open. From there on the sink follows the log by asking for the next
-//! commit by its name, so the cost of a commit does not grow with the table.
+//! The kernel reads the table's state at open. After that, the sink follows the log by asking for the next
+//! commit by name, so the cost of a commit does not grow with the table.
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -20,14 +20,15 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::definition::Definition;
-use super::storage::{Storage, Tag};
+use super::log_state::{CachedLog, ETag, LogCache, LogHead};
+use super::storage::TableStorage;
 use crate::recorded::Recorded;
 
-/// For a table that does not set `delta.checkpointInterval`.
+/// The commits between two checkpoints, unless the table sets `delta.checkpointInterval`.
 const CHECKPOINT_INTERVAL: u64 = 100;
-/// A sink that is further behind than this reads a snapshot, and not each commit.
+/// A sink that is further behind than this reads a snapshot instead of each commit.
 const MAX_COMMITS_FOLLOWED: usize = 200;
-/// How long close waits for a checkpoint. One that is cut off leaves nothing that a reader sees.
+/// How long close waits for a checkpoint. An interrupted checkpoint leaves nothing that a reader sees.
 const CHECKPOINT_GRACE: Duration = Duration::from_secs(10);
 
 fn commit_path(version: u64) -> String {
@@ -41,37 +42,37 @@ pub(super) fn note_progress() {
 /// The parts of a line of a commit that the sink needs.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Line {
+struct CommitLine {
     commit_info: Option<Value>,
     protocol: Option<Value>,
     meta_data: Option<Value>,
     txn: Option<Value>,
 }
 
-/// The latest commit that is known.
-struct Head {
-    version: u64,
-    tag: Option<Tag>,
-    definition: Definition,
+/// The last commit of rows that the sink has tried.
+struct TriedCommit {
+    id: String,
+    is_in_log: bool,
 }
 
-pub(super) struct Log {
-    pub storage: Arc<Storage>,
+pub(super) struct DeltaLog {
+    pub storage: Arc<TableStorage>,
     app_id: String,
-    /// None until the table has been made.
-    head: Option<Head>,
+    /// `None` until the table has been created.
+    head: Option<LogHead>,
     recorded: Recorded,
-    /// The id of the last commit that the sink has tried, and whether that has been seen in the log.
-    tried: Option<(String, bool)>,
-    /// Whether another tool may have removed files that no commit lists, since this was last taken.
+    tried: Option<TriedCommit>,
+    /// Whether another tool may have removed files that no commit lists. The caller clears it once it has
+    /// checked its files.
     pub may_be_vacuumed: bool,
-    /// The version at which a checkpoint was last known or tried.
+    /// The version of the last checkpoint that is known or was attempted.
     checkpointed: u64,
     checkpointer: Option<JoinHandle<()>>,
 }
 
-impl Log {
-    pub(super) fn open(storage: Arc<Storage>, app_id: &str) -> Result<Self> {
+impl DeltaLog {
+    /// Reads the table's state. If `cache` has it, only the commits that were made since then are read.
+    pub(super) fn open(storage: Arc<TableStorage>, app_id: &str, cache: &LogCache) -> Result<Self> {
         let mut log = Self {
             storage,
             app_id: app_id.into(),
@@ -82,7 +83,29 @@ impl Log {
             checkpointed: 0,
             checkpointer: None,
         };
-        log.load().map(|()| log)
+        match cache.get(&log.storage.shown, app_id) {
+            // A table that has been replaced or cleaned up since then is read afresh.
+            Some(CachedLog { head, recorded, checkpointed, .. }) if log.has_same_commit(&head)? => {
+                (log.head, log.recorded, log.checkpointed) = (Some(head), recorded, checkpointed);
+                log.catch_up()?;
+            }
+            _ => log.load()?,
+        }
+        if let Some(head) = &log.head {
+            cache.set(CachedLog {
+                path: log.storage.shown.clone(),
+                app_id: app_id.into(),
+                head: head.clone(),
+                recorded: log.recorded.clone(),
+                checkpointed: log.checkpointed,
+            });
+        }
+        Ok(log)
+    }
+
+    /// Whether the store's tags prove that the log still has the commit at `head`.
+    fn has_same_commit(&self, head: &LogHead) -> Result<bool> {
+        Ok(matches!(head.tag, Some(Some(_))) && self.storage.tag(&commit_path(head.version))? == head.tag)
     }
 
     pub(super) fn version(&self) -> Option<u64> {
@@ -97,9 +120,9 @@ impl Log {
         &self.recorded
     }
 
-    /// Whether the log has the commit with this id, which is the last that the sink has tried.
+    /// Whether the log has the commit with this id, which must be the last one that the sink has tried.
     pub(super) fn has_commit(&self, id: &str) -> bool {
-        self.tried.as_ref().is_some_and(|(tried, is_in_log)| *is_in_log && tried == id)
+        self.tried.as_ref().is_some_and(|tried| tried.is_in_log && tried.id == id)
     }
 
     fn read_definition(&self, protocol: Value, metadata: Value) -> Result<Definition> {
@@ -132,7 +155,7 @@ impl Log {
         let tag = self.storage.tag(&commit_path(version))?;
         self.checkpointed = self.checkpointed.max(snapshot.log_segment().checkpoint_version.unwrap_or(0));
         self.may_be_vacuumed |= self.head.is_some();
-        (self.head, self.recorded) = (Some(Head { version, tag, definition }), recorded);
+        (self.head, self.recorded) = (Some(LogHead { version, tag, definition }), recorded);
         Ok(())
     }
 
@@ -152,10 +175,10 @@ impl Log {
         Ok(recorded)
     }
 
-    /// Reads what other writers have committed, and settles a commit whose reply was not clear.
+    /// Reads the commits of other writers. This also shows the outcome of a commit whose reply was unclear.
     pub(super) fn catch_up(&mut self) -> Result<()> {
-        // Old commits are cleaned away from the oldest on. If the latest known one is gone, the next may be
-        // too, and a commit under its name would be seen by nobody.
+        // Old commits are cleaned up from the oldest on. If the latest known commit is gone, the next may be
+        // gone too, and no reader would see a new commit under its name.
         if let Some(head) = &self.head
             && self.storage.tag(&commit_path(head.version))? != head.tag
         {
@@ -176,11 +199,11 @@ impl Log {
         self.version().map_or(0, |version| version + 1)
     }
 
-    /// Takes in the next commit.
-    fn apply(&mut self, commit: &[u8], tag: Tag) -> Result<()> {
+    /// Updates the known state with the next commit.
+    fn apply(&mut self, commit: &[u8], tag: ETag) -> Result<()> {
         let version = self.next_version();
         let (mut protocol, mut metadata) = (None, None);
-        for line in serde_json::Deserializer::from_slice(commit).into_iter::<Line>() {
+        for line in serde_json::Deserializer::from_slice(commit).into_iter::<CommitLine>() {
             let line = line.map_err(|error| {
                 Error::fatal(format!(
                     "commit {version} of the Delta table {} is damaged: {error}",
@@ -196,8 +219,8 @@ impl Log {
             if let Some(info) = line.commit_info {
                 self.may_be_vacuumed |=
                     info["operation"].as_str().is_some_and(|name| name.starts_with("VACUUM"));
-                if let Some((id, is_in_log)) = &mut self.tried {
-                    *is_in_log |= info["txnId"] == **id;
+                if let Some(tried) = &mut self.tried {
+                    tried.is_in_log |= info["txnId"] == *tried.id;
                 }
             }
         }
@@ -209,18 +232,19 @@ impl Log {
         let protocol = protocol.or_else(|| Some(known?.protocol.clone())).unwrap_or_default();
         let metadata = metadata.or_else(|| Some(known?.metadata.clone())).unwrap_or_default();
         self.head =
-            Some(Head { version, tag: Some(tag), definition: self.read_definition(protocol, metadata)? });
+            Some(LogHead { version, tag: Some(tag), definition: self.read_definition(protocol, metadata)? });
         Ok(())
     }
 
-    /// Tries to make `commit` the next version. [`Self::has_commit`] then tells whether it is. After an
-    /// error or a race, only [`Self::catch_up`] can show that.
+    /// Tries to make `commit` the next version. [`Self::has_commit`] then tells whether that worked. After an
+    /// error or a lost race, call [`Self::catch_up`] first.
     pub(super) fn try_commit(&mut self, id: &str, commit: Bytes) -> Result<()> {
-        self.tried = Some((id.into(), false));
+        self.tried = Some(TriedCommit { id: id.into(), is_in_log: false });
         self.try_other_commit(commit)
     }
 
-    /// The same for a commit whose effect shows in the table's columns, and so needs no id.
+    /// Like [`Self::try_commit`], for a commit whose effect shows in the table's columns, and which therefore
+    /// needs no id.
     pub(super) fn try_other_commit(&mut self, commit: Bytes) -> Result<()> {
         match self.storage.create(&commit_path(self.next_version()), commit.clone())? {
             Some(tag) => self.apply(&commit, tag),
@@ -228,9 +252,10 @@ impl Log {
         }
     }
 
-    /// Starts a checkpoint in the background, if one is due. A failure costs only time, so it is a warning.
+    /// Starts a checkpoint in the background, if one is due. A failure only makes the table slower to open,
+    /// so it is a warning.
     pub(super) fn checkpoint_if_due(&mut self, log: &Logger) {
-        let Some(Head { version, definition, .. }) = &self.head else { return };
+        let Some(LogHead { version, definition, .. }) = &self.head else { return };
         let interval = definition
             .number("delta.checkpointInterval")
             .map_or(CHECKPOINT_INTERVAL, |set| set.max(1) as u64);
@@ -243,7 +268,7 @@ impl Log {
         let (storage, log) = (self.storage.clone(), log.clone());
         let write = move || {
             let written = catch_panic("the checkpoint", || {
-                // Another writer may have made one.
+                // Another writer may have written a checkpoint meanwhile.
                 let is_due = |table: &Arc<Snapshot>| {
                     table.version()
                         >= table.log_segment().checkpoint_version.unwrap_or(0) + interval.div_ceil(2)

@@ -1,23 +1,28 @@
 //! The `delta` sink: the Parquet lake, with a table's log as its last stage.
 //!
 //! ```text
-//! flush ─► evolve, fit ─► ledger ──────► partitions ─► lake ──► publish
-//!          the table's    rows that the                files    one commit has the files,
-//!          columns        table has are                         the new columns and the
-//!                         left out                              sources' positions
+//! flush ─► prepare ─────────► pending ──────────► lake ──► publish
+//!          rows get the       rows get their      files    one commit has the files,
+//!          table's columns    partitions, and              the new columns and the
+//!                             repeats are skipped          sources' positions
 //! ```
 //!
-//! The Delta kernel reads snapshots, lists a table's files and writes checkpoints. Commits are written
-//! here, since the kernel can neither make a table of protocol 1 and 2 nor change a column's type.
+//! The Delta kernel reads snapshots, lists a table's files and writes checkpoints. Commits are written here,
+//! since the kernel can neither create a table with reader version 1 and writer version 2, nor change a
+//! column's type.
 
 mod actions;
+mod catalog;
 mod definition;
 mod evolve;
 mod fit;
 mod ledger;
 mod log;
+mod log_state;
 mod options;
 mod partitions;
+mod pending;
+mod prepare;
 mod publish;
 mod rewrite;
 mod schema;
@@ -31,16 +36,17 @@ use std::sync::Arc;
 use arrow_schema::{Schema, SchemaRef};
 use millpond_core::{Logger, Result, Sink, Template};
 
-use self::log::Log;
+use self::catalog::DeltaCatalog;
+use self::log::DeltaLog;
 pub use self::options::DeltaOptions;
 use self::partitions::Partitioning;
-use self::storage::Root;
-use self::tables::Tables;
-use super::files::Files;
-use super::folder::Folder;
+use self::storage::StorageRoot;
+use self::tables::OpenTables;
+use super::file_sink::FileSink;
+use super::folder::FolderStore;
 use super::parquet::Lake;
 use super::settings::{InheritedSettings, PositionStore, SinkSettings};
-use super::shelf::Shelf;
+use super::spool::Spool;
 use super::store::Store;
 use super::{disk, s3};
 use crate::recorded;
@@ -53,19 +59,21 @@ pub fn delta(options: &DeltaOptions, log: &Logger) -> Result<Box<dyn Sink>> {
     let store: Box<dyn Store> = if s3::is_url(root) {
         files.s3.open(root, log)?
     } else {
-        Box::new(Folder::for_rolled_files(root, log)?)
+        Box::new(FolderStore::for_rolled_files(root, log)?)
     };
-    let mut tables = Tables::new(options, Root::open(options, log)?, log);
+    let mut tables = OpenTables::new(options, StorageRoot::open(options, log)?);
     if files.s3.connect_timeout.is_some() {
         tables.open_now().map_err(disk::at_open)?;
     }
-    Ok(Files::whole(Lake::new(tables, &files, Shelf::new(root)?), store, log))
+    let catalog = DeltaCatalog::new(tables, options.max_partitions, log);
+    Ok(FileSink::whole(Lake::new(catalog, &files, Spool::new(root)?), store, log))
 }
 
-/// The log of the sink's Delta table for the rows of `table`, unless its folder is missing.
-fn existing_log(options: &DeltaOptions, table: &str) -> Result<Option<Log>> {
-    let storage = Root::open(options, &Logger::new(|_, _| {}))?.existing_table(&options.folder_of(table))?;
-    storage.map(|storage| Log::open(storage, options.app_id())).transpose()
+/// Opens the log of the Delta table that gets the rows of `table`. Returns `None` if its folder is missing.
+fn existing_log(options: &DeltaOptions, table: &str) -> Result<Option<DeltaLog>> {
+    let storage =
+        StorageRoot::open(options, &Logger::new(|_, _| {}))?.existing_table(&options.folder_of(table))?;
+    storage.map(|storage| DeltaLog::open(storage, options.app_id(), &options.log_cache)).transpose()
 }
 
 impl SinkSettings for DeltaOptions {

@@ -11,11 +11,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ledger::MAX_LEDGER_BYTES;
+use super::log_state::LogCache;
 use super::partitions::Partitioning;
 use crate::recorded::Findings;
 use crate::sink::parquet::{Compression, ParquetOptions};
 use crate::sink::s3::S3Options;
-use crate::sink::shelf;
+use crate::sink::spool;
 
 /// A sink that writes to a Delta Lake table.
 #[derive(Clone, Debug, PartialEq, JsonSchema, Serialize, Deserialize)]
@@ -59,6 +60,8 @@ pub struct DeltaOptions {
     /// Through this shared map, a stream of files tells the sink which source each file is.
     #[serde(skip)]
     pub(super) findings: Findings,
+    #[serde(skip)]
+    pub(super) log_cache: LogCache,
 }
 
 impl Default for DeltaOptions {
@@ -78,6 +81,7 @@ impl Default for DeltaOptions {
             threads: files.threads,
             s3: files.s3,
             findings: Findings::default(),
+            log_cache: LogCache::default(),
         }
     }
 }
@@ -122,7 +126,7 @@ impl DeltaOptions {
 
     /// The most memory that the sink takes, beside a copy of the flush and a file that it is rewriting.
     pub(super) fn memory_bound(&self) -> u64 {
-        let partitions = shelf::memory_bound(self.max_partitions) - shelf::memory_bound(1);
+        let partitions = spool::memory_bound(self.max_partitions) - spool::memory_bound(1);
         self.files().memory_bound().saturating_add(partitions).saturating_add(MAX_LEDGER_BYTES as u64)
     }
 

@@ -1,6 +1,6 @@
-//! Writes a Parquet file of the table again, with other types or without some of its rows.
+//! Rewrites a Parquet file of the table, with other types or without some of its rows.
 //!
-//! This is rare, so it uses the Parquet crate's own reader and writer. The old file is held in memory.
+//! This is rare, so it uses the parquet crate's own reader and writer. The old file is held in memory.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,14 +15,14 @@ use parquet::basic::{Compression, Type};
 use parquet::file::properties::WriterProperties;
 
 use super::actions::{DataFile, PartitionValues};
-use super::fit::{Fit, Misfit};
+use super::fit::{Fit, MisfitRows};
 use super::log::note_progress;
-use super::storage::Storage;
+use super::storage::TableStorage;
 use super::{schema, statistics};
-use crate::sink::commit::{Commit, Outlet, Written};
+use crate::sink::commit::{Committer, OutputFile, WrittenFile};
 use crate::sink::name;
-use crate::sink::parquet::{Footer, types};
-use crate::sink::placement::NOWHERE;
+use crate::sink::parquet::{FileFooter, types};
+use crate::sink::partition_id::NO_PARTITION;
 
 /// A row group ends when it takes this much memory.
 const GROUP_BYTES: usize = 64 << 20;
@@ -31,27 +31,28 @@ pub(super) enum Rewritten {
     File(DataFile),
     /// The old file is not in the store.
     Missing,
-    /// Some value does not survive in its new type.
-    Inexact(Misfit),
+    /// The new type cannot hold some value exactly.
+    Inexact(MisfitRows),
 }
 
-/// What the new files are to be like.
+/// The schema and the settings of the new files.
 pub(super) struct Rewriter<'a> {
-    pub storage: &'a Storage,
+    pub storage: &'a TableStorage,
     pub schema: SchemaRef,
     pub codec: Compression,
     pub indexed_columns: usize,
 }
 
 impl Rewriter<'_> {
-    /// Writes the file at `path` into `folder`, without the rows in `left_out`, which are in order.
-    /// The new file is final after the next [`Commit::finish`].
+    /// Rewrites the file at `path` into `folder`, without the rows in `left_out`, whose ranges must be in
+    /// order. The new file is final after the next [`Committer::finish`].
     pub(super) fn rewrite(
         &self,
         path: &str,
         left_out: &[Range<u64>],
-        (folder, partition): (&str, &PartitionValues),
-        commit: &mut Commit<Footer>,
+        folder: &str,
+        partition: &PartitionValues,
+        commit: &mut Committer<FileFooter>,
     ) -> Result<Rewritten> {
         let failed = |error: &dyn std::fmt::Display| {
             Error::fatal(format!(
@@ -72,7 +73,7 @@ impl Rewriter<'_> {
         let mut writer = ArrowWriter::try_new(Vec::new(), self.schema.clone(), Some(properties))
             .map_err(|error| failed(&error))?;
         let new_path = format!("{folder}{}", name::rolled(None, "parquet"));
-        let mut outlet = Outlet::new(format!("{}{new_path}", self.storage.folder));
+        let mut output = OutputFile::new(format!("{}{new_path}", self.storage.folder));
         let mut rows = 0;
         for batch in reader.with_batch_size(8192).build().map_err(|error| failed(&error))? {
             let without_left_out = |batch: arrow_array::RecordBatch| -> Result<_, ArrowError> {
@@ -98,22 +99,28 @@ impl Rewriter<'_> {
             if writer.memory_size() >= GROUP_BYTES {
                 writer.flush().map_err(|error| failed(&error))?;
             }
-            commit.write(&mut outlet, &std::mem::take(writer.inner_mut()))?;
+            commit.write(&mut output, &std::mem::take(writer.inner_mut()))?;
             note_progress();
         }
         let footer = writer.finish().map_err(|error| failed(&error))?;
-        commit.write(&mut outlet, writer.inner_mut())?;
+        commit.write(&mut output, writer.inner_mut())?;
         let statistics = statistics::of(&footer, self.schema.fields(), self.indexed_columns);
         let file =
-            DataFile { path: new_path, bytes: outlet.bytes(), partition: partition.clone(), statistics };
+            DataFile { path: new_path, bytes: output.bytes(), partition: partition.clone(), statistics };
         let rows = footer.file_metadata().num_rows() as u64;
-        commit.add(Written { outlet, place: NOWHERE, rows, statistics: Footer(footer), first_flush: None });
+        commit.add(WrittenFile {
+            output,
+            partition_id: NO_PARTITION,
+            rows,
+            statistics: FileFooter(footer),
+            first_flush: None,
+        });
         Ok(Rewritten::File(file))
     }
 }
 
-/// Spark writes times in UTC as INT96, which the reader would take for nanoseconds with no zone. If the
-/// file has any, this is its schema with their true type.
+/// Returns the file's schema with the true type of its INT96 columns, if it has any. Spark writes times in
+/// UTC as INT96, which the reader would take for nanoseconds with no zone.
 fn int96_as_timestamps(reader: &ParquetRecordBatchReaderBuilder<bytes::Bytes>) -> Option<SchemaRef> {
     use arrow_schema::{DataType, Field, Schema};
 
@@ -130,9 +137,9 @@ fn int96_as_timestamps(reader: &ParquetRecordBatchReaderBuilder<bytes::Bytes>) -
     }
     let mut is_int96 =
         reader.parquet_schema().columns().iter().map(|leaf| leaf.physical_type() == Type::INT96);
-    is_int96.clone().any(|is| is).then(|| {
-        Arc::new(Schema::new(Vec::from_iter(
-            reader.schema().fields().iter().map(|field| retype(field, &mut is_int96)),
-        )))
-    })
+    if !is_int96.clone().any(|is| is) {
+        return None;
+    }
+    let fields = reader.schema().fields().iter().map(|field| retype(field, &mut is_int96));
+    Some(Arc::new(Schema::new(Vec::from_iter(fields))))
 }

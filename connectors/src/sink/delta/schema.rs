@@ -1,8 +1,9 @@
-//! A table's columns as Arrow fields, and as the JSON that its log has.
+//! Converts a table's columns between Arrow fields and the JSON in its log.
 //!
-//! Each Delta type has one Arrow type here. `Null` stands for a type that is not known yet: that of the
-//! items of a list which has only been empty, or of a column which has only been null and
-//! which the table cannot do without. The table calls it a string, and marks the column so that the first value can still choose.
+//! Each Delta type has one Arrow type here. `Null` stands for a type that is not known yet. That is the type
+//! of the items of a list that has only been empty, or of a column that has only been null and that the table
+//! cannot do without. The table declares such a column as a string and marks it, so that its first value can
+//! still decide its type.
 
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use arrow_schema::{DataType, Field, FieldRef, Fields, TimeUnit};
 use millpond_core::metadata;
 use serde_json::{Map, Value, json};
 
-/// The key under which a field keeps the metadata that its column has in the table, as JSON.
+/// The key under which an Arrow field keeps its Delta column's metadata, as JSON.
 const COLUMN_METADATA: &str = "delta";
 const UNTYPED: &str = "millpond.untyped";
 
@@ -52,7 +53,7 @@ pub(super) fn pair(data_type: &DataType) -> Option<(&FieldRef, &FieldRef)> {
     pair.first().zip(pair.get(1))
 }
 
-/// The type that a file has for `data_type`. It may be null at every depth.
+/// Returns the type that a file has for `data_type`. It is nullable at every depth.
 pub(super) fn in_file(data_type: &DataType) -> DataType {
     match (data_type, pair(data_type)) {
         (DataType::Null, _) => DataType::Utf8,
@@ -69,8 +70,8 @@ pub(super) fn field_in_file(field: &Field) -> Field {
     Field::new(field.name(), in_file(field.data_type()), true)
 }
 
-/// `field` as a JSON decoder is to expect it. The decoder would hold a narrow integer against its rows,
-/// where the table can widen it.
+/// Returns the field that a JSON decoder should expect. Narrow integers become Int64, because the decoder
+/// would reject larger values, whereas the table can widen its column.
 pub(super) fn for_decoder(field: &Field) -> Field {
     field.clone().with_data_type(match field.data_type() {
         DataType::Struct(members) => {
@@ -94,7 +95,7 @@ pub(super) fn covers(table: &Fields, file: &Fields) -> bool {
             _ => in_file(table) == in_file(file),
         }
     }
-    // A schema grows at its end, so a column is mostly at the same index in both.
+    // A schema grows at its end, so a column usually has the same index in both.
     file.iter().enumerate().all(|(index, field)| {
         let same = table.get(index).filter(|same| same.name() == field.name());
         let same = same.or_else(|| Some(table.find(field.name())?.1));
@@ -102,7 +103,7 @@ pub(super) fn covers(table: &Fields, file: &Fields) -> bool {
     })
 }
 
-/// What a message calls a type.
+/// Returns the name of a type for messages. For a type that is not nested, this is also its name in the log.
 pub(super) fn name(data_type: &DataType) -> String {
     match data_type {
         DataType::Struct(_) => "a struct".into(),
@@ -148,7 +149,7 @@ fn type_to_json(data_type: &DataType, is_untyped: &mut bool) -> Value {
     }
 }
 
-/// The error says what the sink cannot honour.
+/// Reads a table's columns. The error names what the sink cannot honour.
 pub(super) fn from_json(schema: &Value) -> Result<Fields, String> {
     let column = |column: &Value| {
         let name = column["name"].as_str().ok_or("a column with no name")?;

@@ -17,6 +17,7 @@ use object_store::prefix::PrefixStore;
 use object_store::{Error as StoreError, ObjectStore, ObjectStoreExt, PutMode};
 use tokio::runtime::{Builder, EnterGuard, Handle, Runtime, RuntimeFlavor};
 
+use super::log_state::ETag;
 use super::options::DeltaOptions;
 use crate::sink::s3::{self, Bucket};
 use crate::sink::{disk, name};
@@ -24,15 +25,15 @@ use crate::sink::{disk, name};
 /// How many files of the log the kernel reads ahead.
 const FILES_AHEAD: std::num::NonZero<usize> = std::num::NonZero::new(16).unwrap();
 
-/// The thread that runs the requests. The kernel's own would take the host's signals, and panic if the
-/// host called from a runtime of one thread.
-pub(super) struct Executor {
+/// Runs the requests on a thread of its own. The kernel's executor would receive the host's signals, and
+/// would panic if the host called from a single-threaded runtime.
+pub(super) struct KernelExecutor {
     handle: Handle,
-    /// None only while it is dropped.
+    /// `None` only while the executor is being dropped.
     runtime: Option<Runtime>,
 }
 
-impl TaskExecutor for Executor {
+impl TaskExecutor for KernelExecutor {
     type Guard<'a> = EnterGuard<'a>;
 
     fn block_on<T: Future<Output: Send + 'static> + Send + 'static>(&self, task: T) -> T::Output {
@@ -62,7 +63,7 @@ impl TaskExecutor for Executor {
     }
 }
 
-impl Drop for Executor {
+impl Drop for KernelExecutor {
     fn drop(&mut self) {
         // A plain drop would wait for a name lookup, and panic inside the host's runtime.
         if let Some(runtime) = self.runtime.take() {
@@ -71,7 +72,7 @@ impl Drop for Executor {
     }
 }
 
-enum Medium {
+enum StorageBackend {
     Disk(PathBuf),
     /// The prefix is empty or ends in `/`.
     Bucket {
@@ -82,74 +83,71 @@ enum Medium {
 
 /// The folder that holds a sink's tables.
 #[derive(Clone)]
-pub(super) struct Root {
+pub(super) struct StorageRoot {
     shown: String,
-    medium: Arc<Medium>,
-    executor: Arc<Executor>,
+    backend: Arc<StorageBackend>,
+    executor: Arc<KernelExecutor>,
 }
 
-impl Root {
-    /// This call makes no request, and no folder.
+impl StorageRoot {
+    /// Prepares access to the sink's root. It makes no request, and creates no folder.
     pub(super) fn open(options: &DeltaOptions, log: &Logger) -> Result<Self> {
         let shown = options.root();
-        let medium = if s3::is_url(shown) {
+        let backend = if s3::is_url(shown) {
             let (bucket, prefix) = options.s3.locate(shown, log)?;
-            Medium::Bucket { bucket: Box::new(bucket), prefix }
+            StorageBackend::Bucket { bucket: Box::new(bucket), prefix }
         } else {
-            Medium::Disk(disk::absolute(shown).map_err(disk::at_open)?)
+            StorageBackend::Disk(disk::absolute(shown).map_err(disk::at_open)?)
         };
         let mut runtime = Builder::new_multi_thread();
         runtime.worker_threads(1).thread_name("millpond-delta").enable_all();
         let runtime = os::without_signals(|| runtime.build())
             .map_err(|error| disk::at_open(disk::failure("start the thread for", shown, &error)))?;
-        let executor = Arc::new(Executor { handle: runtime.handle().clone(), runtime: Some(runtime) });
-        Ok(Self { shown: shown.into(), medium: Arc::new(medium), executor })
+        let executor = Arc::new(KernelExecutor { handle: runtime.handle().clone(), runtime: Some(runtime) });
+        Ok(Self { shown: shown.into(), backend: Arc::new(backend), executor })
     }
 
-    /// The table in `folder`, which is made if need be.
-    pub(super) fn table(&self, folder: &str) -> Result<Arc<Storage>> {
+    /// Returns the storage of the table in `folder`, and creates that folder if it is missing.
+    pub(super) fn table(&self, folder: &str) -> Result<Arc<TableStorage>> {
         let shown = format!("{}{folder}", self.shown);
         let unusable = |error: &dyn StdError| Error::fatal(format!("cannot use {shown}: {error}"));
-        let store: Arc<dyn ObjectStore> = match &*self.medium {
-            Medium::Disk(root) => {
+        let store: Arc<dyn ObjectStore> = match &*self.backend {
+            StorageBackend::Disk(root) => {
                 disk::make_folder(&root.join(folder))?;
                 let store =
                     LocalFileSystem::new_with_prefix(root.join(folder)).map_err(|error| unusable(&error))?;
                 Arc::new(store.with_fsync(true))
             }
-            Medium::Bucket { bucket, prefix } => {
+            StorageBackend::Bucket { bucket, prefix } => {
                 let prefix = Path::parse(format!("{prefix}{folder}")).map_err(|error| unusable(&error))?;
                 Arc::new(PrefixStore::new(bucket.client(), prefix))
             }
         };
         let engine = DefaultEngineBuilder::new(store.clone()).with_task_executor(self.executor.clone());
         let engine = engine.with_buffer_size(FILES_AHEAD).build();
-        Ok(Arc::new(Storage { shown, folder: folder.into(), root: self.clone(), store, engine }))
+        Ok(Arc::new(TableStorage { shown, folder: folder.into(), root: self.clone(), store, engine }))
     }
 
-    /// The same, unless that would make a folder.
-    pub(super) fn existing_table(&self, folder: &str) -> Result<Option<Arc<Storage>>> {
-        let is_missing = matches!(&*self.medium, Medium::Disk(root) if !root.join(folder).is_dir());
+    /// Like [`Self::table`], but returns `None` instead of creating a folder.
+    pub(super) fn existing_table(&self, folder: &str) -> Result<Option<Arc<TableStorage>>> {
+        let is_missing = matches!(&*self.backend, StorageBackend::Disk(root) if !root.join(folder).is_dir());
         (!is_missing).then(|| self.table(folder)).transpose()
     }
 }
 
-/// Tells one file from another that has had its name.
-pub(super) type Tag = Option<String>;
-
 /// The files of one table. Paths are relative to its folder.
-pub(super) struct Storage {
-    /// What messages call the table.
+pub(super) struct TableStorage {
+    /// The table's path, for messages.
     pub shown: String,
-    /// Its folder below the sink's root.
+    /// The table's folder below the sink's root.
     pub folder: String,
-    pub engine: DefaultEngine<Executor>,
-    root: Root,
+    pub engine: DefaultEngine<KernelExecutor>,
+    root: StorageRoot,
     store: Arc<dyn ObjectStore>,
 }
 
-impl Storage {
-    /// Makes a request about `path`. It gives none if the store says that there is no such file.
+impl TableStorage {
+    /// Makes a request about `path`. Returns `None` if the store says that there is no such file.
     fn request<T: Send + 'static, F: Future<Output = object_store::Result<T>> + Send + 'static>(
         &self,
         action: &str,
@@ -165,7 +163,7 @@ impl Storage {
         }
     }
 
-    pub(super) fn read(&self, path: &str) -> Result<Option<(Bytes, Tag)>> {
+    pub(super) fn read(&self, path: &str) -> Result<Option<(Bytes, ETag)>> {
         self.request("read", path, |store, key| async move {
             let file = store.get(&key).await?;
             let tag = file.meta.e_tag.clone();
@@ -173,13 +171,13 @@ impl Storage {
         })
     }
 
-    /// None if there is no such file.
-    pub(super) fn tag(&self, path: &str) -> Result<Option<Tag>> {
+    /// Returns a file's tag, or `None` if there is no such file.
+    pub(super) fn tag(&self, path: &str) -> Result<Option<ETag>> {
         self.request("look for", path, |store, key| async move { Ok(store.head(&key).await?.e_tag) })
     }
 
-    /// Makes a file in one step. It gives none if the name is taken, or is just being taken.
-    pub(super) fn create(&self, path: &str, bytes: Bytes) -> Result<Option<Tag>> {
+    /// Creates a file atomically. Returns `None` if the name is taken, or is being taken at this moment.
+    pub(super) fn create(&self, path: &str, bytes: Bytes) -> Result<Option<ETag>> {
         let put = self.request("write", path, |store, key| async move {
             match store.put_opts(&key, bytes.into(), PutMode::Create.into()).await {
                 Err(StoreError::AlreadyExists { .. }) => Ok(None),
@@ -191,13 +189,13 @@ impl Storage {
         })
     }
 
-    /// Proves that the store lets only one of two writers have a name.
+    /// Checks that the store lets only one of two writers create a file with the same name.
     pub(super) fn probe(&self) -> Result<()> {
         let path = format!("_millpond-probe-{}", name::unique());
         let second = self
             .create(&path, Bytes::from_static(b"1"))
             .and_then(|_| self.create(&path, Bytes::from_static(b"2")));
-        // Readers pass over the file, so it does no harm if the sink may not delete.
+        // Readers ignore the file, so it does no harm if the sink is not allowed to delete it.
         _ = self.request("delete", &path, |store, key| async move { store.delete(&key).await });
         let need = "a Delta table needs a store with conditional puts (If-None-Match), or a file system with hard links";
         match second {
@@ -211,16 +209,16 @@ impl Storage {
         }
     }
 
-    /// The table at `version`, or at its latest. There is none if it has no commit.
+    /// Reads the table at `version`, or at its latest version. Returns `None` if it has no commit.
     pub(super) fn snapshot(&self, version: Option<u64>) -> Result<Option<Arc<Snapshot>>> {
         // The store starts at the table's folder. The kernel sorts a listing itself if the scheme is `file`.
-        let url = if matches!(*self.root.medium, Medium::Disk(_)) { "file:///" } else { "s3://table/" };
-        let builder = Snapshot::builder_for(url);
-        match version
-            .into_iter()
-            .fold(builder, |builder, version| builder.at_version(version))
-            .build(&self.engine)
-        {
+        let url =
+            if matches!(*self.root.backend, StorageBackend::Disk(_)) { "file:///" } else { "s3://table/" };
+        let mut builder = Snapshot::builder_for(url);
+        if let Some(version) = version {
+            builder = builder.at_version(version);
+        }
+        match builder.build(&self.engine) {
             Err(error) if matches!(without_backtrace(&error), KernelError::EmptyLog) => Ok(None),
             snapshot => snapshot.map(Some).map_err(|error| self.kernel_failure(&error)),
         }
@@ -228,8 +226,11 @@ impl Storage {
 
     pub(super) fn kernel_failure(&self, error: &KernelError) -> Error {
         let error = without_backtrace(error);
-        let in_chain = || causes(error).find_map(|cause| cause.downcast_ref());
-        match if let KernelError::ObjectStore(cause) = error { Some(cause) } else { in_chain() } {
+        let store_error = match error {
+            KernelError::ObjectStore(cause) => Some(cause),
+            _ => causes(error).find_map(|cause| cause.downcast_ref()),
+        };
+        match store_error {
             Some(cause) => self.failure("read", "_delta_log", cause),
             // Another tool may have cleaned the log between the listing and the reading.
             None if matches!(error, KernelError::FileNotFound(_)) => {
@@ -240,11 +241,11 @@ impl Storage {
     }
 
     fn failure(&self, action: &str, path: &str, error: &StoreError) -> Error {
-        match &*self.root.medium {
-            Medium::Bucket { bucket, prefix } => {
+        match &*self.root.backend {
+            StorageBackend::Bucket { bucket, prefix } => {
                 bucket.failure(action, &format!("{prefix}{}{path}", self.folder), error)
             }
-            Medium::Disk(root) => {
+            StorageBackend::Disk(root) => {
                 let file = root.join(&self.folder).join(path);
                 match causes(error).find_map(|cause| cause.downcast_ref::<std::io::Error>()) {
                     Some(cause) => disk::failure(action, file.display(), cause),

@@ -10,58 +10,72 @@ use parquet::basic::Compression;
 use super::actions::{DataFile, PartitionValues};
 use super::definition::{Definition, uuid};
 use super::evolve::Frozen;
-use super::ledger::{Entries, Ledger};
-use super::log::Log;
+use super::ledger::{LedgerEntries, PositionLedger};
+use super::log::DeltaLog;
 use super::options::DeltaOptions;
-use super::partitions::Partitioning;
-use super::storage::Storage;
+use super::partitions::{PartitionColumn, Partitioning};
+use super::storage::TableStorage;
 use super::{schema, statistics};
-use crate::sink::parquet::Layout;
-use crate::sink::placement::Place;
+use crate::sink::parquet::FileLayout;
+use crate::sink::partition_id::PartitionId;
 
 /// A file that no commit lists yet.
 pub(super) struct NewFile {
     pub file: DataFile,
     pub rows: u64,
     pub schema: SchemaRef,
-    /// What a commit lists in its place, with how many of its rows that lacks, and its schema.
-    pub mended: Option<(DataFile, u64, SchemaRef)>,
+    /// The file that an earlier try at the commit wrote in place of this one.
+    pub replacement: Option<Replacement>,
+}
+
+/// A waiting file, rewritten without its stale rows or with other types.
+pub(super) struct Replacement {
+    pub file: DataFile,
+    /// How many rows were left out.
+    pub stale_rows: u64,
+    pub schema: SchemaRef,
+}
+
+/// A number of rows of one flush that a commit leaves out, because the table already has them.
+pub(super) struct Repeats {
+    pub flush: u64,
+    pub rows: u64,
 }
 
 /// The rows of one partition that wait for a commit.
-pub(super) struct Partition {
+pub(super) struct WaitingPartition {
     pub values: PartitionValues,
     pub folder: String,
     pub rows: u64,
-    pub entries: Entries,
-    /// In the order of their rows.
+    pub entries: LedgerEntries,
+    /// The partition's files, in the order of their rows.
     pub files: Vec<NewFile>,
 }
 
-pub(super) struct Table {
-    pub log: Log,
+pub(super) struct DeltaTable {
+    pub log: DeltaLog,
     pub partitioning: Partitioning,
-    /// The table's columns, with those that the waiting rows bring.
+    /// The table's columns, including those that the waiting rows add.
     fields: Fields,
-    layout: Option<Arc<Layout>>,
-    /// Schemas whose batches can join the files as they are.
+    layout: Option<Arc<FileLayout>>,
+    /// The schemas whose batches can join the files without conversion.
     pub fitting_schemas: Vec<SchemaRef>,
     pub frozen: Frozen,
-    pub ledger: Ledger,
-    pub partitions: Vec<Partition>,
-    /// The place that the lake knows each partition by.
-    pub places: HashMap<PartitionValues, Place>,
+    pub ledger: PositionLedger,
+    pub partitions: Vec<WaitingPartition>,
+    /// The id by which the lake knows each partition.
+    pub partition_ids: HashMap<PartitionValues, PartitionId>,
     /// The id of the commit that the waiting rows go into. It stays the same through all tries.
     pub commit_id: String,
-    /// The rows that the last try at that commit has left out: each flush, and how many.
-    pub repeats: Vec<(u64, u64)>,
+    /// The rows that the last try at that commit left out.
+    pub repeats: Vec<Repeats>,
     pub codec: Compression,
     pub max_rewrite_bytes: u64,
 }
 
-impl Table {
-    pub(super) fn open(storage: Arc<Storage>, options: &DeltaOptions) -> Result<Self> {
-        let log = Log::open(storage, options.app_id())?;
+impl DeltaTable {
+    pub(super) fn open(storage: Arc<TableStorage>, options: &DeltaOptions) -> Result<Self> {
+        let log = DeltaLog::open(storage, options.app_id(), &options.log_cache)?;
         let partitioning = match log.definition() {
             Some(table) if options.partition_by.is_empty() => Partitioning::parse(&table.partition_by())?,
             _ => Partitioning::parse(&options.partition_by)?,
@@ -73,19 +87,19 @@ impl Table {
             layout: None,
             fitting_schemas: Vec::new(),
             frozen: Frozen::default(),
-            ledger: Ledger::new(&options.findings),
+            ledger: PositionLedger::new(&options.findings),
             partitions: Vec::new(),
-            places: HashMap::new(),
+            partition_ids: HashMap::new(),
             commit_id: uuid(),
             repeats: Vec::new(),
             codec: options.compression.codec()?,
             max_rewrite_bytes: options.max_rewrite_bytes,
         };
-        table.rest();
+        table.reset();
         table.definition().map(|_| table)
     }
 
-    /// The table as its log has it, or as its first commit will start it.
+    /// The table's definition as its log has it, or as its first commit will create it.
     pub(super) fn definition(&self) -> Result<Definition> {
         let names = self.partitioning.names();
         match self.log.definition() {
@@ -109,10 +123,11 @@ impl Table {
         }
     }
 
-    /// `fields` and then the partition columns that those lack, which a table must have from its start.
+    /// Returns `fields`, followed by the partition columns that they lack. A table must have those from its
+    /// start.
     pub(super) fn with_partition_columns(&self, fields: &Fields) -> Fields {
-        let missing = self.partitioning.columns.iter().filter(|(name, _)| fields.find(name).is_none());
-        let missing = missing.map(|(name, made_of)| {
+        let missing = self.partitioning.columns.iter().filter(|column| fields.find(&column.name).is_none());
+        let missing = missing.map(|PartitionColumn { name, made_of }| {
             Arc::new(Field::new(name, if made_of.is_some() { DataType::Utf8 } else { DataType::Null }, true))
         });
         fields.iter().cloned().chain(missing).collect()
@@ -124,16 +139,16 @@ impl Table {
         in_files.map(|field| schema::field_in_file(field)).collect()
     }
 
-    /// Whether the table has a column that a file can have.
+    /// Whether `fields` has a column other than the partition columns, which files leave out.
     pub(super) fn has_file_columns(&self, fields: &Fields) -> bool {
         fields.iter().any(|field| !self.partitioning.has(field.name()))
     }
 
-    pub(super) fn layout(&mut self) -> Result<Arc<Layout>> {
+    pub(super) fn layout(&mut self) -> Result<Arc<FileLayout>> {
         match &self.layout {
             Some(layout) => Ok(layout.clone()),
             None => {
-                let layout = Layout::new(Schema::new(self.file_fields(&self.fields)), self.codec)?;
+                let layout = FileLayout::new(Schema::new(self.file_fields(&self.fields)), self.codec)?;
                 Ok(self.layout.insert(layout).clone())
             }
         }
@@ -144,12 +159,12 @@ impl Table {
         set.map_or(statistics::INDEXED_COLUMNS, |set| set.try_into().unwrap_or(usize::MAX))
     }
 
-    /// Forgets what waited, which is in the log by now, and takes on the log's columns.
-    pub(super) fn rest(&mut self) {
+    /// Forgets the waiting rows, which have now been committed, and takes the columns from the log.
+    pub(super) fn reset(&mut self) {
         self.set_fields(self.log.definition().map(|table| table.fields.clone()).unwrap_or_default());
-        self.ledger.rest();
+        self.ledger.reset();
         self.commit_id = uuid();
         self.partitions.clear();
-        self.places.clear();
+        self.partition_ids.clear();
     }
 }

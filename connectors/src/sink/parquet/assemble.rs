@@ -1,8 +1,8 @@
-//! Puts a file together from its row groups, under the schema that holds when it ends.
+//! Assembles a file from its row groups, under the schema that is current when the file ends.
 //!
-//! A column chunk whose type has not changed is copied as it is. The others are read and encoded
-//! again. The same groups always give the same bytes, so a try that follows a failure skips those
-//! that the store already has.
+//! A column chunk whose type has not changed is copied as it is. The other chunks are decoded and encoded
+//! again. The same row groups always give the same bytes, so a retry skips the bytes that the store already
+//! has.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -17,55 +17,63 @@ use parquet::column::writer::ColumnCloseResult;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 
-use super::group::{Encoder, Group, MAGIC_BYTES};
-use super::layout::Layout;
+use super::errors::failure;
+use super::group::{GroupEncoder, MAGIC_BYTES, RowGroup};
+use super::layout::FileLayout;
+use super::options::Encodings;
+use super::types;
 use super::workers::Workers;
-use super::{Encodings, failure, types};
-use crate::sink::commit::{Commit, Outlet};
+use crate::sink::commit::{Committer, OutputFile};
 
 /// The store gets a file in pieces of this size, and one shorter at the end.
 const PIECE_BYTES: usize = 1 << 20;
 
 /// A finished file's footer, which has the statistics of each column in each row group.
-pub(in crate::sink) struct Footer(pub ParquetMetaData);
+pub(in crate::sink) struct FileFooter(pub ParquetMetaData);
 
-impl fmt::Display for Footer {
+impl fmt::Display for FileFooter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let columns = self.0.file_metadata().schema_descr().num_columns();
         write!(f, " (columns: {columns}, row groups: {})", self.0.num_row_groups())
     }
 }
 
-/// What it takes to encode a column again.
-pub(super) struct Tools<'a> {
+/// The settings and threads with which a column is encoded again.
+pub(super) struct EncodeTools<'a> {
     pub encodings: Encodings,
     pub workers: &'a mut Workers,
 }
 
-/// Writes to `outlet` what it lacks of the start of a file with these groups. That holds if the file ends
-/// with the layout that they all have, since their chunks then stand in it as they are.
-pub(super) fn write_ahead(groups: &[Group], outlet: &mut Outlet, commit: &mut Commit<Footer>) -> Result<()> {
+/// Writes the start of a file with these row groups, skipping the bytes that `output` already has. The bytes
+/// are valid only if the file ends with the layout that all the groups have, since their chunks are then
+/// copied unchanged.
+pub(super) fn write_ahead(
+    groups: &[RowGroup],
+    output: &mut OutputFile,
+    commit: &mut Committer<FileFooter>,
+) -> Result<()> {
     let mut end = MAGIC_BYTES;
     for group in groups {
         end += group.chunks.len();
-        if let lacking @ 1.. = end.saturating_sub(outlet.bytes() as usize) {
+        let lacking = end.saturating_sub(output.bytes() as usize);
+        if lacking > 0 {
             let file = group.file.read()?;
             let rest = &file[group.chunks.end - lacking..group.chunks.end];
-            rest.chunks(PIECE_BYTES).try_for_each(|piece| commit.write(outlet, piece))?;
+            rest.chunks(PIECE_BYTES).try_for_each(|piece| commit.write(output, piece))?;
         }
     }
     Ok(())
 }
 
-/// Writes to `outlet` what it lacks of the file that has these groups.
+/// Writes the file that has these row groups, skipping the bytes that `output` already has.
 pub(super) fn write(
-    groups: &[Group],
-    layout: &Arc<Layout>,
-    outlet: &mut Outlet,
-    commit: &mut Commit<Footer>,
-    tools: &mut Tools<'_>,
-) -> Result<Footer> {
-    write_with(layout, outlet, commit, |file| {
+    groups: &[RowGroup],
+    layout: &Arc<FileLayout>,
+    output: &mut OutputFile,
+    commit: &mut Committer<FileFooter>,
+    tools: &mut EncodeTools<'_>,
+) -> Result<FileFooter> {
+    write_with(layout, output, commit, |file| {
         groups.iter().try_for_each(|group| {
             let mut target = file.next_row_group().map_err(failure)?;
             copy_group(group, layout, &mut target, tools)?;
@@ -74,42 +82,45 @@ pub(super) fn write(
     })
 }
 
-/// Writes to `outlet` what it lacks of a file with no rows.
+/// Writes a file with no rows, skipping the bytes that `output` already has.
 pub(super) fn write_empty(
-    layout: &Layout,
-    outlet: &mut Outlet,
-    commit: &mut Commit<Footer>,
-) -> Result<Footer> {
-    write_with(layout, outlet, commit, |_| Ok(()))
+    layout: &FileLayout,
+    output: &mut OutputFile,
+    commit: &mut Committer<FileFooter>,
+) -> Result<FileFooter> {
+    write_with(layout, output, commit, |_| Ok(()))
 }
 
 fn write_with(
-    layout: &Layout,
-    outlet: &mut Outlet,
-    commit: &mut Commit<Footer>,
-    add_groups: impl FnOnce(&mut SerializedFileWriter<&mut ToStore<'_>>) -> Result<()>,
-) -> Result<Footer> {
-    let mut out = ToStore { skipped: outlet.bytes(), piece: Vec::new(), outlet, commit, error: None };
+    layout: &FileLayout,
+    output: &mut OutputFile,
+    commit: &mut Committer<FileFooter>,
+    add_groups: impl FnOnce(&mut SerializedFileWriter<&mut StoreWriter<'_>>) -> Result<()>,
+) -> Result<FileFooter> {
+    let mut out = StoreWriter { skipped: output.bytes(), piece: Vec::new(), output, commit, error: None };
     let footer = layout.writer(&mut out).and_then(|mut file| {
         add_groups(&mut file)?;
         file.close().map_err(failure)
     });
-    // The Parquet writer would hide what kind the store's error is.
-    out.error.map_or(Ok(()), Err)?;
+    // The Parquet writer would hide whether the store's error is transient, so the original is returned.
+    if let Some(error) = out.error {
+        return Err(error);
+    }
     let footer = footer?;
-    out.commit.write(out.outlet, &out.piece).map(|()| Footer(footer))
+    out.commit.write(out.output, &out.piece).map(|()| FileFooter(footer))
 }
 
-struct ToStore<'a> {
-    /// How many more bytes the store has from an earlier try.
+/// Passes the Parquet writer's output to the store, in pieces.
+struct StoreWriter<'a> {
+    /// How many more bytes to skip, because the store has them from an earlier try.
     skipped: u64,
     piece: Vec<u8>,
-    outlet: &'a mut Outlet,
-    commit: &'a mut Commit<Footer>,
+    output: &'a mut OutputFile,
+    commit: &'a mut Committer<FileFooter>,
     error: Option<Error>,
 }
 
-impl Write for ToStore<'_> {
+impl Write for StoreWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.skipped > 0 {
             let count = self.skipped.min(bytes.len() as u64);
@@ -117,7 +128,7 @@ impl Write for ToStore<'_> {
             return Ok(count as usize);
         }
         if self.piece.len() == PIECE_BYTES && self.error.is_none() {
-            self.error = self.commit.write(self.outlet, &self.piece).err();
+            self.error = self.commit.write(self.output, &self.piece).err();
             self.piece.clear();
         }
         if self.error.is_some() {
@@ -134,12 +145,12 @@ impl Write for ToStore<'_> {
 }
 
 /// A file of one row group, to copy column chunks from.
-struct Source {
+struct GroupFile {
     bytes: Bytes,
     footer: ParquetMetaData,
 }
 
-impl Source {
+impl GroupFile {
     fn open(bytes: Bytes) -> Result<Self> {
         let reader = ParquetMetaDataReader::new().with_page_index_policy(PageIndexPolicy::Optional);
         Ok(Self { footer: reader.parse_and_finish(&bytes).map_err(failure)?, bytes })
@@ -159,19 +170,20 @@ impl Source {
     }
 }
 
-/// The index of each leaf by its path, and of some leaf under each start of a path.
-fn leaves_by_path(layout: &Layout) -> HashMap<&[String], usize> {
+/// Maps each leaf's path to its index, and each prefix of a path to the index of some leaf under it.
+fn leaves_by_path(layout: &FileLayout) -> HashMap<&[String], usize> {
     let paths = layout.columns.columns().iter().map(|leaf| leaf.path().parts()).zip(0..);
     paths.flat_map(|(path, index)| (1..=path.len()).map(move |length| (&path[..length], index))).collect()
 }
 
+/// Copies a row group into a file with `layout`, and encodes the leaves that are new or changed.
 fn copy_group<W: Write + Send>(
-    group: &Group,
-    layout: &Arc<Layout>,
+    group: &RowGroup,
+    layout: &Arc<FileLayout>,
     target: &mut SerializedRowGroupWriter<'_, W>,
-    tools: &mut Tools<'_>,
+    tools: &mut EncodeTools<'_>,
 ) -> Result<()> {
-    let (source, leaves) = (Source::open(group.file.read()?)?, layout.columns.columns());
+    let (source, leaves) = (GroupFile::open(group.file.read()?)?, layout.columns.columns());
     if Arc::ptr_eq(&group.layout, layout) {
         return (0..leaves.len()).try_for_each(|leaf| source.copy(leaf, target));
     }
@@ -186,29 +198,36 @@ fn copy_group<W: Write + Send>(
     let Some(patch) = encode_again(group, &source, &known, layout, &changed, tools)? else {
         return (0..leaves.len()).filter_map(same).try_for_each(|old| source.copy(old, target));
     };
-    let patched = leaves_by_path(&patch.0);
+    let patched = leaves_by_path(&patch.layout);
     (0..leaves.len()).try_for_each(|leaf| match same(leaf) {
         Some(old) => source.copy(old, target),
-        None => patch.1.copy(patched[leaves[leaf].path().parts()], target),
+        None => patch.file.copy(patched[leaves[leaf].path().parts()], target),
     })
 }
 
-/// A file in which the `changed` leaves of `layout` have the group's rows. Its other leaves mean nothing.
+/// A file in which the changed leaves of a row group are encoded again. Its other leaves must not be used.
+struct Patch {
+    layout: Arc<FileLayout>,
+    file: GroupFile,
+}
+
+/// Encodes the group's rows for the `changed` leaves of `layout`. Returns `None` if no leaf has changed.
 fn encode_again(
-    group: &Group,
-    source: &Source,
+    group: &RowGroup,
+    source: &GroupFile,
     known: &HashMap<&[String], usize>,
-    layout: &Layout,
+    layout: &FileLayout,
     changed: &[usize],
-    tools: &mut Tools<'_>,
-) -> Result<Option<(Arc<Layout>, Source)>> {
+    tools: &mut EncodeTools<'_>,
+) -> Result<Option<Patch>> {
     if changed.is_empty() {
         return Ok(None);
     }
     let mut columns: Vec<_> = changed.iter().map(|&leaf| layout.columns.get_column_root_idx(leaf)).collect();
     columns.dedup();
     let patch = layout.project(&columns)?;
-    // A new leaf is null, and must say at which depth. Its nearest relative knows that.
+    // A new leaf is null in every row, but must record at which depth. The old leaf that shares the longest
+    // path with it has that information, so it is read too.
     let nearest = changed.iter().filter_map(|&leaf| {
         let path = layout.columns.columns()[leaf].path().parts();
         (1..=path.len()).rev().find_map(|length| known.get(&path[..length]).copied())
@@ -223,7 +242,7 @@ fn encode_again(
         .collect();
     let in_maps =
         (0..old.columns.num_columns()).filter(|&leaf| has_map[old.columns.get_column_root_idx(leaf)]);
-    let mut encoder = Encoder::new(&patch, tools.encodings, group.rows)?;
+    let mut encoder = GroupEncoder::new(&patch, tools.encodings, group.rows)?;
     for batch in
         group.decode(source.bytes.clone(), ProjectionMask::leaves(&old.columns, nearest.chain(in_maps)))?
     {
@@ -231,5 +250,5 @@ fn encode_again(
         encoder.add(&batch, batch_bytes(&batch), tools.workers)?;
     }
     let file = encoder.finish(tools.workers)?.file.into();
-    Ok(Some((patch, Source::open(file)?)))
+    Ok(Some(Patch { layout: patch, file: GroupFile::open(file)? }))
 }

@@ -4,20 +4,21 @@ use std::io::{self, Write};
 
 use millpond_core::Result;
 
-use super::{Compression, failure};
+use super::errors::failure;
+use super::options::Compression;
 
 /// One thread's compressor.
-pub(super) struct Codec {
+pub(super) struct PageCompressor {
     pub compression: Compression,
     zstd: Option<zstd::bulk::Compressor<'static>>,
 }
 
-impl Codec {
+impl PageCompressor {
     pub(super) fn new(compression: Compression) -> Self {
         Self { compression, zstd: None }
     }
 
-    /// `page` in the codec's format and not compressed, if the format allows that.
+    /// Wraps `page` in the codec's format without compressing it, if the format allows that.
     pub(super) fn store(&self, page: &[u8]) -> Option<Vec<u8>> {
         matches!(self.compression, Compression::Zstd(_)).then(|| stored_as_zstd(page))
     }
@@ -30,7 +31,7 @@ impl Codec {
 
     fn run(&mut self, page: Vec<u8>) -> io::Result<Vec<u8>> {
         match self.compression {
-            // A frame's own fields would take more than compression could save.
+            // For so short a page, the frame's header would take more than compression could save.
             Compression::Zstd(_) if page.len() < 32 => Ok(stored_as_zstd(&page)),
             Compression::Zstd(level) => match &mut self.zstd {
                 Some(zstd) => zstd.compress(&page),
@@ -47,13 +48,13 @@ impl Codec {
     }
 }
 
-/// A Zstandard frame that holds `page`, which is under 4 GiB, as it is (RFC 8878, 3.1.1).
+/// Returns a Zstandard frame that holds `page` uncompressed (RFC 8878, 3.1.1). The page must be under 4 GiB.
 fn stored_as_zstd(page: &[u8]) -> Vec<u8> {
     const BLOCK_BYTES: usize = 128 << 10;
     let blocks = page.len().div_ceil(BLOCK_BYTES).max(1);
     let mut frame = Vec::with_capacity(9 + 3 * blocks + page.len());
     frame.extend(0xFD2F_B528_u32.to_le_bytes());
-    // One segment, whose size follows in one byte or in four.
+    // The header declares a single segment, whose size follows in one byte or in four.
     match u8::try_from(page.len()) {
         Ok(length) => frame.extend([0x20, length]),
         Err(_) => frame.extend([0xA0].into_iter().chain((page.len() as u32).to_le_bytes())),

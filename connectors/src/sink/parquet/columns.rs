@@ -1,53 +1,52 @@
-//! The columns of files that are read together: all that any row has had, each in a type that holds
-//! every value so far.
+//! The columns of files that are read together. They are all the columns that any row has had, each with a
+//! type that holds every value so far.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{DataType, Field, FieldRef, Fields, Metadata, Schema, SchemaRef, TimeUnit};
-use millpond_core::{Error, ErrorKind, Result, union_schema};
+use millpond_core::{Result, union_schema};
 
 use super::facts::{self, FactsByPath};
+use super::join;
+use super::options::{PathFolderKey, Timestamps, hidden_column};
 use super::types::{self, item, item_path, member_path};
-use super::{Timestamps, join};
 
 /// The key in a file's schema under which its folder's lasting facts are kept, as a JSON object.
 pub(super) const FACTS_KEY: &str = "millpond:facts";
-/// Batches mostly take turns between a few schemas, which need not be joined again.
+/// Batches usually alternate between a few schemas. This many are remembered, and need not be joined again.
 const RECENT_SCHEMAS: usize = 8;
 
-/// What shapes the columns, beside the rows.
+/// The settings that affect the columns.
 #[derive(Clone)]
-pub(super) struct Rules {
+pub(super) struct ColumnRules {
     pub timestamps: Timestamps,
-    /// The key of each `key=value` folder, and whether its value is the column of that name.
-    pub folder_keys: Arc<[(String, bool)]>,
+    pub folder_keys: Arc<[PathFolderKey]>,
 }
 
-impl Rules {
+impl ColumnRules {
     fn is_in_path(&self, name: &str) -> bool {
-        self.folder_keys.iter().any(|(key, is_column)| *is_column && key == name)
+        self.folder_keys.iter().any(|folder| folder.is_column && folder.key == name)
     }
 
-    /// Readers let a folder's value take the place of a column of its name, some of them in any case.
+    /// Refuses a column that has the name of a folder's key, but not its value. Readers would show the
+    /// folder's value in place of the column, and some of them ignore case.
     fn check_not_hidden(&self, name: &str) -> Result<()> {
-        let hides = |(key, is_column): &&(String, bool)| !is_column && key.eq_ignore_ascii_case(name);
-        self.folder_keys.iter().find(hides).map_or(Ok(()), |(key, _)| Err(hidden_column(key, name)))
+        match self
+            .folder_keys
+            .iter()
+            .find(|folder| !folder.is_column && folder.key.eq_ignore_ascii_case(name))
+        {
+            Some(folder) => Err(hidden_column(&folder.key, name)),
+            None => Ok(()),
+        }
     }
-}
-
-pub(super) fn hidden_column(key: &str, column: &str) -> Error {
-    let message = format!(
-        "the path has a folder {key}=…, whose value readers would show in the place of the column {column:?}; \
-         give the folder another key"
-    );
-    Error::new(ErrorKind::Config, message)
 }
 
 #[derive(Clone)]
-pub(super) struct Columns {
-    rules: Rules,
+pub(super) struct DatasetColumns {
+    rules: ColumnRules,
     /// A field that has had no value has the type Null.
     fields: Fields,
     leaves: usize,
@@ -56,18 +55,24 @@ pub(super) struct Columns {
     recent: VecDeque<SchemaRef>,
 }
 
-/// What a batch would do to the columns.
+/// A column of a batch that cannot join the dataset's columns.
+pub(super) struct ColumnConflict {
+    /// The column's index in the batch.
+    pub column: usize,
+    pub reason: String,
+}
+
+/// The change that a batch would make to the columns.
 pub(super) struct Proposal {
-    /// None if they stay as they are.
-    pub changed: Option<Columns>,
-    /// The index of each of the batch's columns that cannot join them, and why.
-    pub conflicts: Vec<(usize, String)>,
+    /// The new columns, or `None` if they stay as they are.
+    pub changed: Option<DatasetColumns>,
+    pub conflicts: Vec<ColumnConflict>,
     /// How many values the batch has.
     pub values: usize,
 }
 
-impl Columns {
-    pub(super) fn new(rules: &Rules) -> Self {
+impl DatasetColumns {
+    pub(super) fn new(rules: &ColumnRules) -> Self {
         let (fields, facts, metadata, recent) = Default::default();
         Self { rules: rules.clone(), fields, leaves: 0, facts, metadata, recent }
     }
@@ -84,8 +89,8 @@ impl Columns {
         self.leaves
     }
 
-    /// # Errors
-    /// The batch has a column that no file could have.
+    /// Works out how `batch` would change the columns. Fails if the batch has a column that no file could
+    /// have.
     pub(super) fn propose(&self, batch: &RecordBatch) -> Result<Proposal> {
         let schema = batch.schema_ref();
         let mut values = 0;
@@ -94,12 +99,13 @@ impl Columns {
             let mut facts = FactsByPath::new();
             values += facts::collect(array, field.name(), &mut facts);
             if self.rules.is_in_path(field.name()) {
-                // A path has no spelling for a list or an object.
+                // A list or an object cannot be written in a path.
                 if field.data_type().is_nested() {
                     return Err(hidden_column(field.name(), field.name()));
                 }
                 facts::add(&mut facts, field.name(), facts::in_path(array));
             }
+            // Only the facts that are not yet known are kept.
             facts.retain(|path, facts| *facts & !self.facts.get(path).unwrap_or(&0) != 0);
             found.push(facts);
         }
@@ -107,7 +113,7 @@ impl Columns {
         if self.recent.contains(schema) && found.iter().all(FactsByPath::is_empty) {
             return Ok(Proposal { changed: None, conflicts: Vec::new(), values });
         }
-        // This refuses a name that stands twice.
+        // This call refuses a schema in which a name occurs twice.
         union_schema(&Schema::empty(), schema)?;
         schema.fields().iter().try_for_each(|field| self.rules.check_not_hidden(field.name()))?;
         let stored =
@@ -132,7 +138,8 @@ impl Columns {
         Ok(join::fields(known, &types::stored(new, path, self.rules.timestamps)?, path, &facts).is_ok())
     }
 
-    /// A time may be too far out for the finer unit that files give it. That must show before its row is taken.
+    /// Fails if a time would overflow in the finer unit that files give it. This must be found before its row
+    /// is accepted.
     fn check_times(&self, batch: &RecordBatch) -> Result<()> {
         let to_micros = self.rules.timestamps == Timestamps::Microseconds;
         let gets_finer = |data_type: &DataType| match data_type {
@@ -152,23 +159,22 @@ impl Columns {
         }
     }
 
-    /// Joins stored columns, each with its new facts. Returns those that cannot join, and were left out.
-    fn join(&mut self, new: impl Iterator<Item = (Field, FactsByPath)>) -> Vec<(usize, String)> {
+    /// Joins columns in their stored types, each with its new facts. Returns those that had to be left out.
+    fn join(&mut self, new: impl Iterator<Item = (Field, FactsByPath)>) -> Vec<ColumnConflict> {
         let before = self.fields.clone();
-        let positions: HashMap<_, _> = before.iter().map(|field| field.name()).zip(0..).collect();
+        let positions: HashMap<_, usize> = before.iter().map(|field| field.name()).zip(0..).collect();
         let (mut fields, mut conflicts) = (before.to_vec(), Vec::new());
         for (index, (field, found)) in new.enumerate() {
             let facts = |path: &str| self.facts.get(path).unwrap_or(&0) | found.get(path).unwrap_or(&0);
-            match positions
-                .get(field.name())
-                .map(|&at: &usize| (at, join::fields(&fields[at], &field, field.name(), &facts)))
-            {
-                Some((_, Err(reason))) => {
-                    conflicts.push((index, reason));
-                    continue;
-                }
-                Some((at, Ok(joined))) => fields[at] = joined.into(),
+            match positions.get(field.name()).copied() {
                 None => fields.push(field.into()),
+                Some(at) => match join::fields(&fields[at], &field, field.name(), &facts) {
+                    Ok(joined) => fields[at] = joined.into(),
+                    Err(reason) => {
+                        conflicts.push(ColumnConflict { column: index, reason });
+                        continue;
+                    }
+                },
             }
             found.iter().for_each(|(path, &facts)| facts::add(&mut self.facts, path, facts));
         }
@@ -177,17 +183,17 @@ impl Columns {
         conflicts
     }
 
-    /// Joins the columns of a file that is already in the folder. Where they conflict the present ones
-    /// stay, and the first such reason is returned.
+    /// Joins the columns of a file that is already in the folder. Where they conflict, the current columns
+    /// stay, and the reason for the first conflict is returned.
     pub(super) fn adopt(&mut self, file: &Schema, facts: &FactsByPath) -> Option<String> {
         facts.iter().for_each(|(path, &facts)| facts::add(&mut self.facts, path, facts));
         self.recent.clear();
         let stored = self.stored_columns(file).into_iter().map(|field| (field, FactsByPath::new()));
-        self.join(stored).into_iter().next().map(|(_, reason)| reason)
+        self.join(stored).into_iter().next().map(|conflict| conflict.reason)
     }
 
     fn stored_columns(&self, file: &Schema) -> Vec<Field> {
-        // Such a column stood in a file whose rows had none.
+        // `__empty__` is a placeholder column in files whose rows had no column.
         let fields = file
             .fields()
             .iter()
@@ -195,8 +201,8 @@ impl Columns {
         fields.filter_map(|field| types::stored(field, field.name(), self.rules.timestamps).ok()).collect()
     }
 
-    /// Whether a reader that takes its schema from `first` gets all that it would from `current`, and
-    /// the next run learns as much from it.
+    /// Whether the schema `first` is as complete as `current`: a reader gets the same columns from it, and
+    /// the next run learns the same facts.
     pub(super) fn is_shown_by(&self, first: &Schema, first_facts: &FactsByPath, current: &Schema) -> bool {
         fn same(a: &Field, b: &Field) -> bool {
             (a.name(), a.extension_type_name()) == (b.name(), b.extension_type_name())
@@ -221,8 +227,8 @@ impl Columns {
         lasting.filter(|(_, facts)| *facts != 0).collect()
     }
 
-    /// The columns that rows are encoded with. One that has had no value is left out, since any type
-    /// that it were given might be wrong. The paths of objects that had no member go to `empty`.
+    /// Returns the columns that rows are encoded with. A column that has had no value is left out, since any
+    /// type given to it might be wrong. The paths of objects that have had no member are appended to `empty`.
     pub(super) fn encoded_schema(&self, empty: &mut Vec<String>) -> Schema {
         let mut fields: Vec<_> =
             self.fields.iter().filter_map(|field| typed(field, field.name(), empty)).collect();
@@ -240,8 +246,8 @@ impl Columns {
         Schema::new_with_metadata(fields, self.metadata.clone().with(FACTS_KEY, facts))
     }
 
-    /// `encoded`, without the columns that readers get right only if they are in the path alone:
-    /// pyarrow refuses an integer that is in both, and Polars takes empty text for null.
+    /// Returns `encoded` without the columns that readers get right only if they are in the path alone.
+    /// pyarrow refuses an integer that is in both the path and the file, and Polars reads empty text as null.
     pub(super) fn file_schema(&self, encoded: &Schema) -> Schema {
         let is_left_to_path = |field: &FieldRef| {
             let facts = self.facts.get(field.name()).unwrap_or(&0);
@@ -264,7 +270,7 @@ impl Columns {
     }
 }
 
-/// `field` without the parts that have no type, or nothing if none is left.
+/// Returns `field` without the parts that have no type, or `None` if no part is left.
 fn typed(field: &Field, path: &str, empty: &mut Vec<String>) -> Option<Field> {
     let data_type = match (field.data_type(), item(field.data_type())) {
         (DataType::Null, _) => return None,
@@ -274,18 +280,18 @@ fn typed(field: &Field, path: &str, empty: &mut Vec<String>) -> Option<Field> {
                 members.iter().filter_map(|member| typed(member, &member_path(path, member.name()), empty));
             DataType::Struct(Some(Fields::from_iter(members)).filter(|members| !members.is_empty())?)
         }
-        // A list that has only been empty is still not null.
+        // A list that has only been empty is not null, so it is kept, with a placeholder type for its items.
         (container, Some(item)) => {
             let mut or_untyped =
                 |part: &Field| typed(part, &item_path(path), empty).unwrap_or_else(|| types::untyped(part));
-            types::with_item(
-                container,
-                match (container, item.data_type()) {
-                    (DataType::Map(..), DataType::Struct(pair)) => Field::clone(item)
-                        .with_data_type(DataType::Struct(pair.iter().map(|part| or_untyped(part)).collect())),
-                    _ => or_untyped(item),
-                },
-            )
+            let item = match (container, item.data_type()) {
+                (DataType::Map(..), DataType::Struct(pair)) => {
+                    let pair = pair.iter().map(|part| or_untyped(part)).collect();
+                    Field::clone(item).with_data_type(DataType::Struct(pair))
+                }
+                _ => or_untyped(item),
+            };
+            types::with_item(container, item)
         }
         _ => return Some(field.clone()),
     };

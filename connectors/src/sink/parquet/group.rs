@@ -1,7 +1,7 @@
 //! Encodes one row group.
 //!
-//! A finished group is a small Parquet file of its own. So it can wait on the shelf with all that
-//! describes it, and be read again if a column's type changes before its file ends.
+//! A finished row group is a small Parquet file of its own. It can therefore wait in the spool with all of
+//! its metadata, and be decoded again if a column's type changes before its file ends.
 
 use std::io;
 use std::ops::Range;
@@ -20,30 +20,35 @@ use parquet::basic::LogicalType;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 
-use super::layout::Layout;
+use super::errors::failure;
+use super::layout::FileLayout;
+use super::limits::BATCH_BYTES;
+use super::options::Encodings;
 use super::pages::{EndedLeaf, Pages};
+use super::types;
 use super::workers::Workers;
-use super::{BATCH_BYTES, Encodings, failure, types};
-use crate::sink::shelf::{Blob, Shelf};
+use crate::sink::spool::{Spool, SpooledBytes};
 
-/// The most that the parquet crate's compressor for a column keeps, which its writer does not report.
+/// The most memory that the parquet crate's compressor keeps for a column. The crate's writer does not report
+/// it.
 const COMPRESSOR_MEMORY: usize = 512 << 10;
 /// A Parquet file starts with this many bytes, before its first row group.
 pub(super) const MAGIC_BYTES: usize = 4;
 
 /// A finished row group.
-pub(super) struct Group {
-    pub file: Blob,
-    /// The size of `file`, and where its column chunks are in it.
+pub(super) struct RowGroup {
+    pub file: SpooledBytes,
+    /// The size of `file`.
     pub bytes: usize,
+    /// The part of `file` that holds the column chunks.
     pub chunks: Range<usize>,
-    pub layout: Arc<Layout>,
+    pub layout: Arc<FileLayout>,
     pub rows: usize,
-    /// What its rows took as Arrow.
+    /// The size of the group's rows in Arrow form.
     pub arrow_bytes: usize,
 }
 
-impl Group {
+impl RowGroup {
     /// Reads the columns in `mask` from the group's `file`.
     pub(super) fn decode(
         &self,
@@ -57,23 +62,29 @@ impl Group {
     }
 }
 
-enum Column {
+enum GroupColumn {
+    /// Millpond's own encoder, for the types that it knows.
     Pages(Pages),
     /// The parquet crate's writer of each leaf.
     General(Vec<ArrowColumnWriter>),
 }
 
-enum Ended {
+enum EndedChunk {
     Pages(EndedLeaf),
     General(Box<ArrowColumnChunk>),
 }
 
-/// The crate's writers for the column at `index`. They use a dictionary, and plain values once that is large.
-fn general_writers(layout: &Layout, index: usize, encodings: Encodings) -> Result<Vec<ArrowColumnWriter>> {
+/// Returns the parquet crate's writers for the column at `index`. They use a dictionary, and switch to plain
+/// values once it is large.
+fn general_writers(
+    layout: &FileLayout,
+    index: usize,
+    encodings: Encodings,
+) -> Result<Vec<ArrowColumnWriter>> {
     let column = layout.project(&[index])?;
     let mut properties = WriterProperties::builder().set_compression(layout.codec);
     for leaf in column.columns.columns() {
-        // `pages::texts` says why.
+        // Compatible text must keep its dictionary. `pages::texts` explains why.
         if encodings == Encodings::Compatible && leaf.logical_type_ref() == Some(&LogicalType::String) {
             properties =
                 properties.set_column_dictionary_page_size_limit(leaf.path().clone(), i32::MAX as usize);
@@ -95,28 +106,29 @@ fn write_general(
 }
 
 /// A row group that still takes rows.
-pub(super) struct Encoder {
-    pub layout: Arc<Layout>,
+pub(super) struct GroupEncoder {
+    pub layout: Arc<FileLayout>,
     pub rows: usize,
     arrow_bytes: usize,
-    /// About how large it will be in a file.
+    /// The group's estimated size in a file.
     pub bytes: usize,
-    /// What its rows take in memory.
+    /// The memory that the group's rows take.
     pub memory: usize,
-    /// What it took with no row, as the next row group would too.
+    /// The memory that the encoder took with no rows. It is not counted, since the next row group would take
+    /// it too.
     empty_memory: usize,
-    columns: Vec<Column>,
+    columns: Vec<GroupColumn>,
 }
 
-impl Encoder {
+impl GroupEncoder {
     /// Starts a group of about `expected_rows` rows.
-    pub(super) fn new(layout: &Arc<Layout>, encodings: Encodings, expected_rows: usize) -> Result<Self> {
+    pub(super) fn new(layout: &Arc<FileLayout>, encodings: Encodings, expected_rows: usize) -> Result<Self> {
         let mut leaves = layout.columns.columns();
         let columns = layout.schema.fields().iter().enumerate().map(|(index, field)| {
             let own = leaves.split_off(..types::leaves(field.data_type())).unwrap_or_default();
             match Pages::new(field, own, encodings, expected_rows) {
-                Some(pages) => Ok(Column::Pages(pages)),
-                None => general_writers(layout, index, encodings).map(Column::General),
+                Some(pages) => Ok(GroupColumn::Pages(pages)),
+                None => general_writers(layout, index, encodings).map(GroupColumn::General),
             }
         });
         let columns = columns.collect::<Result<_>>()?;
@@ -145,8 +157,8 @@ impl Encoder {
         for ((field, array), column) in self.layout.schema.fields().iter().zip(&arrays).zip(&mut self.columns)
         {
             let added = match column {
-                Column::Pages(pages) => pages.add(field, array, workers),
-                Column::General(writers) => write_general(writers, field, array).map_err(failure),
+                GroupColumn::Pages(pages) => pages.add(field, array, workers),
+                GroupColumn::General(writers) => write_general(writers, field, array).map_err(failure),
             };
             added.map_err(|error| error.at(format_args!("column {:?}", field.name())))?;
         }
@@ -159,8 +171,10 @@ impl Encoder {
         let (mut bytes, mut memory) = (0, 0);
         for column in &self.columns {
             match column {
-                Column::Pages(pages) => (bytes, memory) = (bytes + pages.bytes(), memory + pages.memory()),
-                Column::General(writers) => writers.iter().for_each(|writer| {
+                GroupColumn::Pages(pages) => {
+                    (bytes, memory) = (bytes + pages.bytes(), memory + pages.memory())
+                }
+                GroupColumn::General(writers) => writers.iter().for_each(|writer| {
                     bytes += writer.get_estimated_total_bytes();
                     memory +=
                         writer.memory_size() + writer.get_estimated_total_bytes().min(COMPRESSOR_MEMORY);
@@ -170,19 +184,18 @@ impl Encoder {
         (self.bytes, self.memory) = (bytes, memory.saturating_sub(self.empty_memory));
     }
 
-    pub(super) fn finish(self, workers: &mut Workers) -> Result<Encoded> {
-        // Every last page goes to the pool before any is waited for.
+    pub(super) fn finish(self, workers: &mut Workers) -> Result<EncodedGroup> {
+        // The last page of every column is sent to the pool before any of them is waited for.
         let mut leaves = Vec::new();
         for column in self.columns {
             match column {
-                Column::Pages(pages) => leaves.extend(pages.end(workers)?.into_iter().map(Ended::Pages)),
-                Column::General(writers) => {
-                    writers
-                        .into_iter()
-                        .try_for_each(|writer| {
-                            writer.close().map(|chunk| leaves.push(Ended::General(chunk.into())))
-                        })
-                        .map_err(failure)?;
+                GroupColumn::Pages(pages) => {
+                    leaves.extend(pages.end(workers)?.into_iter().map(EndedChunk::Pages))
+                }
+                GroupColumn::General(writers) => {
+                    for writer in writers {
+                        leaves.push(EndedChunk::General(writer.close().map_err(failure)?.into()));
+                    }
                 }
             }
         }
@@ -190,32 +203,32 @@ impl Encoder {
         let mut group = file.next_row_group().map_err(failure)?;
         for leaf in leaves {
             let appended = match leaf {
-                Ended::Pages(leaf) => {
+                EndedChunk::Pages(leaf) => {
                     let (bytes, closed) = leaf.finish(self.layout.codec, workers)?;
                     group.append_column(&bytes, closed)
                 }
-                Ended::General(chunk) => chunk.append_to_row_group(&mut group),
+                EndedChunk::General(chunk) => chunk.append_to_row_group(&mut group),
             };
             appended.map_err(failure)?;
         }
         group.close().map_err(failure)?;
         let (chunks, file) = (MAGIC_BYTES..file.bytes_written(), file.into_inner().map_err(failure)?);
-        Ok(Encoded { file, chunks, layout: self.layout, rows: self.rows, arrow_bytes: self.arrow_bytes })
+        Ok(EncodedGroup { file, chunks, layout: self.layout, rows: self.rows, arrow_bytes: self.arrow_bytes })
     }
 }
 
-/// A finished row group that is not on the shelf yet. Its fields are those of a [`Group`].
-pub(super) struct Encoded {
+/// A finished row group that is not yet in the spool. Its fields are those of a [`RowGroup`].
+pub(super) struct EncodedGroup {
     pub file: Vec<u8>,
     chunks: Range<usize>,
-    layout: Arc<Layout>,
+    layout: Arc<FileLayout>,
     rows: usize,
     arrow_bytes: usize,
 }
 
-impl Encoded {
-    pub(super) fn put_on(self, shelf: &Shelf) -> Group {
+impl EncodedGroup {
+    pub(super) fn into_spool(self, spool: &Spool) -> RowGroup {
         let Self { file, chunks, layout, rows, arrow_bytes } = self;
-        Group { bytes: file.len(), file: shelf.keep(file), chunks, layout, rows, arrow_bytes }
+        RowGroup { bytes: file.len(), file: spool.keep(file), chunks, layout, rows, arrow_bytes }
     }
 }

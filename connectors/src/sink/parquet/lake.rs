@@ -1,7 +1,7 @@
 //! Takes each partition's rows through the stages, from gathering to a stored file.
 //!
-//! A partition opens a row group when enough of its rows wait and memory allows, and otherwise when its
-//! file ends. The rows of an open group are encoded as they come.
+//! A partition opens a row group when enough of its rows are waiting and memory allows, and otherwise when
+//! its file ends. Once a row group is open, its rows are encoded as they come.
 
 use std::collections::VecDeque;
 use std::collections::btree_map::Entry;
@@ -11,61 +11,67 @@ use std::time::Duration;
 use millpond_core::{Flush, Result};
 use parquet::arrow::ProjectionMask;
 
-use super::assemble::{self, Footer, Tools};
+use super::assemble::{self, EncodeTools, FileFooter};
 use super::catalog::{Admitted, Catalog};
-use super::gather::Gather;
-use super::group::{Encoder, Group};
-use super::layout::Layout;
+use super::gather::WaitingRows;
+use super::group::{GroupEncoder, RowGroup};
+use super::layout::FileLayout;
+use super::limits::{BATCH_BYTES, MAX_CHUNKS};
 use super::open_groups::{OpenGroup, OpenGroups};
+use super::options::{Encodings, ParquetOptions};
 use super::pages::PAGE_ROWS;
-use super::pieces::Taken;
-use super::workers::{WORTH_A_THREAD, Workers};
-use super::{BATCH_BYTES, Encodings, ParquetOptions};
+use super::pieces::TakenPieces;
+use super::workers::{MIN_JOB_BYTES, Workers};
 use crate::sink::Rolling;
-use crate::sink::commit::{Commit, Outlet, Receipt, Written};
-use crate::sink::format::Format;
-use crate::sink::placement::{NOWHERE, Place};
-use crate::sink::rolling::Room;
-use crate::sink::shelf::Shelf;
+use crate::sink::commit::{Committer, FlushReceipt, OutputFile, WrittenFile};
+use crate::sink::format::FileFormat;
+use crate::sink::partition_id::{NO_PARTITION, PartitionId};
+use crate::sink::rolling::FileRoom;
+use crate::sink::spool::Spool;
 
-/// With either of these waiting, a partition opens a row group if there is room for one.
-const WORTH_A_GROUP: usize = BATCH_BYTES / 2;
-const WORTH_A_GROUP_ROWS: usize = PAGE_ROWS / 2;
-/// With this many bytes waiting, a partition opens a row group even with no room.
+/// Once this many bytes or rows are waiting, a partition opens a row group if there is memory for one.
+const MIN_GROUP_BYTES: usize = BATCH_BYTES / 2;
+const MIN_GROUP_ROWS: usize = PAGE_ROWS / 2;
+/// Once this many bytes are waiting, a partition opens a row group even if there is no memory for one.
 const MAX_WAITING_BYTES: usize = 256 << 20;
 /// At a roll, the pool encodes this many partitions ahead of the one that is being stored.
 const ENCODED_AHEAD: usize = 16;
-/// Each column takes kilobytes however few its rows, so those partitions have at most this many together.
+/// Each column takes kilobytes however few rows it has, so those partitions may have only this many columns
+/// together.
 const COLUMNS_AHEAD: usize = 4096;
-/// A rolled file ends at this many column chunks. Its footer takes about a kilobyte for each, in memory.
-pub(super) const MAX_CHUNKS: usize = 65_536;
+
+/// The start of a file, which has been sent to the store before the file ends.
+struct WrittenAhead {
+    output: OutputFile,
+    /// How many row groups have been sent.
+    groups: usize,
+}
 
 /// The encoded part of a partition's file.
 #[derive(Default)]
-struct File {
-    groups: Vec<Group>,
-    /// These count the groups.
+struct PartitionFile {
+    groups: Vec<RowGroup>,
+    /// The rows and the bytes of `groups` together.
     rows: u64,
     bytes: u64,
-    /// The earliest flush that waits for its encoded rows, those of an open group included.
+    /// The earliest flush that has rows in this file, including the rows of its open row group.
     first_flush: Option<u64>,
-    /// The store, if it has been given the first groups ahead of the file's end, and how many.
-    ahead: Option<(Outlet, usize)>,
-    /// For a file with a given name: the layout that it was last written with.
-    written_as: Option<Arc<Layout>>,
+    ahead: Option<WrittenAhead>,
+    /// The layout that the file was last written with, if the file has a given name.
+    written_as: Option<Arc<FileLayout>>,
 }
 
-impl File {
-    fn has_only(&self, layout: &Arc<Layout>) -> bool {
+impl PartitionFile {
+    fn has_only(&self, layout: &Arc<FileLayout>) -> bool {
         self.groups.iter().all(|group| Arc::ptr_eq(&group.layout, layout))
     }
 }
 
-/// A file on its way to the store.
-struct Storing {
-    place: Place,
-    layout: Arc<Layout>,
-    outlet: Outlet,
+/// A file that has ended and is being written to the store. It is kept across transient errors.
+struct EndedFile {
+    partition_id: PartitionId,
+    layout: Arc<FileLayout>,
+    output: OutputFile,
 }
 
 pub(in crate::sink) struct Lake<C> {
@@ -74,18 +80,18 @@ pub(in crate::sink) struct Lake<C> {
     row_group_rows: usize,
     encodings: Encodings,
     workers: Workers,
-    shelf: Shelf,
-    gather: Gather,
-    /// By place.
-    files: Vec<File>,
+    spool: Spool,
+    gather: WaitingRows,
+    /// The file of each partition, indexed by the partition's id.
+    files: Vec<PartitionFile>,
     open: OpenGroups,
-    storing: Option<Storing>,
-    /// Whether the rows that have come are to be sorted now, however few they are.
+    storing: Option<EndedFile>,
+    /// Whether the unsorted rows must be sorted at the next `advance`, however few they are.
     sorts_now: bool,
 }
 
 impl<C: Catalog> Lake<C> {
-    pub(in crate::sink) fn new(catalog: C, options: &ParquetOptions, shelf: Shelf) -> Self {
+    pub(in crate::sink) fn new(catalog: C, options: &ParquetOptions, spool: Spool) -> Self {
         let rolling = &options.rolling;
         Self {
             rolling: if catalog.rewrites_files() { rolling.unlimited() } else { rolling.clone() },
@@ -93,8 +99,8 @@ impl<C: Catalog> Lake<C> {
             row_group_rows: options.row_group_rows,
             encodings: options.encodings,
             workers: Workers::new(options.compression, options.further_threads()),
-            shelf,
-            gather: Gather::default(),
+            spool,
+            gather: WaitingRows::default(),
             files: Vec::new(),
             open: OpenGroups::default(),
             storing: None,
@@ -102,93 +108,107 @@ impl<C: Catalog> Lake<C> {
         }
     }
 
-    fn open_group(&self, place: Place) -> Option<&OpenGroup> {
-        self.open.by_place.get(&place)
+    fn open_group(&self, partition_id: PartitionId) -> Option<&OpenGroup> {
+        self.open.by_partition.get(&partition_id)
     }
 
-    /// What a partition's file can take beyond its encoded rows.
-    fn room(&self, place: Place) -> Room {
-        let (file, open) = (&self.files[place as usize], self.open_group(place));
+    /// How many more rows and bytes a partition's file can take, beyond those already encoded.
+    fn room(&self, partition_id: PartitionId) -> FileRoom {
+        let (file, open) = (&self.files[partition_id as usize], self.open_group(partition_id));
         let (rows, bytes) = open.map_or((0, 0), |open| (open.rows as u64, open.bytes() as u64));
         self.rolling.room(file.rows + rows, file.bytes + bytes)
     }
 
-    /// How much is sorted at once: enough that each column of each partition gets a few kilobytes, and no
-    /// more, so that it stays in the processor's cache.
+    /// The number of bytes to sort at once. It is enough to give each column of each partition a few
+    /// kilobytes, and no more, so that the rows stay in the processor's cache.
     fn sort_bytes(&self) -> usize {
         let Some(columns) = self.catalog.leaves() else { return BATCH_BYTES };
         (self.files.len().max(32) * columns).saturating_mul(6 << 10).clamp(BATCH_BYTES / 16, BATCH_BYTES)
     }
 
-    /// About what a page of a partition's waiting rows takes in memory.
-    fn page_memory(&self, place: Place) -> usize {
-        let waiting = self.gather.waiting(place);
+    /// Estimates the memory that one page of a partition's waiting rows takes.
+    fn page_memory(&self, partition_id: PartitionId) -> usize {
+        let waiting = self.gather.waiting(partition_id);
         (waiting.bytes / waiting.rows.max(1)).saturating_mul(PAGE_ROWS)
     }
 
     /// Whether a partition's waiting rows should be encoded now.
-    fn is_ripe(&self, place: Place) -> bool {
-        let (waiting, room) = (self.gather.waiting(place), self.room(place));
-        let has_room = || self.open.has_room(self.page_memory(place));
-        self.open_group(place).is_some()
-            || (waiting.bytes >= WORTH_A_GROUP || waiting.rows >= WORTH_A_GROUP_ROWS) && has_room()
+    fn should_encode(&self, partition_id: PartitionId) -> bool {
+        let (waiting, room) = (self.gather.waiting(partition_id), self.room(partition_id));
+        let has_room = || self.open.has_room(self.page_memory(partition_id));
+        self.open_group(partition_id).is_some()
+            || (waiting.bytes >= MIN_GROUP_BYTES || waiting.rows >= MIN_GROUP_ROWS) && has_room()
             || waiting.rows >= self.row_group_rows.min(room.rows)
             || waiting.bytes as u64 >= self.rolling.max_file_bytes.min(MAX_WAITING_BYTES as u64)
     }
 
-    /// Under `max_file_rows`, whether rows that go to `places` may complete a row group or a file. Other
-    /// limits can wait for the next sorted batch.
-    fn may_complete(&self, places: &[Place]) -> bool {
+    /// Whether rows that go to `partition_ids` may complete a row group or a file under `max_file_rows`. The
+    /// other limits can wait for the next sorted batch.
+    fn may_complete(&self, partition_ids: &[PartitionId]) -> bool {
         self.rolling.max_file_rows.is_some()
-            && places.chunk_by(|a, b| a == b).filter(|same| same[0] != NOWHERE).any(|same| {
-                let (waiting, group_rows) = (self.gather.waiting(same[0]), self.row_group_rows);
-                waiting.rows + waiting.inflowing + places.len() >= group_rows.min(self.room(same[0]).rows)
-            })
+            && partition_ids
+                .chunk_by(|a, b| a == b)
+                .map(|same| same[0])
+                .filter(|&partition_id| partition_id != NO_PARTITION)
+                .any(|partition_id| {
+                    let waiting = self.gather.waiting(partition_id);
+                    let most_rows = waiting.rows + waiting.unsorted_rows + partition_ids.len();
+                    most_rows >= self.row_group_rows.min(self.room(partition_id).rows)
+                })
     }
 
-    /// The one place that all these rows go to, if they will be encoded there at once or nearly so.
-    fn busy_place(&self, places: &[Place]) -> Option<Place> {
-        let place = *places.first().filter(|&&first| first != NOWHERE)?;
-        let waiting = self.gather.waiting(place);
-        let reopens = self.open.by_place.is_empty()
-            && !self.files[place as usize].groups.is_empty()
-            && places.len() >= 64;
-        let is_same = || places.iter().fold(true, |same, &other| same & (other == place));
-        (waiting.inflowing == 0 && (self.open_group(place).is_some() || reopens) && is_same())
-            .then_some(place)
+    /// Returns the partition that all these rows go to, if there is only one and it will encode them at once
+    /// or very soon. Such rows need no sorting.
+    fn busy_partition(&self, partition_ids: &[PartitionId]) -> Option<PartitionId> {
+        let partition_id = *partition_ids.first().filter(|&&first| first != NO_PARTITION)?;
+        let waiting = self.gather.waiting(partition_id);
+        let reopens = self.open.by_partition.is_empty()
+            && !self.files[partition_id as usize].groups.is_empty()
+            && partition_ids.len() >= 64;
+        // A fold has no early exit, so the compiler can vectorise it.
+        let is_same = || partition_ids.iter().fold(true, |same, &other| same & (other == partition_id));
+        (waiting.unsorted_rows == 0 && (self.open_group(partition_id).is_some() || reopens) && is_same())
+            .then_some(partition_id)
     }
 
-    /// Encodes a partition's waiting rows, either `all` or as far as that is worth it, and stores each file
-    /// that fills.
-    fn encode(&mut self, place: Place, all: bool, commit: &mut Commit<Footer>) -> Result<()> {
-        while let Some(layouts) = self.catalog.layouts(place)? {
-            let has_more = self.gather.waiting(place).rows > 0;
+    /// Encodes a partition's waiting rows, and stores each file that fills up. Unless `all` is set, it stops
+    /// when too few rows are left to be worth encoding.
+    fn encode(
+        &mut self,
+        partition_id: PartitionId,
+        all: bool,
+        commit: &mut Committer<FileFooter>,
+    ) -> Result<()> {
+        while let Some(layouts) = self.catalog.layouts(partition_id)? {
+            let has_more = self.gather.waiting(partition_id).rows > 0;
             let must_end = |open: &OpenGroup| {
                 open.is_complete && has_more || !Arc::ptr_eq(&open.layout, &layouts.groups)
             };
-            if self.open_group(place).is_some_and(must_end) {
-                self.end_group(place)?;
+            if self.open_group(partition_id).is_some_and(must_end) {
+                self.end_group(partition_id)?;
             }
-            // The size of a group is only a guess while the pool has it, and no file may end on a guess.
-            if (has_more || self.room(place).is_used_up())
-                && let Some(open) = self.open.by_place.get_mut(&place)
+            // While the pool has a row group, its size is only an estimate, and a file must not end on an
+            // estimate.
+            if (has_more || self.room(partition_id).is_used_up())
+                && let Some(open) = self.open.by_partition.get_mut(&partition_id)
             {
                 open.catch_up(&mut self.workers)?;
             }
-            let groups = &self.files[place as usize].groups;
+            let groups = &self.files[partition_id as usize].groups;
             let chunks = groups.last().map_or(0, |last| groups.len() * last.layout.columns.num_columns());
-            if self.room(place).is_used_up() || chunks >= MAX_CHUNKS && !self.catalog.rewrites_files() {
-                self.end_file(place, commit)?;
+            if self.room(partition_id).is_used_up() || chunks >= MAX_CHUNKS && !self.catalog.rewrites_files()
+            {
+                self.end_file(partition_id, commit)?;
                 continue;
             }
-            self.write_ahead(place, &layouts.file, commit)?;
-            if !has_more || !(all || self.is_ripe(place)) {
+            self.write_ahead(partition_id, &layouts.file, commit)?;
+            if !has_more || !(all || self.should_encode(partition_id)) {
                 break;
             }
-            if self.shelf.is_full(0) && (self.catalog.rewrites_files() || self.shelf.can_spill()) {
+            if self.spool.is_full(0) && (self.catalog.rewrites_files() || self.spool.can_spill()) {
                 self.spill()?;
             }
-            self.encode_batch(place, &layouts.groups, all)?;
+            self.encode_batch(partition_id, &layouts.groups, all)?;
             if all {
                 commit.note_progress();
             }
@@ -196,31 +216,39 @@ impl<C: Catalog> Lake<C> {
         Ok(())
     }
 
-    fn encode_batch(&mut self, place: Place, layout: &Arc<Layout>, is_last_group: bool) -> Result<()> {
-        let (room, group_rows) = (self.room(place), self.row_group_rows);
-        let rows = room.rows.min(group_rows - self.open_group(place).map_or(0, |open| open.rows));
-        let expected_rows = if is_last_group { self.gather.waiting(place).rows.min(rows) } else { rows };
-        let page_memory = self.page_memory(place);
-        let taken = self.gather.take(place, rows, room.bytes, &self.shelf)?;
+    /// Adds a batch of a partition's waiting rows to its open row group, and ends the groups that are full.
+    fn encode_batch(
+        &mut self,
+        partition_id: PartitionId,
+        layout: &Arc<FileLayout>,
+        is_last_group: bool,
+    ) -> Result<()> {
+        let (room, group_rows) = (self.room(partition_id), self.row_group_rows);
+        let rows = room.rows.min(group_rows - self.open_group(partition_id).map_or(0, |open| open.rows));
+        let expected_rows =
+            if is_last_group { self.gather.waiting(partition_id).rows.min(rows) } else { rows };
+        let page_memory = self.page_memory(partition_id);
+        let taken = self.gather.take(partition_id, rows, room.bytes, &self.spool)?;
         let Some(flush) = taken.first_flush() else { return Ok(()) };
-        self.files[place as usize].first_flush.get_or_insert(flush);
+        self.files[partition_id as usize].first_flush.get_or_insert(flush);
         let workers = &mut self.workers;
         self.open.limit_pool(taken.bytes, workers)?;
-        let open = match self.open.by_place.entry(place) {
+        let open = match self.open.by_partition.entry(partition_id) {
             Entry::Occupied(open) => open.into_mut(),
-            Entry::Vacant(none) => {
-                none.insert(OpenGroup::new(Encoder::new(layout, self.encodings, expected_rows)?, page_memory))
-            }
+            Entry::Vacant(none) => none.insert(OpenGroup::new(
+                GroupEncoder::new(layout, self.encodings, expected_rows)?,
+                page_memory,
+            )),
         };
         if is_last_group && self.files.len() > 1 {
-            open.add_in_pool(taken, self.gather.waiting(place).rows == 0, workers)?;
-        } else if self.gather.news.len() > 1 && taken.bytes >= WORTH_A_THREAD {
+            open.add_in_pool(taken, self.gather.waiting(partition_id).rows == 0, workers)?;
+        } else if self.gather.with_new_rows.len() > 1 && taken.bytes >= MIN_JOB_BYTES {
             open.add_in_pool(taken, false, workers)?;
         } else {
             open.add(taken, workers)?;
         }
         if open.rows >= group_rows {
-            self.end_group(place)?;
+            self.end_group(partition_id)?;
         }
         while let Some(largest) = self.open.too_large() {
             self.end_group(largest)?;
@@ -228,35 +256,44 @@ impl<C: Catalog> Lake<C> {
         Ok(())
     }
 
-    fn end_group(&mut self, place: Place) -> Result<()> {
-        let Some(open) = self.open.by_place.remove(&place) else { return Ok(()) };
-        let group = open.finish(&mut self.workers)?.put_on(&self.shelf);
-        let file = &mut self.files[place as usize];
+    fn end_group(&mut self, partition_id: PartitionId) -> Result<()> {
+        let Some(open) = self.open.by_partition.remove(&partition_id) else { return Ok(()) };
+        let group = open.finish(&mut self.workers)?.into_spool(&self.spool);
+        let file = &mut self.files[partition_id as usize];
         (file.rows, file.bytes) = (file.rows + group.rows as u64, file.bytes + group.bytes as u64);
         file.groups.push(group);
         Ok(())
     }
 
-    /// Has the pool encode all of a partition's rows for a roll. Returns the layout that its file will
-    /// have, unless it needs no file.
-    fn encode_for_roll(&mut self, place: Place, commit: &mut Commit<Footer>) -> Result<Option<Arc<Layout>>> {
-        let file = &self.files[place as usize];
-        if file.groups.is_empty() && file.first_flush.is_none() && self.gather.waiting(place).rows == 0 {
-            return Ok(None);
-        } else if self.catalog.layouts(place)?.is_none() {
-            while self.gather.take(place, usize::MAX, usize::MAX, &self.shelf)?.rows > 0 {}
-            self.catalog.drop_blank_rows(place, commit);
-            return Ok(None);
-        }
-        let layout = self.catalog.settle(place, commit)?;
-        if self.catalog.rewrites_files() {
-            self.reopen_last_group(place)?;
-        }
-        self.encode(place, true, commit)?;
-        if let Some(open) =
-            self.open.by_place.get_mut(&place).filter(|open| !open.is_complete && self.files.len() > 1)
+    /// Starts to encode all of a partition's rows for a roll. Returns the layout that its file will have, or
+    /// `None` if it needs no file.
+    fn encode_for_roll(
+        &mut self,
+        partition_id: PartitionId,
+        commit: &mut Committer<FileFooter>,
+    ) -> Result<Option<Arc<FileLayout>>> {
+        let file = &self.files[partition_id as usize];
+        if file.groups.is_empty() && file.first_flush.is_none() && self.gather.waiting(partition_id).rows == 0
         {
-            open.add_in_pool(Taken::default(), true, &mut self.workers)?;
+            return Ok(None);
+        } else if self.catalog.layouts(partition_id)?.is_none() {
+            // The rows have no column, so they are taken out and dropped.
+            while self.gather.take(partition_id, usize::MAX, usize::MAX, &self.spool)?.rows > 0 {}
+            self.catalog.drop_blank_rows(partition_id, commit);
+            return Ok(None);
+        }
+        let layout = self.catalog.fix_layout(partition_id, commit)?;
+        if self.catalog.rewrites_files() {
+            self.reopen_last_group(partition_id)?;
+        }
+        self.encode(partition_id, true, commit)?;
+        if let Some(open) = self
+            .open
+            .by_partition
+            .get_mut(&partition_id)
+            .filter(|open| !open.is_complete && self.files.len() > 1)
+        {
+            open.add_in_pool(TakenPieces::default(), true, &mut self.workers)?;
         }
         Ok(Some(layout))
     }
@@ -264,129 +301,147 @@ impl<C: Catalog> Lake<C> {
     /// Ends a partition's file if it has new rows, or was last written with another layout.
     fn store_for_roll(
         &mut self,
-        place: Place,
-        layout: &Arc<Layout>,
-        commit: &mut Commit<Footer>,
+        partition_id: PartitionId,
+        layout: &Arc<FileLayout>,
+        commit: &mut Committer<FileFooter>,
     ) -> Result<()> {
-        let file = &self.files[place as usize];
+        let file = &self.files[partition_id as usize];
         if file.first_flush.is_some()
             || file.written_as.as_ref().is_some_and(|last| !Arc::ptr_eq(last, layout))
         {
-            self.end_file(place, commit)?;
+            self.end_file(partition_id, commit)?;
         }
         Ok(())
     }
 
-    /// Has the store start on a file whose groups all have `layout`, which it will most likely end with.
-    /// Little is then left to write and to sync when it ends.
-    fn write_ahead(&mut self, place: Place, layout: &Arc<Layout>, commit: &mut Commit<Footer>) -> Result<()> {
-        let may = (place as usize) < self.rolling.max_open_files && !self.catalog.rewrites_files();
-        let file = &mut self.files[place as usize];
-        if !may || file.groups.len() == file.ahead.as_ref().map_or(0, |(_, groups)| *groups) {
+    /// Sends a file's finished row groups to the store, if they all have `layout`, which the file will most
+    /// likely end with. Little is then left to write and sync when the file ends.
+    fn write_ahead(
+        &mut self,
+        partition_id: PartitionId,
+        layout: &Arc<FileLayout>,
+        commit: &mut Committer<FileFooter>,
+    ) -> Result<()> {
+        let may_be_open =
+            (partition_id as usize) < self.rolling.max_open_files && !self.catalog.rewrites_files();
+        let file = &mut self.files[partition_id as usize];
+        if !may_be_open || file.groups.len() == file.ahead.as_ref().map_or(0, |ahead| ahead.groups) {
             return Ok(());
         } else if !file.has_only(layout) {
             file.ahead = None;
             return Ok(());
         }
-        let (outlet, groups) =
-            file.ahead.get_or_insert_with(|| (Outlet::new(self.catalog.new_path(place)), 0));
-        assemble::write_ahead(&file.groups, outlet, commit).map(|()| *groups = file.groups.len())
+        let start =
+            || WrittenAhead { output: OutputFile::new(self.catalog.new_path(partition_id)), groups: 0 };
+        let ahead = file.ahead.get_or_insert_with(start);
+        assemble::write_ahead(&file.groups, &mut ahead.output, commit)?;
+        ahead.groups = file.groups.len();
+        Ok(())
     }
 
-    /// Has a small last row group of a file with a given name wait again, in front of the rows that
-    /// follow it. Otherwise each roll would leave a group of its own.
-    fn reopen_last_group(&mut self, place: Place) -> Result<()> {
-        let has_more = self.open_group(place).is_none() && self.gather.waiting(place).rows > 0;
-        let (file, group_rows) = (&mut self.files[place as usize], self.row_group_rows);
-        let is_small = |group: &mut Group| group.arrow_bytes < WORTH_A_GROUP && group.rows < group_rows;
+    /// Decodes the last row group of a file with a given name, if it is small, and puts its rows back in
+    /// front of the waiting rows. Otherwise each roll would leave a small row group of its own.
+    fn reopen_last_group(&mut self, partition_id: PartitionId) -> Result<()> {
+        let has_more = self.open_group(partition_id).is_none() && self.gather.waiting(partition_id).rows > 0;
+        let (file, group_rows) = (&mut self.files[partition_id as usize], self.row_group_rows);
+        let is_small = |group: &mut RowGroup| group.arrow_bytes < MIN_GROUP_BYTES && group.rows < group_rows;
         let Some(group) = file.groups.pop_if(|group| has_more && is_small(group)) else { return Ok(()) };
         let bytes = group.file.read()?;
         (file.rows, file.bytes) = (file.rows - group.rows as u64, file.bytes - group.bytes as u64);
         let batches = group.decode(bytes, ProjectionMask::all())?.collect::<Result<Vec<_>>>()?;
-        // Which flushes these rows and those behind them are of is not known here, so all wait.
-        batches.into_iter().rev().for_each(|batch| self.gather.put_back(place, batch, 0, &self.shelf));
+        // The flushes of these rows are no longer known. Flush number 0 makes every flush wait for the file.
+        batches.into_iter().rev().for_each(|batch| self.gather.put_back(partition_id, batch, 0, &self.spool));
         Ok(())
     }
 
     fn spill(&mut self) -> Result<()> {
-        self.gather.spill(&mut self.shelf, &mut self.workers)?;
+        self.gather.spill(&mut self.spool, &mut self.workers)?;
         let mut groups = self.files.iter_mut().flat_map(|file| &mut file.groups);
-        groups.try_for_each(|group| self.shelf.put_away(&mut group.file))
+        groups.try_for_each(|group| self.spool.spill_blob(&mut group.file))
     }
 
-    fn end_file(&mut self, place: Place, commit: &mut Commit<Footer>) -> Result<()> {
-        self.end_group(place)?;
-        let (layout, file) = (self.catalog.settle(place, commit)?, &mut self.files[place as usize]);
+    fn end_file(&mut self, partition_id: PartitionId, commit: &mut Committer<FileFooter>) -> Result<()> {
+        self.end_group(partition_id)?;
+        let (layout, file) =
+            (self.catalog.fix_layout(partition_id, commit)?, &mut self.files[partition_id as usize]);
         let ahead = file.ahead.take().filter(|_| file.has_only(&layout));
-        let outlet = ahead.map_or_else(|| Outlet::new(self.catalog.new_path(place)), |(outlet, _)| outlet);
-        self.storing = Some(Storing { place, layout, outlet });
+        let output =
+            ahead.map_or_else(|| OutputFile::new(self.catalog.new_path(partition_id)), |ahead| ahead.output);
+        self.storing = Some(EndedFile { partition_id, layout, output });
         self.store(commit)
     }
 
-    /// Writes the file that is on its way to the store, if there is one.
-    fn store(&mut self, commit: &mut Commit<Footer>) -> Result<()> {
-        let Some(Storing { place, layout, mut outlet }) = self.storing.take() else { return Ok(()) };
-        let file = &mut self.files[place as usize];
-        let tools = &mut Tools { encodings: self.encodings, workers: &mut self.workers };
-        let statistics = match assemble::write(&file.groups, &layout, &mut outlet, commit, tools) {
+    /// Writes the file in `storing` to the store, if there is one.
+    fn store(&mut self, commit: &mut Committer<FileFooter>) -> Result<()> {
+        let Some(EndedFile { partition_id, layout, mut output }) = self.storing.take() else { return Ok(()) };
+        let file = &mut self.files[partition_id as usize];
+        let tools = &mut EncodeTools { encodings: self.encodings, workers: &mut self.workers };
+        let statistics = match assemble::write(&file.groups, &layout, &mut output, commit, tools) {
             Ok(footer) => footer,
             Err(error) => {
-                self.storing = Some(Storing { place, layout, outlet });
+                self.storing = Some(EndedFile { partition_id, layout, output });
                 return Err(error);
             }
         };
-        let written =
-            Written { outlet, place, rows: file.rows, statistics, first_flush: file.first_flush.take() };
+        let written = WrittenFile {
+            output,
+            partition_id,
+            rows: file.rows,
+            statistics,
+            first_flush: file.first_flush.take(),
+        };
         self.catalog.add_file(&written, &layout);
         commit.add(written);
         if self.catalog.rewrites_files() {
             file.written_as = Some(layout);
         } else {
-            *file = File::default();
+            *file = PartitionFile::default();
         }
         Ok(())
     }
 
     fn forget_partitions(&mut self) {
         self.files.clear();
-        self.gather = Gather::default();
+        self.gather = WaitingRows::default();
     }
 }
 
-impl<C: Catalog> Format for Lake<C> {
-    type Statistics = Footer;
+impl<C: Catalog> FileFormat for Lake<C> {
+    type Statistics = FileFooter;
 
     fn splits_at(&mut self, flush: &Flush) -> Result<bool> {
         self.catalog.splits_at(flush)
     }
 
-    fn start_anew(&mut self, flush: &Flush, commit: &mut Commit<Footer>) -> Result<()> {
+    fn start_split(&mut self, flush: &Flush, commit: &mut Committer<FileFooter>) -> Result<()> {
         self.forget_partitions();
-        self.catalog.start_anew(flush, commit)
+        self.catalog.start_split(flush, commit)
     }
 
-    fn gather(&mut self, flush: &Flush, receipt: &mut Receipt) -> Result<bool> {
+    fn gather(&mut self, flush: &Flush, receipt: &mut FlushReceipt) -> Result<bool> {
         let admitted = self.catalog.admit(flush, receipt)?;
-        self.files.resize_with(self.catalog.places(), File::default);
+        self.files.resize_with(self.catalog.partition_count(), PartitionFile::default);
         self.gather.grow_to(self.files.len());
 
-        // A flush that repeats rows which the catalog holds back must wait as long as those do.
+        // If the catalog holds rows back, this flush may repeat some of them, and must wait as long as they
+        // do.
         let mut has_rows = self.catalog.oldest_flush().is_some();
-        for Admitted { key, batch, places } in admitted {
-            let rows = places.iter().filter(|&&place| place != NOWHERE).count();
-            if self.may_complete(&places) {
-                // Earlier flushes are kept apart from this one, so that a file which ends confirms them.
-                self.gather.sort(&self.shelf, &mut self.workers)?;
+        for Admitted { key, batch, partition_ids } in admitted {
+            let rows = partition_ids.iter().filter(|&&partition_id| partition_id != NO_PARTITION).count();
+            if self.may_complete(&partition_ids) {
+                // Earlier flushes are sorted apart from this one, so that they can be confirmed when their
+                // file ends.
+                self.gather.sort(&self.spool, &mut self.workers)?;
                 self.sorts_now = true;
             }
-            match self.busy_place(&places) {
-                Some(place) => self.gather.add_whole(place, batch, receipt.flush, &self.shelf),
+            match self.busy_partition(&partition_ids) {
+                Some(partition_id) => self.gather.add_whole(partition_id, batch, receipt.flush, &self.spool),
                 None if rows > 0 => self.gather.add(
                     key.as_ref(),
                     &batch,
-                    &places,
+                    &partition_ids,
                     receipt.flush,
-                    &self.shelf,
+                    &self.spool,
                     &mut self.workers,
                 )?,
                 None => {}
@@ -396,49 +451,51 @@ impl<C: Catalog> Format for Lake<C> {
         Ok(has_rows)
     }
 
-    fn advance(&mut self, commit: &mut Commit<Footer>) -> Result<bool> {
+    fn advance(&mut self, commit: &mut Committer<FileFooter>) -> Result<bool> {
         self.store(commit)?;
         let is_due =
-            self.gather.inflow_bytes() as u64 >= self.rolling.max_file_bytes.min(self.sort_bytes() as u64);
+            self.gather.unsorted_bytes() as u64 >= self.rolling.max_file_bytes.min(self.sort_bytes() as u64);
         if std::mem::take(&mut self.sorts_now) || is_due {
-            self.gather.sort(&self.shelf, &mut self.workers)?;
+            self.gather.sort(&self.spool, &mut self.workers)?;
         }
-        while let Some(&place) = self.gather.news.last() {
-            if self.is_ripe(place) {
-                self.encode(place, false, commit)?;
+        while let Some(&partition_id) = self.gather.with_new_rows.last() {
+            if self.should_encode(partition_id) {
+                self.encode(partition_id, false, commit)?;
             }
-            self.gather.news.pop();
+            self.gather.with_new_rows.pop();
         }
         if self.catalog.is_full() {
             Ok(false)
-        } else if !self.shelf.is_full(0) {
+        } else if !self.spool.is_full(0) {
             Ok(true)
-        } else if self.catalog.rewrites_files() || self.shelf.can_spill() {
+        } else if self.catalog.rewrites_files() || self.spool.can_spill() {
             self.spill().map(|()| true)
         } else {
             Ok(false)
         }
     }
 
-    fn roll(&mut self, commit: &mut Commit<Footer>) -> Result<()> {
+    fn roll(&mut self, commit: &mut Committer<FileFooter>) -> Result<()> {
         self.store(commit)?;
-        self.gather.sort(&self.shelf, &mut self.workers)?;
-        self.gather.news.clear();
-        // Open groups go first, which leaves the others their memory.
-        let mut places = Vec::from_iter(0..self.files.len() as Place);
-        places.sort_by_key(|&place| self.open_group(place).is_none());
+        self.gather.sort(&self.spool, &mut self.workers)?;
+        self.gather.with_new_rows.clear();
+        // Partitions with an open row group go first, which frees memory for the others.
+        let mut partition_ids = Vec::from_iter(0..self.files.len() as PartitionId);
+        partition_ids.sort_by_key(|&partition_id| self.open_group(partition_id).is_none());
         let mut encoding = VecDeque::new();
-        for place in places {
-            encoding.extend(self.encode_for_roll(place, commit)?.map(|layout| (place, layout)));
-            let columns = |(_, layout): &(Place, Arc<Layout>)| layout.columns.num_columns();
+        for partition_id in partition_ids {
+            encoding.extend(self.encode_for_roll(partition_id, commit)?.map(|layout| (partition_id, layout)));
+            let columns = |(_, layout): &(PartitionId, Arc<FileLayout>)| layout.columns.num_columns();
             while (encoding.len() > ENCODED_AHEAD
                 || encoding.iter().map(columns).sum::<usize>() > COLUMNS_AHEAD)
-                && let Some((place, layout)) = encoding.pop_front()
+                && let Some((partition_id, layout)) = encoding.pop_front()
             {
-                self.store_for_roll(place, &layout, commit)?;
+                self.store_for_roll(partition_id, &layout, commit)?;
             }
         }
-        encoding.into_iter().try_for_each(|(place, layout)| self.store_for_roll(place, &layout, commit))?;
+        encoding
+            .into_iter()
+            .try_for_each(|(partition_id, layout)| self.store_for_roll(partition_id, &layout, commit))?;
         commit.finish()?;
         self.catalog.end_roll(commit)
     }
@@ -448,9 +505,9 @@ impl<C: Catalog> Format for Lake<C> {
         encoded.chain(self.gather.oldest_flush()).chain(self.catalog.oldest_flush()).min()
     }
 
-    fn rest(&mut self) {
+    fn reset(&mut self) {
         if !self.catalog.rewrites_files() {
-            self.catalog.rest();
+            self.catalog.reset();
             self.forget_partitions();
         }
     }
@@ -460,11 +517,11 @@ impl<C: Catalog> Format for Lake<C> {
     }
 
     fn max_age(&self, last_roll: Duration) -> Duration {
-        // Writing a growing file again and again may take a tenth of the time.
-        self.rolling.max_file_age.max(if self.catalog.rewrites_files() {
-            10 * last_roll
+        if self.catalog.rewrites_files() {
+            // Rewriting a growing file at every roll may take at most a tenth of the time.
+            self.rolling.max_file_age.max(10 * last_roll)
         } else {
-            Duration::ZERO
-        })
+            self.rolling.max_file_age
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! An Arrow schema, as a Parquet file has it.
+//! An Arrow schema together with its Parquet form.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -11,24 +11,26 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
-use super::{failure, types};
+use super::errors::failure;
+use super::types;
 
-/// The columns as row groups have them, and as files do.
+/// The layout that row groups are encoded with, and the layout of the files. The files may leave out columns
+/// that are in their paths.
 #[derive(Clone)]
-pub(in crate::sink) struct Layouts {
-    pub groups: Arc<Layout>,
-    pub file: Arc<Layout>,
+pub(in crate::sink) struct FileLayouts {
+    pub groups: Arc<FileLayout>,
+    pub file: Arc<FileLayout>,
 }
 
-/// A schema, with what Parquet makes of it.
-pub(in crate::sink) struct Layout {
+/// An Arrow schema, with its Parquet columns and the properties of a file that has them.
+pub(in crate::sink) struct FileLayout {
     pub schema: SchemaRef,
     pub columns: SchemaDescriptor,
     pub codec: Compression,
     properties: Arc<WriterProperties>,
 }
 
-impl Layout {
+impl FileLayout {
     pub(in crate::sink) fn new(schema: Schema, codec: Compression) -> Result<Arc<Self>> {
         let plain = ArrowSchemaConverter::new().convert(&schema).map_err(failure)?;
         let mut logical = Vec::new();
@@ -40,7 +42,7 @@ impl Layout {
         Ok(Arc::new(Self { schema: Arc::new(schema), columns, codec, properties }))
     }
 
-    /// The same, with only the columns at `indices`.
+    /// Returns a layout with only the columns at `indices`.
     pub(super) fn project(&self, indices: &[usize]) -> Result<Arc<Self>> {
         Self::new(self.schema.project(indices).map_err(failure)?, self.codec)
     }
@@ -51,7 +53,7 @@ impl Layout {
     }
 }
 
-/// Adds for each leaf of `field` the logical type that its extension type stands for, if any.
+/// For each leaf of `field`, appends the Parquet logical type of its extension type, if it has one.
 fn find_logical_types(field: &Field, found: &mut Vec<Option<LogicalType>>) {
     match (field.data_type(), types::item(field.data_type())) {
         (DataType::Struct(members), _) => members.iter().for_each(|member| find_logical_types(member, found)),
@@ -65,7 +67,7 @@ fn find_logical_types(field: &Field, found: &mut Vec<Option<LogicalType>>) {
     }
 }
 
-/// `node`, with each leaf given the next of `logical`.
+/// Returns a copy of `node` in which each leaf has the next logical type from `logical`.
 fn mark(
     node: &TypePtr,
     logical: &mut impl Iterator<Item = Option<LogicalType>>,

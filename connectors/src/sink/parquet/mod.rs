@@ -1,55 +1,59 @@
-//! The `parquet` sink. `lake` takes each partition through these stages:
+//! The `parquet` sink. Its *lake* takes the rows of each partition through these stages:
 //!
 //! ```text
-//! intake ───────────► gather ─────► group ───────► assemble
-//! rows join their     they wait by  a row group    groups become a file, under
-//! dataset's columns   partition     is encoded     the columns that it ends with
+//! admission ────────► gather ─────► group ───────► assemble
+//! rows join their     they wait by  a row group    row groups become a file,
+//! dataset's columns   partition     is encoded     under its final schema
 //! ```
 //!
-//! A `catalog` says where the rows go and which columns their files have. `plain` is that of a folder.
+//! A `catalog` decides where the rows go and which columns their files have. `plain` is the catalog of a
+//! folder, and the Delta sink has another.
 
+mod admission;
 mod assemble;
 mod catalog;
 mod codec;
 mod columns;
 mod dataset;
+mod errors;
 mod facts;
 mod gather;
 mod group;
-mod intake;
 mod join;
 mod lake;
 mod layout;
+mod limits;
 mod open_groups;
 mod options;
 mod pages;
 mod pieces;
 mod plain;
 mod regroup;
+mod rescue;
 mod survey;
 pub(super) mod types;
 pub(super) mod values;
 mod workers;
 
-use std::collections::HashSet;
-use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
 use arrow_schema::{Schema, SchemaRef};
 use millpond_core::settings::HostRef;
-use millpond_core::{Error, ErrorKind, Logger, OnConflict, Result, Router, Sink, Template};
+use millpond_core::{Logger, OnConflict, Result, Router, Sink, Template};
 
-use super::files::Files;
-use super::folder::Folder;
+use super::errors::config;
+use super::file_sink::FileSink;
+use super::folder::FolderStore;
 use super::placement::Placement;
 use super::settings::{InheritedSettings, SinkSettings};
-use super::shelf::Shelf;
-use super::store::{Contents, Store};
+use super::spool::Spool;
+use super::store::{Store, StoreReader};
+use super::warnings::Warnings;
 use super::{disk, s3};
 use crate::source::Output;
-use columns::{Columns, Rules};
-use dataset::{Context, Dataset};
+use columns::{ColumnRules, DatasetColumns};
+use dataset::{Dataset, DatasetContext};
 use facts::FactsByPath;
 pub use facts::batch_facts;
 pub use join::join_columns;
@@ -57,20 +61,11 @@ pub(super) use lake::Lake;
 pub use options::{Compression, Encodings, ParquetOptions, Timestamps};
 use plain::PlainFolder;
 #[cfg(feature = "delta")]
-pub(super) use {assemble::Footer, catalog::Admitted, catalog::Catalog, layout::Layout, layout::Layouts};
+pub(super) use {
+    assemble::FileFooter, catalog::Admitted, catalog::Catalog, layout::FileLayout, layout::FileLayouts,
+};
 
-/// Rows are sorted, spilled and encoded in batches of up to about this many bytes.
-const BATCH_BYTES: usize = 8 << 20;
-
-fn config(message: String) -> Error {
-    Error::new(ErrorKind::Config, message)
-}
-
-fn failure(error: impl fmt::Display) -> Error {
-    Error::fatal(format!("cannot encode Parquet: {error}"))
-}
-
-/// Opens a `parquet` sink. It makes its folder now, so a path that cannot work fails here.
+/// Opens a `parquet` sink. The folder is created now, so a path that cannot work fails here.
 pub fn parquet(options: &ParquetOptions, log: &Logger) -> Result<Box<dyn Sink>> {
     options.check()?;
     let placement = placement(options);
@@ -89,12 +84,12 @@ pub fn parquet(options: &ParquetOptions, log: &Logger) -> Result<Box<dyn Sink>> 
     let store: Box<dyn Store> = if s3::is_url(root) {
         options.s3.open(root, log)?
     } else if placement.names_folders() {
-        Box::new(Folder::for_rolled_files(root, log)?)
+        Box::new(FolderStore::for_rolled_files(root, log)?)
     } else {
-        Box::new(Folder::for_named_files(root, log)?)
+        Box::new(FolderStore::for_named_files(root, log)?)
     };
-    let (context, shelf) = (context(options, root, log)?, Shelf::new(root)?);
-    Ok(Files::whole(Lake::new(PlainFolder::new(context, placement), options, shelf), store, log))
+    let (context, spool) = (context(options, root, log)?, Spool::new(root)?);
+    Ok(FileSink::whole(Lake::new(PlainFolder::new(context, placement), options, spool), store, log))
 }
 
 impl SinkSettings for ParquetOptions {
@@ -146,7 +141,7 @@ impl SinkSettings for ParquetOptions {
     }
 }
 
-fn columns_in_folder(options: &ParquetOptions, table: &str) -> Option<Columns> {
+fn columns_in_folder(options: &ParquetOptions, table: &str) -> Option<DatasetColumns> {
     if s3::is_url(options.path.prefix()) && options.s3.connect_timeout.is_none() {
         return None;
     }
@@ -162,25 +157,25 @@ fn placement(options: &ParquetOptions) -> Placement {
         options.names_folders(),
         options.rolling.max_partitions,
     );
-    placement.shows_blanks = true;
+    placement.escapes_placeholders = true;
     placement
 }
 
-fn context(options: &ParquetOptions, root: &str, log: &Logger) -> Result<Context> {
-    let contents: Option<Box<dyn Contents>> = if !options.names_folders() {
+fn context(options: &ParquetOptions, root: &str, log: &Logger) -> Result<DatasetContext> {
+    let contents: Option<Box<dyn StoreReader>> = if !options.names_folders() {
         None
     } else if s3::is_url(root) {
         Some(options.s3.contents(root, log)?)
     } else {
         Some(Box::new(disk::absolute(root).map_err(disk::at_open)?))
     };
-    Ok(Context {
+    Ok(DatasetContext {
         options: options.clone(),
         root: root.into(),
-        rules: Rules { timestamps: options.timestamps, folder_keys: options.folder_keys().into() },
+        rules: ColumnRules { timestamps: options.timestamps, folder_keys: options.folder_keys().into() },
         codec: options.compression.codec()?,
         contents,
         log: log.clone(),
-        said: HashSet::new(),
+        warnings: Warnings::new(log),
     })
 }

@@ -1,49 +1,46 @@
-//! The row groups that still take rows, one for each of some partitions.
+//! The row groups that still take rows. A partition has at most one.
 //!
-//! While several partitions have rows to encode, each encoder goes to the pool with its rows, and comes
+//! While several partitions have rows to encode, each encoder goes to the pool with its rows, and is taken
 //! back when it is next needed. A single busy partition is encoded on the sink's thread, and only its pages
-//! go to the pool. Its rows are in that thread's cache, which on two cores is worth more than the overlap.
+//! go to the pool to be compressed. Its rows are in that thread's cache, which on two cores is worth more
+//! than the overlap.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use millpond_core::Result;
 
-use super::group::{Encoded, Encoder};
-use super::layout::Layout;
-use super::pieces::Taken;
-use super::workers::{Pending, Workers};
-use super::{BATCH_BYTES, failure};
-use crate::sink::placement::Place;
+use super::errors::failure;
+use super::group::{EncodedGroup, GroupEncoder};
+use super::layout::FileLayout;
+use super::limits::{MAX_BYTES_IN_POOL, MAX_GROUP_MEMORY};
+use super::pieces::TakenPieces;
+use super::workers::{PendingJob, Workers};
+use crate::sink::partition_id::PartitionId;
 
-/// When the open row groups take this much together, the largest ends.
-pub(super) const MAX_GROUP_MEMORY: usize = 64 << 20;
-/// The most bytes of rows that are with the pool, and so not yet counted in that memory.
-pub(super) const MAX_BYTES_IN_POOL: usize = 2 * BATCH_BYTES;
-
-enum Stage {
-    Encoding(Encoder),
-    Ended(Encoded),
+enum GroupState {
+    Encoding(GroupEncoder),
+    Ended(EncodedGroup),
 }
 
 pub(super) struct OpenGroup {
-    pub layout: Arc<Layout>,
+    pub layout: Arc<FileLayout>,
     pub rows: usize,
-    /// Whether it has been given its last rows.
+    /// Whether the group has been given its last rows.
     pub is_complete: bool,
-    /// Its size in a file and in memory, when its encoder last came back.
+    /// The group's size in a file and in memory, when its encoder was last taken back from the pool.
     bytes: usize,
     memory: usize,
     /// The Arrow bytes of the rows that have been added since.
     bytes_in_pool: usize,
-    /// What a page of its rows is expected to take in memory.
+    /// The memory that one page of the group's rows is expected to take.
     page_memory: usize,
-    /// None only after a failure.
-    stage: Option<Pending<Stage>>,
+    /// `None` only after a failure.
+    state: Option<PendingJob<GroupState>>,
 }
 
 impl OpenGroup {
-    pub(super) fn new(encoder: Encoder, page_memory: usize) -> Self {
+    pub(super) fn new(encoder: GroupEncoder, page_memory: usize) -> Self {
         Self {
             layout: encoder.layout.clone(),
             rows: 0,
@@ -52,87 +49,96 @@ impl OpenGroup {
             memory: 0,
             bytes_in_pool: 0,
             page_memory,
-            stage: Some(Pending::Ready(Stage::Encoding(encoder))),
+            state: Some(PendingJob::Ready(GroupState::Encoding(encoder))),
         }
     }
 
-    /// About how large it will be in a file. Rows that are with the pool count as large as they came.
+    /// Estimates the group's size in a file. Rows that are in the pool count with their Arrow size.
     pub(super) fn bytes(&self) -> usize {
         self.bytes + self.bytes_in_pool
     }
 
-    fn take_stage(&mut self, workers: &mut Workers) -> Result<Stage> {
-        workers.wait(self.stage.take().ok_or_else(|| failure("a row group has failed"))?)
+    fn take_state(&mut self, workers: &mut Workers) -> Result<GroupState> {
+        workers.wait(self.state.take().ok_or_else(|| failure("a row group has failed"))?)
     }
 
-    /// Waits until the rows that it has been given are encoded.
+    /// Waits until all the rows that the group has been given are encoded.
     pub(super) fn catch_up(&mut self, workers: &mut Workers) -> Result<()> {
-        let stage = self.take_stage(workers)?;
-        (self.bytes, self.memory) = match &stage {
-            Stage::Encoding(encoder) => (encoder.bytes, encoder.memory),
-            Stage::Ended(encoded) => (encoded.file.len(), encoded.file.len()),
+        let state = self.take_state(workers)?;
+        (self.bytes, self.memory) = match &state {
+            GroupState::Encoding(encoder) => (encoder.bytes, encoder.memory),
+            GroupState::Ended(encoded) => (encoded.file.len(), encoded.file.len()),
         };
-        (self.stage, self.bytes_in_pool) = (Some(Pending::Ready(stage)), 0);
+        (self.state, self.bytes_in_pool) = (Some(PendingJob::Ready(state)), 0);
         Ok(())
     }
 
     /// Encodes rows on this thread.
-    pub(super) fn add(&mut self, taken: Taken, workers: &mut Workers) -> Result<()> {
+    pub(super) fn add(&mut self, taken: TakenPieces, workers: &mut Workers) -> Result<()> {
         let job = self.job(taken, false, workers)?;
-        self.stage = Some(Pending::Ready(job(workers)?));
+        self.state = Some(PendingJob::Ready(job(workers)?));
         self.catch_up(workers)
     }
 
-    /// Has the pool encode rows, and also finish the group if they are its last.
-    pub(super) fn add_in_pool(&mut self, taken: Taken, are_last: bool, workers: &mut Workers) -> Result<()> {
+    /// Encodes rows in the pool, and also finishes the group if they are its last rows.
+    pub(super) fn add_in_pool(
+        &mut self,
+        taken: TakenPieces,
+        are_last: bool,
+        workers: &mut Workers,
+    ) -> Result<()> {
         let job = self.job(taken, are_last, workers)?;
-        workers.start(job).map(|pending| self.stage = Some(pending))
+        workers.start(job).map(|pending| self.state = Some(pending))
     }
 
     fn job(
         &mut self,
-        taken: Taken,
+        taken: TakenPieces,
         are_last: bool,
         workers: &mut Workers,
-    ) -> Result<impl FnOnce(&mut Workers) -> Result<Stage> + use<>> {
+    ) -> Result<impl FnOnce(&mut Workers) -> Result<GroupState> + use<>> {
         self.catch_up(workers)?;
-        let Stage::Encoding(mut encoder) = self.take_stage(workers)? else {
+        let GroupState::Encoding(mut encoder) = self.take_state(workers)? else {
             return Err(failure("a row group got rows after its last"));
         };
         (self.rows, self.bytes_in_pool, self.is_complete) = (self.rows + taken.rows, taken.bytes, are_last);
         Ok(move |workers: &mut Workers| {
             taken.for_each(|batch, bytes| encoder.add(batch, bytes, workers))?;
-            if are_last { encoder.finish(workers).map(Stage::Ended) } else { Ok(Stage::Encoding(encoder)) }
+            if are_last {
+                encoder.finish(workers).map(GroupState::Ended)
+            } else {
+                Ok(GroupState::Encoding(encoder))
+            }
         })
     }
 
-    pub(super) fn finish(mut self, workers: &mut Workers) -> Result<Encoded> {
-        match self.take_stage(workers)? {
-            Stage::Encoding(encoder) => encoder.finish(workers),
-            Stage::Ended(encoded) => Ok(encoded),
+    pub(super) fn finish(mut self, workers: &mut Workers) -> Result<EncodedGroup> {
+        match self.take_state(workers)? {
+            GroupState::Encoding(encoder) => encoder.finish(workers),
+            GroupState::Ended(encoded) => Ok(encoded),
         }
     }
 }
 
 #[derive(Default)]
 pub(super) struct OpenGroups {
-    pub by_place: BTreeMap<Place, OpenGroup>,
+    pub by_partition: BTreeMap<PartitionId, OpenGroup>,
 }
 
 impl OpenGroups {
     fn sum(&self, figure: fn(&OpenGroup) -> usize) -> usize {
-        self.by_place.values().map(figure).sum()
+        self.by_partition.values().map(figure).sum()
     }
 
-    /// Whether there is memory for one more group, a page of whose rows takes `page_memory`.
+    /// Whether there is memory for one more group, of which one page takes `page_memory`.
     pub(super) fn has_room(&self, page_memory: usize) -> bool {
-        self.by_place.is_empty() || self.sum(|group| group.page_memory) + page_memory <= MAX_GROUP_MEMORY
+        self.by_partition.is_empty() || self.sum(|group| group.page_memory) + page_memory <= MAX_GROUP_MEMORY
     }
 
     /// Waits until the pool has room for another batch of rows.
     pub(super) fn limit_pool(&mut self, bytes: usize, workers: &mut Workers) -> Result<()> {
         let mut in_pool = self.sum(|group| group.bytes_in_pool);
-        for group in self.by_place.values_mut() {
+        for group in self.by_partition.values_mut() {
             if in_pool + bytes <= MAX_BYTES_IN_POOL {
                 break;
             }
@@ -142,9 +148,11 @@ impl OpenGroups {
         Ok(())
     }
 
-    /// The largest group, if they take too much memory together.
-    pub(super) fn too_large(&self) -> Option<Place> {
-        let largest = || self.by_place.iter().max_by_key(|(_, group)| group.memory).map(|(&place, _)| place);
-        (self.sum(|group| group.memory) >= MAX_GROUP_MEMORY).then(largest)?
+    /// Returns the partition with the largest group, if the groups take too much memory together.
+    pub(super) fn too_large(&self) -> Option<PartitionId> {
+        if self.sum(|group| group.memory) < MAX_GROUP_MEMORY {
+            return None;
+        }
+        self.by_partition.iter().max_by_key(|(_, group)| group.memory).map(|(&partition_id, _)| partition_id)
     }
 }

@@ -1,17 +1,16 @@
 //! The options of a `parquet` sink.
 
 use millpond_core::settings::{HostRef, unknown_name};
-use millpond_core::{OnConflict, Result, Router, Template};
+use millpond_core::{Error, OnConflict, Result, Router, Template};
 use parquet::basic::{self, GzipLevel, ZstdLevel};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::lake::MAX_CHUNKS;
-use super::open_groups::{MAX_BYTES_IN_POOL, MAX_GROUP_MEMORY};
-use super::{BATCH_BYTES, columns, config};
+use super::limits::{BATCH_BYTES, MAX_BYTES_IN_POOL, MAX_CHUNKS, MAX_GROUP_MEMORY};
+use crate::sink::errors::config;
 use crate::sink::rolling::Rolling;
 use crate::sink::s3::{self, S3Options};
-use crate::sink::{placement, shelf};
+use crate::sink::{placement, spool};
 
 const MAX_THREADS: usize = 64;
 
@@ -185,18 +184,20 @@ impl ParquetOptions {
         self.rolling.check()?;
         self.compression.codec()?;
         if self.row_group_rows == 0 {
-            return Err(config("row_group_rows must be above 0".into()));
+            return Err(config("row_group_rows must be above 0"));
         }
         if self.threads.is_some_and(|threads| !(1..=MAX_THREADS).contains(&threads)) {
             return Err(config(format!("threads must be from 1 to {MAX_THREADS}")));
         }
         if self.path.to_string() == "-" {
-            return Err(config("Parquet cannot go to standard output; give a file or a folder".into()));
+            return Err(config("Parquet cannot go to standard output; give a file or a folder"));
         }
         let source = self.path.to_string();
         let formats_itself = |key: &str| source.contains(&format!("{key}={{{key}:"));
-        if let Some((key, _)) = self.folder_keys().iter().find(|(key, _)| formats_itself(key)) {
-            return Err(columns::hidden_column(key, key));
+        if let Some(PathFolderKey { key, .. }) =
+            self.folder_keys().iter().find(|folder| formats_itself(&folder.key))
+        {
+            return Err(hidden_column(key, key));
         }
         let is_passed_over =
             |name: &&str| name.starts_with(['_', '.']) && name.contains('{') && !name.contains("{table}");
@@ -212,10 +213,10 @@ impl ParquetOptions {
     /// The most memory that the sink takes, beside a copy of the flush that it is writing.
     pub(in crate::sink) fn memory_bound(&self) -> u64 {
         let varies = !self.path.is_literal() || self.path_router.is_some();
-        let waiting = shelf::memory_bound(if varies { self.rolling.max_partitions } else { 1 });
-        // A batch is there as merged, in a buffer that has doubled, as sorted, and as converted. Rows
-        // that the pool has are there as they came and as it leaves them. A row
-        // group is there in its encoders, finished, and read back with a changed column.
+        let waiting = spool::memory_bound(if varies { self.rolling.max_partitions } else { 1 });
+        // A batch can be in memory four times: twice in a merge buffer that has doubled, once sorted, and
+        // once converted. The pool's rows can be there twice, as its input and its output. A row group can be
+        // there three times: in its encoders, finished, and decoded again because a column has changed.
         let in_stages = 4 * BATCH_BYTES + 2 * MAX_BYTES_IN_POOL + 3 * MAX_GROUP_MEMORY + (MAX_CHUNKS << 10);
         let open_files = if varies { self.rolling.max_open_files } else { 1 } as u64;
         let upload = if s3::is_url(self.path.prefix()) {
@@ -226,7 +227,7 @@ impl ParquetOptions {
         waiting.saturating_add(in_stages as u64).saturating_add(upload)
     }
 
-    /// The threads beside the egress's own.
+    /// The number of threads in the pool, which excludes the egress's own thread.
     pub(super) fn further_threads(&self) -> usize {
         let by_cores = || std::thread::available_parallelism().map_or(1, usize::from).min(4);
         self.threads.unwrap_or_else(by_cores) - 1
@@ -243,12 +244,27 @@ impl ParquetOptions {
         self.path_router.is_some() || self.path.to_string().contains("{table}")
     }
 
-    /// The key of each `key=value` folder, and whether its value is the column of that name.
-    pub(super) fn folder_keys(&self) -> Vec<(String, bool)> {
+    pub(super) fn folder_keys(&self) -> Vec<PathFolderKey> {
         let keys = self.path.folder_keys(self.names_folders()).into_iter();
         let own_column = |key: &str, field: Option<Vec<String>>| {
             field.is_some_and(|path| path.join(".").eq_ignore_ascii_case(key))
         };
-        keys.map(|folder| (folder.key.clone(), own_column(&folder.key, folder.field))).collect()
+        keys.map(|folder| PathFolderKey { is_column: own_column(&folder.key, folder.field), key: folder.key })
+            .collect()
     }
+}
+
+/// The key of a `key=value` folder in the sink's path.
+pub(super) struct PathFolderKey {
+    pub key: String,
+    /// Whether the folder's value is the column that has the key's name.
+    pub is_column: bool,
+}
+
+/// The error for a folder whose key has the name of a column, but not that column's value.
+pub(super) fn hidden_column(key: &str, column: &str) -> Error {
+    config(format!(
+        "the path has a folder {key}=…, whose value readers would show in the place of the column {column:?}; \
+         give the folder another key"
+    ))
 }

@@ -1,52 +1,53 @@
-//! A plain folder of Parquet files, whose schema is whatever its files have.
+//! The catalog of a plain folder of Parquet files, which has no schema but that of its files.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use millpond_core::{Flush, OnConflict, Result};
 
-use super::assemble::{self, Footer};
+use super::admission::Admission;
+use super::assemble::{self, FileFooter};
 use super::catalog::{Admitted, Catalog};
-use super::columns::Columns;
-use super::dataset::{Context, Dataset};
-use super::intake::Intake;
-use super::layout::{Layout, Layouts};
-use crate::sink::commit::{Commit, Outlet, Receipt, Written};
-use crate::sink::placement::{NOWHERE, Place, Placement};
+use super::columns::{ColumnConflict, DatasetColumns};
+use super::dataset::{BlankRows, Dataset, DatasetContext};
+use super::layout::{FileLayout, FileLayouts};
+use crate::sink::commit::{Committer, FlushReceipt, OutputFile, WrittenFile};
+use crate::sink::partition_id::{NO_PARTITION, PartitionId};
+use crate::sink::placement::Placement;
 
 /// With more datasets than this, those that a roll did not touch are forgotten.
 const KEPT_DATASETS: usize = 1024;
 
 pub(super) struct PlainFolder {
-    context: Context,
+    context: DatasetContext,
     placement: Placement,
     /// Whether each table is a dataset of its own.
     per_table: bool,
     datasets: HashMap<Option<Arc<str>>, Dataset>,
-    intake: Intake,
-    /// A schema file that the store has yet to take.
-    schema_file: Option<(Outlet, Arc<Layout>)>,
+    admission: Admission,
+    /// A schema file that has not yet been written to the store. It is kept across transient errors.
+    schema_file: Option<(OutputFile, Arc<FileLayout>)>,
     last_flush: u64,
 }
 
 impl PlainFolder {
-    pub(super) fn new(context: Context, placement: Placement) -> Self {
+    pub(super) fn new(context: DatasetContext, placement: Placement) -> Self {
         Self {
             per_table: context.options.keeps_tables_apart(),
             context,
             placement,
             datasets: HashMap::new(),
-            intake: Intake::default(),
+            admission: Admission::default(),
             schema_file: None,
             last_flush: 0,
         }
     }
 
-    fn dataset(&mut self, place: Place) -> (&mut Dataset, &mut Context) {
-        self.dataset_of(self.placement.partitions()[place as usize].table.clone().as_ref())
+    fn dataset(&mut self, partition_id: PartitionId) -> (&mut Dataset, &mut DatasetContext) {
+        self.dataset_of(self.placement.partitions()[partition_id as usize].table.clone().as_ref())
     }
 
-    fn dataset_of(&mut self, table: Option<&Arc<str>>) -> (&mut Dataset, &mut Context) {
+    fn dataset_of(&mut self, table: Option<&Arc<str>>) -> (&mut Dataset, &mut DatasetContext) {
         let table = table.filter(|_| self.per_table).cloned();
         let dataset = self
             .datasets
@@ -55,17 +56,23 @@ impl PlainFolder {
         (dataset, &mut self.context)
     }
 
-    /// Has the store take the schema file that waits, if there is one.
-    fn store_schema_file(&mut self, commit: &mut Commit<Footer>) -> Result<()> {
-        let Some((mut outlet, layout)) = self.schema_file.take() else { return Ok(()) };
-        match assemble::write_empty(&layout, &mut outlet, commit) {
+    /// Writes the file in `schema_file` to the store, if there is one.
+    fn store_schema_file(&mut self, commit: &mut Committer<FileFooter>) -> Result<()> {
+        let Some((mut output, layout)) = self.schema_file.take() else { return Ok(()) };
+        match assemble::write_empty(&layout, &mut output, commit) {
             Ok(statistics) => {
-                commit.add(Written { outlet, place: NOWHERE, rows: 0, statistics, first_flush: None });
+                commit.add(WrittenFile {
+                    output,
+                    partition_id: NO_PARTITION,
+                    rows: 0,
+                    statistics,
+                    first_flush: None,
+                });
                 // A reader must never find files with the new columns before it finds the schema file.
                 commit.finish()
             }
             Err(error) => {
-                self.schema_file = Some((outlet, layout));
+                self.schema_file = Some((output, layout));
                 Err(error)
             }
         }
@@ -78,13 +85,16 @@ impl Catalog for PlainFolder {
             return Ok(false);
         }
         // Tables that share their files may also conflict with each other.
-        let mut shared: Option<Columns> = None;
+        let mut shared: Option<DatasetColumns> = None;
         for table in flush.tables() {
-            let (per_table, own) = (self.per_table, &self.dataset_of(Some(&table.table)).0.columns);
-            let Ok(proposal) = shared.as_ref().unwrap_or(own).propose(&table.batch) else { continue };
-            if let Some((_, reason)) = proposal.conflicts.first() {
+            let per_table = self.per_table;
+            let (dataset, _) = self.dataset_of(Some(&table.table));
+            let Ok(proposal) = shared.as_ref().unwrap_or(&dataset.columns).propose(&table.batch) else {
+                continue;
+            };
+            if let Some(ColumnConflict { reason, .. }) = proposal.conflicts.first() {
                 let result = "so new files start, which cannot be read together with the earlier ones";
-                self.context.warn_once("split", format_args!("{reason}, {result}"));
+                self.context.warnings.once("split", format_args!("{reason}, {result}"));
                 return Ok(true);
             }
             shared = proposal.changed.filter(|_| !per_table).or(shared);
@@ -92,10 +102,11 @@ impl Catalog for PlainFolder {
         Ok(false)
     }
 
-    fn start_anew(&mut self, flush: &Flush, _: &mut Commit<Footer>) -> Result<()> {
+    fn start_split(&mut self, flush: &Flush, _: &mut Committer<FileFooter>) -> Result<()> {
         if !self.per_table {
-            // The folder has no one schema any more, so its tables need not agree either.
-            (self.context.contents, self.per_table) = (None, !self.rewrites_files());
+            // The folder no longer has a single schema, so its tables need not agree with each other either.
+            self.context.contents = None;
+            self.per_table = !self.rewrites_files();
             self.datasets.clear();
         }
         for table in flush.tables() {
@@ -104,42 +115,43 @@ impl Catalog for PlainFolder {
                 dataset.split(context);
             }
         }
-        self.datasets.values_mut().for_each(Dataset::rest);
+        self.datasets.values_mut().for_each(Dataset::reset);
         self.placement.clear();
         self.placement.rename_files();
         Ok(())
     }
 
-    fn admit(&mut self, flush: &Flush, receipt: &mut Receipt) -> Result<Vec<Admitted>> {
-        let (by_table, known_places) = (self.per_table || !self.rewrites_files(), self.places());
-        let places = self.placement.divide(flush, by_table, receipt, &self.context.log)?;
+    fn admit(&mut self, flush: &Flush, receipt: &mut FlushReceipt) -> Result<Vec<Admitted>> {
+        let (by_table, known_partitions) = (self.per_table || !self.rewrites_files(), self.partition_count());
+        let partition_ids = self.placement.divide(flush, by_table, receipt, &self.context.log)?;
         self.last_flush = receipt.flush;
-        for place in known_places..self.places() {
-            self.dataset(place as Place).0.partitions += 1;
+        for partition_id in known_partitions..self.partition_count() {
+            let (dataset, _) = self.dataset(partition_id as PartitionId);
+            dataset.partition_count += 1;
             receipt.note_progress();
         }
 
         let mut admitted = Vec::new();
-        for (table, mut places) in flush.tables().iter().zip(places) {
+        for (table, mut partition_ids) in flush.tables().iter().zip(partition_ids) {
             let key = Some(table.table.clone()).filter(|_| self.per_table);
-            let has_rows = places.iter().any(|&place| place != NOWHERE);
+            let has_rows = partition_ids.iter().any(|&partition_id| partition_id != NO_PARTITION);
             let Some(dataset) = self.datasets.get_mut(&key).filter(|_| has_rows) else { continue };
-            let batch = self.intake.admit(table, &mut places, dataset, &mut self.context, receipt);
+            let batch = self.admission.admit(table, &mut partition_ids, dataset, &mut self.context, receipt);
             let batch = batch.map_err(|error| error.at(format_args!("table {:?}", table.table)))?;
-            admitted.push(Admitted { key: by_table.then(|| table.table.clone()), batch, places });
+            admitted.push(Admitted { key: by_table.then(|| table.table.clone()), batch, partition_ids });
         }
-        for Admitted { key, places, .. } in &admitted {
+        for Admitted { key, partition_ids, .. } in &admitted {
             if let (dataset, _) = self.dataset_of(key.as_ref())
                 && dataset.is_blank()
             {
-                let rows = places.iter().filter(|&&place| place != NOWHERE).count();
-                dataset.blank_rows.push((receipt.flush, rows));
+                let rows = partition_ids.iter().filter(|&&partition_id| partition_id != NO_PARTITION).count();
+                dataset.blank_rows.push(BlankRows { flush: receipt.flush, rows });
             }
         }
         Ok(admitted)
     }
 
-    fn places(&self) -> usize {
+    fn partition_count(&self) -> usize {
         self.placement.partitions().len()
     }
 
@@ -147,46 +159,51 @@ impl Catalog for PlainFolder {
         self.datasets.values().next().filter(|_| self.datasets.len() == 1).map(|only| only.columns.leaves())
     }
 
-    fn layouts(&mut self, place: Place) -> Result<Option<Layouts>> {
-        let (dataset, context) = self.dataset(place);
+    fn layouts(&mut self, partition_id: PartitionId) -> Result<Option<FileLayouts>> {
+        let (dataset, context) = self.dataset(partition_id);
         (!dataset.is_blank()).then(|| dataset.layouts(context)).transpose()
     }
 
-    fn drop_blank_rows(&mut self, place: Place, commit: &mut Commit<Footer>) {
-        let (dataset, context) = self.dataset(place);
-        for (flush, rows) in dataset.blank_rows.drain(..) {
+    fn drop_blank_rows(&mut self, partition_id: PartitionId, commit: &mut Committer<FileFooter>) {
+        let (dataset, context) = self.dataset(partition_id);
+        for BlankRows { flush, rows } in dataset.blank_rows.drain(..) {
             commit.discard(flush, rows);
             let message =
                 "a Parquet file needs a column, so rows that have none are dropped until one is known";
-            context.warn_once("blank", message);
+            context.warnings.once("blank", message);
         }
     }
 
-    /// Gives the folder a schema file first, if it needs one.
-    fn settle(&mut self, place: Place, commit: &mut Commit<Footer>) -> Result<Arc<Layout>> {
+    /// Writes a schema file first, if the folder needs one.
+    fn fix_layout(
+        &mut self,
+        partition_id: PartitionId,
+        commit: &mut Committer<FileFooter>,
+    ) -> Result<Arc<FileLayout>> {
         self.store_schema_file(commit)?;
         let flush = self.last_flush;
-        let (dataset, context) = self.dataset(place);
-        let schema_file = dataset.settle(flush, context)?;
+        let (dataset, context) = self.dataset(partition_id);
+        let schema_file = dataset.fix_layout(flush, context)?;
         let layout = dataset.layouts(context)?.file;
         if let Some(path) = schema_file {
             dataset.add_file(&path, &layout);
-            self.schema_file = Some((Outlet::new(path), layout.clone()));
+            self.schema_file = Some((OutputFile::new(path), layout.clone()));
             self.store_schema_file(commit)?;
         }
         Ok(layout)
     }
 
-    fn new_path(&self, place: Place) -> String {
-        self.placement.new_path(place, "parquet")
+    fn new_path(&self, partition_id: PartitionId) -> String {
+        self.placement.new_path(partition_id, "parquet")
     }
 
-    fn add_file(&mut self, file: &Written<Footer>, layout: &Arc<Layout>) {
-        self.dataset(file.place).0.add_file(file.outlet.path(), layout);
+    fn add_file(&mut self, file: &WrittenFile<FileFooter>, layout: &Arc<FileLayout>) {
+        let (dataset, _) = self.dataset(file.partition_id);
+        dataset.add_file(file.output.path(), layout);
     }
 
-    /// Covers what other writers have ended beside the roll's files.
-    fn end_roll(&mut self, commit: &mut Commit<Footer>) -> Result<()> {
+    /// Writes a schema file if other writers have finished files with other columns during the roll.
+    fn end_roll(&mut self, commit: &mut Committer<FileFooter>) -> Result<()> {
         self.store_schema_file(commit)?;
         for table in Vec::from_iter(self.datasets.keys().cloned()) {
             commit.note_progress();
@@ -195,7 +212,7 @@ impl Catalog for PlainFolder {
             if let Some(path) = dataset.review(context)? {
                 let layout = dataset.layouts(context)?.file;
                 dataset.add_file(&path, &layout);
-                self.schema_file = Some((Outlet::new(path), layout));
+                self.schema_file = Some((OutputFile::new(path), layout));
                 self.store_schema_file(commit)?;
             }
         }
@@ -206,11 +223,11 @@ impl Catalog for PlainFolder {
         !self.placement.names_folders()
     }
 
-    fn rest(&mut self) {
+    fn reset(&mut self) {
         if self.datasets.len() > KEPT_DATASETS {
-            self.datasets.retain(|_, dataset| dataset.partitions > 0);
+            self.datasets.retain(|_, dataset| dataset.partition_count > 0);
         }
-        self.datasets.values_mut().for_each(Dataset::rest);
+        self.datasets.values_mut().for_each(Dataset::reset);
         self.placement.clear();
     }
 }

@@ -1,7 +1,8 @@
-//! Moves the rows of a batch, so that those of each partition lie together.
+//! Reorders the rows of a batch, so that the rows of each partition lie together.
 //!
-//! Common columns are read in order and written to each row's new position. With one place to write for
-//! each partition that stays in the cache, where reading in the new order would miss it for each value.
+//! Columns of the common types are read in order, and each value is written to its row's new position. There
+//! is one write position for each partition, and those stay in the cache. Reading in the new order would miss
+//! the cache for each value.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,19 +18,20 @@ use arrow_select::take::take;
 use millpond_core::Result;
 use millpond_core::pool::Bytes;
 
-use super::failure;
-use super::workers::{Pending, WORTH_A_THREAD, Workers};
+use super::errors::failure;
+use super::workers::{MIN_JOB_BYTES, PendingJob, Workers};
 
-/// Text up to this length is moved as this many bytes, which needs no branch on its length.
+/// Text of up to this length is copied as exactly this many bytes, which needs no branch on its length.
 const SHORT: usize = 16;
 
 /// Where each row of a batch goes.
-pub(super) struct Moves {
-    /// By row, its new position.
+pub(super) struct RowMoves {
+    /// The new position of each row.
     positions: Vec<u32>,
-    /// By new position, its row.
+    /// The row that goes to each new position.
     rows: UInt32Array,
-    /// These cover all positions. The rows of one range keep their order.
+    /// The range of each partition. The ranges cover all positions, and the rows of one range keep their
+    /// order.
     ranges: Vec<Range<usize>>,
 }
 
@@ -39,20 +41,20 @@ fn zeros(len: usize) -> Bytes {
     bytes
 }
 
-impl Moves {
+impl RowMoves {
     pub(super) fn new(positions: Vec<u32>, ranges: Vec<Range<usize>>) -> Self {
         let mut rows = vec![0; positions.len()];
         positions.iter().zip(0..).for_each(|(&position, row)| rows[position as usize] = row);
         Self { positions, rows: rows.into(), ranges }
     }
 
-    /// Each long column is a job for the pool.
+    /// Returns the reordered batch. Each long column is a job for the pool.
     pub(super) fn apply(self, batch: &RecordBatch, workers: &mut Workers) -> Result<RecordBatch> {
         let moves = Arc::new(self);
         let start = |column: &ArrayRef| {
             let (moves, column, rows) = (moves.clone(), column.clone(), column.len());
             let job = move |_: &mut Workers| moves.column(&column).map_err(failure);
-            if rows < WORTH_A_THREAD { job(workers).map(Pending::Ready) } else { workers.start(job) }
+            if rows < MIN_JOB_BYTES { job(workers).map(PendingJob::Ready) } else { workers.start(job) }
         };
         let pending = batch.columns().iter().map(start).collect::<Result<Vec<_>>>()?;
         let columns = pending.into_iter().map(|column| workers.wait(column)).collect::<Result<_>>()?;
@@ -106,8 +108,9 @@ impl Moves {
                 _ => to[..length].copy_from_slice(&from[..length]),
             }
         }
-        // What a move writes past its text is covered by the next rows of its range. Past the range's end it
-        // has spoilt the first bytes of other ranges, which are therefore written again.
+        // A short copy writes past the end of its text, and the next rows of the range overwrite those bytes.
+        // At the end of a range it has overwritten the first bytes of the next ranges, so those are written
+        // again.
         for range in &self.ranges {
             let is_spoilt = |position: &usize| ((offsets[*position] - offsets[range.start]) as usize) < SHORT;
             for position in range.clone().take_while(is_spoilt) {
@@ -152,7 +155,7 @@ mod tests {
             let position = |row| order.iter().position(|&other| other == row).unwrap() as u32;
             let start = |place| order.partition_point(|&row| places[row as usize] < place);
             let ranges = (0..partitions).map(|place| start(place)..start(place + 1)).collect();
-            let moved = Moves::new((0..rows as u32).map(position).collect(), ranges)
+            let moved = RowMoves::new((0..rows as u32).map(position).collect(), ranges)
                 .apply(&batch, &mut Workers::new(Default::default(), 0))
                 .unwrap();
             assert_eq!(moved, take_record_batch(&batch, &UInt32Array::from(order)).unwrap(), "seed {seed}");

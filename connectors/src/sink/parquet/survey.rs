@@ -1,7 +1,7 @@
-//! What a folder already holds: the schemas of its files, and which of them readers see first.
+//! Finds out what a folder already holds: the schemas of its files, and which file readers see first.
 //!
-//! The sink keeps this true of every folder that it writes to: the file whose path sorts first has
-//! the columns of all the others. So a few footers tell what many files hold.
+//! In every folder that the sink writes to, it keeps this rule: the file whose path sorts first has the
+//! columns of all the others. A few footers therefore tell what many files hold.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -19,31 +19,31 @@ use super::columns::FACTS_KEY;
 use super::facts::{self, FactsByPath};
 use super::types::{item, item_path, member_path};
 use crate::sink::name;
-use crate::sink::store::Contents;
+use crate::sink::store::StoreReader;
 
 /// A walk through a folder ends after this long.
 const MAX_WALK: Duration = Duration::from_secs(10);
-/// Most footers come with the first request.
+/// This much of a file's end is read first. It holds most footers whole.
 const USUAL_FOOTER_BYTES: u64 = 64 << 10;
 const MAX_FOOTER_BYTES: usize = 256 << 20;
-/// A schema file's name starts with this, which sorts before any digit or letter that follows a zero.
+/// The start of a schema file's name. It sorts before any name that starts with a letter or with two digits.
 const SCHEMA_FILE: &str = "0-";
 
 /// A file, as its footer describes it.
-pub(super) struct Known {
+pub(super) struct SurveyedFile {
     pub path: String,
     pub schema: SchemaRef,
     pub facts: FactsByPath,
 }
 
-impl Known {
-    /// Whether it was written as the first file must be: with all that its folder held.
+impl SurveyedFile {
+    /// Whether the file was written with all the columns that its folder then held, as a first file must be.
     pub(super) fn covers_folder(&self) -> bool {
         self.schema.metadata().contains_key(FACTS_KEY)
     }
 }
 
-/// The path of a file of no rows that sorts just before `first`.
+/// Returns the path for a *schema file*: a file with no rows that sorts just before `first`.
 pub(super) fn schema_file_path(first: &str, table: Option<&str>) -> String {
     let (folder, name) = first.split_at(first.rfind('/').map_or(0, |slash| slash + 1));
     // The number counts down with the clock, and stays below the last one if the clock steps back.
@@ -56,34 +56,36 @@ pub(super) fn schema_file_path(first: &str, table: Option<&str>) -> String {
     )
 }
 
+/// Returns the number in the name of a schema file.
 fn rank(name: &str) -> Option<i64> {
     name.strip_prefix(SCHEMA_FILE).filter(|rest| rest.contains("-schema"))?.get(..16)?.parse().ok()
 }
 
 /// One level of folders under the root.
-enum Level {
+enum FolderLevel {
     Named(String),
     StartingWith(String),
 }
 
-/// Which files belong with those that a sink writes.
-pub(super) struct Pattern {
-    levels: Vec<Level>,
+/// Describes which files belong to the same dataset as the files that a sink writes.
+pub(super) struct FilePattern {
+    levels: Vec<FolderLevel>,
     /// Whether a router makes further levels.
     goes_deeper: bool,
-    /// How their names end.
+    /// The end of the files' names.
     ending: String,
-    /// A folder that is named by a bare value may be anybody's, so only Millpond's names count in it.
+    /// A folder that is named by a bare value may belong to another program, so only files with Millpond's
+    /// names count in it.
     own_names_only: bool,
 }
 
-impl Pattern {
-    /// The files under `root` that `path` stands for: all, or those of one table.
+impl FilePattern {
+    /// Returns the pattern of the files under `root` that `path` can produce, for all tables or for one.
     pub(super) fn new(path: &Template, root: &str, has_router: bool, table: Option<&str>) -> Self {
         let (source, no_rows) = (path.to_string(), RecordBatch::new_empty(Arc::new(Schema::empty())));
         let (mut levels, mut open_braces, mut names_table) = (Vec::new(), 0, false);
         let below_root = if path.is_literal() { usize::MAX } else { root.matches('/').count() };
-        // These two formats of a date make folders of their own.
+        // These two date formats contain slashes, and so make folders of their own.
         let below = Vec::from_iter(source.split('/').skip(below_root))
             .join("/")
             .replace("%D", "%m/%d/%y")
@@ -92,29 +94,30 @@ impl Pattern {
             // A time's format may have slashes, and so span several levels.
             let in_format = open_braces > 0;
             open_braces += part.matches('{').count() as isize - part.matches('}').count() as isize;
-            levels.push(
-                match Template::parse(part).ok().filter(|part| !in_format && !part.varies_by_row()) {
-                    Some(fixed) => {
-                        names_table |= !fixed.is_literal();
-                        let mut bound = fixed.bind(table.unwrap_or(""), &no_rows);
-                        Level::Named(format!("{}/", bound.render(0, Escape::Path).unwrap_or_default()))
-                    }
-                    None if in_format => Level::StartingWith(String::new()),
-                    None => Level::StartingWith(part.split(['{', '}']).next().unwrap_or_default().into()),
-                },
-            );
+            let fixed = Template::parse(part).ok().filter(|part| !in_format && !part.varies_by_row());
+            let level = match fixed {
+                Some(fixed) => {
+                    names_table |= !fixed.is_literal();
+                    let mut bound = fixed.bind(table.unwrap_or(""), &no_rows);
+                    FolderLevel::Named(format!("{}/", bound.render(0, Escape::Path).unwrap_or_default()))
+                }
+                None if in_format => FolderLevel::StartingWith(String::new()),
+                None => FolderLevel::StartingWith(part.split(['{', '}']).next().unwrap_or_default().into()),
+            };
+            levels.push(level);
         }
-        let is_bare = |level: &Level| matches!(level, Level::StartingWith(start) if start.is_empty());
+        let is_bare =
+            |level: &FolderLevel| matches!(level, FolderLevel::StartingWith(start) if start.is_empty());
         let own_names_only = has_router || levels.first().is_some_and(is_bare);
         let ending = name::ending(table.filter(|_| !names_table), "parquet");
         Self { levels, goes_deeper: has_router, ending, own_names_only }
     }
 
     fn takes(&self, name: &str, depth: usize) -> bool {
-        // Readers pass over these.
+        // Readers skip names that start with these characters.
         let is_hidden = name.starts_with(['.', '_']);
         match (name.ends_with('/'), self.levels.get(depth)) {
-            (true, Some(Level::StartingWith(start))) => !is_hidden && name.starts_with(start),
+            (true, Some(FolderLevel::StartingWith(start))) => !is_hidden && name.starts_with(start),
             (true, _) => !is_hidden && self.goes_deeper,
             (false, Some(_)) => false,
             (false, None) => {
@@ -126,8 +129,8 @@ impl Pattern {
 }
 
 pub(super) struct Survey<'a> {
-    pub contents: &'a dyn Contents,
-    pub pattern: &'a Pattern,
+    pub contents: &'a dyn StoreReader,
+    pub pattern: &'a FilePattern,
 }
 
 impl Survey<'_> {
@@ -141,7 +144,7 @@ impl Survey<'_> {
         Ok(first)
     }
 
-    /// Shows `visit` each file's path in order, or from the last `backwards`, until it breaks off.
+    /// Calls `visit` with each file's path in order, or in reverse order if `backwards`, until it breaks.
     pub(super) fn walk(
         &self,
         backwards: bool,
@@ -155,7 +158,7 @@ impl Survey<'_> {
                 if visit(path).is_break() {
                     break;
                 }
-            } else if let Some(Level::Named(name)) = self.pattern.levels.get(depth) {
+            } else if let Some(FolderLevel::Named(name)) = self.pattern.levels.get(depth) {
                 ahead.push((path + name, depth + 1));
             } else {
                 let mut names = self.contents.list(&path)?;
@@ -168,7 +171,7 @@ impl Survey<'_> {
         Ok(())
     }
 
-    pub(super) fn read(&self, path: String) -> Result<Known> {
+    pub(super) fn read(&self, path: String) -> Result<SurveyedFile> {
         let invalid =
             |error| Error::fatal(format!("{path:?} is not a Parquet file that can be read: {error}"));
         let mut tail = self.contents.tail(&path, USUAL_FOOTER_BYTES)?;
@@ -193,16 +196,17 @@ impl Survey<'_> {
             .fields()
             .iter()
             .for_each(|field| add_facts(field, field.name(), &footer, &mut leaves, &mut facts));
-        Ok(Known { path, schema: Arc::new(schema), facts })
+        Ok(SurveyedFile { path, schema: Arc::new(schema), facts })
     }
 }
 
-/// A walk through a slow store is no stall.
+/// Reports progress, so that a walk through a slow store is not mistaken for a stall.
 fn note_progress() {
     SinkContext::current().inspect(SinkContext::note_progress);
 }
 
-/// Adds what the statistics say of the 64-bit integers in `field`, whose leaves are the next of `leaves`.
+/// Adds the facts that the statistics give about the 64-bit integers in `field`. `leaves` yields the index of
+/// each of its leaves in turn.
 fn add_facts(
     field: &Field,
     path: &str,

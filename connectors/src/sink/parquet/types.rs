@@ -1,4 +1,4 @@
-//! The types that files have: for each Arrow type the nearest that readers agree on, or an error.
+//! The types that files store. Each Arrow type maps to the nearest type that readers agree on, or is refused.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,7 +11,8 @@ use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{ArrowError, DataType, Field, FieldRef, Fields, IntervalUnit, SchemaRef, TimeUnit};
 use millpond_core::{Error, Result, metadata};
 
-use super::{Timestamps, failure};
+use super::errors::failure;
+use super::options::Timestamps;
 
 /// Marks a field that has had no value, and has a type only because a file must give it one.
 const UNTYPED: &str = "millpond:untyped";
@@ -46,7 +47,7 @@ pub(super) fn is_text(data_type: &DataType) -> bool {
         || matches!(data_type, Dictionary(_, values) if **values == Utf8)
 }
 
-/// Whether `test` holds for the type or for any inside it.
+/// Whether `test` holds for the type or for any type nested in it.
 pub(in crate::sink) fn contains(data_type: &DataType, test: &impl Fn(&DataType) -> bool) -> bool {
     test(data_type)
         || match data_type {
@@ -65,7 +66,7 @@ pub(in crate::sink) fn leaves(data_type: &DataType) -> usize {
     }
 }
 
-/// The path of a struct's member, or with no `parent` of a column.
+/// The path of a struct's member, or of a top-level column if `parent` is empty.
 pub(in crate::sink) fn member_path(parent: &str, name: &str) -> String {
     if parent.is_empty() { name.into() } else { format!("{parent}.{name}") }
 }
@@ -74,13 +75,14 @@ pub(in crate::sink) fn item_path(parent: &str) -> String {
     format!("{parent}[]")
 }
 
-/// What a file has in the place of `field`, whose type is not known. It is a boolean, since a reader that
-/// joins files lets that give way to any other type, and would turn numbers into text.
+/// Returns the placeholder that a file has for `field`, whose type is not known. It is a boolean, because a
+/// reader that joins files lets a boolean give way to any other type. Text would turn numbers into text.
 pub(super) fn untyped(field: &Field) -> Field {
     metadata::with(Field::new(field.name(), DataType::Boolean, field.is_nullable()), UNTYPED, "")
 }
 
-/// `field` as a file stores it. It may be null at every depth, so that later rows may lack any part of it.
+/// Returns `field` as a file stores it. It is nullable at every depth, so that later rows may lack any part
+/// of it.
 pub(super) fn stored(field: &Field, path: &str, timestamps: Timestamps) -> Result<Field> {
     if field.metadata().contains_key(UNTYPED) {
         return Ok(Field::new(field.name(), DataType::Null, true));
@@ -97,7 +99,7 @@ fn stored_type(data_type: &DataType, path: &str, timestamps: Timestamps) -> Resu
         Timestamp(unit, zone) => {
             let unit = match (timestamps, unit) {
                 (Timestamps::Microseconds, _) => TimeUnit::Microsecond,
-                // Readers would see seconds as bare integers, here and in the next two types.
+                // Readers would see seconds as bare integers. The same holds for `Time32` and `Date64` below.
                 (_, TimeUnit::Second) => TimeUnit::Millisecond,
                 _ => *unit,
             };
@@ -140,8 +142,8 @@ fn stored_type(data_type: &DataType, path: &str, timestamps: Timestamps) -> Resu
     })
 }
 
-/// The rows of `batch` under `schema`. Columns go by name at every depth: those that the batch lacks
-/// are null, and those that the schema lacks are left out.
+/// Converts the rows of `batch` to `schema`. Columns are matched by name at every depth. Those that the batch
+/// lacks are null, and those that the schema lacks are left out.
 pub(in crate::sink) fn convert(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let rows = batch.num_rows();
     let columns =
@@ -150,7 +152,8 @@ pub(in crate::sink) fn convert(batch: &RecordBatch, schema: &SchemaRef) -> Resul
     RecordBatch::try_new_with_options(schema.clone(), columns.map_err(failure)?, &options).map_err(failure)
 }
 
-/// The columns of [`convert`], except that text keeps its type, which makes no difference to a page.
+/// Returns the columns that [`convert`] would, except that text keeps its type. A page is the same for all
+/// text types.
 pub(super) fn columns_for_pages(batch: &RecordBatch, schema: &SchemaRef) -> Result<Vec<ArrayRef>> {
     let (from, to) = (batch.schema_ref().fields(), schema.fields());
     let is_kept = |from: &DataType, to: &DataType| from == to || *from == DataType::Utf8 && is_text(to);
@@ -223,7 +226,7 @@ fn convert_array(array: &ArrayRef, field: &Field) -> Result<ArrayRef, ArrowError
             let data = array.to_data();
             let items = make_array(data.child_data()[0].clone());
             let items = match (from, item.data_type()) {
-                // Writers disagree on what a map's key and value are called, so those go by position.
+                // Writers disagree on the names of a map's key and value, so those are matched by position.
                 (DataType::Map(..), DataType::Struct(pair)) => {
                     let parts =
                         by_name(pair, items.as_struct().columns(), pair, items.len(), &convert_array)?;

@@ -1,8 +1,8 @@
-//! A simulation's values as columns.
+//! Spreads a simulation's values over typed columns.
 //!
-//! A flush has a column for each kind of value in it. A file has them all from the start, so a new
-//! kind needs no new file. JSON text is moved to the column of its kind, and stays in `value_json`
-//! wherever that column would not say everything that the text does.
+//! A flush has a column only for each kind of value that it contains. A file has all those columns from the
+//! start, so a new kind needs no new file. JSON text is moved to the column of its kind. It stays in
+//! `value_json` if that column would lose some of its information.
 
 use std::sync::Arc;
 
@@ -16,13 +16,13 @@ use arrow_schema::{DataType, Field, Fields, Schema};
 use millpond_core::metadata::{self, VARIANT};
 use millpond_core::{Result, merge};
 
-use super::failure;
+use super::errors::failure;
 use crate::json::decode::{DecodeOptions, Decoder, widen};
 
 /// The most fields that `value` learns, nested ones included, and how deep they may lie.
 const MAX_FIELDS: usize = 128;
 const MAX_DEPTH: usize = 8;
-/// More digits than this say something that a Float64 cannot.
+/// A Float64 cannot hold more significant digits than this.
 const FLOAT_DIGITS: usize = 17;
 
 const STRUCT: &str = "value";
@@ -33,21 +33,28 @@ const KINDS: [(&str, DataType); 5] = [
     ("value_text", DataType::Utf8),
     ("value_json", DataType::Utf8),
 ];
+// The indices of the columns in `KINDS`.
+const NUMBER: usize = 0;
+const INTEGER: usize = 1;
+const BOOL: usize = 2;
+const TEXT: usize = 3;
+const JSON: usize = 4;
 
-/// Whether these rows have a simulation's `value`, by the mark on its columns.
+/// Whether the rows hold a simulation's `value`, as the metadata of its columns shows.
 pub(in crate::sink) fn are_in(schema: &Schema) -> bool {
     let field = |name| schema.field_with_name(name).ok();
     schema.fields().iter().any(|field| field.metadata().get(VARIANT).is_some_and(|name| name == STRUCT))
         && KINDS.iter().all(|(name, kind)| field(name).is_none_or(|field| field.data_type() == kind))
 }
 
-/// What one table has learned of its objects.
-pub(in crate::sink) struct Values {
-    /// None once the table has had typed values: `value` is theirs, and JSON might conflict with it.
+/// Spreads the values of one table, and learns the types of the JSON objects among them.
+pub(in crate::sink) struct ValueSpreader {
+    /// `None` once the table has had typed values. The column `value` then belongs to those, and JSON might
+    /// conflict with it.
     decoder: Option<Decoder>,
 }
 
-impl Values {
+impl ValueSpreader {
     /// Starts with the types that `value` has among the `known` columns.
     pub(in crate::sink) fn new(known: &Fields) -> Self {
         let known = known.find(STRUCT).and_then(|(_, value)| match value.data_type() {
@@ -63,7 +70,7 @@ impl Values {
         Self { decoder: Some(Decoder::new(&options)) }
     }
 
-    /// `batch` with a column for every kind of value, and its JSON text spread over them.
+    /// Returns `batch` with a column for every kind of value, and with its JSON text spread over them.
     pub(in crate::sink) fn spread(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
         let column = |name, kind| {
             batch.column_by_name(name).cloned().unwrap_or_else(|| new_null_array(kind, batch.num_rows()))
@@ -73,8 +80,8 @@ impl Values {
             self.decoder = None;
         }
         let mut objects = None;
-        if kinds[4].null_count() < batch.num_rows() {
-            let texts = kinds[4].as_string::<i32>().clone();
+        if kinds[JSON].null_count() < batch.num_rows() {
+            let texts = kinds[JSON].as_string::<i32>().clone();
             if let Some(decoder) = &mut self.decoder {
                 objects = decode_objects(decoder, &texts)?;
             }
@@ -90,13 +97,13 @@ impl Values {
             .chain(KINDS.map(|kind| kind.0).into_iter().zip(kinds));
         columns.extend(named.map(|(name, array)| {
             let field = Field::new(name, array.data_type().clone(), true);
-            (Arc::new(if name == KINDS[4].0 { metadata::json_field(field) } else { field }), array)
+            (Arc::new(if name == KINDS[JSON].0 { metadata::json_field(field) } else { field }), array)
         }));
         Ok(StructArray::from(columns).into())
     }
 }
 
-/// The objects among `texts` that fit what `decoder` has learned, and null for every other row.
+/// Decodes the objects among `texts` that fit the types which `decoder` has learned. Every other row is null.
 fn decode_objects(decoder: &mut Decoder, texts: &StringArray) -> Result<Option<ArrayRef>> {
     let is_object =
         |&row: &usize| texts.is_valid(row) && texts.value(row).trim_ascii_start().starts_with('{');
@@ -127,18 +134,19 @@ fn decode_objects(decoder: &mut Decoder, texts: &StringArray) -> Result<Option<A
     arrow_select::take::take(&objects, &UInt64Array::from(places), None).map(Some).map_err(failure)
 }
 
-/// The columns of [`KINDS`], with each of `texts` in the one that holds it exactly.
+/// Returns the columns of [`KINDS`], with each of `texts` moved to the column that holds it exactly.
 fn spread_scalars(kinds: &[ArrayRef; 5], texts: &StringArray, objects: Option<&dyn Array>) -> [ArrayRef; 5] {
-    let mut numbers: Vec<_> = kinds[0].as_primitive::<Float64Type>().iter().collect();
-    let mut integers: Vec<_> = kinds[1].as_primitive::<Int64Type>().iter().collect();
-    let mut flags: Vec<_> = kinds[2].as_boolean().iter().collect();
-    let mut strings: Vec<_> = kinds[3].as_string::<i32>().iter().map(|text| text.map(Into::into)).collect();
+    let mut numbers: Vec<_> = kinds[NUMBER].as_primitive::<Float64Type>().iter().collect();
+    let mut integers: Vec<_> = kinds[INTEGER].as_primitive::<Int64Type>().iter().collect();
+    let mut flags: Vec<_> = kinds[BOOL].as_boolean().iter().collect();
+    let mut strings: Vec<_> =
+        kinds[TEXT].as_string::<i32>().iter().map(|text| text.map(Into::into)).collect();
     let rest = texts.iter().enumerate().map(|(row, text)| {
         let json = text?.trim_ascii();
         let moved = match json.as_bytes().first()? {
             b'{' => objects.is_some_and(|objects| objects.is_valid(row)) && !says_more_than_a_struct(json),
             b'[' => false,
-            // Every record has a value, so no value at all can only mean null.
+            // Every record has a value, so a row that is null in all the columns stands for JSON's null.
             b'n' => true,
             b't' | b'f' => set(&mut flags[row], json.parse().ok()),
             b'"' => set(&mut strings[row], string(json)),
@@ -157,9 +165,10 @@ fn spread_scalars(kinds: &[ArrayRef; 5], texts: &StringArray, objects: Option<&d
     ]
 }
 
-fn set<T>(place: &mut Option<T>, value: Option<T>) -> bool {
-    *place = value;
-    place.is_some()
+/// Stores `value` in `cell`, and returns whether there was a value.
+fn set<T>(cell: &mut Option<T>, value: Option<T>) -> bool {
+    *cell = value;
+    cell.is_some()
 }
 
 fn string(json: &str) -> Option<std::borrow::Cow<'_, str>> {
@@ -174,7 +183,7 @@ fn fraction(json: &str) -> Option<f64> {
     json.parse().ok().filter(|number: &f64| digits == 0 || digits <= FLOAT_DIGITS && number.is_normal())
 }
 
-/// How many digits of a decimal number lie from its first to its last that is not zero.
+/// Counts the digits of a decimal number from its first non-zero digit to its last.
 fn significant_digits(number: &[u8]) -> usize {
     let counts = |byte: &u8| matches!(byte, b'1'..=b'9');
     match (number.iter().position(counts), number.iter().rposition(counts)) {
@@ -183,8 +192,9 @@ fn significant_digits(number: &[u8]) -> usize {
     }
 }
 
-/// A struct cannot tell a null member from a missing one, and has no empty object and no long
-/// fraction. Text inside a string can make this true for nothing, which only keeps a spare copy.
+/// Whether a struct would lose something of this object. A struct cannot tell a null member from a missing
+/// one, and cannot hold an empty object or a long fraction. Text inside a string can cause a false positive,
+/// which only keeps a spare copy in `value_json`.
 fn says_more_than_a_struct(json: &str) -> bool {
     let bytes = json.as_bytes();
     memchr::memchr3_iter(b'n', b'{', b'.', bytes).any(|at| match bytes[at] {

@@ -1,9 +1,9 @@
-//! Where the requests for a bucket go, when the store is not Amazon's.
+//! The URL that the requests for a bucket go to, when the store is not Amazon's.
 
 use millpond_core::Result;
 use reqwest::Url;
 
-use super::config;
+use crate::sink::errors::config;
 
 pub(super) fn parse_endpoint(endpoint: &str) -> Result<Url> {
     if endpoint.contains('@') {
@@ -15,15 +15,15 @@ pub(super) fn parse_endpoint(endpoint: &str) -> Result<Url> {
     url.ok_or_else(|| config(format!("the endpoint {endpoint:?} is not a URL such as https://host:9000")))
 }
 
-pub(super) struct Address {
-    /// An object's URL is this, a `/` and its key.
+pub(super) struct BucketAddress {
+    /// An object's URL is this URL, a `/` and the object's key.
     pub url: String,
-    /// Whether the store could read another bucket's name out of the URL: from the endpoint's own
-    /// path, or from the key if it does not look for the bucket in the host's name.
+    /// Whether the store could read another bucket's name from the URL. It could take one from the endpoint's
+    /// own path, or from the key if it does not look for the bucket in the host name.
     pub is_ambiguous: bool,
 }
 
-impl Address {
+impl BucketAddress {
     pub(super) fn new(endpoint: &str, bucket: &str, is_virtual_hosted: bool) -> Result<Self> {
         let url = parse_endpoint(endpoint)?;
         let (endpoint, path) = (endpoint.trim_end_matches('/'), url.path().trim_end_matches('/'));
@@ -37,7 +37,7 @@ impl Address {
         } else if is_virtual_hosted && url.domain().is_some() {
             Self { url: endpoint.replacen("://", &format!("://{bucket}."), 1), is_ambiguous: true }
         } else {
-            // No name can go in front of an IP address.
+            // A bucket's name cannot be put in front of an IP address.
             Self { url: format!("{endpoint}/{bucket}"), is_ambiguous: !path.is_empty() }
         })
     }
@@ -59,7 +59,7 @@ mod tests {
             ("http://127.0.0.1:9000", true, "http://127.0.0.1:9000/lake"),
             ("http://[::1]:9000", true, "http://[::1]:9000/lake"),
         ] {
-            assert_eq!(Address::new(endpoint, "lake", is_virtual_hosted).unwrap().url, url);
+            assert_eq!(BucketAddress::new(endpoint, "lake", is_virtual_hosted).unwrap().url, url);
         }
     }
 }

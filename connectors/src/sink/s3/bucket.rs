@@ -12,31 +12,35 @@ use object_store::path::Path;
 use object_store::{Certificate, ClientConfigKey, ClientOptions, RetryConfig};
 use tokio::runtime::{Builder, Runtime};
 
-use super::address::Address;
-use super::failure::{self, Failure};
-use super::replies::Connector;
-use super::{S3Options, config};
+use super::address::BucketAddress;
+use super::failure::{self, RequestFailure};
+use super::options::S3Options;
+use super::replies::CheckingConnector;
+use crate::sink::errors::config;
 
 const MAX_CAUSE_CHARS: usize = 300;
-/// How long a reply may take to begin, and then between any two of its bytes. It is below the default
-/// `drain_stall_seconds`, so that a store that hangs is named as the cause.
+/// How long a reply may take to begin, and how long it may pause between two bytes. This is below the default
+/// `drain_stall_seconds`, so that a store that hangs is reported as the cause.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(20);
-/// Ends a reply that is kept alive for ever.
+/// Ends a request whose reply is kept alive for ever.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3600);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 pub(in crate::sink) struct Bucket {
     client: AmazonS3,
-    /// None only while it is dropped.
+    /// `None` only while the bucket is being dropped.
     runtime: Option<Runtime>,
     name: String,
     /// The endpoint or the region, for messages.
     place: String,
+    /// The texts that must not appear in a message.
     secrets: Vec<String>,
-    /// Whether only the reply to the start of an upload shows that requests reach this bucket.
+    /// Whether requests might reach another bucket. Only the reply to the start of an upload can rule that
+    /// out.
     pub is_ambiguous: bool,
     pub log: Logger,
-    /// Guards no other memory, so its accesses are relaxed.
+    /// Whether transient errors have been warned about since the last success. It guards no other memory, so
+    /// its accesses are relaxed.
     is_failing: AtomicBool,
 }
 
@@ -57,16 +61,16 @@ fn connection() -> Result<ClientOptions> {
     Ok(certificates.into_iter().fold(options, ClientOptions::with_root_certificate))
 }
 
-/// The environment's settings, with `options` over them.
+/// Applies the `AWS_` variables of the environment to `builder`, and then `options`, which override them.
 fn settings(mut builder: AmazonS3Builder, options: &S3Options) -> AmazonS3Builder {
     for (name, value) in std::env::vars_os() {
         if let (Some(name), Some(value)) = (name.to_str(), value.to_str().filter(|value| !value.is_empty()))
             && name.starts_with("AWS_")
             && let Ok(key) = name.to_ascii_lowercase().parse()
-            // A token belongs to the keys that it came with.
+            // A session token from the environment is valid only with the keys from the environment.
             && !(key == Key::Token && options.access_key_id.is_some())
         {
-            // AWS_TIMEOUT limits silence, as the default does, and not a reply that is kept alive.
+            // AWS_TIMEOUT limits silence, as the default does. It does not end a reply that is kept alive.
             let is_timeout = key == Key::Client(ClientConfigKey::Timeout);
             let key = if is_timeout { Key::Client(ClientConfigKey::ReadTimeout) } else { key };
             builder = builder.with_config(key, value);
@@ -108,21 +112,21 @@ impl Bucket {
             .is_some_and(|value| ["1", "true", "on", "yes", "y"].contains(&&*value.to_ascii_lowercase()));
         let mut is_ambiguous = false;
         if let Some(endpoint) = &endpoint {
-            let address = Address::new(endpoint, name, is_virtual_hosted)?;
+            let address = BucketAddress::new(endpoint, name, is_virtual_hosted)?;
             is_ambiguous = address.is_ambiguous;
-            // In this style the client takes the URL as it is, and adds no bucket to it.
+            // In the virtual-hosted style the client uses the URL as it is, and does not add the bucket.
             builder = builder
                 .with_virtual_hosted_style_request(true)
                 .with_config(Key::S3Endpoint, address.url)
                 .with_allow_http(endpoint.starts_with("http://"));
         }
-        // For an access point's alias, Amazon names the bucket behind it.
+        // For the alias of an access point, Amazon replies with the name of the bucket behind it.
         let is_alias = name.ends_with("-s3alias");
         let expected_bucket = (is_ambiguous && !is_alias).then(|| name.into());
-        let builder = builder.with_http_connector(Connector { expected_bucket });
+        let builder = builder.with_http_connector(CheckingConnector { expected_bucket });
         #[cfg(feature = "delta")]
-        let builder = builder.with_crypto_provider(std::sync::Arc::new(super::signing::Ring));
-        // The engine tries again, with its own backoff and its own limit.
+        let builder = builder.with_crypto_provider(std::sync::Arc::new(super::signing::RingProvider));
+        // The engine retries, with its own backoff and its own limit.
         let retry = RetryConfig { max_retries: 0, ..RetryConfig::default() };
         let client =
             builder.with_retry(retry).build().map_err(|error| config(format!("s3://{name}: {error}")))?;
@@ -142,7 +146,8 @@ impl Bucket {
         })
     }
 
-    /// Starts a request. The caller never enters the runtime, so it may be inside one of its own.
+    /// Starts a request. The calling thread never enters the runtime, so it may be inside a runtime of its
+    /// own.
     pub(super) fn start<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
         &self,
         request: impl FnOnce(AmazonS3) -> F,
@@ -154,20 +159,20 @@ impl Bucket {
         outcome
     }
 
-    /// Makes a request and waits for it, up to `timeout` if that comes before the client's own.
+    /// Makes a request and waits for it, until `timeout` or the client's own timeout, whichever comes first.
     pub(super) fn call<T: Send + 'static, F: Future<Output = object_store::Result<T>> + Send + 'static>(
         &self,
         timeout: Duration,
         request: impl FnOnce(AmazonS3) -> F,
-    ) -> Result<T, Failure> {
+    ) -> Result<T, RequestFailure> {
         match self.start(request).recv_timeout(timeout) {
             Ok(outcome) => outcome.map_err(|error| failure::of(&error)).inspect(|_| self.succeeded()),
-            Err(error) if error.is_timeout() => Err(Failure::silence()),
-            Err(_) => Err(Failure::panic()),
+            Err(error) if error.is_timeout() => Err(RequestFailure::silence()),
+            Err(_) => Err(RequestFailure::panic()),
         }
     }
 
-    /// Makes a request, and again after each transient failure, for up to `timeout`.
+    /// Makes a request, and repeats it after each transient failure, for up to `timeout`.
     pub(super) fn call_until<
         T: Send + 'static,
         F: Future<Output = object_store::Result<T>> + Send + 'static,
@@ -175,7 +180,7 @@ impl Bucket {
         &self,
         timeout: Duration,
         request: impl Fn(AmazonS3) -> F,
-    ) -> Result<T, Failure> {
+    ) -> Result<T, RequestFailure> {
         let waited = Stopwatch::start();
         loop {
             match self.call(timeout.saturating_sub(waited.elapsed()), &request) {
@@ -191,11 +196,12 @@ impl Bucket {
         self.is_failing.store(false, Ordering::Relaxed);
     }
 
-    /// The error of a request about `key`.
-    pub(super) fn error(&self, action: &str, key: &str, failure: &Failure) -> Error {
+    /// Returns the error for a failed request about `key`, with the secrets taken out.
+    pub(super) fn error(&self, action: &str, key: &str, failure: &RequestFailure) -> Error {
         let cause =
             self.secrets.iter().fold(failure.cause.clone(), |text, secret| text.replace(secret, "<secret>"));
-        // Cut last, or the start of a long token would be left.
+        // The text is shortened after the secrets are replaced. Otherwise the start of a long token could
+        // remain.
         let cause: String = cause.chars().take(MAX_CAUSE_CHARS).collect();
         let message = format!("cannot {action} s3://{}/{key} {}: {cause}", self.name, self.place);
         if failure.is_transient { Error::transient(message) } else { Error::fatal(message) }
@@ -207,16 +213,16 @@ impl Bucket {
         self.client.clone()
     }
 
-    /// The error of such a request.
+    /// Returns the error for a failed request that was made with [`Self::client`].
     #[cfg(feature = "delta")]
     pub(in crate::sink) fn failure(&self, action: &str, key: &str, error: &object_store::Error) -> Error {
         let error = self.error(action, key, &failure::of(error));
-        self.notice(&error);
+        self.warn_if_transient(&error);
         error
     }
 
-    /// Warns when transient errors begin.
-    pub(super) fn notice(&self, error: &Error) {
+    /// Warns about the first of a series of transient errors.
+    pub(super) fn warn_if_transient(&self, error: &Error) {
         if error.kind() == ErrorKind::Transient && !self.is_failing.swap(true, Ordering::Relaxed) {
             self.log.warn(format_args!("{error}; it is tried again"));
         }

@@ -8,17 +8,17 @@ use object_store::path::Path;
 use object_store::{GetOptions, GetRange, ObjectStore};
 
 use super::bucket::{Bucket, parse_key};
-use crate::sink::store::Contents;
+use crate::sink::store::StoreReader;
 
-pub(super) struct Reader {
+pub(super) struct BucketReader {
     pub bucket: Bucket,
-    /// Empty, or ends in `/`.
+    /// The prefix is empty or ends in `/`.
     pub prefix: String,
-    /// How long each request is tried.
+    /// How long each request is retried.
     pub timeout: Duration,
 }
 
-impl Contents for Reader {
+impl StoreReader for BucketReader {
     fn list(&self, folder: &str) -> Result<Vec<String>> {
         let (prefix, mut names) = (format!("{}{folder}", self.prefix), Vec::new());
         let mut next = Some(PaginatedListOptions { delimiter: Some("/".into()), ..Default::default() });
@@ -60,8 +60,9 @@ mod tests {
     use super::*;
     use crate::sink::S3Options;
 
-    /// Reads `s3://lake/root/` from a store that gives these replies in turn, and tells what it was asked.
-    fn store(replies: Vec<(&'static str, String)>) -> (Box<dyn Contents>, Receiver<String>) {
+    /// Returns a reader of `s3://lake/root/` on a mock store that gives these replies in turn, and the
+    /// requests that the mock receives.
+    fn store(replies: Vec<(&'static str, String)>) -> (Box<dyn StoreReader>, Receiver<String>) {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let options = S3Options {
             endpoint: Some(format!("http://{}", listener.local_addr().unwrap())),

@@ -1,9 +1,9 @@
-//! Reads the store's replies before the client does.
+//! Checks the store's replies before the client reads them.
 //!
-//! S3 may send the status 200 at once, keep the connection alive with spaces, and only then say
-//! whether the request worked. The client takes some such failures for successes, and a success for
-//! a failure if the object's key holds the name of an error. So here a 200 that does not hold its
-//! result becomes a 500, and a completion's result is cut down to the one element that is needed.
+//! S3 may send the status 200 at once, keep the connection alive with spaces, and only then say whether the
+//! request worked. The client mistakes some such failures for successes. It also mistakes a success for a
+//! failure if the object's key contains the name of an error. So this module turns a 200 that lacks its
+//! result into a 500, and cuts the result of a completed upload down to the one element that is needed.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -17,52 +17,52 @@ use object_store::client::{
 use reqwest::StatusCode;
 
 tokio::task_local! {
-    /// Within the request that completes an upload, the egress that hears of each part of the reply.
-    /// Joining a large object takes minutes, and the spaces show that the store is at work on it.
-    pub(super) static KEPT_WAITING: Option<SinkContext>;
+    /// The egress to report progress to, during the request that completes an upload. Joining the parts of a
+    /// large object takes minutes, and the spaces in the reply show that the store is working on it.
+    pub(super) static WAITING_EGRESS: Option<SinkContext>;
 }
 
 async fn read_whole(body: HttpResponseBody) -> Result<Vec<u8>, HttpError> {
     let (mut parts, mut whole) = (body.bytes_stream(), Vec::new());
     while let Some(part) = std::future::poll_fn(|task| parts.as_mut().poll_next(task)).await {
         let part = part?;
-        // An error that came whole is no progress, however often it is repeated.
+        // Only spaces count as progress. An error that arrives whole does not, however often it is repeated.
         if part.trim_ascii().is_empty() {
-            let _ = KEPT_WAITING.try_with(|egress| egress.as_ref().map(SinkContext::note_progress));
+            let _ = WAITING_EGRESS.try_with(|egress| egress.as_ref().map(SinkContext::note_progress));
         }
         whole.extend_from_slice(&part);
     }
     Ok(whole)
 }
 
-/// The text of the first element of this name, if it is whole.
+/// Returns the text of the first XML element with this name, if the element is complete.
 pub(super) fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
     Some(xml.split_once(&format!("<{name}>"))?.1.split_once(&format!("</{name}>"))?.0)
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Connector {
-    /// The bucket that the store must name when an upload begins, if that is in doubt.
+pub(super) struct CheckingConnector {
+    /// The bucket that the store must name when an upload begins, if the address is ambiguous.
     pub expected_bucket: Option<Arc<str>>,
 }
 
-impl HttpConnector for Connector {
+impl HttpConnector for CheckingConnector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
         let client = ReqwestConnector::default().connect(options)?;
-        Ok(HttpClient::new(Checked { client, expected_bucket: self.expected_bucket.clone() }))
+        Ok(HttpClient::new(CheckedClient { client, expected_bucket: self.expected_bucket.clone() }))
     }
 }
 
 #[derive(Clone, Copy)]
-enum Action {
+enum RequestKind {
     Begin,
     Put,
     Complete,
     List,
 }
 
-impl Action {
-    /// None for a request whose reply passes unread, such as an object's own bytes.
+impl RequestKind {
+    /// Returns `None` for a request whose reply is passed on unchecked, such as the read of an object.
     fn of(request: &HttpRequest) -> Option<Self> {
         let query = request.uri().query().unwrap_or_default();
         let has = |name| query.split('&').any(|pair| pair.split('=').next() == Some(name));
@@ -77,22 +77,23 @@ impl Action {
 }
 
 #[derive(Debug)]
-struct Checked {
+struct CheckedClient {
     client: HttpClient,
     expected_bucket: Option<Arc<str>>,
 }
 
-impl Checked {
-    /// The status and body to put in place of a success with this `body`, if it cannot stand.
-    fn correct(&self, action: Action, body: &str) -> Option<(StatusCode, String)> {
+impl CheckedClient {
+    /// Returns the status and the body that replace a successful reply with this `body`, or `None` to keep
+    /// the reply.
+    fn correct(&self, action: RequestKind, body: &str) -> Option<(StatusCode, String)> {
         let failure = |text: &str| Some((StatusCode::INTERNAL_SERVER_ERROR, text.into()));
         if body.contains("<Error>") || body.contains("<Error ") {
             return failure(body);
         }
         match action {
-            Action::Put => None,
-            Action::List if body.contains("<ListBucketResult") => None,
-            Action::Begin if element(body, "UploadId").is_some() => {
+            RequestKind::Put => None,
+            RequestKind::List if body.contains("<ListBucketResult") => None,
+            RequestKind::Begin if element(body, "UploadId").is_some() => {
                 let (expected, named) = (self.expected_bucket.as_deref()?, element(body, "Bucket")?);
                 let problem = format!(
                     "the store takes this address for the bucket {named:?}; check `endpoint` and \
@@ -100,7 +101,7 @@ impl Checked {
                 );
                 (named != expected).then_some((StatusCode::MISDIRECTED_REQUEST, problem))
             }
-            Action::Complete if element(body, "ETag").is_some() => {
+            RequestKind::Complete if element(body, "ETag").is_some() => {
                 Some((StatusCode::OK, "<Result><ETag>complete</ETag></Result>".into()))
             }
             _ => failure("the reply had the status 200 and no result"),
@@ -108,13 +109,13 @@ impl Checked {
     }
 }
 
-impl HttpService for Checked {
+impl HttpService for CheckedClient {
     fn call<'this: 'future, 'future>(
         &'this self,
         request: HttpRequest,
     ) -> Pin<Box<dyn Future<Output = Result<HttpResponse, HttpError>> + Send + 'future>> {
         Box::pin(async move {
-            let action = Action::of(&request);
+            let action = RequestKind::of(&request);
             let reply = self.client.execute(request).await?;
             let Some(action) = action.filter(|_| reply.status().is_success()) else { return Ok(reply) };
             let (mut head, body) = reply.into_parts();

@@ -1,7 +1,7 @@
 //! Signs requests with `ring` in a build that has the Delta kernel.
 //!
-//! The kernel turns on object_store's other provider, aws-lc, which would then be the default. It is built
-//! without optimisation, and every byte of an upload is hashed.
+//! The kernel enables object_store's other provider, aws-lc, which would then be the default. That provider
+//! is built without optimisation, and every byte of an upload has to be hashed.
 
 use object_store::client::{
     CryptoProvider, DigestAlgorithm, DigestContext, HmacContext, Signer, SigningAlgorithm,
@@ -10,21 +10,22 @@ use object_store::{Error, Result};
 use ring::{digest, hmac};
 
 #[derive(Debug)]
-pub(super) struct Ring;
+pub(super) struct RingProvider;
 
 fn unsupported(algorithm: impl std::fmt::Debug) -> Error {
     Error::NotSupported { source: format!("S3 has no use for {algorithm:?}").into() }
 }
 
-impl CryptoProvider for Ring {
+impl CryptoProvider for RingProvider {
     fn digest(&self, algorithm: DigestAlgorithm) -> Result<Box<dyn DigestContext>> {
         let DigestAlgorithm::Sha256 = algorithm else { return Err(unsupported(algorithm)) };
-        Ok(Box::new(Digest(digest::Context::new(&digest::SHA256), None)))
+        Ok(Box::new(RingDigest { context: digest::Context::new(&digest::SHA256), result: None }))
     }
 
     fn hmac(&self, algorithm: DigestAlgorithm, secret: &[u8]) -> Result<Box<dyn HmacContext>> {
         let DigestAlgorithm::Sha256 = algorithm else { return Err(unsupported(algorithm)) };
-        Ok(Box::new(Hmac(hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, secret)), None)))
+        let context = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, secret));
+        Ok(Box::new(RingHmac { context, result: None }))
     }
 
     fn sign(&self, algorithm: SigningAlgorithm, _: &[u8]) -> Result<Box<dyn Signer>> {
@@ -32,27 +33,34 @@ impl CryptoProvider for Ring {
     }
 }
 
-/// The bytes so far, and a place for the result.
-struct Digest(digest::Context, Option<digest::Digest>);
+struct RingDigest {
+    context: digest::Context,
+    /// Kept here because `finish` returns a reference to it.
+    result: Option<digest::Digest>,
+}
 
-impl DigestContext for Digest {
+impl DigestContext for RingDigest {
     fn update(&mut self, data: &[u8]) {
-        self.0.update(data);
+        self.context.update(data);
     }
 
     fn finish(&mut self) -> Result<&[u8]> {
-        Ok(digest::Digest::as_ref(self.1.insert(self.0.clone().finish())))
+        Ok(digest::Digest::as_ref(self.result.insert(self.context.clone().finish())))
     }
 }
 
-struct Hmac(hmac::Context, Option<hmac::Tag>);
+struct RingHmac {
+    context: hmac::Context,
+    /// Kept here because `finish` returns a reference to it.
+    result: Option<hmac::Tag>,
+}
 
-impl HmacContext for Hmac {
+impl HmacContext for RingHmac {
     fn update(&mut self, data: &[u8]) {
-        self.0.update(data);
+        self.context.update(data);
     }
 
     fn finish(&mut self) -> Result<&[u8]> {
-        Ok(hmac::Tag::as_ref(self.1.insert(self.0.clone().sign())))
+        Ok(hmac::Tag::as_ref(self.result.insert(self.context.clone().sign())))
     }
 }

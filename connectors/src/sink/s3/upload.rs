@@ -1,7 +1,7 @@
-//! Files as objects. A small one is put whole, and a larger one in parts while it is written.
+//! Stores files as objects. A small file is put whole, and a larger one is sent in parts while it is written.
 //!
-//! Every object has a name that no other gets, so a request that is repeated because its answer was
-//! lost can replace only its own bytes, and an object of the right size under that name is the file.
+//! Every object has a unique name. A request that is repeated because its reply was lost can therefore
+//! replace only its own bytes, and an object of the right size under that name must be the file.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,27 +14,27 @@ use object_store::path::Path;
 use object_store::{MultipartId, ObjectStoreExt, PutPayload};
 
 use super::bucket::{Bucket, parse_key};
-use super::failure::{self, Failure};
-use super::replies::KEPT_WAITING;
+use super::failure::{self, RequestFailure};
+use super::replies::WAITING_EGRESS;
 use crate::sink::name;
-use crate::sink::store::{Draft, Store};
+use crate::sink::store::{Store, StoreFile};
 
 /// Every part but the last has this size, as some stores demand.
 const PART_BYTES: usize = 8 << 20;
-/// Over all the objects of a sink.
+/// The most parts that are being sent at once, over all the objects of a sink.
 const PARTS_IN_FLIGHT: usize = 4;
 const ABORT_TIMEOUT: Duration = Duration::from_secs(2);
-/// Short, so that the failure that led to the question is reported within the stall limit.
-const QUESTION_TIMEOUT: Duration = Duration::from_secs(3);
-/// The client's own timeout ends the wait.
-const PATIENT: Duration = Duration::MAX;
+/// The timeout of a probe, and of the check whether an object exists. It is short, so that the failure which
+/// led to the check is reported within the stall limit.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(3);
+/// With this timeout, only the client's own timeout ends the wait.
+const NO_TIMEOUT: Duration = Duration::MAX;
 
 pub(super) struct Uploads {
     bucket: Arc<Bucket>,
-    /// Empty, or ends in `/`.
+    /// The prefix is empty or ends in `/`.
     prefix: String,
-    /// Holds an item for each part in flight.
-    slots: (Sender<()>, Receiver<()>),
+    part_limit: PartLimit,
     /// Whether a probe must pass before the first object is written.
     needs_probe: bool,
 }
@@ -42,13 +42,13 @@ pub(super) struct Uploads {
 impl Uploads {
     pub(super) fn new(bucket: Bucket, prefix: String) -> Self {
         let needs_probe = bucket.is_ambiguous;
-        Self { bucket: Arc::new(bucket), prefix, slots: bounded(PARTS_IN_FLIGHT), needs_probe }
+        Self { bucket: Arc::new(bucket), prefix, part_limit: PartLimit::new(), needs_probe }
     }
 
     fn upload(&self, path: &str) -> Result<Upload> {
         Ok(Upload {
             bucket: self.bucket.clone(),
-            slots: self.slots.clone(),
+            part_limit: self.part_limit.clone(),
             key: parse_key(&self.prefix, path)?,
             egress: SinkContext::current(),
             id: None,
@@ -60,7 +60,8 @@ impl Uploads {
         })
     }
 
-    /// Starts an upload and aborts it, which tries address, keys and bucket, and leaves nothing.
+    /// Starts an upload and aborts it. That checks the address, the keys and the bucket, and leaves nothing
+    /// behind.
     pub(super) fn probe(&mut self, timeout: Duration) -> Result<()> {
         let mut upload = self.upload(&format!(".{}.tmp", name::unique()))?;
         let id = self.bucket.call_until(timeout, |s3| {
@@ -74,24 +75,44 @@ impl Uploads {
 }
 
 impl Store for Uploads {
-    fn create(&mut self, path: &str) -> Result<Box<dyn Draft>> {
+    fn create(&mut self, path: &str) -> Result<Box<dyn StoreFile>> {
         if self.needs_probe {
-            self.probe(QUESTION_TIMEOUT).inspect_err(|error| self.bucket.notice(error))?;
+            self.probe(CHECK_TIMEOUT).inspect_err(|error| self.bucket.warn_if_transient(error))?;
         }
         Ok(Box::new(self.upload(path)?))
     }
 }
 
-enum Part {
+enum UploadPart {
     Unsent(PutPayload),
-    /// A request that fails gives its bytes back.
-    Sent(Receiver<Result<PartId, (Failure, PutPayload)>>),
+    /// A request that fails gives its bytes back, so that they can be sent again.
+    Sent(Receiver<Result<PartId, (RequestFailure, PutPayload)>>),
 }
 
-/// Frees a part's place when its request ends, however it ends.
-struct Slot(Receiver<()>);
+/// A semaphore for the parts in flight: a bounded channel that holds one item for each.
+#[derive(Clone)]
+struct PartLimit {
+    sender: Sender<()>,
+    receiver: Receiver<()>,
+}
 
-impl Drop for Slot {
+impl PartLimit {
+    fn new() -> Self {
+        let (sender, receiver) = bounded(PARTS_IN_FLIGHT);
+        Self { sender, receiver }
+    }
+
+    /// Waits until another part may be sent.
+    fn acquire(&self) -> PartPermit {
+        let _ = self.sender.send(());
+        PartPermit(self.receiver.clone())
+    }
+}
+
+/// The right to send one part. It is given back when the request ends, however it ends.
+struct PartPermit(Receiver<()>);
+
+impl Drop for PartPermit {
     fn drop(&mut self) {
         let _ = self.0.try_recv();
     }
@@ -99,44 +120,44 @@ impl Drop for Slot {
 
 struct Upload {
     bucket: Arc<Bucket>,
-    slots: (Sender<()>, Receiver<()>),
+    part_limit: PartLimit,
     key: Path,
-    /// Kept, since another thread may finish the upload.
+    /// The egress is kept here, since another thread may finish the upload.
     egress: Option<SinkContext>,
     /// Set while the store has an unfinished upload.
     id: Option<MultipartId>,
-    /// Whether a request that makes the object has ended with no clear reply.
+    /// Whether a request that creates the object has ended with no clear reply.
     may_be_complete: bool,
     /// The bytes that do not fill a part yet.
     tail: Vec<u8>,
     length: u64,
     stored: Vec<PartId>,
     /// The parts after those that are stored.
-    pending: VecDeque<Part>,
+    pending: VecDeque<UploadPart>,
 }
 
 impl Upload {
-    fn begin(&mut self) -> Result<MultipartId, Failure> {
+    fn begin(&mut self) -> Result<MultipartId, RequestFailure> {
         if let Some(id) = &self.id {
             return Ok(id.clone());
         }
         let key = self.key.clone();
-        let id = self.bucket.call(PATIENT, |s3| async move { s3.create_multipart(&key).await })?;
+        let id = self.bucket.call(NO_TIMEOUT, |s3| async move { s3.create_multipart(&key).await })?;
         Ok(self.id.insert(id).clone())
     }
 
-    /// Notes which parts have arrived, in order. With `wait`, that is all that were sent.
-    fn collect(&mut self, wait: bool) -> Result<(), Failure> {
-        while let Some(Part::Sent(outcome)) = self.pending.front()
+    /// Moves the parts that have arrived to `stored`, in order. With `wait`, it waits for all that were sent.
+    fn collect(&mut self, wait: bool) -> Result<(), RequestFailure> {
+        while let Some(UploadPart::Sent(outcome)) = self.pending.front()
             && (wait || !outcome.is_empty())
         {
-            match outcome.recv().map_err(|_| Failure::panic())? {
+            match outcome.recv().map_err(|_| RequestFailure::panic())? {
                 Ok(part) => {
                     self.stored.push(part);
                     self.pending.pop_front();
                 }
                 Err((failure, bytes)) => {
-                    self.pending[0] = Part::Unsent(bytes);
+                    self.pending[0] = UploadPart::Unsent(bytes);
                     return Err(failure);
                 }
             }
@@ -144,34 +165,33 @@ impl Upload {
         Ok(())
     }
 
-    /// Sends the first part that is not on its way, once there is a place for it.
-    fn send_next(&mut self) -> Result<bool, Failure> {
-        let unsent = self.pending.iter().enumerate().find_map(|(place, part)| match part {
-            Part::Unsent(bytes) => Some((place, bytes.clone())),
-            Part::Sent(_) => None,
+    /// Sends the first unsent part, as soon as the limit allows. Returns false if there is none.
+    fn send_next(&mut self) -> Result<bool, RequestFailure> {
+        let unsent = self.pending.iter().enumerate().find_map(|(index, part)| match part {
+            UploadPart::Unsent(bytes) => Some((index, bytes.clone())),
+            UploadPart::Sent(_) => None,
         });
-        let Some((place, bytes)) = unsent else { return Ok(false) };
-        let (id, key, number) = (self.begin()?, self.key.clone(), self.stored.len() + place);
-        let _ = self.slots.0.send(());
-        let slot = Slot(self.slots.1.clone());
-        self.pending[place] = Part::Sent(self.bucket.start(|s3| async move {
-            let _slot = slot;
+        let Some((index, bytes)) = unsent else { return Ok(false) };
+        let (id, key, number) = (self.begin()?, self.key.clone(), self.stored.len() + index);
+        let permit = self.part_limit.acquire();
+        self.pending[index] = UploadPart::Sent(self.bucket.start(|s3| async move {
+            let _permit = permit;
             s3.put_part(&key, &id, number, bytes.clone()).await.map_err(|error| (failure::of(&error), bytes))
         }));
         Ok(true)
     }
 
-    fn send_all(&mut self) -> Result<(), Failure> {
+    fn send_all(&mut self) -> Result<(), RequestFailure> {
         while self.send_next()? {
             self.collect(false)?;
         }
         Ok(())
     }
 
-    /// Sends again what has failed, and waits for it, so that no more is taken during an outage.
-    fn catch_up(&mut self) -> Result<(), Failure> {
+    /// Sends the failed parts again and waits for them, so that no more bytes are accepted during an outage.
+    fn catch_up(&mut self) -> Result<(), RequestFailure> {
         self.collect(false)?;
-        while self.pending.iter().any(|part| matches!(part, Part::Unsent(_))) {
+        while self.pending.iter().any(|part| matches!(part, UploadPart::Unsent(_))) {
             self.send_next()?;
             self.collect(true)?;
         }
@@ -179,14 +199,14 @@ impl Upload {
     }
 
     fn end_part(&mut self) {
-        self.pending.push_back(Part::Unsent(std::mem::take(&mut self.tail).into()));
+        self.pending.push_back(UploadPart::Unsent(std::mem::take(&mut self.tail).into()));
     }
 
-    fn complete(&mut self) -> Result<(), Failure> {
+    fn complete(&mut self) -> Result<(), RequestFailure> {
         let key = self.key.clone();
         let outcome = if self.length < PART_BYTES as u64 {
             let bytes = self.tail.clone().into();
-            self.bucket.call(PATIENT, |s3| async move { s3.put(&key, bytes).await })
+            self.bucket.call(NO_TIMEOUT, |s3| async move { s3.put(&key, bytes).await })
         } else {
             if !self.tail.is_empty() {
                 self.end_part();
@@ -195,8 +215,8 @@ impl Upload {
             self.send_all()?;
             self.collect(true)?;
             let (id, parts) = (self.begin()?, self.stored.clone());
-            self.bucket.call(PATIENT, |s3| {
-                KEPT_WAITING
+            self.bucket.call(NO_TIMEOUT, |s3| {
+                WAITING_EGRESS
                     .scope(self.egress.clone(), async move { s3.complete_multipart(&key, &id, parts).await })
             })
         };
@@ -205,15 +225,15 @@ impl Upload {
         Ok(())
     }
 
-    /// Succeeds if the object is there in spite of `failure`. This try or an earlier one may have made it.
-    fn look_for_object(&mut self, mut failure: Failure) -> Result<(), Failure> {
+    /// Succeeds if the object exists in spite of `failure`. This try or an earlier one may have created it.
+    fn look_for_object(&mut self, mut failure: RequestFailure) -> Result<(), RequestFailure> {
         self.may_be_complete |= failure.is_transient;
         let is_gone = failure.status == Some(404) && self.id.is_some();
         if !self.may_be_complete && !is_gone {
             return Err(failure);
         }
         let key = self.key.clone();
-        match self.bucket.call(QUESTION_TIMEOUT, |s3| async move { s3.head(&key).await }) {
+        match self.bucket.call(CHECK_TIMEOUT, |s3| async move { s3.head(&key).await }) {
             Ok(object) if object.size == self.length => return Ok(()),
             Err(unanswered) if unanswered.is_transient => failure.is_transient = true,
             Err(denied) if is_gone && denied.status == Some(403) => {
@@ -225,14 +245,14 @@ impl Upload {
         Err(failure)
     }
 
-    fn error(&self, failure: &Failure) -> Error {
+    fn error(&self, failure: &RequestFailure) -> Error {
         let error = self.bucket.error("write", self.key.as_ref(), failure);
-        self.bucket.notice(&error);
+        self.bucket.warn_if_transient(&error);
         error
     }
 }
 
-impl Draft for Upload {
+impl StoreFile for Upload {
     fn write(&mut self, mut bytes: &[u8]) -> Result<()> {
         self.catch_up().map_err(|failure| self.error(&failure))?;
         self.length += bytes.len() as u64;
@@ -248,7 +268,7 @@ impl Draft for Upload {
             }
             bytes = later;
         }
-        // The bytes are taken now, so a transient error is left for the next call to meet.
+        // The bytes have been accepted, so a transient error is left for the next call to report.
         match self.send_all().map_err(|failure| self.error(&failure)) {
             Err(error) if error.kind() != ErrorKind::Transient => Err(error),
             _ => Ok(()),
@@ -266,7 +286,7 @@ impl Drop for Upload {
         // A part that arrives after the abort would be kept, and charged for.
         let deadline = Instant::now() + ABORT_TIMEOUT;
         for part in &self.pending {
-            if let Part::Sent(outcome) = part {
+            if let UploadPart::Sent(outcome) = part {
                 let _ = outcome.recv_deadline(deadline);
             }
         }

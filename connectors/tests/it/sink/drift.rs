@@ -1,4 +1,4 @@
-//! Columns that come, widen and conflict: within a file, between files, and between runs.
+//! Columns that appear, widen and conflict: within a file, between files, and between runs.
 
 use ::parquet::basic::LogicalType;
 use arrow_array::builder::{Int64Builder, ListBuilder, MapBuilder, NullBuilder, StringBuilder};
@@ -24,20 +24,21 @@ fn nulls(rows: usize) -> ArrayRef {
     Arc::new(NullArray::new(rows))
 }
 
-/// Each leaf's path in a file.
+/// The path of each leaf in a file.
 fn leaves(file: &Path) -> Vec<String> {
     open(file).parquet_schema().columns().iter().map(|leaf| leaf.path().string()).collect()
 }
 
-/// Writes row groups of `rows` rows. Under a limit on a file's rows, each is encoded before the next comes.
-fn in_groups(scene: &Scene, rows: usize, batches: impl IntoIterator<Item = RecordBatch>) {
+/// Writes row groups of `rows` rows. The limit on a file's rows makes the sink encode each group before the
+/// next arrives.
+fn in_groups(fixture: &SinkFixture, rows: usize, batches: impl IntoIterator<Item = RecordBatch>) {
     let limits = |o: &mut ParquetOptions| (o.row_group_rows, o.rolling.max_file_rows) = (rows, Some(1000));
-    scene.write(scene.parquet("lake/", limits), batches);
+    fixture.write(fixture.parquet("lake/", limits), batches);
 }
 
 #[test]
 fn row_groups_that_are_already_encoded_get_the_columns_and_types_that_their_file_ends_with() {
-    let scene = Scene::new();
+    let fixture = SinkFixture::new();
     let some = |members: RecordBatch| -> ArrayRef {
         let (fields, columns, _) = StructArray::from(members).into_parts();
         Arc::new(StructArray::new(fields, columns, Some(NullBuffer::from(vec![true, false]))))
@@ -57,9 +58,9 @@ fn row_groups_that_are_already_encoded_get_the_columns_and_types_that_their_file
         ("n", floats(&[0.5, 1.5])),
         ("l", Arc::new(lists)),
     ]);
-    in_groups(&scene, 2, [early, late]);
+    in_groups(&fixture, 2, [early, late]);
     assert_eq!(
-        scene.rows(),
+        fixture.rows(),
         [
             json!({"n": 1.0, "s": {"a": 3}, "l": []}),
             json!({"n": 2.0}),
@@ -67,99 +68,100 @@ fn row_groups_that_are_already_encoded_get_the_columns_and_types_that_their_file
             json!({"n": 1.5, "late": "y"}),
         ]
     );
-    assert_eq!((scene.files().len(), scene.warnings_about("")), (1, 0));
-    assert_eq!(leaves(&scene.files()[0]), ["n", "s.a", "s.deep.b", "l.list.element", "late"]);
-    assert_eq!(group_rows(&scene.files()[0]), [2, 2]);
+    assert_eq!((fixture.files().len(), fixture.warnings_about("")), (1, 0));
+    assert_eq!(leaves(&fixture.files()[0]), ["n", "s.a", "s.deep.b", "l.list.element", "late"]);
+    assert_eq!(group_rows(&fixture.files()[0]), [2, 2]);
 }
 
 #[test]
 fn a_struct_with_a_map_gains_a_member_after_its_row_group_is_encoded() {
-    let scene = Scene::new();
+    let fixture = SinkFixture::new();
     let mut map = MapBuilder::new(None, StringBuilder::new(), Int64Builder::new());
     map.keys().append_value("k");
     map.values().append_value(1);
     map.append(true).unwrap();
     let early = batch([("s", object([("m", Arc::new(map.finish()))]))]);
-    in_groups(&scene, 1, [early, batch([("s", object([("n", integers([2]))]))])]);
-    assert_eq!(scene.rows(), [json!({"s": {"m": {"k": 1}}}), json!({"s": {"n": 2}})]);
+    in_groups(&fixture, 1, [early, batch([("s", object([("n", integers([2]))]))])]);
+    assert_eq!(fixture.rows(), [json!({"s": {"m": {"k": 1}}}), json!({"s": {"n": 2}})]);
 }
 
 #[test]
 fn files_that_end_together_agree_whatever_their_partition_or_table() {
-    let scene = Scene::new();
-    let mut running = scene.run(scene.parquet("{p}/", |_| {}));
+    let fixture = SinkFixture::new();
+    let mut running = fixture.run(fixture.parquet("{p}/", |_| {}));
     running.push("a", batch([("p", integers([1])), ("one", integers([1]))]));
     running.push("b", batch([("p", integers([2])), ("two", integers([2]))]));
     running.finish();
-    assert_eq!(Vec::from_iter(scene.files().iter().map(|file| leaves(file))), [["p", "one", "two"]; 2]);
+    assert_eq!(Vec::from_iter(fixture.files().iter().map(|file| leaves(file))), [["p", "one", "two"]; 2]);
 }
 
 #[test]
 fn a_schema_file_comes_only_with_drift_and_sorts_first_in_the_first_partition() {
-    let scene = Scene::new();
+    let fixture = SinkFixture::new();
     let run = |p: i64, name| {
-        scene.write(scene.parquet("{p}/", |_| {}), [batch([("p", integers([p])), (name, integers([p]))])]);
-        (scene.rows_per_file(), leaves(&scene.files()[0]).join(" "))
+        fixture
+            .write(fixture.parquet("{p}/", |_| {}), [batch([("p", integers([p])), (name, integers([p]))])]);
+        (fixture.rows_per_file(), leaves(&fixture.files()[0]).join(" "))
     };
     assert_eq!(run(1, "a"), (vec![1], "p a".into()));
     assert_eq!(run(2, "a"), (vec![1, 1], "p a".into()));
     assert_eq!(run(2, "b"), (vec![0, 1, 1, 1], "p a b".into()));
     assert_eq!(run(3, "a"), (vec![0, 1, 1, 1, 1], "p a b".into()));
     assert_eq!(run(3, "c"), (vec![0, 0, 1, 1, 1, 1, 1], "p a b c".into()));
-    assert_eq!(scene.warnings_about("union_by_name"), 2);
+    assert_eq!(fixture.warnings_about("union_by_name"), 2);
 }
 
 #[test]
 fn two_sinks_that_share_a_folder_join_each_others_columns() {
-    let scene = Scene::new();
-    let mut sinks = ["a", "b"].map(|name| (name, scene.run(scene.parquet("lake/", |_| {}))));
+    let fixture = SinkFixture::new();
+    let mut sinks = ["a", "b"].map(|name| (name, fixture.run(fixture.parquet("lake/", |_| {}))));
     sinks.iter_mut().for_each(|(name, running)| running.push("t", batch([(name, integers([1]))])));
     wait_until(|| sinks.iter().all(|(_, running)| running.stats().batches == 1));
     sinks.into_iter().for_each(|(_, running)| running.finish());
-    let mut first = leaves(&scene.files()[0]);
+    let mut first = leaves(&fixture.files()[0]);
     first.sort();
     assert_eq!(first, ["a", "b"]);
 }
 
 #[test]
 fn tables_with_folders_of_their_own_have_columns_of_their_own() {
-    let scene = Scene::new();
+    let fixture = SinkFixture::new();
     for _ in 0..2 {
-        let mut running = scene.run(scene.parquet("{table}/", |_| {}));
+        let mut running = fixture.run(fixture.parquet("{table}/", |_| {}));
         running.push("a", ids(0..1));
         running.push("b", batch([("id", texts(["x"]))]));
         running.finish();
     }
-    assert_eq!((scene.rows_per_file(), scene.warnings_about("")), (vec![1; 4], 0));
+    assert_eq!((fixture.rows_per_file(), fixture.warnings_about("")), (vec![1; 4], 0));
 }
 
 #[test]
 fn a_type_that_cannot_join_is_rejected_in_the_run_and_in_the_next() {
     let some_text = || batch([("id", Arc::new(arrow_array::StringArray::from(vec![Some("x"), None])))]);
-    let scene = Scene::new();
-    let mut running = scene.run(scene.parquet("lake/", |_| {}));
+    let fixture = SinkFixture::new();
+    let mut running = fixture.run(fixture.parquet("lake/", |_| {}));
     running.push("t", ids(0..2));
     running.push("t", batch([("id", texts(["x"]))]));
     wait_until(|| running.stats().error.is_some());
     let report = running.close();
     assert!(report.error.unwrap().message().contains(r#"column "id" is Int64 in the files, and here Utf8"#));
-    assert_eq!((report.delivered, scene.ids()), (2, vec![0, 1]));
+    assert_eq!((report.delivered, fixture.ids()), (2, vec![0, 1]));
 
-    let mut running = scene.run_with(scene.parquet("lake/", |_| {}), |options| {
-        options.error_output = Some(EgressOptions::new("bad", scene.jsonl("rejects", |_| {})));
+    let mut running = fixture.run_with(fixture.parquet("lake/", |_| {}), |options| {
+        options.error_output = Some(EgressOptions::new("bad", fixture.jsonl("rejects", |_| {})));
     });
     running.push("t", some_text());
     let report = running.close();
     assert_eq!((report.delivered, report.dead_lettered), (1, 1));
-    assert_eq!(read(&scene.path("rejects"))[0]["raw"], r#"{"id":"x"}"#);
+    assert_eq!(read(&fixture.path("rejects"))[0]["raw"], r#"{"id":"x"}"#);
 }
 
 #[test]
 fn integers_that_a_float_would_round_never_become_floats_even_two_runs_later() {
-    let scene = Scene::new();
+    let fixture = SinkFixture::new();
     let runs = [integers([1]), integers([(1 << 53) + 1]), integers([2]), floats(&[0.5])];
     let errors = runs.map(|column| {
-        let mut running = scene.run(scene.parquet("lake/", |_| {}));
+        let mut running = fixture.run(fixture.parquet("lake/", |_| {}));
         running.push("t", batch([("id", column)]));
         running
             .close()
@@ -172,37 +174,37 @@ fn integers_that_a_float_would_round_never_become_floats_even_two_runs_later() {
 #[test]
 fn under_split_a_changed_type_starts_new_files_and_warns_once() {
     for path in ["lake/", "out.parquet"] {
-        let scene = Scene::new();
-        let sink = scene.parquet(path, |options| options.on_conflict = OnConflict::Split);
-        scene.write(sink, [ids(0..1), batch([("id", nulls(1))]), batch([("id", texts(["x"]))]), ids(1..2)]);
-        assert_eq!(scene.rows(), [json!({"id": 0}), json!({}), json!({"id": "x"}), json!({"id": 1})]);
-        assert_eq!((scene.rows_per_file(), scene.warnings_about("new files start")), (vec![2, 1, 1], 1));
+        let fixture = SinkFixture::new();
+        let sink = fixture.parquet(path, |options| options.on_conflict = OnConflict::Split);
+        fixture.write(sink, [ids(0..1), batch([("id", nulls(1))]), batch([("id", texts(["x"]))]), ids(1..2)]);
+        assert_eq!(fixture.rows(), [json!({"id": 0}), json!({}), json!({"id": "x"}), json!({"id": 1})]);
+        assert_eq!((fixture.rows_per_file(), fixture.warnings_about("new files start")), (vec![2, 1, 1], 1));
     }
 }
 
 #[test]
 fn an_object_that_never_had_a_member_is_left_out_with_one_warning() {
-    let scene = Scene::new();
+    let fixture = SinkFixture::new();
     let empty = object([("e", Arc::new(StructArray::new_empty_fields(1, None)) as ArrayRef)]);
-    scene.write(scene.parquet("lake/", |_| {}), [batch([("id", integers([1])), ("s", empty)])]);
-    assert_eq!(leaves(&scene.files()[0]), ["id"]);
-    assert_eq!((scene.warnings_about(""), scene.warnings_about(r#"leave out "s.e""#)), (1, 1));
+    fixture.write(fixture.parquet("lake/", |_| {}), [batch([("id", integers([1])), ("s", empty)])]);
+    assert_eq!(leaves(&fixture.files()[0]), ["id"]);
+    assert_eq!((fixture.warnings_about(""), fixture.warnings_about(r#"leave out "s.e""#)), (1, 1));
 }
 
 #[test]
 fn rows_without_columns_are_rows_once_a_column_is_known_and_are_counted_as_dropped_before() {
-    let scene = Scene::new();
+    let fixture = SinkFixture::new();
     let options = RecordBatchOptions::new().with_row_count(Some(3));
     let bare = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), vec![], &options).unwrap();
-    let mut running = scene.run(scene.parquet("lake/", |_| {}));
+    let mut running = fixture.run(fixture.parquet("lake/", |_| {}));
     running.push("t", bare.clone());
     running.publisher.flush().unwrap();
     running.push("t", bare.clone());
     running.push("t", ids(0..1));
     let report = running.close();
-    assert_eq!((report.dropped, report.delivered, scene.warnings_about("dropped")), (3, 4, 1));
-    scene.write(scene.parquet("lake/", |_| {}), [bare]);
-    assert_eq!(scene.rows_per_file(), [4, 3]);
+    assert_eq!((report.dropped, report.delivered, fixture.warnings_about("dropped")), (3, 4, 1));
+    fixture.write(fixture.parquet("lake/", |_| {}), [bare]);
+    assert_eq!(fixture.rows_per_file(), [4, 3]);
 }
 
 #[test]
@@ -215,32 +217,35 @@ fn times_get_the_finer_unit_or_the_one_that_is_asked_for_and_json_its_logical_ty
         (Timestamps::Keep, TimeUnit::Nanosecond, "1970-01-01T00:00:00.000002001Z"),
         (Timestamps::Microseconds, TimeUnit::Microsecond, "1970-01-01T00:00:00.000002Z"),
     ] {
-        let scene = Scene::new();
+        let fixture = SinkFixture::new();
         let batches = [batch([("t", micros.clone())]), batch([("t", nanos.clone())]), json.clone()];
-        scene.write(scene.parquet("lake/", |options| options.timestamps = timestamps), batches);
-        let file = open(&scene.files()[0]);
+        fixture.write(fixture.parquet("lake/", |options| options.timestamps = timestamps), batches);
+        let file = open(&fixture.files()[0]);
         assert_eq!(*file.schema().field(0).data_type(), DataType::Timestamp(unit, Some("UTC".into())));
         assert_eq!(file.parquet_schema().column(1).logical_type_ref(), Some(&LogicalType::Json));
-        assert_eq!(scene.rows()[1]["t"], last);
+        assert_eq!(fixture.rows()[1]["t"], last);
     }
 }
 
 #[test]
 fn a_folder_key_that_would_hide_a_column_is_a_configuration_error() {
-    let scene = Scene::new();
-    let error = ParquetOptions::new(scene.template("time={time:%F}/")).check().unwrap_err();
+    let fixture = SinkFixture::new();
+    let error = ParquetOptions::new(fixture.template("time={time:%F}/")).check().unwrap_err();
     assert!(error.message().contains(r#"the column "time""#), "{error}");
-    let mut running = scene.run(scene.parquet("id={p}/", |_| {}));
+    let mut running = fixture.run(fixture.parquet("id={p}/", |_| {}));
     running.push("t", batch([("id", integers([1])), ("p", integers([2]))]));
     let error = running.close().error.unwrap();
     assert!(error.message().contains("a folder id="), "{error}");
-    assert!(scene.files().is_empty());
+    assert!(fixture.files().is_empty());
 }
 
 #[test]
 fn a_file_that_cannot_be_read_gets_a_warning_and_the_run_goes_on() {
-    let scene = Scene::new();
-    std::fs::write(scene.path("1.parquet"), "no footer").unwrap();
-    scene.write(scene.parquet("./", |_| {}), [ids(0..1)]);
-    assert_eq!((scene.files().len(), scene.warnings_about(r#""1.parquet" is not a Parquet file"#)), (2, 1));
+    let fixture = SinkFixture::new();
+    std::fs::write(fixture.path("1.parquet"), "no footer").unwrap();
+    fixture.write(fixture.parquet("./", |_| {}), [ids(0..1)]);
+    assert_eq!(
+        (fixture.files().len(), fixture.warnings_about(r#""1.parquet" is not a Parquet file"#)),
+        (2, 1)
+    );
 }

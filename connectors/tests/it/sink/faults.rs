@@ -8,7 +8,7 @@ use millpond_core::{ErrorKind, Flush, Result, Ticket};
 
 use super::*;
 
-/// Set in a child that runs one test's other half, to what that half needs.
+/// This variable is set when a test runs itself again as a child process. Its value is the child's argument.
 const CHILD: &str = "MILLPOND_TEST_CHILD";
 
 /// Makes `command` run the calling test again.
@@ -21,7 +21,7 @@ fn child(argument: impl AsRef<std::ffi::OsStr>) -> Command {
     this_test(Command::new(env::current_exe().unwrap()), argument)
 }
 
-/// Runs `test` in a child whose temporary folder is a file system of 1 MiB, which only it sees.
+/// Runs `test` in a child process whose temporary folder is a private file system of 1 MiB.
 pub(crate) fn on_a_small_disk(test: impl FnOnce()) {
     on_a_disk_of("1m", test);
 }
@@ -45,54 +45,58 @@ fn on_a_disk_of(size: &str, test: impl FnOnce()) {
     assert!(passed, "{}", String::from_utf8_lossy(&output.stderr));
 }
 
-type Open = fn(&Scene) -> Box<dyn Sink>;
+type OpenSink = fn(&SinkFixture) -> Box<dyn Sink>;
 
-/// A sink of each kind. Rolled files are small, so that a fault meets every step of a roll.
-fn sinks() -> Vec<Open> {
+/// A sink of each kind. Rolled files are small, so that a fault can hit every step of a roll.
+fn sinks() -> Vec<OpenSink> {
     vec![
-        |scene| scene.jsonl("lake/out.ndjson", |_| {}),
-        |scene| scene.jsonl("lake/", |options| options.rolling.max_file_rows = Some(700)),
+        |fixture| fixture.jsonl("lake/out.ndjson", |_| {}),
+        |fixture| fixture.jsonl("lake/", |options| options.rolling.max_file_rows = Some(700)),
         #[cfg(feature = "parquet")]
-        |scene| {
-            scene.parquet("lake/", |options| {
+        |fixture| {
+            fixture.parquet("lake/", |options| {
                 (options.rolling.max_file_rows, options.row_group_rows) = (Some(700), 200)
             })
         },
     ]
 }
 
-/// Passes a sink's calls on, and counts its transient errors.
-struct Watched(Box<dyn Sink>, Arc<Mutex<usize>>);
+/// Passes calls on to a sink, and counts its transient errors.
+struct CountsFailures {
+    sink: Box<dyn Sink>,
+    failures: Arc<Mutex<usize>>,
+}
 
-impl Watched {
+impl CountsFailures {
     fn count(&self, result: Result<()>) -> Result<()> {
-        result.inspect_err(|error| *self.1.lock() += usize::from(error.kind() == ErrorKind::Transient))
+        result.inspect_err(|error| *self.failures.lock() += usize::from(error.kind() == ErrorKind::Transient))
     }
 }
 
-impl Sink for Watched {
+impl Sink for CountsFailures {
     fn write(&mut self, flush: &Flush, ticket: Ticket) -> Result<()> {
-        let result = self.0.write(flush, ticket);
+        let result = self.sink.write(flush, ticket);
         self.count(result)
     }
 
     fn sync(&mut self) -> Result<()> {
-        let result = self.0.sync();
+        let result = self.sink.sync();
         self.count(result)
     }
 }
 
-/// Fills the small disk but for `free` bytes, and writes 5,000 rows until `sink` has failed twice.
+/// Fills the small disk except for `free` bytes, pushes 5,000 rows, and waits until `sink` has failed twice.
 fn write_until_full(
-    scene: &Scene,
+    fixture: &SinkFixture,
     sink: Box<dyn Sink>,
     free: usize,
     drain_stall: Duration,
-) -> (Running, tempfile::NamedTempFile) {
+) -> (RunningPipeline, tempfile::NamedTempFile) {
     let ballast = tempfile::NamedTempFile::new().unwrap();
     fs::write(&ballast, vec![1; (1 << 20) - free]).unwrap();
     let failures = Arc::new(Mutex::new(0));
-    let mut running = scene.run_with(Box::new(Watched(sink, failures.clone())), |options| {
+    let sink = Box::new(CountsFailures { sink, failures: failures.clone() });
+    let mut running = fixture.run_with(sink, |options| {
         (options.egress[0].batching.pass_through, options.egress[0].batching.drain_stall) =
             (true, drain_stall);
     });
@@ -107,11 +111,12 @@ fn a_full_disk_delays_rows_and_neither_loses_nor_doubles_one() {
         for (sink, free) in
             sinks().into_iter().flat_map(|sink| [0, 12 << 10, 80 << 10].map(|free| (sink, free)))
         {
-            let scene = Scene::new();
-            let (running, ballast) = write_until_full(&scene, sink(&scene), free, Duration::from_secs(30));
+            let fixture = SinkFixture::new();
+            let (running, ballast) =
+                write_until_full(&fixture, sink(&fixture), free, Duration::from_secs(30));
             drop(ballast);
             running.finish();
-            assert_eq!((scene.ids(), scene.open_files()), (Vec::from_iter(0..5000), 0));
+            assert_eq!((fixture.ids(), fixture.open_files()), (Vec::from_iter(0..5000), 0));
         }
     });
 }
@@ -120,31 +125,31 @@ fn a_full_disk_delays_rows_and_neither_loses_nor_doubles_one() {
 #[test]
 fn a_large_file_goes_on_from_where_the_disk_was_full() {
     on_a_disk_of("8m", || {
-        let (scene, ballast) = (Scene::new(), tempfile::NamedTempFile::new().unwrap());
+        let (fixture, ballast) = (SinkFixture::new(), tempfile::NamedTempFile::new().unwrap());
         fs::write(&ballast, vec![1; 6 << 20]).unwrap();
         let failures = Arc::new(Mutex::new(0));
-        let mut running = scene
-            .run(Box::new(Watched(scene.parquet("lake/", |o| o.row_group_rows = 50_000), failures.clone())));
+        let sink = fixture.parquet("lake/", |options| options.row_group_rows = 50_000);
+        let mut running = fixture.run(Box::new(CountsFailures { sink, failures: failures.clone() }));
         running.push("t", noise(0..120_000));
         running.push("t", batch([("id", integers([120_000])), ("late", integers([1]))]));
         let closing = std::thread::spawn(move || running.finish());
         wait_until(|| *failures.lock() >= 2);
         drop(ballast);
         closing.join().unwrap();
-        assert_eq!((scene.files().len(), scene.ids()), (1, Vec::from_iter(0..=120_000)));
+        assert_eq!((fixture.files().len(), fixture.ids()), (1, Vec::from_iter(0..=120_000)));
     });
 }
 
 #[test]
 fn rows_past_the_budget_end_their_files_where_a_spill_file_would_leave_them_no_room() {
     on_a_disk_of("200m", || {
-        let scene = Scene::new();
-        let mut running = scene.run(scene.jsonl("{p}/", |options| options.rolling.max_open_files = 1));
+        let fixture = SinkFixture::new();
+        let mut running = fixture.run(fixture.jsonl("{p}/", |options| options.rolling.max_open_files = 1));
         let text = "x".repeat(1 << 20);
         (0..140)
             .for_each(|n| running.push("t", batch([("p", integers([n.min(1)])), ("text", texts([&text]))])));
         running.finish();
-        let sizes: Vec<_> = scene.files().iter().map(|file| file.metadata().unwrap().len() >> 20).collect();
+        let sizes: Vec<_> = fixture.files().iter().map(|file| file.metadata().unwrap().len() >> 20).collect();
         assert_eq!((sizes.len(), sizes.iter().sum::<u64>()), (3, 140));
     });
 }
@@ -153,14 +158,14 @@ fn rows_past_the_budget_end_their_files_where_a_spill_file_would_leave_them_no_r
 fn a_disk_that_stays_full_has_only_whole_files_with_every_confirmed_row() {
     on_a_small_disk(|| {
         for sink in sinks() {
-            let scene = Scene::new();
+            let fixture = SinkFixture::new();
             let (running, _ballast) =
-                write_until_full(&scene, sink(&scene), 100 << 10, Duration::from_millis(100));
+                write_until_full(&fixture, sink(&fixture), 100 << 10, Duration::from_millis(100));
             let report = running.close();
-            wait_until(|| scene.open_files() == 0);
+            wait_until(|| fixture.open_files() == 0);
             // An appended file may be in the middle of a last attempt.
-            wait_until(|| scene.files().iter().all(|file| file.metadata().unwrap().len() < 90 << 10));
-            let ids = scene.ids();
+            wait_until(|| fixture.files().iter().all(|file| file.metadata().unwrap().len() < 90 << 10));
+            let ids = fixture.ids();
             assert!(
                 ids.iter().copied().eq(0..ids.len() as i64)
                     && (report.delivered..5000).contains(&(ids.len() as u64))
@@ -185,15 +190,16 @@ fn a_read_only_disk_fails_the_egress_in_a_run_and_the_sink_at_open() {
     };
     on_a_small_disk(|| {
         for sink in sinks() {
-            let scene = Scene::new();
-            let mut running = scene.run(sink(&scene));
+            let fixture = SinkFixture::new();
+            let mut running = fixture.run(sink(&fixture));
             running.push("t", ids(0..3));
             running.publisher.flush().unwrap();
             remount("ro");
             running.push("t", ids(3..5));
             let report = running.close();
             assert!(report.delivered == 3 && report.error.unwrap().message().contains("Read-only"));
-            let error = sink::jsonl(&JsonlOptions::new(scene.template("lake/")), &scene.log).err().unwrap();
+            let error =
+                sink::jsonl(&JsonlOptions::new(fixture.template("lake/")), &fixture.log).err().unwrap();
             assert!(error.message().contains("Read-only"), "{error}");
             remount("rw");
         }
@@ -204,39 +210,39 @@ fn a_read_only_disk_fails_the_egress_in_a_run_and_the_sink_at_open() {
 fn a_folder_that_vanishes_is_made_again_unless_it_took_rows_with_it() {
     for (index, sink) in sinks().into_iter().enumerate() {
         let (is_appended, is_parquet) = (index == 0, index == 2);
-        let scene = Scene::new();
-        let mut running = scene.run(sink(&scene));
-        fs::remove_dir_all(scene.path("lake")).unwrap();
+        let fixture = SinkFixture::new();
+        let mut running = fixture.run(sink(&fixture));
+        fs::remove_dir_all(fixture.path("lake")).unwrap();
         running.push("t", ids(0..3));
         running.publisher.flush().unwrap();
-        assert_eq!(scene.ids(), [0, 1, 2]);
+        assert_eq!(fixture.ids(), [0, 1, 2]);
 
-        fs::remove_dir_all(scene.path("lake")).unwrap();
+        fs::remove_dir_all(fixture.path("lake")).unwrap();
         running.push("t", ids(0..300));
         if is_appended {
-            wait_until(|| scene.files().iter().any(|file| file.metadata().unwrap().len() > 0));
+            wait_until(|| fixture.files().iter().any(|file| file.metadata().unwrap().len() > 0));
         } else if is_parquet {
             wait_until(|| running.stats().batches == 2);
         } else {
-            wait_until(|| scene.open_files() == 1);
+            wait_until(|| fixture.open_files() == 1);
         }
-        _ = fs::remove_dir_all(scene.path("lake"));
+        _ = fs::remove_dir_all(fixture.path("lake"));
         let report = running.close();
         if is_appended {
             assert_eq!((report.delivered, report.in_doubt), (3, 300));
             assert!(report.error.unwrap().message().contains("was removed while it was being written"));
         } else {
-            assert_eq!((report.delivered, scene.ids()), (303, Vec::from_iter(0..300)));
+            assert_eq!((report.delivered, fixture.ids()), (303, Vec::from_iter(0..300)));
         }
     }
 }
 
 #[test]
 fn hidden_files_of_dead_writers_are_removed_at_open_and_no_others() {
-    let scene = Scene::new();
-    fs::create_dir_all(scene.path("lake/p=1")).unwrap();
+    let fixture = SinkFixture::new();
+    fs::create_dir_all(fixture.path("lake/p=1")).unwrap();
     let leave = |name: &str, age: u64| {
-        let path = scene.path("lake/p=1").join(name);
+        let path = fixture.path("lake/p=1").join(name);
         let file = fs::File::create(&path).unwrap();
         file.set_modified(std::time::SystemTime::now() - Duration::from_secs(age)).unwrap();
         (path, file)
@@ -245,14 +251,14 @@ fn hidden_files_of_dead_writers_are_removed_at_open_and_no_others() {
     leave(&hidden(0), 3600);
     let kept = [leave(&hidden(1), 3600), leave(&hidden(2), 1), leave(".notes.tmp", 3600)];
     kept[0].1.lock().unwrap();
-    drop(scene.jsonl("lake/p={p}/", |_| {}));
-    assert_eq!(scene.files(), kept.map(|(path, _)| path));
+    drop(fixture.jsonl("lake/p={p}/", |_| {}));
+    assert_eq!(fixture.files(), kept.map(|(path, _)| path));
 }
 
 #[test]
 fn standard_output_gets_every_line_and_a_reader_that_leaves_is_an_error() {
     if env::var_os(CHILD).is_some() {
-        let mut running = Scene::new().run(sink::stdout());
+        let mut running = SinkFixture::new().run(sink::stdout());
         running.push("t", noise(0..20_000));
         eprintln!("{:?}", running.close().error);
         std::process::exit(0);
@@ -267,7 +273,7 @@ fn standard_output_gets_every_line_and_a_reader_that_leaves_is_an_error() {
 
 /// Writes small rolled files for ever, and prints how many rows are confirmed.
 fn write_until_killed(folder: &Path, as_parquet: bool) -> ! {
-    let scene = Scene::new();
+    let fixture = SinkFixture::new();
     let template = Template::parse(&format!("{}/", folder.display())).unwrap();
     let mut options = JsonlOptions::new(template);
     options.rolling.max_file_rows = Some(50);
@@ -276,11 +282,11 @@ fn write_until_killed(folder: &Path, as_parquet: bool) -> ! {
         true => {
             let mut parquet = sink::ParquetOptions::new(options.path);
             (parquet.rolling, parquet.row_group_rows) = (options.rolling, 20);
-            sink::parquet(&parquet, &scene.log)
+            sink::parquet(&parquet, &fixture.log)
         }
-        _ => sink::jsonl(&options, &scene.log),
+        _ => sink::jsonl(&options, &fixture.log),
     };
-    let mut running = scene.run_with(sink.unwrap(), |options| {
+    let mut running = fixture.run_with(sink.unwrap(), |options| {
         (options.egress[0].batching.pass_through, options.egress[0].batching.max_queued_batches) = (true, 2);
     });
     for start in (0..).step_by(30) {
@@ -298,9 +304,9 @@ fn after_each_of_200_kills_every_final_file_is_whole_and_no_confirmed_row_is_mis
     let mut random = fastrand::Rng::with_seed(9);
     let (mut unconfirmed, mut confirmed) = (0, 0);
     for kill in 0..200 {
-        let scene = Scene::new();
+        let fixture = SinkFixture::new();
         let mut command = child(["jsonl", "parquet"][kill % 2]);
-        command.env("TMPDIR", scene.folder.path()).stdout(Stdio::null()).stderr(Stdio::piped());
+        command.env("TMPDIR", fixture.folder.path()).stdout(Stdio::null()).stderr(Stdio::piped());
         let mut child = command.spawn().unwrap();
         let mut counts = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
         let mut delivered: usize = counts.nth(random.usize(..10)).unwrap().parse().unwrap();
@@ -309,8 +315,8 @@ fn after_each_of_200_kills_every_final_file_is_whole_and_no_confirmed_row_is_mis
         child.wait().unwrap();
         delivered = counts.filter_map(|count| count.parse().ok()).fold(delivered, usize::max);
 
-        let ids = scene.ids();
-        assert!(ids.len() == 50 * scene.files().len() && ids.len() >= delivered, "kill {kill}");
+        let ids = fixture.ids();
+        assert!(ids.len() == 50 * fixture.files().len() && ids.len() >= delivered, "kill {kill}");
         assert!(ids.iter().copied().eq(0..ids.len() as i64), "kill {kill}");
         unconfirmed += ids.len() - delivered;
         confirmed += delivered;

@@ -1,4 +1,4 @@
-//! The sinks, driven by a real pipeline and judged by the files that they leave.
+//! Tests that drive the sinks with a real pipeline, and check the files that they leave.
 
 #[cfg(feature = "parquet")]
 mod drift;
@@ -25,14 +25,14 @@ use millpond_platform::lock::Mutex;
 use serde_json::Value;
 use tempfile::TempDir;
 
-/// A folder to write in, and the warnings of whatever writes there.
-struct Scene {
+/// A temporary folder to write in, and the warnings of the sinks that write there.
+struct SinkFixture {
     folder: TempDir,
     log: Logger,
     warnings: Arc<Mutex<Vec<String>>>,
 }
 
-impl Scene {
+impl SinkFixture {
     fn new() -> Self {
         let warnings = Arc::new(Mutex::new(Vec::new()));
         let kept = warnings.clone();
@@ -63,18 +63,18 @@ impl Scene {
         sink::parquet(&options, &self.log).unwrap()
     }
 
-    /// A pipeline in which each delivery is one flush.
-    fn run(&self, sink: Box<dyn Sink>) -> Running {
+    /// Opens a pipeline in which each delivery is one flush.
+    fn run(&self, sink: Box<dyn Sink>) -> RunningPipeline {
         self.run_with(sink, |options| options.egress[0].batching.pass_through = true)
     }
 
-    fn run_with(&self, sink: Box<dyn Sink>, adjust: impl FnOnce(&mut Options)) -> Running {
+    fn run_with(&self, sink: Box<dyn Sink>, adjust: impl FnOnce(&mut Options)) -> RunningPipeline {
         let mut options = Options::default();
         options.egress.push(EgressOptions::new("out", sink));
         options.log = self.log.clone();
         adjust(&mut options);
         let pipeline = Pipeline::open(options).unwrap();
-        Running { publisher: pipeline.publisher().unwrap(), pipeline }
+        RunningPipeline { publisher: pipeline.publisher().unwrap(), pipeline }
     }
 
     /// Writes each batch as one flush, and checks that all were delivered.
@@ -115,12 +115,12 @@ impl Scene {
     }
 }
 
-struct Running {
+struct RunningPipeline {
     publisher: Publisher,
     pipeline: Pipeline,
 }
 
-impl Running {
+impl RunningPipeline {
     fn push(&mut self, table: &str, batch: RecordBatch) {
         self.publisher.push(Delivery::new(table, batch, Ack::none())).unwrap();
     }
@@ -147,7 +147,7 @@ fn all_files(folder: &Path) -> Vec<PathBuf> {
     files
 }
 
-/// The rows of a file of either format. It must be whole.
+/// Reads the rows of a file of either format, and checks that the file is whole.
 fn read(file: &Path) -> Vec<Value> {
     let text = match file.extension() {
         #[cfg(feature = "parquet")]
@@ -192,7 +192,7 @@ fn wait_until(mut condition: impl FnMut() -> bool) {
 
 #[test]
 fn the_discarding_sink_confirms_every_row() {
-    let mut running = Scene::new().run(sink::discard());
+    let mut running = SinkFixture::new().run(sink::discard());
     running.push("t", ids(0..5));
     assert_eq!(running.close().delivered, 5);
 }

@@ -1,9 +1,9 @@
-//! Parquet files: their columns, their row groups, and what other readers make of them.
+//! Parquet files: their columns, their row groups, and whether other readers read them correctly.
 
 use std::fs::{self, File};
 use std::process::Command;
 
-use ::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder as Reader;
+use ::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use ::parquet::basic::Encoding;
 use arrow_array::types::Int8Type;
 use arrow_array::{DictionaryArray, StructArray, TimestampSecondArray};
@@ -16,8 +16,8 @@ use serde_json::json;
 use super::*;
 use crate::json_encode::integration_batches;
 
-pub(super) fn open(file: &Path) -> Reader<File> {
-    Reader::try_new(File::open(file).unwrap()).unwrap()
+pub(super) fn open(file: &Path) -> ParquetRecordBatchReaderBuilder<File> {
+    ParquetRecordBatchReaderBuilder::try_new(File::open(file).unwrap()).unwrap()
 }
 
 pub(super) fn as_lines(file: &Path) -> String {
@@ -55,82 +55,83 @@ fn a_value_that_parquet_cannot_hold_is_an_error_that_spares_earlier_rows() {
     for (column, cause) in
         [(object([("u", union)]), r#"column "x.u" has type Union"#), (far, r#"column "x""#)]
     {
-        let scene = Scene::new();
-        let mut running = scene.run(scene.parquet("lake/", |_| {}));
+        let fixture = SinkFixture::new();
+        let mut running = fixture.run(fixture.parquet("lake/", |_| {}));
         running.push("t", ids(0..2));
         running.push("t", batch([("x", column)]));
         let report = running.close();
         assert!(report.error.as_ref().unwrap().message().contains(cause), "{report:?}");
-        assert_eq!((report.delivered, scene.ids()), (2, vec![0, 1]));
+        assert_eq!((report.delivered, fixture.ids()), (2, vec![0, 1]));
     }
 }
 
 #[test]
 fn dictionaries_with_more_values_than_their_keys_hold_read_back() {
-    let scene = Scene::new();
+    let fixture = SinkFixture::new();
     let words: Vec<_> = (0..300).map(|n| n.to_string()).collect();
     let dictionary =
         |words: &[String]| DictionaryArray::<Int8Type>::from_iter(words.iter().map(String::as_str));
-    scene.write(
-        scene.parquet("lake/", |_| {}),
+    fixture.write(
+        fixture.parquet("lake/", |_| {}),
         words.chunks(100).map(|words| batch([("w", Arc::new(dictionary(words)) as ArrayRef)])),
     );
-    assert_eq!(scene.rows(), Vec::from_iter(words.iter().map(|word| json!({"w": word}))));
+    assert_eq!(fixture.rows(), Vec::from_iter(words.iter().map(|word| json!({"w": word}))));
 }
 
 #[test]
 fn tables_that_share_a_folder_get_files_of_their_own() {
-    let scene = Scene::new();
-    let mut running = scene.run_with(scene.parquet("lake/", |_| {}), |_| {});
+    let fixture = SinkFixture::new();
+    let mut running = fixture.run_with(fixture.parquet("lake/", |_| {}), |_| {});
     (0..6).for_each(|id| running.push(["a", "../b"][id as usize % 2], ids(id..id + 1)));
     running.finish();
-    let names: Vec<_> = scene
+    let names: Vec<_> = fixture
         .files()
         .iter()
         .map(|file| file.to_str().unwrap().rsplit('-').next().unwrap().to_owned())
         .collect();
     assert_eq!(
-        (names, scene.ids()),
+        (names, fixture.ids()),
         (vec!["a.parquet".into(), "___b.parquet".into()], vec![0, 2, 4, 1, 3, 5])
     );
 }
 
 #[test]
 fn a_file_with_a_given_name_gets_every_row_of_the_run_and_is_whole_after_each_barrier() {
-    let scene = Scene::new();
-    let mut running = scene.run(scene.parquet("out.parquet", |o| o.rolling.max_file_rows = Some(1)));
+    let fixture = SinkFixture::new();
+    let mut running = fixture.run(fixture.parquet("out.parquet", |o| o.rolling.max_file_rows = Some(1)));
     for (table, rows) in [("a", ids(0..5000)), ("a", noise(5000..5002)), ("b", ids(5002..5003))] {
         running.push(table, rows);
         running.publisher.flush().unwrap();
-        assert_eq!(scene.ids(), Vec::from_iter(0..running.stats().accepted as i64));
+        assert_eq!(fixture.ids(), Vec::from_iter(0..running.stats().accepted as i64));
     }
     running.finish();
-    assert_eq!((scene.files(), scene.warnings_about("")), (vec![scene.path("out.parquet")], 0));
-    assert_eq!(group_rows(&scene.files()[0]), [5003]);
+    assert_eq!((fixture.files(), fixture.warnings_about("")), (vec![fixture.path("out.parquet")], 0));
+    assert_eq!(group_rows(&fixture.files()[0]), [5003]);
 }
 
 #[test]
 fn a_file_with_a_given_name_never_replaces_one_that_another_wrote() {
-    let scene = Scene::new();
-    let (first, late) = (scene.parquet("out.parquet", |_| {}), scene.parquet("out.parquet", |_| {}));
-    scene.write(first, [ids(0..4)]);
-    let error = sink::parquet(&ParquetOptions::new(scene.template("out.parquet")), &scene.log).err().unwrap();
+    let fixture = SinkFixture::new();
+    let (first, late) = (fixture.parquet("out.parquet", |_| {}), fixture.parquet("out.parquet", |_| {}));
+    fixture.write(first, [ids(0..4)]);
+    let error =
+        sink::parquet(&ParquetOptions::new(fixture.template("out.parquet")), &fixture.log).err().unwrap();
     assert!(error.message().contains("out.parquet exists"), "{error}");
 
-    let mut running = scene.run(late);
+    let mut running = fixture.run(late);
     running.push("t", ids(4..5));
     running.publisher.flush().unwrap();
     running.push("t", ids(5..6));
     running.finish();
-    assert_eq!((scene.rows_per_file(), scene.ids()), (vec![4, 2], Vec::from_iter(0..6)));
-    assert_eq!(scene.warnings_about("never replaced"), 1);
+    assert_eq!((fixture.rows_per_file(), fixture.ids()), (vec![4, 2], Vec::from_iter(0..6)));
+    assert_eq!(fixture.warnings_about("never replaced"), 1);
 }
 
 #[test]
 fn max_file_age_alone_decides_when_a_file_ends() {
-    let scene = Scene::new();
-    let sink = scene.parquet("lake/", |o| o.rolling.max_file_age = Duration::from_millis(300));
-    let mut running = scene.run_with(sink, |options| {
+    let fixture = SinkFixture::new();
+    let sink = fixture.parquet("lake/", |o| o.rolling.max_file_age = Duration::from_millis(300));
+    let mut running = fixture.run_with(sink, |options| {
         let batching = &mut options.egress[0].batching;
         (batching.pass_through, batching.max_unconfirmed) = (true, Duration::from_millis(1));
     });
@@ -142,17 +143,21 @@ fn max_file_age_alone_decides_when_a_file_ends() {
 
 #[test]
 fn row_groups_and_files_end_at_their_limits() {
-    let scene = Scene::new();
-    let sink = scene.parquet("lake/", |o| (o.row_group_rows, o.rolling.max_file_rows) = (5000, Some(12_000)));
-    scene.write(sink, [ids(0..10), ids(10..13_000)]);
-    let groups: Vec<_> = scene.files().iter().map(|file| group_rows(file)).collect();
-    assert_eq!((groups, scene.ids()), (vec![vec![5000, 5000, 2000], vec![1000]], Vec::from_iter(0..13_000)));
-
-    let scene = Scene::new();
+    let fixture = SinkFixture::new();
     let sink =
-        scene.parquet("lake/", |o| (o.compression, o.rolling.max_file_bytes) = (Compression::None, 300_000));
-    scene.write(sink, [noise(0..14_000)]);
-    let sizes: Vec<_> = scene.files().iter().map(|file| file.metadata().unwrap().len()).collect();
+        fixture.parquet("lake/", |o| (o.row_group_rows, o.rolling.max_file_rows) = (5000, Some(12_000)));
+    fixture.write(sink, [ids(0..10), ids(10..13_000)]);
+    let groups: Vec<_> = fixture.files().iter().map(|file| group_rows(file)).collect();
+    assert_eq!(
+        (groups, fixture.ids()),
+        (vec![vec![5000, 5000, 2000], vec![1000]], Vec::from_iter(0..13_000))
+    );
+
+    let fixture = SinkFixture::new();
+    let sink = fixture
+        .parquet("lake/", |o| (o.compression, o.rolling.max_file_bytes) = (Compression::None, 300_000));
+    fixture.write(sink, [noise(0..14_000)]);
+    let sizes: Vec<_> = fixture.files().iter().map(|file| file.metadata().unwrap().len()).collect();
     assert!(sizes.len() == 3 && sizes[..2].iter().all(|size| (250_000..305_000).contains(size)), "{sizes:?}");
 }
 
@@ -162,16 +167,17 @@ fn rows_past_the_budget_wait_in_a_spill_file_and_each_partition_still_gets_one_f
     fastrand::Rng::with_seed(4).fill(&mut bytes);
     let blobs: ArrayRef = Arc::new(arrow_array::BinaryArray::from_iter_values(bytes.chunks(1 << 20)));
     for partitions in [1, 5] {
-        let scene = Scene::new();
-        let mut running = scene.run(scene.parquet("{p}/", |options| options.compression = Compression::None));
+        let fixture = SinkFixture::new();
+        let mut running =
+            fixture.run(fixture.parquet("{p}/", |options| options.compression = Compression::None));
         for rows in (0..24).map(|flush| 8 * flush..8 * flush + 8) {
             let places = integers(rows.clone().map(|id| id % partitions));
             running.push("t", batch([("id", integers(rows)), ("p", places), ("blob", blobs.clone())]));
         }
-        wait_until(|| scene.open_files() == 1);
+        wait_until(|| fixture.open_files() == 1);
         running.finish();
-        assert_eq!((scene.files().len(), scene.open_files()), (partitions as usize, 0));
-        for (file, partition) in scene.files().iter().zip(0..) {
+        assert_eq!((fixture.files().len(), fixture.open_files()), (partitions as usize, 0));
+        for (file, partition) in fixture.files().iter().zip(0..) {
             let mut expected = (partition..192).step_by(partitions as usize);
             for batch in open(file).with_batch_size(1).build().unwrap().map(Result::unwrap) {
                 let id = expected.next().unwrap();
@@ -187,12 +193,12 @@ fn rows_past_the_budget_wait_in_a_spill_file_and_each_partition_still_gets_one_f
 #[test]
 fn differences_that_are_too_wide_for_some_readers_are_used_only_if_asked_for() {
     let encodings_of = |encodings, value: fn(i64) -> i64| {
-        let scene = Scene::new();
-        scene.write(
-            scene.parquet("lake/", |o| o.encodings = encodings),
+        let fixture = SinkFixture::new();
+        fixture.write(
+            fixture.parquet("lake/", |o| o.encodings = encodings),
             [batch([("n", integers((0..20_000).map(value)))])],
         );
-        let used = Vec::from_iter(open(&scene.files()[0]).metadata().row_group(0).column(0).encodings());
+        let used = Vec::from_iter(open(&fixture.files()[0]).metadata().row_group(0).column(0).encodings());
         [Encoding::DELTA_BINARY_PACKED, Encoding::PLAIN].map(|encoding| used.contains(&encoding))
     };
     assert_eq!(encodings_of(Encodings::Compatible, |n| (n % 2) << 30 | n), [false, true]);
@@ -200,24 +206,25 @@ fn differences_that_are_too_wide_for_some_readers_are_used_only_if_asked_for() {
     assert_eq!(encodings_of(Encodings::Compatible, |n| if n < 19_990 { n } else { n << 30 }), [true, true]);
 }
 
-/// Writes `batches` through the sink into `NAME/`, and as they are into `NAME.arrows`.
+/// Writes `batches` through the sink into `NAME/`, and unchanged into `NAME.arrows`. Returns the sink's
+/// error, if it has one.
 fn write_twice(
-    scene: &Scene,
+    fixture: &SinkFixture,
     name: &str,
     batches: &[RecordBatch],
     compression: Compression,
 ) -> Option<String> {
     let mut running =
-        scene.run(scene.parquet(&format!("{name}/"), |options| options.compression = compression));
+        fixture.run(fixture.parquet(&format!("{name}/"), |options| options.compression = compression));
     let pushed = batches
         .iter()
         .try_for_each(|batch| running.publisher.push(Delivery::new("t", batch.clone(), Ack::none())));
     if let Some(error) = running.close().error.or(pushed.err().map(|refused| refused.error)) {
-        fs::remove_dir_all(scene.path(name)).unwrap();
+        fs::remove_dir_all(fixture.path(name)).unwrap();
         return Some(error.to_string());
     }
     let mut stream = StreamWriter::try_new(
-        File::create(scene.path(&format!("{name}.arrows"))).unwrap(),
+        File::create(fixture.path(&format!("{name}.arrows"))).unwrap(),
         &batches[0].schema(),
     )
     .unwrap();
@@ -228,8 +235,8 @@ fn write_twice(
 
 #[test]
 fn pyarrow_and_duckdb_read_back_every_codec_and_every_type_that_is_not_refused() {
-    let scene = Scene::new();
-    // Large enough for several threads, with a column for each encoding.
+    let fixture = SinkFixture::new();
+    // The batch is large enough for several threads, and has a column for each encoding.
     let rows = noise(0..12_000);
     let holes = arrow_array::Int32Array::from_iter(
         (0..12_000).map(|n: i32| (n % 7 > 0).then_some(n.wrapping_mul(1 << 20))),
@@ -240,7 +247,7 @@ fn pyarrow_and_duckdb_read_back_every_codec_and_every_type_that_is_not_refused()
     let codecs =
         [Compression::Zstd(3), Compression::Snappy, Compression::Lz4, Compression::Gzip, Compression::None];
     for (index, codec) in codecs.into_iter().enumerate() {
-        assert_eq!(write_twice(&scene, &format!("codec{index}"), &rows, codec), None);
+        assert_eq!(write_twice(&fixture, &format!("codec{index}"), &rows, codec), None);
     }
     let mut refused = std::collections::BTreeSet::new();
     for stream in integration_batches().chunk_by(|a, b| a.0 == b.0) {
@@ -249,7 +256,7 @@ fn pyarrow_and_duckdb_read_back_every_codec_and_every_type_that_is_not_refused()
         let batches: Vec<_> =
             sliced.flat_map(|(_, batch)| [batch.clone(), batch.slice(1, batch.num_rows() - 1)]).collect();
         if let Some(error) =
-            batches.first().and_then(|_| write_twice(&scene, name, &batches, Compression::default()))
+            batches.first().and_then(|_| write_twice(&fixture, name, &batches, Compression::default()))
         {
             assert!(error.contains("column") && !error.contains("panic"), "{name}: {error}");
             refused.insert(name.to_owned());
@@ -259,5 +266,5 @@ fn pyarrow_and_duckdb_read_back_every_codec_and_every_type_that_is_not_refused()
         refused.iter().all(|name| ["duplicate_fieldnames", "interval_mdn", "union"].contains(&&**name)),
         "{refused:?}"
     );
-    read_back("streams", scene.folder.path());
+    read_back("streams", fixture.folder.path());
 }

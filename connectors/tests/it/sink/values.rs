@@ -5,16 +5,16 @@ use serde_json::json;
 
 use super::*;
 
-/// The value columns of each row that `publish` makes, with a flush for each `batch_size` rows.
-fn simulate(scene: &Scene, batch_size: usize, publish: impl FnOnce(&mut Simulation)) -> Vec<Value> {
-    let running = scene.run_with(scene.parquet("{table}/", |_| {}), |options| {
+/// Runs `publish` with a flush for every `batch_size` rows, and returns the value columns of each row.
+fn simulate(fixture: &SinkFixture, batch_size: usize, publish: impl FnOnce(&mut Simulation)) -> Vec<Value> {
+    let running = fixture.run_with(fixture.parquet("{table}/", |_| {}), |options| {
         let mut settings = SimulationOptions::default();
         (settings.factor, settings.lag_monitor_interval) = (0.0, None);
         (options.simulation, options.egress[0].batching.batch_size) = (Some(settings), batch_size);
     });
     publish(&mut running.pipeline.simulation().unwrap());
     running.finish();
-    let mut rows = scene.rows();
+    let mut rows = fixture.rows();
     rows.iter_mut().for_each(|row| row.as_object_mut().unwrap().retain(|key, _| key.starts_with("value")));
     rows
 }
@@ -39,36 +39,36 @@ fn every_kind_of_value_has_its_column_in_one_file_however_small_the_flushes() {
         ("{ }", json!({"value": {}, "value_json": {}})),
     ];
     for batch_size in [1, 4, 100] {
-        let scene = Scene::new();
-        let rows = simulate(&scene, batch_size, |simulation| {
+        let fixture = SinkFixture::new();
+        let rows = simulate(&fixture, batch_size, |simulation| {
             simulation.publish_telemetry("typed", 0.5).unwrap();
             simulation.publish_telemetry("typed", "text").unwrap();
             cases.iter().for_each(|(text, _)| simulation.publish_telemetry("json", Json(text)).unwrap());
         });
         assert_eq!(rows[..2], [json!({"value_number": 0.5}), json!({"value_text": "text"})]);
         assert_eq!(rows[2..], cases.each_ref().map(|case| case.1.clone()));
-        assert_eq!((scene.files().len(), scene.warnings.lock().len()), (1, 0));
+        assert_eq!((fixture.files().len(), fixture.warnings.lock().len()), (1, 0));
     }
 }
 
 #[test]
 fn keys_that_are_data_fill_a_bounded_struct_and_the_rest_stay_json() {
-    let scene = Scene::new();
+    let fixture = SinkFixture::new();
     let values: Vec<_> = (0..300).map(|n| json!({format!("k{n}"): n})).collect();
-    let rows = simulate(&scene, 10, |simulation| {
+    let rows = simulate(&fixture, 10, |simulation| {
         values.iter().for_each(|value| simulation.publish_event("e", Json(&value.to_string())).unwrap());
     });
     let expected = values
         .iter()
         .enumerate()
         .map(|(n, value)| json!({if n < 128 { "value" } else { "value_json" }: value}));
-    assert_eq!((rows, scene.files().len()), (expected.collect(), 1));
+    assert_eq!((rows, fixture.files().len()), (expected.collect(), 1));
 }
 
 #[test]
 fn duckdb_answers_the_manuals_queries_across_files_that_differ() {
-    let scene = Scene::new();
-    simulate(&scene, 2, |simulation| {
+    let fixture = SinkFixture::new();
+    simulate(&fixture, 2, |simulation| {
         simulation.publish_telemetry("load", 0.5).unwrap();
         simulation.publish_telemetry("load", Json("2")).unwrap();
         simulation.publish_event("a", "no object yet").unwrap();
@@ -80,5 +80,5 @@ fn duckdb_answers_the_manuals_queries_across_files_that_differ() {
             .unwrap();
         simulation.publish_event("d", Json(r#"{"status": "lost", "qty": "all"}"#)).unwrap();
     });
-    parquet::read_back("simulation", scene.folder.path());
+    parquet::read_back("simulation", fixture.folder.path());
 }

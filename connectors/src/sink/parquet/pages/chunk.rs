@@ -12,42 +12,43 @@ use parquet::file::statistics::{Statistics, ValueStatistics};
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
-use crate::sink::parquet::failure;
-use crate::sink::parquet::workers::{Pending, Workers};
+use crate::sink::parquet::errors::failure;
+use crate::sink::parquet::workers::{PendingJob, Workers};
 
-/// Packed integers seldom compress. Every so many such pages, one is tried for those that follow it.
+/// Packed integers seldom compress. One in this many such pages is compressed as a trial, which decides for
+/// the pages that follow it.
 const PAGES_PER_TRIAL: usize = 8;
-/// About what a page takes beside its body, in a file and in memory.
+/// The approximate size of a page apart from its body, in a file and in memory.
 const PAGE_OVERHEAD: usize = 128;
 
 /// The least or the greatest of some values, in Parquet's plain encoding. Bounds compare as their values do.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Bound {
-    /// Orders numbers. It is zero for text, whose bytes do that.
+pub(super) struct ValueBound {
+    /// The sort key of a number. It is zero for text, which is ordered by `bytes`.
     pub order: i64,
     pub bytes: Vec<u8>,
     pub is_exact: bool,
 }
 
-/// What a page's encoder says of its values.
+/// The encoding and the statistics of a page's values.
 pub(super) struct PageValues {
     pub encoding: Encoding,
-    /// None if it has no value.
-    pub bounds: Option<[Bound; 2]>,
+    /// The least and the greatest value, or `None` if the page has no value.
+    pub bounds: Option<[ValueBound; 2]>,
     pub nans: usize,
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Counts {
+pub(super) struct PageCounts {
     pub rows: usize,
     pub slots: usize,
     pub values: usize,
 }
 
 struct Page {
-    body: Pending<Vec<u8>>,
+    body: PendingJob<Vec<u8>>,
     plain_bytes: usize,
-    counts: Counts,
+    counts: PageCounts,
     values: PageValues,
 }
 
@@ -58,11 +59,11 @@ impl Page {
 }
 
 #[derive(Default)]
-pub(super) struct Chunk {
+pub(super) struct ColumnChunk {
     pages: Vec<Page>,
     /// How many of the first pages are known to be compressed.
     compressed: usize,
-    /// The size of all pages, with the others as they were before compression.
+    /// The size of all the pages. A page that is not known to be compressed counts with its plain size.
     bytes: usize,
     trial_did_not_pay: bool,
 }
@@ -71,7 +72,7 @@ fn check_size(page: &[u8]) -> Result<usize> {
     i32::try_from(page.len()).map(|_| page.len()).map_err(|_| failure("a page would have more than 2 GiB"))
 }
 
-impl Chunk {
+impl ColumnChunk {
     pub(super) fn bytes(&self) -> usize {
         self.bytes
     }
@@ -79,7 +80,7 @@ impl Chunk {
     pub(super) fn add(
         &mut self,
         body: Vec<u8>,
-        counts: Counts,
+        counts: PageCounts,
         values: PageValues,
         workers: &mut Workers,
     ) -> Result<()> {
@@ -89,11 +90,11 @@ impl Chunk {
         } else if self.pages.len().is_multiple_of(PAGES_PER_TRIAL) {
             let trial = workers.codec.compress(body)?;
             self.trial_did_not_pay = plain_bytes >= 1024 && trial.len() > plain_bytes - plain_bytes / 50;
-            Pending::Ready(trial)
+            PendingJob::Ready(trial)
         } else if self.trial_did_not_pay
             && let Some(stored) = workers.codec.store(&body)
         {
-            Pending::Ready(stored)
+            PendingJob::Ready(stored)
         } else {
             workers.compress(body)?
         };
@@ -102,6 +103,7 @@ impl Chunk {
         self.count_compressed()
     }
 
+    /// Updates `bytes` for the pages that the pool has finished compressing.
     pub(super) fn count_compressed(&mut self) -> Result<()> {
         while let Some(page) = self.pages.get_mut(self.compressed)
             && let Some(bytes) = page.body.poll()?.map(Vec::len)
@@ -111,11 +113,11 @@ impl Chunk {
         Ok(())
     }
 
-    /// The chunk's bytes, and what a file's footer says of them.
+    /// Returns the chunk's bytes, and its metadata for the file's footer.
     pub(super) fn finish(
         self,
         leaf: ColumnDescPtr,
-        dictionary: Option<Dictionary>,
+        dictionary: Option<DictionaryPage>,
         codec: Compression,
         workers: &mut Workers,
     ) -> Result<(Bytes, ColumnCloseResult)> {
@@ -140,7 +142,7 @@ impl Chunk {
             Result::<_>::Ok(written)
         };
         let mut data_start = 0;
-        if let Some(Dictionary { body, plain_bytes, size }) = dictionary {
+        if let Some(DictionaryPage { body, plain_bytes, size }) = dictionary {
             let (buf, num_values) = (workers.wait(body)?.into(), size as u32);
             let page =
                 page::Page::DictionaryPage { buf, num_values, encoding: Encoding::PLAIN, is_sorted: false };
@@ -190,7 +192,7 @@ impl Chunk {
             index.append(counts.values == 0, least, most, (counts.slots - counts.values) as i64, nans);
         }
         let bounds: Vec<_> = self.pages.iter().filter_map(|page| page.values.bounds.as_ref()).collect();
-        let rise = |a: &[Bound; 2], b: &[Bound; 2]| a[0] <= b[0] && a[1] <= b[1];
+        let rise = |a: &[ValueBound; 2], b: &[ValueBound; 2]| a[0] <= b[0] && a[1] <= b[1];
         if !self.pages.iter().any(Page::has_only_nans) {
             if bounds.is_sorted_by(|a, b| rise(a, b)) {
                 index.set_boundary_order(BoundaryOrder::ASCENDING);
@@ -216,7 +218,7 @@ impl Chunk {
                     .with_backwards_compatible_min_max(leaf.sort_order().is_signed())
             };
         }
-        fn bytes<const N: usize>(bound: &Bound) -> [u8; N] {
+        fn bytes<const N: usize>(bound: &ValueBound) -> [u8; N] {
             std::array::from_fn(|index| bound.bytes[index])
         }
         match leaf.physical_type() {
@@ -234,15 +236,25 @@ fn is_float(leaf: &ColumnDescPtr) -> bool {
     matches!(leaf.physical_type(), Type::FLOAT | Type::DOUBLE)
 }
 
-/// A chunk's dictionary page.
-pub(super) struct Dictionary {
-    body: Pending<Vec<u8>>,
+/// The values of a dictionary in Parquet's plain encoding.
+pub(super) struct PlainDictionary {
+    pub page: Vec<u8>,
+    /// The number of values.
+    pub size: usize,
+}
+
+/// A chunk's dictionary page, which may still be being compressed.
+pub(super) struct DictionaryPage {
+    body: PendingJob<Vec<u8>>,
     plain_bytes: usize,
     size: usize,
 }
 
-impl Dictionary {
-    pub(super) fn new(page: Vec<u8>, size: usize, workers: &mut Workers) -> Result<Self> {
+impl DictionaryPage {
+    pub(super) fn new(
+        PlainDictionary { page, size }: PlainDictionary,
+        workers: &mut Workers,
+    ) -> Result<Self> {
         Ok(Self { plain_bytes: check_size(&page)?, body: workers.compress(page)?, size })
     }
 }

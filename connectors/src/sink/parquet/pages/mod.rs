@@ -1,7 +1,7 @@
 //! Encodes the pages of a column straight from its Arrow buffers.
 //!
-//! It knows booleans, numbers, times, text and bytes, in structs, lists and maps. A column with any other
-//! type is left to the parquet crate, which takes several times as long.
+//! This encoder handles booleans, numbers, times, text and bytes, also inside structs, lists and maps. A
+//! column with any other type is left to the parquet crate, which takes several times as long.
 
 mod chunk;
 mod numbers;
@@ -19,57 +19,59 @@ use parquet::basic::{Compression, LogicalType};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::schema::types::ColumnDescPtr;
 
+use super::options::Encodings;
+use super::types;
 use super::workers::Workers;
-use super::{Encodings, types};
-use chunk::{Chunk, Counts, Dictionary};
-use numbers::Numbers;
+use chunk::{ColumnChunk, DictionaryPage, PageCounts};
+use numbers::NumberEncoder;
 use packing::Levels;
-use slots::{Picked, Slots};
-use texts::Texts;
+use slots::{Positions, Slots};
+use texts::TextEncoder;
 
 /// A page ends at this many rows, or with the rows that bring it to this many bytes.
 pub(super) const PAGE_ROWS: usize = 16_384;
 const PAGE_BYTES: usize = 1 << 20;
 
-enum Values {
-    Numbers(Numbers),
-    Texts(Texts),
+enum LeafValues {
+    NumberEncoder(NumberEncoder),
+    TextEncoder(TextEncoder),
 }
 
 /// Calls a method that both kinds of values have.
 macro_rules! either {
     ($values:expr, $name:ident => $call:expr) => {
         match $values {
-            Values::Numbers($name) => $call,
-            Values::Texts($name) => $call,
+            LeafValues::NumberEncoder($name) => $call,
+            LeafValues::TextEncoder($name) => $call,
         }
     };
 }
 
-struct Leaf {
+/// The encoder of one leaf, which is a column of primitive values in Parquet's schema.
+struct LeafEncoder {
     descriptor: ColumnDescPtr,
-    /// These four are the page that is being filled.
-    counts: Counts,
+    /// This field and the next three are the page that is being filled.
+    counts: PageCounts,
     repetitions: Levels,
     definitions: Levels,
-    values: Values,
-    chunk: Chunk,
+    values: LeafValues,
+    chunk: ColumnChunk,
 }
 
-impl Leaf {
+impl LeafEncoder {
     fn new(data_type: &DataType, descriptor: &ColumnDescPtr, encodings: Encodings) -> Option<Self> {
         let is_string = descriptor.logical_type_ref() == Some(&LogicalType::String);
-        let texts = || Texts::new(data_type, is_string, encodings).map(Values::Texts);
+        let texts = || TextEncoder::new(data_type, is_string, encodings).map(LeafValues::TextEncoder);
         let level = |level: i16| u8::try_from(level).ok().filter(|&level| level < u8::MAX).map(Levels::new);
         Some(Self {
             descriptor: descriptor.clone(),
-            counts: Counts::default(),
+            counts: PageCounts::default(),
             repetitions: level(descriptor.max_rep_level())?,
             definitions: level(descriptor.max_def_level())?,
-            values: Numbers::new(data_type, descriptor.physical_type(), encodings)
-                .map(Values::Numbers)
+            values: NumberEncoder::new(data_type, descriptor.physical_type(), encodings)
+                .map(LeafValues::NumberEncoder)
                 .or_else(texts)?,
-            chunk: Chunk::default(),
+            chunk: ColumnChunk::default(),
         })
     }
 
@@ -101,16 +103,17 @@ impl Leaf {
         self.repetitions.write(&mut page);
         self.definitions.write(&mut page);
         let values = match &mut self.values {
-            Values::Numbers(numbers) => {
+            LeafValues::NumberEncoder(numbers) => {
                 numbers.write(expected_rows.div_ceil(self.counts.rows).max(1), &mut page)
             }
-            Values::Texts(texts) => texts.write(&mut page),
+            LeafValues::TextEncoder(texts) => texts.write(&mut page),
         };
         self.chunk.add(page, std::mem::take(&mut self.counts), values, workers)
     }
 }
 
-/// The types of the leaves of `data_type`, unless it has a kind of list that [`Slots`] cannot follow.
+/// Appends the type of each leaf of `data_type`. Returns `None` at a list view, which [`Slots`] cannot
+/// follow.
 fn find_leaves<'a>(data_type: &'a DataType, found: &mut Vec<&'a DataType>) -> Option<()> {
     match (data_type, types::item(data_type)) {
         (DataType::ListView(_) | DataType::LargeListView(_), _) => return None,
@@ -123,9 +126,9 @@ fn find_leaves<'a>(data_type: &'a DataType, found: &mut Vec<&'a DataType>) -> Op
     Some(())
 }
 
-/// One column of a row group.
+/// The encoder of one top-level column of a row group.
 pub(super) struct Pages {
-    leaves: Vec<Leaf>,
+    leaves: Vec<LeafEncoder>,
     rows: usize,
     expected_rows: usize,
 }
@@ -133,8 +136,8 @@ pub(super) struct Pages {
 /// A leaf whose pages are all encoded. Some may still be being compressed.
 pub(super) struct EndedLeaf {
     descriptor: ColumnDescPtr,
-    chunk: Chunk,
-    dictionary: Option<Dictionary>,
+    chunk: ColumnChunk,
+    dictionary: Option<DictionaryPage>,
 }
 
 impl EndedLeaf {
@@ -148,7 +151,8 @@ impl EndedLeaf {
 }
 
 impl Pages {
-    /// None if the column, whose leaves are `descriptors`, has a type that is not known here.
+    /// `descriptors` are the column's leaves. Returns `None` if the column has a type that this encoder does
+    /// not handle.
     pub(super) fn new(
         field: &Field,
         descriptors: &[ColumnDescPtr],
@@ -160,16 +164,16 @@ impl Pages {
         let leaves = types
             .iter()
             .zip(descriptors)
-            .map(|(data_type, descriptor)| Leaf::new(data_type, descriptor, encodings));
+            .map(|(data_type, descriptor)| LeafEncoder::new(data_type, descriptor, encodings));
         Some(Self { leaves: leaves.collect::<Option<_>>()?, rows: 0, expected_rows })
     }
 
-    /// Adds the rows of `array`. Text may be of any type of text.
+    /// Adds the rows of `array`. Text may have any of Arrow's text types.
     pub(super) fn add(&mut self, field: &Field, array: &dyn Array, workers: &mut Workers) -> Result<()> {
         let mut start = 0;
         while start < array.len() {
             let end = array.len().min(start + PAGE_ROWS - self.rows % PAGE_ROWS);
-            self.add_rows(field, array, &Picked::Range(start..end));
+            self.add_rows(field, array, &Positions::Range(start..end));
             start = end;
             for leaf in &mut self.leaves {
                 if self.rows.is_multiple_of(PAGE_ROWS) || leaf.waiting_bytes() >= PAGE_BYTES {
@@ -181,7 +185,7 @@ impl Pages {
         Ok(())
     }
 
-    fn add_rows(&mut self, field: &Field, array: &dyn Array, rows: &Picked) {
+    fn add_rows(&mut self, field: &Field, array: &dyn Array, rows: &Positions) {
         let (count, mut leaves) = (rows.len(), self.leaves.iter_mut());
         Slots::of_rows(rows).walk(field, array, &mut |array, slots| {
             if let Some(leaf) = leaves.next() {
@@ -191,9 +195,9 @@ impl Pages {
         self.rows += count;
     }
 
-    /// About how large the column will be in a file.
+    /// Estimates the column's size in a file.
     pub(super) fn bytes(&self) -> usize {
-        let bytes = |leaf: &Leaf| {
+        let bytes = |leaf: &LeafEncoder| {
             leaf.chunk.bytes()
                 + leaf.waiting_bytes()
                 + either!(&leaf.values, values => values.dictionary_bytes())
@@ -202,21 +206,20 @@ impl Pages {
     }
 
     pub(super) fn memory(&self) -> usize {
-        let levels = |leaf: &Leaf| leaf.repetitions.bytes() + leaf.definitions.bytes();
-        let memory = |leaf: &Leaf| {
+        let levels = |leaf: &LeafEncoder| leaf.repetitions.bytes() + leaf.definitions.bytes();
+        let memory = |leaf: &LeafEncoder| {
             leaf.chunk.bytes() + levels(leaf) + either!(&leaf.values, values => values.memory())
         };
         self.leaves.iter().map(memory).sum()
     }
 
     pub(super) fn end(self, workers: &mut Workers) -> Result<Vec<EndedLeaf>> {
-        let end = |mut leaf: Leaf| {
+        let end = |mut leaf: LeafEncoder| {
             if leaf.counts.rows > 0 {
                 leaf.end_page(self.rows, workers)?;
             }
             let dictionary = either!(leaf.values, values => values.into_dictionary());
-            let dictionary =
-                dictionary.map(|(page, size)| Dictionary::new(page, size, workers)).transpose()?;
+            let dictionary = dictionary.map(|plain| DictionaryPage::new(plain, workers)).transpose()?;
             Ok(EndedLeaf { descriptor: leaf.descriptor, chunk: leaf.chunk, dictionary })
         };
         self.leaves.into_iter().map(end).collect()

@@ -1,7 +1,8 @@
-//! The values of a leaf of booleans, integers or floats. Each waits for its page as one 64-bit word.
+//! Encodes the values of a leaf of booleans, integers or floats. Each value waits for its page as one 64-bit
+//! word.
 //!
-//! The first page's values decide the encoding. A dictionary of values that hardly repeat costs time and
-//! makes the file larger, and integers that lie close to their neighbours are smallest as differences.
+//! The values of the first page decide the encoding. A dictionary of values that seldom repeat costs time and
+//! makes the file larger. Integers that lie close to their neighbours are smallest as differences.
 
 use std::collections::HashMap;
 
@@ -11,39 +12,41 @@ use arrow_buffer::{ArrowNativeType, ScalarBuffer, ToByteSlice};
 use arrow_schema::DataType;
 use parquet::basic::{Encoding, Type};
 
-use super::chunk::{Bound, PageValues};
+use super::chunk::{PageValues, PlainDictionary, ValueBound};
 use super::packing::{self, bits};
-use super::slots::Picked;
-use crate::sink::parquet::Encodings;
+use super::slots::Positions;
+use crate::sink::parquet::options::Encodings;
 use crate::sink::vectors;
 
+/// The encoding is chosen from this many values.
 const SAMPLE: usize = 1024;
-/// A dictionary that is expected to be larger falls out of the processor's cache. One that grows to twice
-/// this takes no more values.
+/// No dictionary is used if it is expected to be larger than this, since it would not fit the processor's
+/// cache. A dictionary that grows to twice this size takes no more values.
 const MAX_DICTIONARY_BYTES: usize = 512 << 10;
 /// fastparquet misreads wider differences, with no error.
 const COMPATIBLE_DELTA_BITS: u32 = 28;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Choice {
+enum NumberEncoding {
     Dictionary,
     Differences,
     Plain,
 }
 
-pub(super) struct Numbers {
+pub(super) struct NumberEncoder {
     physical: Type,
     is_u64: bool,
     max_delta_bits: u32,
-    /// Integers by their value, except that `u64` wraps. Floats by their bits, as a signed integer.
+    /// The waiting values. An integer is stored as its value, except that `u64` wraps. A float is stored as
+    /// its bits.
     words: Vec<i64>,
-    choice: Option<Choice>,
+    choice: Option<NumberEncoding>,
     ids: HashMap<i64, u32, ahash::RandomState>,
     dictionary: Vec<i64>,
 }
 
-impl Numbers {
-    /// None if the type is not one of these.
+impl NumberEncoder {
+    /// Returns `None` if the type is not a boolean or a number that fits 64 bits.
     pub(super) fn new(data_type: &DataType, physical: Type, encodings: Encodings) -> Option<Self> {
         let is_word =
             matches!(physical, Type::BOOLEAN | Type::INT32 | Type::INT64 | Type::FLOAT | Type::DOUBLE);
@@ -67,7 +70,7 @@ impl Numbers {
         if matches!(self.physical, Type::INT64 | Type::DOUBLE) { 8 } else { 4 }
     }
 
-    pub(super) fn add(&mut self, array: &dyn Array, picked: &Picked) {
+    pub(super) fn add(&mut self, array: &dyn Array, picked: &Positions) {
         if let Some(flags) = array.as_boolean_opt() {
             let flags = flags.values();
             return picked.map_into(&mut self.words, |row| flags.value(row).into());
@@ -89,16 +92,18 @@ impl Numbers {
     fn widen<T: ArrowNativeType>(
         &mut self,
         values: ScalarBuffer<T>,
-        picked: &Picked,
+        picked: &Positions,
         word: impl Fn(T) -> i64,
     ) {
         match picked {
-            Picked::Range(range) => self.words.extend(values[range.clone()].iter().map(|&value| word(value))),
+            Positions::Range(range) => {
+                self.words.extend(values[range.clone()].iter().map(|&value| word(value)))
+            }
             list => list.map_into(&mut self.words, |row| word(values[row])),
         }
     }
 
-    /// About how many bytes the values that wait will take in a page.
+    /// Estimates how many bytes the waiting values will take in a page.
     pub(super) fn waiting_bytes(&self) -> usize {
         self.words.len() * self.width()
     }
@@ -111,18 +116,20 @@ impl Numbers {
         8 * (self.words.capacity() + self.dictionary.capacity()) + 17 * self.ids.capacity()
     }
 
-    /// Moves the values that wait to `page`. The chunk is expected to have `pages` such pages.
+    /// Moves the waiting values to `page`. The chunk is expected to have `pages` pages like this one.
     pub(super) fn write(&mut self, pages: usize, page: &mut Vec<u8>) -> PageValues {
         let (bounds, nans) = self.statistics();
         let choice = match self.choice {
-            _ if self.words.is_empty() && self.choice != Some(Choice::Dictionary) => Choice::Plain,
+            _ if self.words.is_empty() && self.choice != Some(NumberEncoding::Dictionary) => {
+                NumberEncoding::Plain
+            }
             Some(choice) => choice,
             None => *self.choice.insert(self.choose(pages * self.words.len())),
         };
         let is_32_bit = self.width() == 4;
         let encoding = match choice {
-            Choice::Dictionary => self.write_ids(page),
-            Choice::Differences
+            NumberEncoding::Dictionary => self.write_ids(page),
+            NumberEncoding::Differences
                 if packing::differences(&self.words, is_32_bit, self.max_delta_bits, page) =>
             {
                 Encoding::DELTA_BINARY_PACKED
@@ -143,7 +150,7 @@ impl Numbers {
         let ids: Vec<_> = self.words.iter().map(id).collect();
         packing::dictionary_ids(&ids, self.dictionary.len(), page);
         if self.dictionary_bytes() > 2 * MAX_DICTIONARY_BYTES {
-            (self.choice, self.ids) = (Some(Choice::Plain), HashMap::default());
+            (self.choice, self.ids) = (Some(NumberEncoding::Plain), HashMap::default());
         }
         Encoding::RLE_DICTIONARY
     }
@@ -161,24 +168,24 @@ impl Numbers {
         Encoding::PLAIN
     }
 
-    /// The dictionary's page and its number of values, if any page needs it.
-    pub(super) fn into_dictionary(self) -> Option<(Vec<u8>, usize)> {
+    /// Returns the dictionary, if any page uses it.
+    pub(super) fn into_dictionary(self) -> Option<PlainDictionary> {
         let mut page = Vec::new();
         self.write_plain(&self.dictionary, &mut page);
-        Some((page, self.dictionary.len())).filter(|(_, size)| *size > 0)
+        (!self.dictionary.is_empty()).then_some(PlainDictionary { page, size: self.dictionary.len() })
     }
 
-    /// The bounds of the values that wait, and how many are NaN. Floats go by IEEE's total order, in
-    /// which -0 comes before 0, and NaN counts only if there is nothing else.
-    fn statistics(&self) -> (Option<[Bound; 2]>, usize) {
-        // Flipping these bits of a negative float makes its word sort as it does.
+    /// Returns the bounds of the waiting values, and how many of them are NaN. Floats follow IEEE's total
+    /// order, in which -0 comes before 0. NaN is a bound only if there is no other value.
+    fn statistics(&self) -> (Option<[ValueBound; 2]>, usize) {
+        // Flipping the magnitude bits of a negative float makes its word sort in the same order as the float.
         let (magnitude, infinity) = match self.physical {
             Type::DOUBLE => (i64::MAX, f64::INFINITY.to_bits() as i64),
             Type::FLOAT => (i32::MAX.into(), f32::INFINITY.to_bits().into()),
             _ => (0, 0),
         };
         let sign = if self.is_u64 { i64::MIN } else { 0 };
-        // This is its own inverse.
+        // `key` turns a word into its sort key, and a sort key back into its word.
         let key = move |word: i64| word ^ (word >> 63 & magnitude) ^ sign;
         let is_nan = |word: i64| word & magnitude > infinity;
         let mut bounds = vectors::run(
@@ -195,23 +202,26 @@ impl Numbers {
             }
         }
         let width = if self.physical == Type::BOOLEAN { 1 } else { self.width() };
-        let bound =
-            |order: i64| Bound { order, bytes: key(order).to_le_bytes()[..width].to_vec(), is_exact: true };
+        let bound = |order: i64| ValueBound {
+            order,
+            bytes: key(order).to_le_bytes()[..width].to_vec(),
+            is_exact: true,
+        };
         ((!self.words.is_empty()).then(|| [bound(bounds.0), bound(bounds.1)]), nans)
     }
 
-    /// The encoding for `expected` values like those that wait.
-    fn choose(&self, expected: usize) -> Choice {
+    /// Chooses the encoding for `expected` values that resemble the waiting ones.
+    fn choose(&self, expected: usize) -> NumberEncoding {
         let (sample, width) = (&self.words[..self.words.len().min(SAMPLE)], self.width());
         match self.physical {
-            Type::BOOLEAN => return Choice::Plain,
+            Type::BOOLEAN => return NumberEncoding::Plain,
             Type::FLOAT | Type::DOUBLE => {
                 return dictionary_size(sample, width, expected)
-                    .map_or(Choice::Plain, |_| Choice::Dictionary);
+                    .map_or(NumberEncoding::Plain, |_| NumberEncoding::Dictionary);
             }
             _ => {}
         }
-        // Differences are packed in blocks, each as wide as its own spread needs.
+        // Differences are packed in blocks, each with the width that its own spread needs.
         let spread_bits = |block: &[i64]| {
             let (least, most) =
                 vectors::bounds_of(block.windows(2).map(|pair| pair[1].wrapping_sub(pair[0])));
@@ -223,16 +233,16 @@ impl Numbers {
         let saves = |size: usize| bits(size as u64) as usize + size * width * 8 / expected + 2 < delta_bits;
         if delta_bits > 3 && dictionary_size(sample, width, expected).is_some_and(|size| !fits || saves(size))
         {
-            Choice::Dictionary
+            NumberEncoding::Dictionary
         } else if fits {
-            Choice::Differences
+            NumberEncoding::Differences
         } else {
-            Choice::Plain
+            NumberEncoding::Plain
         }
     }
 }
 
-/// About how many distinct values there will be, if so few that a dictionary pays.
+/// Estimates the number of distinct values. Returns `None` if there are too many for a dictionary to pay off.
 fn dictionary_size(sample: &[i64], width: usize, expected: usize) -> Option<usize> {
     let mut sample = sample.to_vec();
     sample.sort_unstable();
@@ -244,7 +254,8 @@ fn dictionary_size(sample: &[i64], width: usize, expected: usize) -> Option<usiz
     }
     // Chao's estimate: values that were seen only once or twice tell how many were not seen.
     let size = seen + once * once.saturating_sub(1) / (2 * (twice + 1));
-    // The few values of a sparse column would pass for all that there are, so one must have repeated.
+    // The few values of a sparse column would look like all that there are, so at least one must have
+    // repeated.
     (once < seen && size <= expected / 4 && size * width <= MAX_DICTIONARY_BYTES).then_some(size)
 }
 
@@ -256,12 +267,13 @@ mod tests {
     fn integers_are_differences_unless_they_are_few_and_far_apart_or_random() {
         let mut random = fastrand::Rng::with_seed(2);
         let mut of = |value: fn(i64, i64) -> i64| {
-            let mut numbers = Numbers::new(&DataType::Int64, Type::INT64, Encodings::Compatible).unwrap();
+            let mut numbers =
+                NumberEncoder::new(&DataType::Int64, Type::INT64, Encodings::Compatible).unwrap();
             numbers.words.extend((0..4096).map(|row| value(row, random.i64(..))));
             numbers.choose(1 << 18)
         };
-        assert_eq!(of(|row, random| row * 1000 + random % 100), Choice::Differences);
-        assert_eq!(of(|_, random| (random % 5) << 40), Choice::Dictionary);
-        assert_eq!(of(|_, random| random), Choice::Plain);
+        assert_eq!(of(|row, random| row * 1000 + random % 100), NumberEncoding::Differences);
+        assert_eq!(of(|_, random| (random % 5) << 40), NumberEncoding::Dictionary);
+        assert_eq!(of(|_, random| random), NumberEncoding::Plain);
     }
 }

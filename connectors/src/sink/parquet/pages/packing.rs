@@ -1,4 +1,4 @@
-//! Parquet's ways of writing integers in few bits: runs and packed groups, and differences.
+//! Parquet's compact encodings of integers: the hybrid of runs and bit-packed groups, and differences.
 
 use crate::sink::vectors;
 
@@ -18,7 +18,7 @@ fn zigzag(value: i64, out: &mut Vec<u8>) {
     varint(((value << 1) ^ (value >> 63)) as u64, out);
 }
 
-/// Packs 32 values that each fit `WIDTH` bits. It is straight code, with every shift a constant.
+/// Packs 32 values that each fit `WIDTH` bits. The code is unrolled, so that every shift is a constant.
 fn pack_fixed<const WIDTH: usize>(values: &[u32; 32], out: &mut Vec<u8>) {
     let mut words = [[0; 4]; WIDTH];
     let mut pending = 0_u64;
@@ -42,7 +42,7 @@ macro_rules! each_width {
     ($($width:literal)*) => { [$(pack_fixed::<$width> as Pack),*] };
 }
 
-/// By width, from 1.
+/// The packing function for each width, starting at 1.
 const PACK: [Pack; 32] =
     each_width!(1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32);
 
@@ -59,7 +59,7 @@ fn pack_wide(values: &[u64], width: u32, out: &mut Vec<u8>) {
     }
 }
 
-/// Writes ids into a dictionary of `size` values: their width, and then runs and packed groups.
+/// Writes the ids of values in a dictionary of `size` values: first their width, then runs and packed groups.
 pub(super) fn dictionary_ids(ids: &[u32], size: usize, out: &mut Vec<u8>) {
     let width = bits(size.saturating_sub(1) as u64).max(1) as usize;
     out.reserve(ids.len() * width / 8 + 160);
@@ -89,8 +89,9 @@ pub(super) fn dictionary_ids(ids: &[u32], size: usize, out: &mut Vec<u8>) {
 const BLOCK: usize = 256;
 const MINIBLOCK: usize = 64;
 
-/// Writes `values`, of which there is at least one, as `DELTA_BINARY_PACKED`. If `is_32_bit`, only their lower
-/// halves count. False, with `out` as it was, if some differences need more than `max_width` bits.
+/// Writes `values`, which must not be empty, as `DELTA_BINARY_PACKED`. If `is_32_bit`, only their lower
+/// halves count. Returns false and leaves `out` unchanged if some differences need more than `max_width`
+/// bits.
 pub(super) fn differences(values: &[i64], is_32_bit: bool, max_width: u32, out: &mut Vec<u8>) -> bool {
     let (start, cut) = (out.len(), |value: i64| if is_32_bit { i64::from(value as i32) } else { value });
     [BLOCK, BLOCK / MINIBLOCK, values.len()].into_iter().for_each(|count| varint(count as u64, out));
@@ -139,15 +140,22 @@ pub(super) fn differences(values: &[i64], is_32_bit: bool, max_width: u32, out: 
 pub(super) struct Levels {
     width: usize,
     bytes: Vec<u8>,
-    /// The run that is not written yet: its level, and its length.
-    run: (u8, usize),
-    /// Where the count of packed groups is, if `bytes` ends in such groups.
+    /// The level and the length of the run that is not yet written.
+    run_level: u8,
+    run_length: usize,
+    /// The offset of the count of packed groups, if `bytes` ends in such groups.
     groups_at: Option<usize>,
 }
 
 impl Levels {
     pub(super) fn new(max_level: u8) -> Self {
-        Self { width: bits(max_level.into()) as usize, bytes: Vec::new(), run: (0, 0), groups_at: None }
+        Self {
+            width: bits(max_level.into()) as usize,
+            bytes: Vec::new(),
+            run_level: 0,
+            run_length: 0,
+            groups_at: None,
+        }
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -155,10 +163,11 @@ impl Levels {
     }
 
     pub(super) fn repeat(&mut self, level: u8, count: usize) {
-        if level != self.run.0 {
+        if level != self.run_level {
             self.end_run();
         }
-        self.run = (level, self.run.1 + count);
+        self.run_level = level;
+        self.run_length += count;
     }
 
     /// Adds `levels`, of which any above `most` count as `most`.
@@ -177,7 +186,7 @@ impl Levels {
 
     fn pack(&mut self, group: [u8; 8]) {
         match self.groups_at {
-            // The count stays within one byte.
+            // The header is twice the number of groups plus one, and must stay within one byte.
             Some(at) if self.bytes[at] < 0x7F => self.bytes[at] += 2,
             _ => {
                 self.groups_at = Some(self.bytes.len());
@@ -189,8 +198,8 @@ impl Levels {
     }
 
     fn end_run(&mut self) {
-        let (level, count) = std::mem::take(&mut self.run);
-        // Between packed groups a run costs three bytes, which a short one does not save.
+        let (level, count) = (std::mem::take(&mut self.run_level), std::mem::take(&mut self.run_length));
+        // Between packed groups a run costs three bytes, so a short run is smaller when it is packed.
         if self.groups_at.is_some() && count % 8 == 0 && count / 8 * self.width <= 3 {
             (0..count / 8).for_each(|_| self.pack([level; 8]));
         } else if count > 0 {
@@ -200,7 +209,7 @@ impl Levels {
         }
     }
 
-    /// Moves the levels to `page`, after their length. Those that are always zero are left out.
+    /// Moves the levels to `page`, after their length. Levels that can only be zero are left out.
     pub(super) fn write(&mut self, page: &mut Vec<u8>) {
         self.end_run();
         if self.width > 0 {

@@ -1,8 +1,8 @@
 //! Takes a nested column apart into its leaves.
 //!
-//! Each row gives a leaf at least one *slot*, and a list one for each of its items. A slot has a value,
-//! or else a *definition level* that says how deep it got before it met a null or an empty list. Its
-//! *repetition level* says which list it continues.
+//! Each row gives a leaf at least one *slot*, and a list gives one slot for each of its items. A slot has a
+//! value, or else a *definition level*, which says at what depth it met a null or an empty list. Its
+//! *repetition level* says which list it continues. A slot is *live* while it has met neither.
 
 use std::ops::Range;
 
@@ -13,13 +13,13 @@ use arrow_schema::{DataType, Field};
 /// The definition level of a slot that has met no null so far.
 const LIVE: u8 = u8::MAX;
 
-/// Positions in an array. Those of a nested column rise.
-pub(super) enum Picked {
+/// Positions in an array. In a nested column they are in rising order.
+pub(super) enum Positions {
     Range(Range<usize>),
     List(Vec<u32>),
 }
 
-impl Picked {
+impl Positions {
     pub(super) fn len(&self) -> usize {
         match self {
             Self::Range(range) => range.len(),
@@ -34,7 +34,7 @@ impl Picked {
         }
     }
 
-    /// Adds what `value` makes of each position to `out`.
+    /// Appends `value(position)` to `out` for each position.
     #[inline(always)]
     pub(super) fn map_into<T>(&self, out: &mut Vec<T>, mut value: impl FnMut(usize) -> T) {
         match self {
@@ -48,18 +48,20 @@ impl Picked {
 #[derive(Clone, Copy)]
 pub(super) struct Slots<'a> {
     pub count: usize,
-    /// None while every slot is live. A live one has [`LIVE`] here, which stands for `depth`.
+    /// The definition levels, or `None` while every slot is live. A live slot has [`LIVE`], which stands for
+    /// `depth`.
     pub definitions: Option<&'a [u8]>,
     pub depth: u8,
-    /// None outside lists.
+    /// The repetition levels, or `None` outside lists.
     pub repetitions: Option<&'a [u8]>,
+    /// The number of lists that the slots have entered.
     lists: u8,
-    /// Where each live slot is in the array. None if they have all met a null at `depth`.
-    pub live: Option<&'a Picked>,
+    /// The position of each live slot in the array, or `None` if they have all met a null at `depth`.
+    pub live: Option<&'a Positions>,
 }
 
 impl<'a> Slots<'a> {
-    pub(super) fn of_rows(rows: &'a Picked) -> Self {
+    pub(super) fn of_rows(rows: &'a Positions) -> Self {
         Self { count: rows.len(), definitions: None, depth: 0, repetitions: None, lists: 0, live: Some(rows) }
     }
 
@@ -67,7 +69,7 @@ impl<'a> Slots<'a> {
         self.definitions.map_or(LIVE, |definitions| definitions[slot])
     }
 
-    /// Follows the slots into `array`, and shows `leaf` each leaf's array with its slots, in Parquet's order.
+    /// Follows the slots into `array`, and calls `leaf` with each leaf's array and slots, in Parquet's order.
     pub(super) fn walk(self, field: &Field, array: &dyn Array, leaf: &mut dyn FnMut(&dyn Array, Slots<'_>)) {
         let Some(live) = self.live.filter(|_| field.is_nullable()) else {
             return self.enter(field, array, leaf);
@@ -80,7 +82,7 @@ impl<'a> Slots<'a> {
             _ => return Self { depth: self.depth + 1, ..self }.enter(field, array, leaf),
         };
         let (mut definitions, mut valid) = (vec![self.depth; self.count], Vec::new());
-        if let (None, Picked::Range(range)) = (self.definitions, live) {
+        if let (None, Positions::Range(range)) = (self.definitions, live) {
             for slot in nulls.inner().slice(range.start, range.len()).set_indices() {
                 definitions[slot] = LIVE;
                 valid.push((range.start + slot) as u32);
@@ -96,13 +98,13 @@ impl<'a> Slots<'a> {
                 }
             }
         }
-        let valid = Picked::List(valid);
+        let valid = Positions::List(valid);
         let live = Some(&valid).filter(|valid| valid.len() > 0);
         Slots { definitions: Some(&definitions), depth: self.depth + 1, live, ..self }
             .enter(field, array, leaf);
     }
 
-    /// Goes on from slots whose nulls in `array` itself have been dealt with.
+    /// Continues [`Self::walk`] after the nulls of `array` itself have been applied to the slots.
     fn enter(self, field: &Field, array: &dyn Array, leaf: &mut dyn FnMut(&dyn Array, Slots<'_>)) {
         match field.data_type() {
             DataType::Struct(members) => {
@@ -161,9 +163,9 @@ impl<'a> Slots<'a> {
         let are_all_live = positions.len() == definitions.len();
         let live = match positions[..] {
             [first, .., last] if (last - first) as usize + 1 == positions.len() => {
-                Picked::Range(first as usize..last as usize + 1)
+                Positions::Range(first as usize..last as usize + 1)
             }
-            _ => Picked::List(positions),
+            _ => Positions::List(positions),
         };
         let slots = Slots {
             count: definitions.len(),

@@ -1,4 +1,4 @@
-//! Random columns come back from the parquet crate's reader as they went in, with true statistics.
+//! Random columns come back unchanged from the parquet crate's reader, and their statistics are correct.
 
 use std::sync::Arc;
 
@@ -15,8 +15,8 @@ use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderB
 use parquet::file::metadata::PageIndexPolicy;
 
 use super::PAGE_ROWS;
-use crate::sink::parquet::group::Encoder;
-use crate::sink::parquet::layout::Layout;
+use crate::sink::parquet::group::GroupEncoder;
+use crate::sink::parquet::layout::FileLayout;
 use crate::sink::parquet::workers::Workers;
 use crate::sink::parquet::{Compression, Encodings, Timestamps, types};
 use crate::sink::vectors::PORTABLE;
@@ -29,7 +29,7 @@ fn nulls(random: &mut Rng, rows: usize) -> Option<NullBuffer> {
     (share > 0.0).then(|| valid.collect())
 }
 
-/// Words of a shape that suits one encoding, which may change halfway.
+/// Returns random words in a pattern that suits one encoding. The pattern may change halfway.
 fn words(random: &mut Rng, rows: usize) -> Vec<i64> {
     let mut words = Vec::new();
     while words.len() < rows {
@@ -144,7 +144,7 @@ fn column(random: &mut Rng, rows: usize, depth: u32) -> ArrayRef {
     }
 }
 
-/// Checks the bounds that a file gives for `values`, which are at `at` in `least` and `most`.
+/// Checks the bounds that a file gives for `values`. They are at the index `at` in `least` and `most`.
 fn check_bounds(values: &ArrayRef, [least, most]: [&ArrayRef; 2], at: usize) {
     let values = &cast(values, least.data_type()).unwrap();
     let is_nan = |row| match values.data_type() {
@@ -184,14 +184,14 @@ fn round_trip(seed: u64) {
         random.choice(codecs).unwrap(),
         random.choice([Encodings::Compatible, Encodings::Smallest]).unwrap(),
     );
-    let layout = Layout::new(schema, compression.codec().unwrap()).unwrap();
+    let layout = FileLayout::new(schema, compression.codec().unwrap()).unwrap();
     let batch = types::convert(&RecordBatch::try_from_iter([("c", array)]).unwrap(), &layout.schema).unwrap();
 
     let [file, portable] = [false, true].map(|portable| {
         PORTABLE.set(portable);
         let (mut cuts, mut start) = (Rng::with_seed(seed), 0);
         let mut workers = Workers::new(compression, usize::from(portable));
-        let mut encoder = Encoder::new(&layout, encodings, rows).unwrap();
+        let mut encoder = GroupEncoder::new(&layout, encodings, rows).unwrap();
         while start < rows {
             let count = cuts.usize(1..=rows - start);
             encoder.add(&batch.slice(start, count), 0, &mut workers).unwrap();
@@ -208,7 +208,7 @@ fn round_trip(seed: u64) {
         concat_batches(&layout.schema, &Vec::from_iter(reader.build().unwrap().map(Result::unwrap))).unwrap()
     };
     assert!(read(open()) == batch);
-    // Skipping to the last row goes by the index of the pages.
+    // Skipping to the last row uses the page index.
     let last = RowSelection::from_consecutive_ranges(std::iter::once(rows - 1..rows), rows);
     assert!(read(open().with_row_selection(last)) == batch.slice(rows - 1, 1));
 

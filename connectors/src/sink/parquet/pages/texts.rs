@@ -1,8 +1,8 @@
-//! The values of a leaf of text or bytes. Each waits for its page as an id in a dictionary.
+//! Encodes the values of a leaf of text or bytes. Each value waits for its page as an id in a dictionary.
 //!
-//! With no error, fastparquet loses plain text in a list, and in a column that has a dictionary anywhere
-//! in the folder. So compatible text keeps its dictionary however little it repeats. Other values leave
-//! theirs when it does not pay.
+//! fastparquet silently loses plainly encoded text in a list, and in a column that has a dictionary anywhere
+//! in the folder. With compatible encodings, text therefore keeps its dictionary however seldom it repeats.
+//! Other values abandon their dictionary when it does not pay off.
 
 use std::mem::take;
 
@@ -13,33 +13,34 @@ use arrow_buffer::ArrowNativeType;
 use arrow_schema::DataType;
 use parquet::basic::Encoding;
 
-use super::chunk::{Bound, PageValues};
+use super::chunk::{PageValues, PlainDictionary, ValueBound};
 use super::packing;
-use super::slots::Picked;
+use super::slots::Positions;
 use crate::sink::interner::Interner;
-use crate::sink::parquet::Encodings;
+use crate::sink::parquet::options::Encodings;
 
-/// A dictionary that may be left is left at this size.
+/// A dictionary that may be abandoned is abandoned at this size.
 const MAX_DICTIONARY_BYTES: usize = 512 << 10;
 /// Longer values are cut short in statistics.
 const MAX_BOUND_BYTES: usize = 64;
 
-pub(super) struct Texts {
-    /// The encoding of pages that do without the dictionary, if any may.
+pub(super) struct TextEncoder {
+    /// The encoding of pages without the dictionary, or `None` if the dictionary must be kept.
     other_encoding: Option<Encoding>,
-    /// While the dictionary is in use, all its values. Afterwards, those that wait.
+    /// All the values of the dictionary while it is in use. Afterwards, only the waiting values.
     values: Interner,
     ids: Vec<u32>,
-    has_left_dictionary: bool,
-    /// What the dictionary had when it was left, if a page needs it.
-    left: Option<(Vec<u8>, usize)>,
+    has_abandoned_dictionary: bool,
+    /// The dictionary as it was when it was abandoned, if earlier pages use it.
+    abandoned: Option<PlainDictionary>,
     pages: u32,
-    /// By id, the last page whose bounds took the value into account.
+    /// For each id, the last page whose bounds took that value into account.
     seen_in: Vec<u32>,
 }
 
-impl Texts {
-    /// None if the type is not one of these. `is_string` says whether Parquet marks it as text.
+impl TextEncoder {
+    /// Returns `None` if the type is neither text nor bytes. `is_string` says whether Parquet marks it as
+    /// text.
     pub(super) fn new(data_type: &DataType, is_string: bool, encodings: Encodings) -> Option<Self> {
         use DataType::*;
         let other_encoding = match (data_type, encodings) {
@@ -56,16 +57,16 @@ impl Texts {
             other_encoding,
             values,
             ids,
-            has_left_dictionary: false,
-            left: None,
+            has_abandoned_dictionary: false,
+            abandoned: None,
             pages: 0,
             seen_in,
         })
     }
 
-    pub(super) fn add(&mut self, array: &dyn Array, picked: &Picked) {
-        if let (Some(texts), Picked::Range(rows), false) =
-            (array.as_string_opt::<i32>(), picked, self.has_left_dictionary)
+    pub(super) fn add(&mut self, array: &dyn Array, picked: &Positions) {
+        if let (Some(texts), Positions::Range(rows), false) =
+            (array.as_string_opt::<i32>(), picked, self.has_abandoned_dictionary)
         {
             let offsets = &texts.value_offsets()[rows.start..=rows.end];
             return self.values.add_ids(offsets, texts.value_data(), &mut self.ids);
@@ -94,7 +95,7 @@ impl Texts {
     fn add_bytes<T: ByteArrayType>(
         &mut self,
         array: &GenericByteArray<T>,
-        picked: &Picked,
+        picked: &Positions,
         index: impl Fn(usize) -> usize,
     ) {
         let (ends, bytes) = (array.value_offsets(), array.value_data());
@@ -104,48 +105,53 @@ impl Texts {
         });
     }
 
-    /// `value` gives bytes that start with a row's, and how many those are.
-    fn add_each<'a>(&mut self, picked: &Picked, value: impl Fn(usize) -> (&'a [u8], usize)) {
-        let has_left = self.has_left_dictionary;
+    /// For each row, `value` returns a slice that starts with the row's bytes, and their length.
+    fn add_each<'a>(&mut self, picked: &Positions, value: impl Fn(usize) -> (&'a [u8], usize)) {
+        let has_abandoned = self.has_abandoned_dictionary;
         picked.map_into(
             &mut self.ids,
             #[inline(always)]
             |row| {
                 let (window, length) = value(row);
-                if has_left { self.values.new_id(window, length) } else { self.values.id(window, length) }
+                if has_abandoned {
+                    self.values.new_id(window, length)
+                } else {
+                    self.values.id(window, length)
+                }
             },
         );
     }
 
-    /// About how many bytes the values that wait will take in a page.
+    /// Estimates how many bytes the waiting values will take in a page.
     pub(super) fn waiting_bytes(&self) -> usize {
         2 * self.ids.len() + self.other_encoding.map_or(0, |_| self.values.plain_bytes())
     }
 
     pub(super) fn dictionary_bytes(&self) -> usize {
         let in_use = if self.other_encoding.is_none() { self.values.plain_bytes() } else { 0 };
-        in_use + self.left.as_ref().map_or(0, |(page, _)| page.len())
+        in_use + self.abandoned.as_ref().map_or(0, |abandoned| abandoned.page.len())
     }
 
     pub(super) fn memory(&self) -> usize {
-        let left = self.left.as_ref().map_or(0, |(page, _)| page.len());
-        self.values.memory() + 4 * (self.ids.capacity() + self.seen_in.len()) + left
+        let abandoned = self.abandoned.as_ref().map_or(0, |abandoned| abandoned.page.len());
+        self.values.memory() + 4 * (self.ids.capacity() + self.seen_in.len()) + abandoned
     }
 
-    /// Moves the values that wait to `page`.
+    /// Moves the waiting values to `page`.
     pub(super) fn write(&mut self, page: &mut Vec<u8>) -> PageValues {
         self.pages += 1;
         let bounds = self.bounds();
         let hardly_repeat = self.pages == 1 && 2 * self.values.len() > self.ids.len();
         let encoding = match self.other_encoding {
-            Some(encoding) if self.has_left_dictionary || hardly_repeat => {
-                self.has_left_dictionary = true;
+            Some(encoding) if self.has_abandoned_dictionary || hardly_repeat => {
+                self.has_abandoned_dictionary = true;
                 self.write_each(encoding, page)
             }
             other => {
                 packing::dictionary_ids(&self.ids, self.values.len(), page);
                 if other.is_some() && self.values.plain_bytes() >= MAX_DICTIONARY_BYTES {
-                    (self.left, self.has_left_dictionary) = (Some(dictionary(take(&mut self.values))), true);
+                    (self.abandoned, self.has_abandoned_dictionary) =
+                        (Some(dictionary(take(&mut self.values))), true);
                 }
                 Encoding::RLE_DICTIONARY
             }
@@ -170,12 +176,12 @@ impl Texts {
         encoding
     }
 
-    /// The dictionary's page and its number of values, if any page needs it.
-    pub(super) fn into_dictionary(self) -> Option<(Vec<u8>, usize)> {
-        if self.has_left_dictionary { self.left } else { Some(dictionary(self.values)) }
+    /// Returns the dictionary, if any page uses it.
+    pub(super) fn into_dictionary(self) -> Option<PlainDictionary> {
+        if self.has_abandoned_dictionary { self.abandoned } else { Some(dictionary(self.values)) }
     }
 
-    fn bounds(&mut self) -> Option<[Bound; 2]> {
+    fn bounds(&mut self) -> Option<[ValueBound; 2]> {
         let (mut least, mut most) = self.ids.first().map(|&id| (id, id))?;
         self.seen_in.resize(self.values.len(), 0);
         let mut widen = |id: u32| {
@@ -185,7 +191,8 @@ impl Texts {
                 most = id;
             }
         };
-        // Each distinct value is compared once. The shorter of the two lists says which they are.
+        // Each distinct value is compared once. The page's distinct values are found by going through the
+        // dictionary or the page's ids, whichever is shorter.
         let (page, seen_in) = (self.pages, &mut self.seen_in[..]);
         if seen_in.len() < self.ids.len() {
             self.ids.iter().for_each(|&id| seen_in[id as usize] = page);
@@ -202,18 +209,17 @@ fn whole(value: &[u8]) -> (&[u8], usize) {
     (value, value.len())
 }
 
-fn dictionary(values: Interner) -> (Vec<u8>, usize) {
-    let size = values.len();
-    (values.into_plain(), size)
+fn dictionary(values: Interner) -> PlainDictionary {
+    PlainDictionary { size: values.len(), page: values.into_plain() }
 }
 
-/// `value`, or if it is long what `shorten` makes of its start.
-fn bound(value: &[u8], shorten: fn(&[u8]) -> Option<Vec<u8>>) -> Bound {
+/// Returns `value` as a bound. A long value is replaced with the result of `shorten` on its first bytes.
+fn bound(value: &[u8], shorten: fn(&[u8]) -> Option<Vec<u8>>) -> ValueBound {
     let short = value.get(..MAX_BOUND_BYTES).filter(|start| start.len() < value.len()).and_then(shorten);
-    Bound { order: 0, is_exact: short.is_none(), bytes: short.unwrap_or_else(|| value.to_vec()) }
+    ValueBound { order: 0, is_exact: short.is_none(), bytes: short.unwrap_or_else(|| value.to_vec()) }
 }
 
-/// `start` without a character that its end cuts through. None if it is not text.
+/// Returns `start` without a last character that is cut in half, or `None` if it is not UTF-8.
 fn whole_characters(start: &[u8]) -> Option<&str> {
     match str::from_utf8(start) {
         Err(error) if error.error_len().is_none() => str::from_utf8(&start[..error.valid_up_to()]).ok(),
@@ -221,12 +227,13 @@ fn whole_characters(start: &[u8]) -> Option<&str> {
     }
 }
 
-/// A value below all that begin with `start`. It is text if that is.
+/// Returns a lower bound of all values that begin with `start`. It is valid UTF-8 if `start` is text.
 fn lower(start: &[u8]) -> Option<Vec<u8>> {
     Some(whole_characters(start).map_or(start, str::as_bytes).to_vec())
 }
 
-/// A value above all that begin with `start`, if there is a short one. It is text if that is.
+/// Returns an upper bound of all values that begin with `start`, if there is a short one. It is valid UTF-8
+/// if `start` is text.
 fn upper(start: &[u8]) -> Option<Vec<u8>> {
     let Some(text) = whole_characters(start) else {
         let last = start.iter().rposition(|&byte| byte < u8::MAX)?;

@@ -1,7 +1,8 @@
-//! Where rows wait for their files: in memory up to a budget, and past it in a spill file.
+//! The *spool* holds the data that waits for its file: in memory up to a budget, and past that in a spill
+//! file.
 //!
-//! The spill file has no name, so it goes with the process however that ends. It is closed when
-//! nothing in it is needed any more.
+//! The spill file has no name, so it disappears with the process however that ends. It is closed as soon as
+//! nothing in it is needed.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -16,60 +17,65 @@ use millpond_core::{Error, Result};
 use super::disk::{self, cannot};
 use super::s3;
 
-/// The memory for all that waits in one sink.
+/// The memory for all the data that waits in one sink.
 const BUDGET: usize = 128 << 20;
-/// Each piece of the spill file has an entry in memory, of about this size.
+/// Each piece of the spill file has an entry in memory, so the number of pieces is limited.
 const MAX_SPILLED_PIECES: usize = 1 << 19;
+/// The approximate size of that entry.
 const PIECE_ENTRY_BYTES: u64 = 96;
-/// About what a partition takes with no rows: its path, and its place in a few lists.
+/// The approximate memory of a partition with no rows: its path, and its entries in a few lists.
 const PARTITION_BYTES: u64 = 1 << 10;
 
-/// The most memory that a shelf and its index take.
+/// The most memory that a spool and its index take.
 pub(super) fn memory_bound(partitions: usize) -> u64 {
     let index = MAX_SPILLED_PIECES as u64 * PIECE_ENTRY_BYTES;
     (BUDGET as u64 + index).saturating_add(PARTITION_BYTES.saturating_mul(partitions as u64))
 }
 
-// The counters are atomic only so that the sink can be sent to its thread. They guard nothing.
+// The counters are atomic only so that the sink can be sent to its thread. They guard no memory.
 
-pub(super) struct Shelf {
-    /// Where the spill file is made.
+pub(super) struct Spool {
+    /// The folder in which the spill file is created.
     folder: PathBuf,
     in_memory: Arc<AtomicUsize>,
-    spill: Weak<Spill>,
+    spill: Weak<SpillFile>,
 }
 
-/// Bytes that count against the budget until this is dropped.
-pub(super) struct Charge(Arc<AtomicUsize>, usize);
+/// Bytes that count against the memory budget until this is dropped.
+pub(super) struct MemoryCharge {
+    in_memory: Arc<AtomicUsize>,
+    bytes: usize,
+}
 
-impl Drop for Charge {
+impl Drop for MemoryCharge {
     fn drop(&mut self) {
-        self.0.fetch_sub(self.1, Relaxed);
+        self.in_memory.fetch_sub(self.bytes, Relaxed);
     }
 }
 
-struct Spill {
+struct SpillFile {
     file: File,
     folder: PathBuf,
     length: AtomicU64,
     needed_bytes: AtomicU64,
 }
 
-/// Bytes on the shelf.
-pub(super) enum Blob {
-    InMemory { bytes: Bytes, _charge: Charge },
-    Spilled(Extent),
+/// Bytes that wait in the spool.
+pub(super) enum SpooledBytes {
+    InMemory { bytes: Bytes, _charge: MemoryCharge },
+    Spilled(SpillExtent),
 }
 
 /// A piece of the spill file.
-pub(super) struct Extent {
-    spill: Arc<Spill>,
+pub(super) struct SpillExtent {
+    spill: Arc<SpillFile>,
     start: u64,
     length: u64,
 }
 
-impl Shelf {
-    /// A shelf that spills into the sink's `root`, or for a bucket into the temporary folder.
+impl Spool {
+    /// Creates a spool that spills into the sink's `root`, or into the temporary folder if `root` is in a
+    /// bucket.
     pub(super) fn new(root: &str) -> Result<Self> {
         let folder = if s3::is_url(root) {
             std::env::temp_dir()
@@ -79,23 +85,23 @@ impl Shelf {
         Ok(Self { folder, in_memory: Arc::default(), spill: Weak::new() })
     }
 
-    pub(super) fn charge(&self, bytes: usize) -> Charge {
+    pub(super) fn charge(&self, bytes: usize) -> MemoryCharge {
         self.in_memory.fetch_add(bytes, Relaxed);
-        Charge(self.in_memory.clone(), bytes)
+        MemoryCharge { in_memory: self.in_memory.clone(), bytes }
     }
 
-    pub(super) fn keep(&self, mut bytes: Vec<u8>) -> Blob {
+    pub(super) fn keep(&self, mut bytes: Vec<u8>) -> SpooledBytes {
         bytes.shrink_to_fit();
-        Blob::InMemory { _charge: self.charge(bytes.len()), bytes: bytes.into() }
+        SpooledBytes::InMemory { _charge: self.charge(bytes.len()), bytes: bytes.into() }
     }
 
-    /// Whether what it has been charged with, and `more` bytes, pass the budget.
+    /// Whether the bytes in memory, plus `more`, exceed the budget.
     pub(super) fn is_full(&self, more: usize) -> bool {
         self.in_memory.load(Relaxed) + more > BUDGET
     }
 
-    /// Whether a budget's worth can be spilled, and leave as much room as the spill file takes. The
-    /// files that it waits for need that room.
+    /// Whether another budget's worth can be spilled. The disk must then still have as much free space as the
+    /// spill file takes, since the output files will need that space.
     pub(super) fn can_spill(&self) -> bool {
         let spilled = self.spill.upgrade().map_or(0, |spill| spill.needed_bytes.load(Relaxed));
         let free = rustix::fs::statvfs(&self.folder).map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize));
@@ -104,14 +110,14 @@ impl Shelf {
     }
 
     /// Writes `bytes` to the spill file.
-    pub(super) fn spill(&mut self, bytes: &[u8]) -> Result<Extent> {
+    pub(super) fn spill(&mut self, bytes: &[u8]) -> Result<SpillExtent> {
         let (folder, length) = (&self.folder, bytes.len() as u64);
         let spill = match self.spill.upgrade() {
             Some(spill) => spill,
             None => {
                 disk::make_folder(folder)?;
                 let file = tempfile::tempfile_in(folder).map_err(cannot("make a spill file in", folder))?;
-                Arc::new(Spill { file, folder: folder.clone(), length: 0.into(), needed_bytes: 0.into() })
+                Arc::new(SpillFile { file, folder: folder.clone(), length: 0.into(), needed_bytes: 0.into() })
             }
         };
         let start = spill.length.load(Relaxed);
@@ -119,19 +125,19 @@ impl Shelf {
         spill.length.fetch_add(length, Relaxed);
         spill.needed_bytes.fetch_add(length, Relaxed);
         self.spill = Arc::downgrade(&spill);
-        Ok(Extent { spill, start, length })
+        Ok(SpillExtent { spill, start, length })
     }
 
-    /// Moves `blob` to the spill file, unless it is there.
-    pub(super) fn put_away(&mut self, blob: &mut Blob) -> Result<()> {
-        if let Blob::InMemory { bytes, .. } = blob {
-            *blob = Blob::Spilled(self.spill(bytes)?);
+    /// Moves `blob` to the spill file, unless it is already there.
+    pub(super) fn spill_blob(&mut self, blob: &mut SpooledBytes) -> Result<()> {
+        if let SpooledBytes::InMemory { bytes, .. } = blob {
+            *blob = SpooledBytes::Spilled(self.spill(bytes)?);
         }
         Ok(())
     }
 }
 
-impl Blob {
+impl SpooledBytes {
     pub(super) fn read(&self) -> Result<Bytes> {
         match self {
             Self::InMemory { bytes, .. } => Ok(bytes.clone()),
@@ -140,7 +146,7 @@ impl Blob {
     }
 }
 
-impl Extent {
+impl SpillExtent {
     pub(super) fn read(&self) -> Result<Bytes> {
         let mut bytes = vec![0; self.length as usize];
         self.spill.file.read_exact_at(&mut bytes, self.start).map_err(|error| {
@@ -150,10 +156,10 @@ impl Extent {
     }
 }
 
-impl Drop for Extent {
+impl Drop for SpillExtent {
     fn drop(&mut self) {
         self.spill.needed_bytes.fetch_sub(self.length, Relaxed);
-        // The disk gets a large piece's room back now. Where it cannot, it does when the file is closed.
+        // A large piece's disk space is freed now. If that fails, it is freed when the file is closed.
         #[cfg(target_os = "linux")]
         if self.length >= 64 << 10 {
             use rustix::fs::{FallocateFlags as Flags, fallocate};

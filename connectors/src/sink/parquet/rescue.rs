@@ -1,7 +1,8 @@
 //! `on_conflict: rescue` in the sink: a value that the files' column cannot hold moves to `_rescued`.
 //!
-//! A stream's decoder has already done so for the types that it knows. What is left for the sink are the
-//! rows of hosts, pins and types that differ from the folder's, and what other streams have taught it.
+//! A stream's decoder has already done this for the types that it knows. The sink handles the rest: the rows
+//! of hosts, pinned or learned types that differ from the folder's, and types that other streams have given
+//! the folder.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -21,77 +22,81 @@ use millpond_core::Result;
 use millpond_core::metadata::{self, RESCUED_COLUMN};
 use millpond_platform::lock::Mutex;
 
+use super::columns::DatasetColumns;
+use super::dataset::DatasetContext;
+use super::errors::failure;
+use super::types::{item_path, member_path};
 use crate::json::Encoder;
-use crate::sink::parquet::columns::Columns;
-use crate::sink::parquet::dataset::Context;
-use crate::sink::parquet::failure;
-use crate::sink::parquet::types::{item_path, member_path};
 
-/// The columns that the sinks of this process have given one folder, by the table of each dataset. Their
-/// files show them only once they end, and by then another sink may have written another type.
-type FolderColumns = Mutex<HashMap<Option<Arc<str>>, Columns>>;
+/// The columns that the sinks of this process have given one folder, keyed by the table of each dataset. A
+/// file shows its columns only once it ends, and by then another sink may have written another type.
+type FolderColumns = Mutex<HashMap<Option<Arc<str>>, DatasetColumns>>;
 
 static FOLDERS: Mutex<Vec<(PathBuf, Weak<FolderColumns>)>> = Mutex::new(Vec::new());
 
 /// Rescues the values of one sink.
 pub(super) struct Rescuer {
-    /// None for files with given names, which are read on their own.
+    /// `None` for files with given names, which are read on their own.
     folder: Option<Arc<FolderColumns>>,
 }
 
 /// A value that goes to `_rescued`.
-struct Misfit {
+struct RescuedValue {
     row: usize,
-    /// Its path and its JSON, as a member of an object.
+    /// The value's path and its JSON, written as a member of an object.
     member: String,
 }
 
-/// For an index into some array: the row that the value is in, and its path there. None if the value is
+/// Maps an index in some array to the value's row and its path in that row. It returns `None` if the value is
 /// under a null, or belongs to no row of the batch.
 type Locate<'a> = &'a dyn Fn(usize) -> Option<(usize, String)>;
 
 impl Rescuer {
-    pub(super) fn new(context: &Context) -> Self {
+    pub(super) fn new(context: &DatasetContext) -> Self {
         Self { folder: context.options.names_folders().then(|| folder_columns(&context.root)) }
     }
 
-    /// `batch` with a column `_rescued`, and with no value that conflicts with `columns`. Also returns how
-    /// many rows have a rescued value that had none.
+    /// Returns `batch` with a column `_rescued`, and with no value that conflicts with `columns`. Also
+    /// returns how many rows got their first rescued value here.
     pub(super) fn rescue(
         &self,
         table: &Arc<str>,
         batch: &RecordBatch,
-        columns: &Columns,
-        context: &Context,
+        columns: &DatasetColumns,
+        context: &DatasetContext,
     ) -> Result<(RecordBatch, usize)> {
-        let (mut batch, mut misfits) = (batch.clone(), Vec::new());
+        let (mut batch, mut rescued_values) = (batch.clone(), Vec::new());
         let mut earlier = None;
         if let Some((index, field)) = batch.schema().column_with_name(RESCUED_COLUMN) {
             let values = batch.remove_column(index);
             if metadata::is_json(field) {
                 earlier = Some(cast(&values, &DataType::Utf8).map_err(failure)?);
             } else {
-                take_out(field, &values, &|row| Some((row, RESCUED_COLUMN.into())), &mut misfits)?;
+                take_out(field, &values, &|row| Some((row, RESCUED_COLUMN.into())), &mut rescued_values)?;
             }
         }
-        batch = fit(&batch, columns, &mut misfits)?;
+        batch = fit(&batch, columns, &mut rescued_values)?;
         if let Some(folder) = &self.folder {
             let (mut datasets, own) = (folder.lock(), batch.schema());
             let dataset = context.options.keeps_tables_apart().then(|| table.clone());
-            let shared = datasets.entry(dataset).or_insert_with(|| Columns::new(&context.rules));
-            batch = fit(&batch, shared, &mut misfits)?;
+            let shared = datasets.entry(dataset).or_insert_with(|| DatasetColumns::new(&context.rules));
+            batch = fit(&batch, shared, &mut rescued_values)?;
             if let Some(changed) = shared.propose(&batch)?.changed {
                 *shared = changed;
             }
             // Another process may have given the folder a type that the other sinks have not seen.
             if batch.schema() != own {
-                batch = fit(&batch, columns, &mut misfits)?;
+                batch = fit(&batch, columns, &mut rescued_values)?;
             }
         }
 
         let rows = batch.num_rows();
         let earlier = earlier.unwrap_or_else(|| new_null_array(&DataType::Utf8, rows));
-        let rescued = if misfits.is_empty() { earlier.clone() } else { add_misfits(&earlier, misfits)? };
+        let rescued = if rescued_values.is_empty() {
+            earlier.clone()
+        } else {
+            add_rescued_values(&earlier, rescued_values)?
+        };
         let newly_rescued = earlier.null_count() - rescued.null_count();
         let fields = batch.schema_ref().fields().iter().cloned().chain([metadata::rescued_field().into()]);
         Ok((with_columns(&batch, fields.collect(), [batch.columns(), &[rescued]].concat())?, newly_rescued))
@@ -116,22 +121,26 @@ fn with_columns(batch: &RecordBatch, fields: Fields, arrays: Vec<ArrayRef>) -> R
     RecordBatch::try_new_with_options(schema, arrays, &options).map_err(failure)
 }
 
-/// `batch`, with each value that cannot join `columns` moved to `misfits`.
-fn fit(batch: &RecordBatch, columns: &Columns, misfits: &mut Vec<Misfit>) -> Result<RecordBatch> {
+/// Returns `batch` without the values that cannot join `columns`, and appends those to `rescued_values`.
+fn fit(
+    batch: &RecordBatch,
+    columns: &DatasetColumns,
+    rescued_values: &mut Vec<RescuedValue>,
+) -> Result<RecordBatch> {
     if columns.propose(batch)?.conflicts.is_empty() {
         return Ok(batch.clone());
     }
     let locate = |row| Some((row, String::new()));
     let fitted =
-        Fitting { columns, misfits }.members(columns.fields(), &batch.clone().into(), "", &locate)?;
+        Fitting { columns, rescued_values }.members(columns.fields(), &batch.clone().into(), "", &locate)?;
     let (fields, arrays, _) = fitted.into_parts();
     with_columns(batch, fields, arrays)
 }
 
-/// Walks down to the fields that conflict. Each `path` is spelt as the sink's columns have it.
+/// Walks down to the fields that conflict. Each `path` is written as in the sink's columns.
 struct Fitting<'a> {
-    columns: &'a Columns,
-    misfits: &'a mut Vec<Misfit>,
+    columns: &'a DatasetColumns,
+    rescued_values: &'a mut Vec<RescuedValue>,
 }
 
 impl Fitting<'_> {
@@ -175,7 +184,7 @@ impl Fitting<'_> {
         ListArray::try_new(item, list.offsets().clone(), items, list.nulls().cloned()).map_err(failure)
     }
 
-    /// What is left of one field, in a type that can join `known`.
+    /// Returns the values of one field that fit, in a type that can join `known`.
     fn field(
         &mut self,
         known: &FieldRef,
@@ -198,7 +207,8 @@ impl Fitting<'_> {
                 let left = exact_numbers(array, known.data_type())?;
                 let nulls = left.logical_nulls();
                 let is_lost = |index: usize| nulls.as_ref().is_some_and(|nulls| nulls.is_null(index));
-                take_out(field, array, &|index| is_lost(index).then(|| locate(index))?, self.misfits)?;
+                let locate_lost = |index| if is_lost(index) { locate(index) } else { None };
+                take_out(field, array, &locate_lost, self.rescued_values)?;
                 return Ok((Arc::new(Field::clone(known).with_name(field.name())), left));
             }
         };
@@ -206,8 +216,13 @@ impl Fitting<'_> {
     }
 }
 
-/// Adds each value of `array` that is not null, and that `locate` finds, to `misfits`.
-fn take_out(field: &Field, array: &ArrayRef, locate: Locate<'_>, misfits: &mut Vec<Misfit>) -> Result<()> {
+/// Adds each value of `array` that is not null, and that `locate` finds, to `rescued_values`.
+fn take_out(
+    field: &Field,
+    array: &ArrayRef,
+    locate: Locate<'_>,
+    rescued_values: &mut Vec<RescuedValue>,
+) -> Result<()> {
     let mut unnamed = Field::new("", array.data_type().clone(), true);
     if metadata::is_json(field) {
         unnamed = metadata::json_field(unnamed);
@@ -217,7 +232,7 @@ fn take_out(field: &Field, array: &ArrayRef, locate: Locate<'_>, misfits: &mut V
     let batch =
         RecordBatch::try_new(Arc::new(Schema::new(vec![unnamed])), vec![array.clone()]).map_err(failure)?;
     let (mut encoder, mut encoded) = (Encoder::new(&batch)?, Vec::new());
-    let mut bytes: usize = misfits.iter().map(|misfit| misfit.member.len()).sum();
+    let mut bytes: usize = rescued_values.iter().map(|value| value.member.len()).sum();
     for index in 0..array.len() {
         encoded.clear();
         // The encoder writes `{"":VALUE}`, or `{}` for a null.
@@ -228,13 +243,13 @@ fn take_out(field: &Field, array: &ArrayRef, locate: Locate<'_>, misfits: &mut V
             let member = format!("{}:{}", serde_json::Value::from(path), String::from_utf8_lossy(value));
             bytes += member.len();
             check_size(bytes)?;
-            misfits.push(Misfit { row, member });
+            rescued_values.push(RescuedValue { row, member });
         }
     }
     Ok(())
 }
 
-/// Arrow counts a column's text in 31 bits.
+/// Fails if a column's text would overflow Arrow's 31-bit offsets.
 fn check_size(bytes: usize) -> Result<()> {
     i32::try_from(bytes).map(drop).map_err(|_| failure("the rescued values of one flush pass 2 GiB"))
 }
@@ -252,16 +267,16 @@ fn exact_numbers(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     nullif(&converted, &BooleanArray::new(has_changed, None)).map_err(failure)
 }
 
-/// Each row's object in `earlier`, with the row's `misfits` in front of its members.
+/// Returns each row's object from `earlier`, with the row's `rescued_values` added in front of its members.
 ///
-/// A value that is rescued later may be the one that an earlier value was taken out of. With the latest
-/// first, a record is rebuilt by putting the values back in their order.
-fn add_misfits(earlier: &ArrayRef, mut misfits: Vec<Misfit>) -> Result<ArrayRef> {
-    misfits.sort_by_key(|misfit| Reverse(misfit.row));
+/// A value that is rescued later may be the one that an earlier value was taken out of. The latest comes
+/// first, so that a record can be rebuilt by putting the values back in order.
+fn add_rescued_values(earlier: &ArrayRef, mut rescued_values: Vec<RescuedValue>) -> Result<ArrayRef> {
+    rescued_values.sort_by_key(|value| Reverse(value.row));
     let mut column = StringBuilder::new();
     for (row, earlier) in earlier.as_string::<i32>().iter().enumerate() {
-        let own = std::iter::from_fn(|| misfits.pop_if(|misfit| misfit.row == row));
-        let mut members = Vec::from_iter(own.map(|misfit| misfit.member));
+        let own = std::iter::from_fn(|| rescued_values.pop_if(|value| value.row == row));
+        let mut members = Vec::from_iter(own.map(|value| value.member));
         members.extend(earlier.map(members_of).filter(|members| !members.is_empty()));
         let object = (earlier.is_some() || !members.is_empty()).then(|| format!("{{{}}}", members.join(",")));
         check_size(column.values_slice().len() + object.as_ref().map_or(0, String::len))?;
