@@ -7,3 +7,4 @@ pub mod recorded;
 pub mod sink;
 pub mod source;
 pub mod wal;
+pub mod widening;

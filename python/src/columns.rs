@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, TimeUnit};
 use millpond::{Error, ErrorKind, Result};
-use millpond_connectors::json::widening::{Facts, FactsByPath, of_integers, of_microseconds, wider_type};
+use millpond_connectors::widening::{Facts, FactsByPath, of_integers, of_microseconds, wider_type};
 use millpond_core::{FieldType, Form, Items, MAX_DEPTH, Nulls, RawField};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};

@@ -1,7 +1,7 @@
 //! Writing a record as a row of its table's columns, which the engine stages as it does a C struct.
 
 use arrow_schema::TimeUnit;
-use millpond_connectors::json::widening::{Facts, of_integers};
+use millpond_connectors::widening::{Facts, of_integers};
 use millpond_core::RawRows;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyList, PyString};

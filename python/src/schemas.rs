@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use arrow_schema::{Schema, SchemaRef};
 use millpond::{Config, Error, ErrorKind, Result};
-use millpond_connectors::json::widening::FactsByPath;
 use millpond_connectors::sink::join_columns;
+use millpond_connectors::widening::FactsByPath;
 use pyo3::Python;
 
 /// A table's columns, and the facts of their values that limit how they may widen.

@@ -1,4 +1,4 @@
-//! JSON to Arrow columns and back.
+//! Converts JSON to Arrow columns, and Arrow columns to JSON.
 
 pub mod decode;
 mod encode;
@@ -6,4 +6,3 @@ mod encode;
 pub use decode::PinnedSchema;
 pub use encode::{Encoder, json_lines};
 pub(crate) use encode::{OriginalMessage, json_text};
-pub mod widening;

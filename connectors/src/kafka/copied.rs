@@ -14,7 +14,7 @@ use arrow_schema::Field;
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 
-use super::Column;
+use super::MetadataColumn;
 use super::headers::MessageHeader;
 
 const IS_TOMBSTONE: &str = "\0is_tombstone";
@@ -52,12 +52,12 @@ impl CopiedMetadataBuilder {
     pub(super) fn finish(mut self) -> StructArray {
         let rows = self.keys.len();
         let members: [(&str, ArrayRef); 5] = [
-            (Column::Key.name(), Arc::new(self.keys.finish())),
+            (MetadataColumn::Key.name(), Arc::new(self.keys.finish())),
             // A user can drop the key under either of its two names. This member holds no data, and its
             // absence tells the sink that the key was dropped under the second name.
-            (Column::KeyBytes.name(), Arc::new(BooleanArray::new_null(rows))),
-            (Column::Timestamp.name(), Arc::new(self.times.finish())),
-            (Column::Headers.name(), Arc::new(self.headers.finish())),
+            (MetadataColumn::KeyBytes.name(), Arc::new(BooleanArray::new_null(rows))),
+            (MetadataColumn::Timestamp.name(), Arc::new(self.times.finish())),
+            (MetadataColumn::Headers.name(), Arc::new(self.headers.finish())),
             (IS_TOMBSTONE, Arc::new(self.tombstones.finish())),
         ];
         let with_field = |(name, array): (&str, ArrayRef)| {
@@ -79,11 +79,11 @@ pub(super) struct CopiedMetadata<'a> {
 impl<'a> CopiedMetadata<'a> {
     pub(super) fn new(column: Option<&'a StructArray>) -> Self {
         let member = |name: &str| column?.column_by_name(name);
-        let keys = member(Column::KeyBytes.name()).and(member(Column::Key.name()));
+        let keys = member(MetadataColumn::KeyBytes.name()).and(member(MetadataColumn::Key.name()));
         Self {
             keys: keys.and_then(AsArray::as_binary_opt),
-            times: member(Column::Timestamp.name()).and_then(AsArray::as_primitive_opt),
-            headers: member(Column::Headers.name()).and_then(AsArray::as_map_opt),
+            times: member(MetadataColumn::Timestamp.name()).and_then(AsArray::as_primitive_opt),
+            headers: member(MetadataColumn::Headers.name()).and_then(AsArray::as_map_opt),
             tombstones: member(IS_TOMBSTONE).and_then(AsArray::as_boolean_opt),
         }
     }

@@ -1,7 +1,7 @@
 //! The Kafka sink and source.
 //!
-//! Their options exist in every build, so that one configuration reads alike everywhere. Without
-//! the `kafka` feature, checking them is an error.
+//! Their options exist in every build, so that a configuration is parsed alike everywhere. Without the
+//! `kafka` feature, checking or opening them is an error.
 
 #[cfg(feature = "kafka")]
 mod client;
@@ -9,6 +9,8 @@ mod client;
 mod copied;
 #[cfg(feature = "kafka")]
 mod headers;
+#[cfg(not(feature = "kafka"))]
+mod not_built;
 mod options;
 #[cfg(feature = "kafka")]
 mod sink;
@@ -16,25 +18,45 @@ mod sink;
 mod source;
 
 use millpond_core::{Logger, Result, Sink, Template};
-pub use options::{Cluster, Column, Format, Properties, SinkOptions, SourceOptions, Start};
-/// For tests and benchmarks, which cannot make a dependency of their own depend on the feature.
+#[cfg(not(feature = "kafka"))]
+use not_built::{check_sink, check_source};
+#[cfg(not(feature = "kafka"))]
+pub use not_built::{sink, source};
+pub use options::{
+    Cluster, KafkaSinkOptions, KafkaSourceOptions, MessageFormat, MetadataColumn, Properties, StartOffset,
+};
+/// Exported for tests and benchmarks, because a dev-dependency cannot be made to depend on a feature.
 #[cfg(feature = "kafka")]
 #[doc(hidden)]
 pub use rdkafka;
 #[cfg(feature = "kafka")]
+use {sink::check as check_sink, source::check as check_source};
+#[cfg(feature = "kafka")]
 pub use {sink::sink, source::source};
-#[cfg(not(feature = "kafka"))]
-pub use {unbuilt::sink, unbuilt::source};
 
 use crate::sink::{InheritedSettings, SinkSettings};
 
-impl SinkSettings for SinkOptions {
+impl KafkaSinkOptions {
+    /// Refuses options that cannot work, without opening a connection.
+    pub fn check(&self) -> Result<()> {
+        check_sink(self)
+    }
+}
+
+impl KafkaSourceOptions {
+    /// Refuses options that cannot work, without opening a connection.
+    pub fn check(&self) -> Result<()> {
+        check_source(self)
+    }
+}
+
+impl SinkSettings for KafkaSinkOptions {
     fn open(&self, log: &Logger) -> Result<Box<dyn Sink>> {
         sink(self, log)
     }
 
     fn check(&self) -> Result<()> {
-        SinkOptions::check(self)
+        KafkaSinkOptions::check(self)
     }
 
     fn inherit(&mut self, inherited: &InheritedSettings) {
@@ -43,37 +65,13 @@ impl SinkSettings for SinkOptions {
 
     /// The client's queue holds the messages that are on their way to the brokers.
     fn memory_bound(&self) -> Option<u64> {
-        let kbytes = self.cluster.properties.0.get("queue.buffering.max.kbytes");
-        Some(
-            kbytes
-                .and_then(|kbytes| kbytes.parse::<u32>().ok())
-                .map_or(64 << 20, |kbytes| u64::from(kbytes) << 10),
-        )
+        let given = self.cluster.properties.0.get("queue.buffering.max.kbytes");
+        let kbytes =
+            given.and_then(|kbytes| kbytes.parse::<u32>().ok()).map_or(options::QUEUE_KBYTES, u64::from);
+        Some(kbytes << 10)
     }
 
     fn templates(&self) -> Vec<Template> {
-        SinkOptions::templates(self).cloned().collect()
-    }
-}
-
-#[cfg(not(feature = "kafka"))]
-mod unbuilt {
-    use millpond_core::{Error, ErrorKind, Logger, Result, Sink};
-
-    use super::{SinkOptions, SourceOptions};
-    use crate::source::{Framing, Source};
-
-    pub(super) fn error() -> Error {
-        Error::new(ErrorKind::Config, "this build of Millpond has no Kafka; build it with `--features kafka`")
-    }
-
-    /// Fails: this build has no Kafka.
-    pub fn sink(_: &SinkOptions, _: &Logger) -> Result<Box<dyn Sink>> {
-        Err(error())
-    }
-
-    /// Fails: this build has no Kafka.
-    pub fn source(_: &SourceOptions, _: Framing, _: &Logger) -> Result<Box<dyn Source>> {
-        Err(error())
+        KafkaSinkOptions::templates(self).cloned().collect()
     }
 }

@@ -11,6 +11,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
 const MAX_TOPIC_BYTES: usize = 249;
+/// The default size of the producer's queue, which bounds its memory. It is raised if one message may be larger.
+pub(super) const QUEUE_KBYTES: u64 = 65536;
 
 pub(super) fn config(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Config, message)
@@ -31,7 +33,7 @@ impl Properties {
         self.0.is_empty()
     }
 
-    /// Each property, with a placeholder for a value that is secret.
+    /// Returns each property, with a placeholder in place of a secret value.
     pub fn shown(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(name, value)| (&**name, if is_secret(name) { HIDDEN } else { &**value }))
     }
@@ -88,14 +90,16 @@ impl Cluster {
         }
         for broker in self.brokers.iter().flat_map(|list| list.split(',')).map(str::trim) {
             if broker.contains('@') {
-                return Err(config("a broker's address has no login; set sasl.username and sasl.password"));
+                return Err(config(
+                    "a broker's address cannot hold a login; set sasl.username and sasl.password",
+                ));
             }
             let (host, port) = match broker.rsplit_once(':') {
                 Some(parts) if !broker.ends_with(']') => parts,
                 _ => (broker, "9092"),
             };
-            let is_odd = |c: char| c.is_whitespace() || c.is_control() || c == '/';
-            if host.is_empty() || host.contains(is_odd) || !matches!(port.parse::<u16>(), Ok(1..)) {
+            let is_forbidden = |c: char| c.is_whitespace() || c.is_control() || c == '/';
+            if host.is_empty() || host.contains(is_forbidden) || !matches!(port.parse::<u16>(), Ok(1..)) {
                 return Err(config(format!("the broker {broker:?} is not of the form host:port")));
             }
         }
@@ -107,7 +111,7 @@ impl Cluster {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum Format {
+pub enum MessageFormat {
     /// A row as a JSON object, or an opaque message as it came.
     Json,
     /// A batch as an Arrow IPC stream.
@@ -119,7 +123,7 @@ pub enum Format {
 #[serde(default)]
 #[schemars(extend("required" = ["brokers", "topic"]))]
 #[non_exhaustive]
-pub struct SinkOptions {
+pub struct KafkaSinkOptions {
     /// How to reach the brokers.
     #[serde(flatten)]
     pub cluster: Cluster,
@@ -136,20 +140,20 @@ pub struct SinkOptions {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timestamp: Option<Template>,
     /// json for a message per row, or arrow for a message per batch.
-    pub format: Format,
+    pub format: MessageFormat,
     /// The egress's `max_age`. The client drops a JSON message that it has held for that long.
     #[serde(skip)]
     pub max_age: Option<Duration>,
 }
 
-impl Default for SinkOptions {
+impl Default for KafkaSinkOptions {
     fn default() -> Self {
         Self::new(Template::default())
     }
 }
 
-impl SinkOptions {
-    /// The defaults, for `topic`. They have no brokers yet.
+impl KafkaSinkOptions {
+    /// Returns the default options for `topic`. The caller must still set the brokers.
     pub fn new(topic: Template) -> Self {
         Self {
             cluster: Cluster::default(),
@@ -157,7 +161,7 @@ impl SinkOptions {
             key: None,
             headers: Vec::new(),
             timestamp: None,
-            format: Format::Json,
+            format: MessageFormat::Json,
             max_age: None,
         }
     }
@@ -168,14 +172,15 @@ impl SinkOptions {
         self.key.iter().chain([&self.topic]).chain(&self.timestamp).chain(headers)
     }
 
-    /// Refuses options that cannot work, without opening a connection.
-    pub fn check(&self) -> Result<()> {
+    /// Makes the checks that do not need librdkafka.
+    pub(super) fn check_values(&self) -> Result<()> {
         self.cluster.check()?;
-        let fixed = self.topic.prefix();
-        check_topic(&if self.topic.is_literal() { fixed.into() } else { format!("{fixed}x") })
-            .map_err(|problem| config(format!("the topic {:?} {problem}", self.topic)))?;
+        // Only a template's fixed prefix can be checked now. The `x` stands for the rest.
+        let prefix = self.topic.prefix();
+        let example = if self.topic.is_literal() { prefix.into() } else { format!("{prefix}x") };
+        check_topic(&example).map_err(|problem| config(format!("the topic {:?} {problem}", self.topic)))?;
         self.topic.check_names()?;
-        if self.format == Format::Arrow && self.templates().any(Template::varies_by_row) {
+        if self.format == MessageFormat::Arrow && self.templates().any(Template::varies_by_row) {
             return Err(config(
                 "an `arrow` message holds many rows, so topic and key can use only {table}, and so can \
                  headers; it takes no timestamp",
@@ -186,21 +191,19 @@ impl SinkOptions {
                 "the timestamp {timestamp:?} must be one field and no format, as in {{time}}"
             )));
         }
-        #[cfg(feature = "kafka")]
-        return super::sink::check(self);
-        #[cfg(not(feature = "kafka"))]
-        Err(super::unbuilt::error())
+        Ok(())
     }
 }
 
-/// The dotted path of the field that is all of `template`.
+/// Returns the dotted path of a field if `template` consists of that one field, with no format.
 pub(super) fn only_field(template: &Template) -> Option<String> {
     let [(path, None)] = Vec::from_iter(template.fields_and_grains())[..] else { return None };
-    let (path, text) = (path.join("."), template.to_string().replace('`', ""));
+    let path = path.join(".");
+    let text = template.to_string().replace('`', "");
     (text == format!("{{{path}}}")).then_some(path)
 }
 
-/// Says what keeps `name` from being a topic's.
+/// Checks a topic's name. The error continues a sentence that starts with "the topic NAME".
 pub(super) fn check_topic(name: &str) -> Result<(), String> {
     if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)) {
         Err("may hold only ASCII letters, digits, `.`, `_` and `-`".into())
@@ -217,7 +220,7 @@ pub(super) fn check_topic(name: &str) -> Result<(), String> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum Start {
+pub enum StartOffset {
     /// At the oldest message.
     Earliest,
     /// After the newest.
@@ -228,7 +231,7 @@ pub enum Start {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum Column {
+pub enum MetadataColumn {
     /// `kafka_topic`, text.
     Topic,
     /// `kafka_partition`, a 32-bit integer.
@@ -245,8 +248,8 @@ pub enum Column {
     Headers,
 }
 
-impl Column {
-    /// Its name in the rows.
+impl MetadataColumn {
+    /// The name of the column.
     pub fn name(self) -> &'static str {
         match self {
             Self::Topic => "kafka_topic",
@@ -265,7 +268,7 @@ impl Column {
 #[serde(default)]
 #[schemars(extend("required" = ["brokers", "topics", "group"]))]
 #[non_exhaustive]
-pub struct SourceOptions {
+pub struct KafkaSourceOptions {
     /// How to reach the brokers.
     #[serde(flatten)]
     pub cluster: Cluster,
@@ -274,12 +277,12 @@ pub struct SourceOptions {
     /// The consumer group, which keeps the offsets and whose members share the partitions.
     pub group: String,
     /// Where to start in a partition for which the group has no offset.
-    pub start: Start,
+    pub start: StartOffset,
     /// Whether the source ends at the offsets that the partitions had when it opened.
     pub stop_at_end: bool,
     /// What to add to each row, as columns whose names start with `kafka_`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub columns: Vec<Column>,
+    pub columns: Vec<MetadataColumn>,
     /// How long a rebalance waits for the messages that were read to be confirmed, or off.
     #[serde(with = "SecondsOrOff")]
     pub handover_timeout: Option<Duration>,
@@ -294,13 +297,13 @@ pub struct SourceOptions {
     pub has_positions: bool,
 }
 
-impl Default for SourceOptions {
+impl Default for KafkaSourceOptions {
     fn default() -> Self {
         Self {
             cluster: Cluster::default(),
             topics: Vec::new(),
             group: String::new(),
-            start: Start::Earliest,
+            start: StartOffset::Earliest,
             stop_at_end: false,
             columns: Vec::new(),
             handover_timeout: Some(Duration::from_secs(10)),
@@ -311,29 +314,26 @@ impl Default for SourceOptions {
     }
 }
 
-impl SourceOptions {
-    /// Refuses options that cannot work, without opening a connection.
-    pub fn check(&self) -> Result<()> {
+impl KafkaSourceOptions {
+    /// Makes the checks that do not need librdkafka.
+    pub(super) fn check_values(&self) -> Result<()> {
         self.cluster.check()?;
         for topic in &self.topics {
             check_topic(topic).map_err(|problem| config(format!("the topic {topic:?} {problem}")))?;
         }
         if self.topics.is_empty() || self.group.is_empty() {
             return Err(config("a Kafka source needs `topics` and a `group`"));
-        } else if has_twins(&self.topics) || has_twins(&self.columns) {
+        } else if has_duplicates(&self.topics) || has_duplicates(&self.columns) {
             return Err(config("`topics` and `columns` may name each only once"));
         } else if self.stop_at_end && self.cluster.connect_timeout.is_none() {
             return Err(config(
                 "stop_at_end reads the end offsets at open, so connect_timeout cannot be off",
             ));
         }
-        #[cfg(feature = "kafka")]
-        return super::source::check(self);
-        #[cfg(not(feature = "kafka"))]
-        Err(super::unbuilt::error())
+        Ok(())
     }
 }
 
-fn has_twins<T: PartialEq>(items: &[T]) -> bool {
+fn has_duplicates<T: PartialEq>(items: &[T]) -> bool {
     items.iter().enumerate().any(|(index, item)| items[..index].contains(item))
 }

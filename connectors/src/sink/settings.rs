@@ -6,9 +6,9 @@ use arrow_schema::SchemaRef;
 use millpond_core::settings::HostRef;
 use millpond_core::{Logger, OnConflict, Result, Router, Sink, Template};
 
-use crate::json::widening::FactsByPath;
 use crate::recorded;
 use crate::source::Output;
+use crate::widening::FactsByPath;
 
 /// The settings of one type of sink. Only `open` is required.
 ///

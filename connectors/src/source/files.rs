@@ -7,8 +7,8 @@ use millpond_core::{Error, ErrorKind, Logger, Result};
 
 use super::frame::Framer;
 use super::input::InputReader;
-use super::listing::Entry;
-use super::{Chunk, Framing, Next, Position, Rest, Source};
+use super::listing::ListedInput;
+use super::{Chunk, Framing, InputPosition, Next, Rest, Source};
 
 /// How long a chunk may grow while a pipe keeps delivering data. The chunks of a file do not depend on
 /// timing.
@@ -17,8 +17,8 @@ const SMALLEST_CHUNK: usize = 64 << 10;
 /// A read is no larger than this, so that its bytes are still in the CPU's cache when the framer scans them.
 const LARGEST_READ: usize = 128 << 10;
 
-pub(super) struct Files {
-    waiting: std::vec::IntoIter<Entry>,
+pub(super) struct FileSource {
+    waiting: std::vec::IntoIter<ListedInput>,
     framing: Framing,
     current: Option<OpenInput>,
     /// The target size of a chunk. It grows while the input is fast, so that a slow input holds little
@@ -27,7 +27,7 @@ pub(super) struct Files {
     /// An error that is returned only after the messages that came before it.
     failure: Option<ReadFailure>,
     /// The position at which the stream is to start. It is cleared when the input that it names has ended.
-    from: Option<Position>,
+    from: Option<InputPosition>,
 }
 
 struct ReadFailure {
@@ -42,8 +42,8 @@ struct OpenInput {
     framer: Framer,
 }
 
-impl Files {
-    pub(super) fn new(entries: Vec<Entry>, framing: Framing, from: Option<Position>) -> Self {
+impl FileSource {
+    pub(super) fn new(entries: Vec<ListedInput>, framing: Framing, from: Option<InputPosition>) -> Self {
         Self {
             waiting: entries.into_iter(),
             framing,
@@ -88,7 +88,7 @@ impl OpenInput {
     }
 }
 
-impl Source for Files {
+impl Source for FileSource {
     fn next(&mut self) -> Result<Next> {
         if let Some(failure) = &self.failure {
             return Err(failure.error.clone());

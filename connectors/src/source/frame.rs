@@ -4,14 +4,30 @@
 //! The messages depend only on the bytes, and never on how the bytes were divided among reads.
 
 use std::io::{self, Read};
+use std::sync::Arc;
 
 use millpond_core::pool::Bytes;
 
-use super::span::{TextDistance, ValueScanner};
+use super::chunk::Chunk;
+use super::message::{Content, Message};
+use super::value_end::{TextDistance, ValueScanner};
 use super::wrapper::{WrapperEvent, WrapperScanner};
-use super::{Chunk, Content, Framing, Message};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+/// How bytes are cut into messages.
+#[derive(Clone, Debug)]
+pub struct Framing {
+    /// Whether a message is a JSON object, which may span lines or stand in an array. Otherwise a message is
+    /// a line.
+    pub json: bool,
+    /// The largest size of a message. Only the start of a longer message is kept.
+    pub max_line_bytes: usize,
+    /// How deep a message may nest.
+    pub max_depth: usize,
+    /// If the messages stand inside wrappers, the keys that lead to them, joined by dots.
+    pub records: Option<Arc<str>>,
+}
 
 enum FramerState {
     /// Between messages.

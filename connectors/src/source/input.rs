@@ -12,9 +12,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use encoding_rs::{Encoding, UTF_8};
 
-use super::listing::Entry;
+use super::listing::ListedInput;
 use super::utf16::Utf16Reader;
-use super::{PATIENCE, foreign};
+use super::{POLL_TIMEOUT, unsupported};
 
 const COMPRESSED_BUFFER: usize = 128 << 10;
 /// A file may be compressed twice by accident. The limit stops a file that decompresses to itself.
@@ -34,7 +34,7 @@ struct PolledFile {
 impl Read for PolledFile {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let millis =
-            if std::mem::take(&mut self.last_read_had_data) { 1 } else { PATIENCE.as_millis() as i32 };
+            if std::mem::take(&mut self.last_read_had_data) { 1 } else { POLL_TIMEOUT.as_millis() as i32 };
         let mut wanted = libc::pollfd { fd: self.file.as_raw_fd(), events: libc::POLLIN, revents: 0 };
         // SAFETY: `wanted` is one initialised `pollfd`, the count is 1, and `self.file` keeps the descriptor
         // open.
@@ -65,7 +65,7 @@ pub(super) struct InputReader {
 }
 
 impl InputReader {
-    pub(super) fn open(entry: &Entry, is_text: bool) -> io::Result<Self> {
+    pub(super) fn open(entry: &ListedInput, is_text: bool) -> io::Result<Self> {
         let file = match &entry.path {
             None => File::from(io::stdin().as_fd().try_clone_to_owned()?),
             // Opening a named pipe would otherwise wait for its writer.
@@ -86,7 +86,7 @@ impl InputReader {
     fn recognise(&mut self) -> io::Result<()> {
         let Some(head) = &mut self.head else { return Ok(()) };
         // Four bytes cover the magic numbers below. A shorter first line must not wait for more input.
-        while head.len() < 4 && !head.contains(&b'\n') || foreign::may_be_signature(head) {
+        while head.len() < 4 && !head.contains(&b'\n') || unsupported::may_be_signature(head) {
             let mut more = [0; 16];
             match self.reader.read(&mut more)? {
                 0 => {
@@ -97,7 +97,7 @@ impl InputReader {
                 read => head.extend_from_slice(&more[..read]),
             }
         }
-        foreign::check_signature(head, self.is_text)?;
+        unsupported::check_signature(head, self.is_text)?;
         let head = self.head.take().unwrap_or_default();
         let whole =
             Cursor::new(head.clone()).chain(std::mem::replace(&mut self.reader, Box::new(io::empty())));

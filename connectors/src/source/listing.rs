@@ -8,14 +8,14 @@ use millpond_core::{Error, ErrorKind, Logger, Result};
 
 use super::outputs::{InodeId, Output};
 
-pub(super) struct Entry {
+pub(super) struct ListedInput {
     /// `None` for standard input.
     pub(super) path: Option<PathBuf>,
     /// The input's name in error messages and positions. It is unique within the list.
     pub(super) origin: String,
 }
 
-impl Entry {
+impl ListedInput {
     /// A path under which the operating system knows the input.
     pub(super) fn file(&self) -> &Path {
         self.path.as_deref().unwrap_or(Path::new("/dev/stdin"))
@@ -26,7 +26,7 @@ impl Entry {
 ///
 /// A glob or a folder leaves out the files that the `outputs` have written. Any other input that is also an
 /// output is refused.
-pub(super) fn list(paths: &[String], outputs: &[Output], log: &Logger) -> Result<Vec<Entry>> {
+pub(super) fn list(paths: &[String], outputs: &[Output], log: &Logger) -> Result<Vec<ListedInput>> {
     let config = |message| Error::new(ErrorKind::Config, message);
     let written = Vec::from_iter(outputs.iter().filter_map(|output| match output {
         Output::File(path) => InodeId::at(path),
@@ -50,7 +50,7 @@ pub(super) fn list(paths: &[String], outputs: &[Output], log: &Logger) -> Result
             let name = if path == "-" { "stdin".into() } else { file.display().to_string() };
             let times = times_listed.entry(name.clone()).and_modify(|times| *times += 1).or_insert(1);
             let origin = if *times == 1 { name } else { format!("{name} ({times})") };
-            let entry = Entry { path: (path != "-").then_some(file), origin };
+            let entry = ListedInput { path: (path != "-").then_some(file), origin };
             let file = entry.file();
             let is_written = InodeId::at(file).is_some_and(|id| written.contains(&id));
             // A file that the user has named is not refused just because records could name it too. If they

@@ -2,25 +2,25 @@
 
 use millpond_core::Result;
 
-use super::{Chunk, Framing, Next, Position, Rest, Source, push_records};
+use super::{Chunk, Framing, InputPosition, Next, Rest, Source, push_records};
 
 pub(super) const ORIGIN: &str = "memory";
 
-pub(super) struct Memory {
+pub(super) struct MemorySource {
     messages: std::vec::IntoIter<String>,
     /// How many messages have been put into chunks. A message's number serves as its line.
     given: u64,
     framing: Framing,
-    from: Option<Position>,
+    from: Option<InputPosition>,
 }
 
-impl Memory {
-    pub(super) fn new(messages: &[String], framing: Framing, from: Option<Position>) -> Self {
+impl MemorySource {
+    pub(super) fn new(messages: &[String], framing: Framing, from: Option<InputPosition>) -> Self {
         Self { messages: Vec::from(messages).into_iter(), given: 0, framing, from }
     }
 }
 
-impl Source for Memory {
+impl Source for MemorySource {
     fn next(&mut self) -> Result<Next> {
         let mut chunk = Chunk::new(ORIGIN);
         while !chunk.is_full()

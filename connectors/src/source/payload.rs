@@ -1,7 +1,7 @@
 //! Finds the records in a message that arrives whole, such as a Kafka message.
 
-use super::chunk::MAX_REPEATED_BYTES;
 use super::frame::Framer;
+use super::message::MAX_REPEATED_BYTES;
 use super::{Chunk, Content, Framing};
 
 /// The serializers of the Schema Registry put a zero byte and a four-byte schema id before each value.

@@ -7,7 +7,7 @@ use super::Chunk;
 
 /// The position of a message, such as `events.ndjson:1042`, or `array.json:1+500` if messages share a line.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Position {
+pub struct InputPosition {
     /// The origin of the message's chunk.
     pub input: String,
     /// The line on which the message starts, from 1.
@@ -18,14 +18,14 @@ pub struct Position {
 
 /// Where a stream begins to deliver.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Start {
+pub enum StreamStart {
     /// The stream delivers from this message on. It reads the earlier messages only to learn their types.
-    At(Position),
+    At(InputPosition),
     /// The stream delivers nothing, because an earlier run has delivered the whole input.
     End,
 }
 
-impl Position {
+impl InputPosition {
     /// Sets `chunk.earlier` to the number of messages before this position, and subtracts those on the
     /// position's own line from `after`. The chunks must come in order, and none may belong to a later input.
     pub(super) fn mark_earlier(&mut self, chunk: &mut Chunk) {
@@ -42,14 +42,14 @@ impl Position {
     }
 }
 
-impl fmt::Display for Position {
+impl fmt::Display for InputPosition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.input, self.line)?;
         if self.after > 0 { write!(f, "+{}", self.after) } else { Ok(()) }
     }
 }
 
-impl fmt::Display for Start {
+impl fmt::Display for StreamStart {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::At(position) => position.fmt(f),
@@ -58,7 +58,7 @@ impl fmt::Display for Start {
     }
 }
 
-impl FromStr for Start {
+impl FromStr for StreamStart {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -66,7 +66,7 @@ impl FromStr for Start {
             let (input, place) = text.rsplit_once(':')?;
             let (line, after) = place.split_once('+').unwrap_or((place, "0"));
             let line = line.parse().ok().filter(|&line| line > 0)?;
-            Some(Self::At(Position { input: input.into(), line, after: after.parse().ok()? }))
+            Some(Self::At(InputPosition { input: input.into(), line, after: after.parse().ok()? }))
         };
         if text == "end" {
             Ok(Self::End)

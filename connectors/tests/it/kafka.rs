@@ -10,7 +10,7 @@ use millpond_connectors::kafka::rdkafka::mocking::MockCluster;
 use millpond_connectors::kafka::rdkafka::producer::DefaultProducerContext;
 use millpond_connectors::kafka::rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use millpond_connectors::kafka::rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
-use millpond_connectors::kafka::{self, SinkOptions, SourceOptions};
+use millpond_connectors::kafka::{self, KafkaSinkOptions, KafkaSourceOptions};
 use millpond_connectors::source::{Chunk, Framing, Next, Source};
 use millpond_core::{
     Cursor, Delivery, EgressOptions, Error, ErrorKind, Logger, Options, Pipeline, Publisher, Template, merge,
@@ -53,7 +53,7 @@ impl MockBroker {
     }
 
     fn writer(&self, drain_stall: Duration) -> TopicWriter {
-        let mut sink = SinkOptions::new(Template::parse(TOPIC).unwrap());
+        let mut sink = KafkaSinkOptions::new(Template::parse(TOPIC).unwrap());
         sink.cluster.brokers = vec![self.0.bootstrap_servers()];
         sink.cluster.properties.set("queue.buffering.max.messages", "25");
         let mut options = Options::default();
@@ -72,7 +72,7 @@ impl MockBroker {
     }
 
     fn source(&self) -> Box<dyn Source> {
-        let mut options = SourceOptions::default();
+        let mut options = KafkaSourceOptions::default();
         options.cluster.brokers = vec![self.0.bootstrap_servers()];
         (options.topics, options.group, options.handover_timeout) = (vec![TOPIC.into()], GROUP.into(), None);
         // The mock takes three seconds over a new group, and a session must outlast that.
@@ -231,7 +231,7 @@ fn stop_at_end_is_refused_where_partitions_come_in_rounds() {
     for (name, value) in
         [("group.protocol", "consumer"), ("partition.assignment.strategy", "cooperative-sticky")]
     {
-        let mut options = SourceOptions::default();
+        let mut options = KafkaSourceOptions::default();
         options.cluster.brokers = vec!["unused.invalid:1".into()];
         (options.topics, options.group) = (vec![TOPIC.into()], GROUP.into());
         options.cluster.properties.set(name, value);

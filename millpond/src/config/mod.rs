@@ -30,8 +30,8 @@ pub(crate) mod yaml;
 use std::fmt;
 
 use arrow_schema::SchemaRef;
-use millpond_connectors::json::widening::FactsByPath;
 use millpond_connectors::wal;
+use millpond_connectors::widening::FactsByPath;
 use millpond_core::{Error, ErrorKind, Logger, Observer, Options, Pipeline, Result, union_schema};
 
 use self::egress::EgressConfig;

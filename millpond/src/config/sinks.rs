@@ -69,7 +69,7 @@ sinks! {
     "parquet" => Parquet(sink::ParquetOptions),
     #[cfg(feature = "delta")]
     "delta" => Delta(sink::DeltaOptions),
-    "kafka" => Kafka(kafka::SinkOptions),
+    "kafka" => Kafka(kafka::KafkaSinkOptions),
 }
 
 /// `type: !host NAME`.

@@ -1,6 +1,6 @@
 //! The settings of a stream.
 
-use millpond_connectors::kafka::Format;
+use millpond_connectors::kafka::MessageFormat;
 use millpond_connectors::recorded;
 use millpond_connectors::source::{Output, SourceOptions};
 use millpond_connectors::wal::WalOptions;
@@ -137,8 +137,8 @@ impl StreamConfig {
         stream.keeps_text = sinks().any(|sink| sink.may_write_json());
         if let SourceOptions::Kafka(source) = &mut stream.input {
             source.has_positions = sinks().any(|sink| sink.position_store().is_some());
-            source.is_copied =
-                sinks().any(|sink| matches!(sink, SinkConfig::Kafka(sink) if sink.format == Format::Json));
+            source.is_copied = sinks()
+                .any(|sink| matches!(sink, SinkConfig::Kafka(sink) if sink.format == MessageFormat::Json));
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use millpond_connectors::source::{Chunk, Position, Rest, SourceOptions, Start};
+use millpond_connectors::source::{Chunk, InputPosition, Rest, SourceOptions, StreamStart};
 use millpond_core::{Error, Unread};
 
 use super::StreamSettings;
@@ -32,7 +32,7 @@ pub(crate) enum InputCoverage {
 #[derive(Default)]
 pub(super) struct Bookmark {
     /// `None` until a message has arrived.
-    place: Option<Position>,
+    place: Option<InputPosition>,
     /// Whether the stream has come to where it was told to start.
     has_started: bool,
     /// Whether messages have arrived that lie after `place`.
@@ -71,9 +71,9 @@ impl Bookmark {
         Ok(())
     }
 
-    fn move_to(&mut self, input: &str, line: u64) -> &mut Position {
+    fn move_to(&mut self, input: &str, line: u64) -> &mut InputPosition {
         self.place.take_if(|place| place.line != line || place.input != input);
-        self.place.get_or_insert_with(|| Position { input: input.into(), line, after: 0 })
+        self.place.get_or_insert_with(|| InputPosition { input: input.into(), line, after: 0 })
     }
 
     /// Works out how much of the input the stream took. `is_whole` says that no row has been aborted after it
@@ -106,7 +106,7 @@ impl Bookmark {
             _ => {}
         }
         let place = match &settings.selection.from {
-            Some(Start::At(from)) if !self.has_started => Some(from.clone()),
+            Some(StreamStart::At(from)) if !self.has_started => Some(from.clone()),
             _ => self.place,
         };
         let Some(place) = place else { return InputCoverage::Stopped };

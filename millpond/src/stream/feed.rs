@@ -6,7 +6,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use millpond_connectors::json::decode::{widen, widens};
-use millpond_connectors::source::PATIENCE;
+use millpond_connectors::source::POLL_TIMEOUT;
 use millpond_core::{
     Batcher, BatcherSettings, Delivery, Error, ErrorKind, FlushReason, Pipeline, Publisher, Rejected, Result,
 };
@@ -178,7 +178,7 @@ impl<'a> Feed<'a> {
             batch.batcher.deadline()
         });
         self.forward()?;
-        Ok(deadline.map_or(PATIENCE, |deadline| PATIENCE.min(deadline.saturating_sub(now))))
+        Ok(deadline.map_or(POLL_TIMEOUT, |deadline| POLL_TIMEOUT.min(deadline.saturating_sub(now))))
     }
 
     fn wait_for_room(&mut self) -> Result<usize> {

@@ -6,7 +6,7 @@ use std::thread::Scope;
 
 use crossbeam_channel::{Receiver, SendTimeoutError, Sender, bounded};
 use millpond_connectors::json::decode::{Audit, DecodeOptions, DecodedPart, Decoder, Types};
-use millpond_connectors::source::{Chunk, Next, PATIENCE, Source};
+use millpond_connectors::source::{Chunk, Next, POLL_TIMEOUT, Source};
 use millpond_core::{Logger, Pipeline, Result};
 use millpond_platform::lock::Mutex;
 use millpond_platform::{catch_panic, os};
@@ -146,7 +146,7 @@ impl Intake {
             };
             self.control.count_read(chunk.bytes_read);
             let (done, mut arrival) = bounded(1);
-            while let Err(SendTimeoutError::Timeout(again)) = order.send_timeout(arrival, PATIENCE) {
+            while let Err(SendTimeoutError::Timeout(again)) = order.send_timeout(arrival, POLL_TIMEOUT) {
                 arrival = again;
                 source.pause()?;
                 self.note_lag(source);

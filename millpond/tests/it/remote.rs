@@ -22,7 +22,7 @@ fn kafka_settings_that_cannot_work_are_refused_by_name() {
         (sink("topic: t, properties: {sasl.pasword: hunter2}"), "sasl.pasword"),
         (sink("topic: t, properties: {linger.ms: soon}"), "linger.ms"),
         (sink("topic: t").replace(":1", ":port"), "host:port"),
-        (sink("topic: t").replace("127", "me:hunter2@127"), "has no login"),
+        (sink("topic: t").replace("127", "me:hunter2@127"), "cannot hold a login"),
         (source("topics: t, properties: {enable.auto.offset.store: true}"), "cannot be set"),
         (source("topics: t, columns: [ofset]"), "did you mean `offset`"),
         (source("topics: [t, t]"), "only once"),

@@ -184,8 +184,8 @@ fn a_source_s_own_columns_stay_beside_their_messages() {
 
 #[test]
 fn a_message_with_the_name_of_a_source_s_column_is_rejected_alone_and_the_others_keep_their_text() {
-    let mut kafka = kafka::SourceOptions::default();
-    kafka.columns = vec![kafka::Column::Offset];
+    let mut kafka = kafka::KafkaSourceOptions::default();
+    kafka.columns = vec![kafka::MetadataColumn::Offset];
     let rig = Rig::new(true);
     let stream = StreamSettings { keeps_text: true, ..settings(SourceOptions::Kafka(kafka), 10, NEVER) };
     let (chunks, _, stream) = rig.start_chunks(stream);

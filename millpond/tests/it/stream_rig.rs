@@ -11,10 +11,10 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::UInt64Type;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 use millpond::stream::{self, Control, DecodeSettings, StreamSettings};
-use millpond_connectors::source::{Chunk, Next, PATIENCE, Source, SourceOptions};
+use millpond_connectors::source::{Chunk, Next, POLL_TIMEOUT, Source, SourceOptions};
 use millpond_core::{
-    Ack, BatcherSettings, Egress, Error, Flush, FlushReason, Logger, Options, Pipeline, Report, Result, Sink,
-    Ticket,
+    Ack, BatcherSettings, EgressOptions, Error, Flush, FlushReason, Logger, Options, Pipeline, Report,
+    Result, Sink, Ticket,
 };
 use millpond_platform::lock::Mutex;
 
@@ -65,7 +65,7 @@ pub struct Chunks(pub Receiver<Chunk>, pub Arc<Mutex<usize>>);
 
 impl Source for Chunks {
     fn next(&mut self) -> Result<Next> {
-        Ok(match self.0.recv_timeout(PATIENCE) {
+        Ok(match self.0.recv_timeout(POLL_TIMEOUT) {
             Ok(chunk) => Next::Chunk(chunk),
             Err(RecvTimeoutError::Timeout) => Next::Idle,
             Err(RecvTimeoutError::Disconnected) => Next::End,
@@ -114,8 +114,9 @@ impl Sink for Holding {
 }
 
 impl Written {
-    fn egress(&self, name: &str, check: Check) -> Egress {
-        let mut egress = Egress::new(name, Holding { written: self.clone(), tickets: Vec::new(), check });
+    fn egress(&self, name: &str, check: Check) -> EgressOptions {
+        let mut egress =
+            EgressOptions::new(name, Holding { written: self.clone(), tickets: Vec::new(), check });
         (egress.batching.pass_through, egress.batching.max_queued_batches) = (true, 2);
         egress
     }

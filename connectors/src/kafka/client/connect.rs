@@ -16,7 +16,7 @@ const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// Waits until the brokers answer and know `topic`. Returns the topic's number of partitions, or 0 if no
 /// topic is given. `handle_events` must poll the client, so that the client's errors reach `diagnostics`.
-pub(in crate::kafka) fn wait_for_brokers<C: ClientContext>(
+pub(crate) fn wait_for_brokers<C: ClientContext>(
     diagnostics: &ClientDiagnostics,
     client: &Client<C>,
     topic: Option<&str>,

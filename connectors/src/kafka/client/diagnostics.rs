@@ -25,7 +25,7 @@ pub(super) fn hide(secrets: &[String], text: &str) -> String {
     secrets.iter().fold(text.into(), |text, secret| text.replace(secret, HIDDEN))
 }
 
-pub(in crate::kafka) fn no_topic(name: &str) -> String {
+pub(crate) fn no_topic(name: &str) -> String {
     format!("there is no topic {name:?}; create it, or set the property allow.auto.create.topics")
 }
 
@@ -37,7 +37,7 @@ pub(super) struct ClientError {
 }
 
 /// The last error of one client, and the logger for messages about that client.
-pub(in crate::kafka) struct ClientDiagnostics {
+pub(crate) struct ClientDiagnostics {
     brokers: String,
     /// The SASL user name, if there is one.
     pub user: Option<String>,
@@ -49,7 +49,7 @@ pub(in crate::kafka) struct ClientDiagnostics {
 }
 
 impl ClientDiagnostics {
-    pub(in crate::kafka) fn new(cluster: &Cluster, log: &Logger) -> Self {
+    pub(crate) fn new(cluster: &Cluster, log: &Logger) -> Self {
         Self {
             brokers: cluster.brokers.join(","),
             user: cluster.properties.0.get("sasl.username").cloned(),
@@ -61,25 +61,25 @@ impl ClientDiagnostics {
     }
 
     /// Puts the brokers' addresses before `message`, and hides any secret in it.
-    pub(in crate::kafka) fn describe(&self, message: impl Display) -> String {
+    pub(crate) fn describe(&self, message: impl Display) -> String {
         format!("Kafka at {}: {}", self.brokers, hide(&self.secrets, &message.to_string()))
     }
 
-    pub(in crate::kafka) fn warn(&self, message: impl Display) {
+    pub(crate) fn warn(&self, message: impl Display) {
         self.log.warn(self.describe(message));
     }
 
-    pub(in crate::kafka) fn info(&self, message: impl Display) {
+    pub(crate) fn info(&self, message: impl Display) {
         self.log.info(self.describe(message));
     }
 
     /// The error for a client that could not be created or could not subscribe.
-    pub(in crate::kafka) fn startup_error(&self, error: &KafkaError) -> Error {
+    pub(crate) fn startup_error(&self, error: &KafkaError) -> Error {
         config(self.describe(error))
     }
 
     /// The text of the client's latest error since [`Self::clear_error`].
-    pub(in crate::kafka) fn last_error(&self) -> Option<String> {
+    pub(crate) fn last_error(&self) -> Option<String> {
         self.last_error_with_code().map(|error| error.reason)
     }
 
@@ -88,17 +88,17 @@ impl ClientDiagnostics {
     }
 
     /// Forgets the last error, because a broker has answered.
-    pub(in crate::kafka) fn clear_error(&self) {
+    pub(crate) fn clear_error(&self) {
         *self.last_error.lock() = None;
     }
 
     /// Handles the client's error callback.
-    pub(in crate::kafka) fn on_error(&self, error: &KafkaError, reason: &str) {
+    pub(crate) fn on_error(&self, error: &KafkaError, reason: &str) {
         self.record(error.rdkafka_error_code().unwrap_or(Code::Unknown), reason);
     }
 
     /// Handles the client's log callback.
-    pub(in crate::kafka) fn on_log(&self, level: Level, facility: &str, line: &str) {
+    pub(crate) fn on_log(&self, level: Level, facility: &str, line: &str) {
         let line = without_thread_name(line);
         let should_warn = match facility {
             _ if matches!(level, Level::Debug) => true,

@@ -15,7 +15,7 @@ use crate::compact::compact;
 use crate::json::Encoder;
 use crate::kafka::copied::CopiedMetadata;
 use crate::kafka::options::check_topic;
-use crate::kafka::{Format, SinkOptions};
+use crate::kafka::{KafkaSinkOptions, MessageFormat};
 
 /// The client keeps state for every topic that it has ever been given, so their number must be bounded.
 const MAX_TOPICS: usize = 10_000;
@@ -23,7 +23,7 @@ const MAX_TOPICS: usize = 10_000;
 const FRAMING_BYTES: usize = 128;
 
 pub(super) struct MessageWriter {
-    options: SinkOptions,
+    options: KafkaSinkOptions,
     max_bytes: usize,
     topics: UsedTopics,
 }
@@ -101,7 +101,7 @@ struct PreparedTable<'a> {
 }
 
 impl<'a> PreparedTable<'a> {
-    fn new(options: &'a SinkOptions, table: &'a TableBatch) -> Result<Self> {
+    fn new(options: &'a KafkaSinkOptions, table: &'a TableBatch) -> Result<Self> {
         let encoder = Encoder::for_table(table)?;
         let opaque = OpaqueMessages::of(&table.batch);
         let times_and_headers = TimeAndHeadersSource::new(options, table);
@@ -121,14 +121,16 @@ impl<'a> PreparedTable<'a> {
 }
 
 impl MessageWriter {
-    pub(super) fn new(options: &SinkOptions, max_bytes: usize) -> Self {
+    pub(super) fn new(options: &KafkaSinkOptions, max_bytes: usize) -> Self {
         Self { options: options.clone(), max_bytes, topics: UsedTopics::default() }
     }
 
     pub(super) fn send(&mut self, flush: &Flush, outbox: &mut Outbox) -> Result<()> {
         match self.options.format {
-            Format::Json => self.send_rows(flush, outbox),
-            Format::Arrow => flush.tables().iter().try_for_each(|table| self.send_table(table, outbox)),
+            MessageFormat::Json => self.send_rows(flush, outbox),
+            MessageFormat::Arrow => {
+                flush.tables().iter().try_for_each(|table| self.send_table(table, outbox))
+            }
         }
     }
 

@@ -26,8 +26,8 @@ use rdkafka::ClientConfig;
 use rdkafka::producer::Producer;
 use rdkafka::types::RDKafkaType;
 
-use super::options::config;
-use super::{SinkOptions, client};
+use super::options::{QUEUE_KBYTES, config};
+use super::{KafkaSinkOptions, client};
 use messages::MessageWriter;
 use outbox::{BUSY_POLL, Outbox};
 use table_topics::TableTopics;
@@ -36,15 +36,13 @@ use table_topics::TableTopics;
 const IDLE_POLL: Duration = Duration::from_secs(1);
 /// With a shorter timeout, messages would expire while the client first connects to a broker.
 const LEAST_MESSAGE_TIMEOUT: Duration = Duration::from_secs(1);
-/// The default size of the client's queue, which bounds its memory. It is raised if one message may be
-/// larger.
-const QUEUE_KBYTES: u64 = 65536;
 
-pub(super) fn check(options: &SinkOptions) -> Result<()> {
+pub(super) fn check(options: &KafkaSinkOptions) -> Result<()> {
+    options.check_values()?;
     client::check(&options.cluster, &settings(options)?, RDKafkaType::RD_KAFKA_PRODUCER)
 }
 
-fn settings(options: &SinkOptions) -> Result<ClientConfig> {
+fn settings(options: &KafkaSinkOptions) -> Result<ClientConfig> {
     let reserved = [
         ("delivery.report.only.error", "a row is delivered only when its report says so"),
         ("transactional.id", "the sink makes no transactions"),
@@ -83,8 +81,8 @@ fn allows_idempotence(settings: &ClientConfig) -> bool {
 
 /// Opens a `kafka` sink. It contacts the brokers at once, so a wrong address, login or fixed topic fails
 /// here.
-pub fn sink(options: &SinkOptions, log: &Logger) -> Result<Box<dyn Sink>> {
-    options.check()?;
+pub fn sink(options: &KafkaSinkOptions, log: &Logger) -> Result<Box<dyn Sink>> {
+    check(options)?;
     let mut settings = settings(options)?;
     let mut outbox = Outbox::open(options, &settings, log)?;
     let batch_bytes = client::number(&settings, "batch.size") as u64;
@@ -108,7 +106,7 @@ pub fn sink(options: &SinkOptions, log: &Logger) -> Result<Box<dyn Sink>> {
 struct KafkaSink {
     messages: MessageWriter,
     outbox: Outbox,
-    options: SinkOptions,
+    options: KafkaSinkOptions,
 }
 
 impl Sink for KafkaSink {
@@ -137,8 +135,8 @@ mod tests {
 
     #[test]
     fn it_is_idempotent_and_waits_for_all_replicas_unless_told_otherwise() {
-        let mut options = SinkOptions::new(Template::parse("t").unwrap());
-        let effective = |options: &SinkOptions| {
+        let mut options = KafkaSinkOptions::new(Template::parse("t").unwrap());
+        let effective = |options: &KafkaSinkOptions| {
             ["acks", "enable.idempotence"]
                 .map(|name| client::effective(&settings(options).unwrap(), name).unwrap())
         };

@@ -16,7 +16,7 @@ use super::reports::{AcknowledgedRun, FailedMessage, ProducerCallbacks};
 use super::time_and_headers::TimeAndHeaders;
 use crate::kafka::client::diagnostics::{self, ClientDiagnostics};
 use crate::kafka::client::{self, connect};
-use crate::kafka::{Format, SinkOptions};
+use crate::kafka::{KafkaSinkOptions, MessageFormat};
 
 /// How often delivery reports are polled while messages are in flight.
 pub(super) const BUSY_POLL: Duration = Duration::from_millis(1);
@@ -39,8 +39,8 @@ const WHOLE_BATCH_ERRORS: [Code; 5] = [
 
 /// Returns the age at which the client should drop a message. This applies only to JSON, where a dropped
 /// message is exactly one dropped row.
-pub(super) fn message_max_age(options: &SinkOptions) -> Option<Duration> {
-    options.max_age.filter(|_| options.format == Format::Json)
+pub(super) fn message_max_age(options: &KafkaSinkOptions) -> Option<Duration> {
+    options.max_age.filter(|_| options.format == MessageFormat::Json)
 }
 
 /// A flush that is not confirmed yet.
@@ -53,7 +53,7 @@ struct OpenFlush {
 pub(super) struct Outbox {
     pub producer: Arc<BaseProducer<ProducerCallbacks>>,
     diagnostics: Arc<ClientDiagnostics>,
-    format: Format,
+    format: MessageFormat,
     topic_varies_by_row: bool,
     linger: Duration,
     pub max_message_bytes: usize,
@@ -81,7 +81,7 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    pub(super) fn open(options: &SinkOptions, settings: &ClientConfig, log: &Logger) -> Result<Self> {
+    pub(super) fn open(options: &KafkaSinkOptions, settings: &ClientConfig, log: &Logger) -> Result<Self> {
         let diagnostics = Arc::new(ClientDiagnostics::new(&options.cluster, log));
         let reports = ProducerCallbacks { diagnostics: diagnostics.clone(), event: Default::default() };
         let producer: BaseProducer<ProducerCallbacks> =
@@ -255,7 +255,7 @@ impl Outbox {
             }
         };
         let problem = self.diagnostics.describe(problem);
-        if !is_row_at_fault || self.format != Format::Json {
+        if !is_row_at_fault || self.format != MessageFormat::Json {
             return Err(Error::fatal(problem));
         }
         self.open_flush(message.flush).ticket.reject(problem, message.value.unwrap_or_default());

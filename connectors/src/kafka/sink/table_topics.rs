@@ -13,7 +13,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{BaseProducer, Producer};
 
 use super::reports::ProducerCallbacks;
-use crate::kafka::SinkOptions;
+use crate::kafka::KafkaSinkOptions;
 use crate::kafka::client::diagnostics;
 use crate::kafka::options::{check_topic, config};
 
@@ -34,7 +34,7 @@ pub(super) struct TableTopics {
 impl TableTopics {
     /// Returns `None` if the topic is fixed and was checked at open, or if it depends on each row.
     pub(super) fn new(
-        options: &SinkOptions,
+        options: &KafkaSinkOptions,
         producer: &Arc<BaseProducer<ProducerCallbacks>>,
     ) -> Option<Self> {
         (!options.topic.is_literal() && !options.topic.varies_by_row()).then(|| Self {

@@ -6,7 +6,7 @@ use rdkafka::message::{self, BorrowedMessage, OwnedHeaders};
 use rdkafka::types::RDKafkaRespErr;
 
 use crate::json::decode::parse_time;
-use crate::kafka::SinkOptions;
+use crate::kafka::KafkaSinkOptions;
 use crate::kafka::copied::CopiedMetadata;
 use crate::kafka::headers::{self, MessageHeader};
 use crate::kafka::options::only_field;
@@ -73,7 +73,7 @@ struct BoundHeader<'a> {
 }
 
 impl<'a> TimeAndHeadersSource<'a> {
-    pub(super) fn new(options: &'a SinkOptions, table: &'a TableBatch) -> Self {
+    pub(super) fn new(options: &'a KafkaSinkOptions, table: &'a TableBatch) -> Self {
         let headers = options.headers.iter().map(|(name, template)| BoundHeader {
             name,
             value: template.bind(&table.table, table.unprojected()),

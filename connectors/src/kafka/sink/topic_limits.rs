@@ -12,7 +12,7 @@ use rdkafka::bindings as sys;
 use rdkafka::producer::{BaseProducer, Producer};
 
 use super::reports::ProducerCallbacks;
-use crate::kafka::SinkOptions;
+use crate::kafka::KafkaSinkOptions;
 
 const LIMIT: &CStr = c"max.message.bytes";
 const ASK_TIMEOUT: Duration = Duration::from_secs(2);
@@ -21,7 +21,7 @@ const MAX_TOPICS: usize = 1000;
 
 /// Returns the lowest limit among the existing topics that the sink may write to. Returns `None` if the
 /// brokers do not tell, for example because the user may not describe a topic's configuration.
-pub(super) fn lowest(producer: &BaseProducer<ProducerCallbacks>, options: &SinkOptions) -> Option<u64> {
+pub(super) fn lowest(producer: &BaseProducer<ProducerCallbacks>, options: &KafkaSinkOptions) -> Option<u64> {
     let timeout = options.cluster.connect_timeout?.min(ASK_TIMEOUT);
     let prefix = options.topic.prefix();
     let topics = if options.topic.is_literal() {

@@ -9,7 +9,7 @@ use rdkafka::error::KafkaResult;
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::callbacks::KafkaConsumer;
-use crate::kafka::SourceOptions;
+use crate::kafka::KafkaSourceOptions;
 use crate::kafka::client::connect;
 use crate::kafka::options::config;
 
@@ -35,7 +35,7 @@ impl OffsetBounds {
     /// Finds the topics and, if the source is to stop there, the end of each partition.
     pub(super) fn find(
         consumer: &KafkaConsumer,
-        options: &SourceOptions,
+        options: &KafkaSourceOptions,
         starts_at_end: bool,
     ) -> Result<Self> {
         let mut bounds = Self { starts_at_end, stops_at_end: options.stop_at_end, topics: HashMap::new() };

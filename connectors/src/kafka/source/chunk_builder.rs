@@ -12,7 +12,7 @@ use rdkafka::message::BorrowedMessage;
 use super::positions;
 use crate::kafka::copied::CopiedMetadataBuilder;
 use crate::kafka::headers::{self, MessageHeader};
-use crate::kafka::{Column, SourceOptions};
+use crate::kafka::{KafkaSourceOptions, MetadataColumn};
 use crate::source::{self, Chunk, Framing};
 
 pub(super) struct PartitionChunkBuilder {
@@ -28,13 +28,14 @@ pub(super) struct PartitionChunkBuilder {
 }
 
 impl PartitionChunkBuilder {
-    pub(super) fn new(topic: &str, partition: i32, options: &SourceOptions) -> Self {
+    pub(super) fn new(topic: &str, partition: i32, options: &KafkaSourceOptions) -> Self {
         let has = |column| options.columns.contains(&column);
         Self {
             chunk: Chunk::new(format!("topic {topic}, partition {partition}")),
-            keys: (has(Column::Key) || has(Column::KeyBytes)).then(|| BinaryBuilder::with_capacity(0, 0)),
-            times: has(Column::Timestamp).then(|| TimestampMillisecondBuilder::with_capacity(0)),
-            headers: has(Column::Headers).then(|| StringBuilder::with_capacity(0, 0)),
+            keys: (has(MetadataColumn::Key) || has(MetadataColumn::KeyBytes))
+                .then(|| BinaryBuilder::with_capacity(0, 0)),
+            times: has(MetadataColumn::Timestamp).then(|| TimestampMillisecondBuilder::with_capacity(0)),
+            headers: has(MetadataColumn::Headers).then(|| StringBuilder::with_capacity(0, 0)),
             copied: options.is_copied.then(CopiedMetadataBuilder::new),
             has_positions: options.has_positions,
             has_non_utf8_key: false,
@@ -74,33 +75,33 @@ impl PartitionChunkBuilder {
     }
 
     /// Returns the chunk with its columns. It has no ack yet.
-    pub(super) fn finish(&mut self, topic: &str, partition: i32, columns: &[Column]) -> Chunk {
+    pub(super) fn finish(&mut self, topic: &str, partition: i32, columns: &[MetadataColumn]) -> Chunk {
         let mut chunk = std::mem::replace(&mut self.chunk, Chunk::new(""));
         let rows = chunk.messages().len();
         let keys = self.keys.take().unwrap_or_default().finish();
         let added = columns.iter().map(|column| {
             let (values, is_nullable): (ArrayRef, _) = match column {
-                Column::Topic => (Arc::new(StringArray::new_repeated(topic, rows)), false),
-                Column::Partition => (Arc::new(Int32Array::from_value(partition, rows)), false),
-                Column::Offset => {
+                MetadataColumn::Topic => (Arc::new(StringArray::new_repeated(topic, rows)), false),
+                MetadataColumn::Partition => (Arc::new(Int32Array::from_value(partition, rows)), false),
+                MetadataColumn::Offset => {
                     let offsets = chunk.messages().iter().map(|message| message.line as i64);
                     (Arc::new(Int64Array::from_iter_values(offsets)), false)
                 }
-                Column::Key => {
+                MetadataColumn::Key => {
                     let text = StringArray::try_from_binary(keys.clone()).unwrap_or_else(|_| {
                         self.has_non_utf8_key = true;
                         keys.iter().map(|key| key.map(String::from_utf8_lossy)).collect()
                     });
                     (Arc::new(text), true)
                 }
-                Column::KeyBytes => (Arc::new(keys.clone()), true),
-                Column::Timestamp => {
+                MetadataColumn::KeyBytes => (Arc::new(keys.clone()), true),
+                MetadataColumn::Timestamp => {
                     (Arc::new(self.times.take().unwrap_or_default().finish().with_timezone("UTC")), true)
                 }
-                Column::Headers => (Arc::new(self.headers.take().unwrap_or_default().finish()), true),
+                MetadataColumn::Headers => (Arc::new(self.headers.take().unwrap_or_default().finish()), true),
             };
             let field = Field::new(column.name(), values.data_type().clone(), is_nullable);
-            (if *column == Column::Headers { metadata::json_field(field) } else { field }, values)
+            (if *column == MetadataColumn::Headers { metadata::json_field(field) } else { field }, values)
         });
         let (mut fields, mut arrays): (Vec<_>, Vec<_>) = added.unzip();
         if let Some(copied) = self.copied.take() {

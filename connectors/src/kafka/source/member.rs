@@ -19,7 +19,7 @@ use super::callbacks::{KafkaConsumer, Rebalance};
 use super::commits::{OffsetCommitter, PartitionOffset};
 use super::outage::OutageWatch;
 use super::progress::PartitionProgress;
-use crate::kafka::SourceOptions;
+use crate::kafka::KafkaSourceOptions;
 use crate::kafka::client;
 use crate::kafka::client::diagnostics::ClientDiagnostics;
 
@@ -88,7 +88,7 @@ fn confirmed_offsets(
 impl GroupMember {
     pub(super) fn new(
         consumer: Arc<KafkaConsumer>,
-        options: &SourceOptions,
+        options: &KafkaSourceOptions,
         settings: &ClientConfig,
         bounds: OffsetBounds,
     ) -> Self {

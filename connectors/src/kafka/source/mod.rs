@@ -29,7 +29,7 @@ use rdkafka::types::RDKafkaType;
 use super::client;
 use super::client::diagnostics::ClientDiagnostics;
 use super::options::config;
-use super::{SourceOptions, Start};
+use super::{KafkaSourceOptions, StartOffset};
 use crate::source::{Framing, Next, Source};
 use bounds::OffsetBounds;
 use callbacks::{ConsumerCallbacks, KafkaConsumer};
@@ -39,11 +39,12 @@ use reader::TopicReader;
 
 const OFFSET_RESET: &str = "auto.offset.reset";
 
-pub(super) fn check(options: &SourceOptions) -> Result<()> {
+pub(super) fn check(options: &KafkaSourceOptions) -> Result<()> {
+    options.check_values()?;
     client::check(&options.cluster, &settings(options)?, RDKafkaType::RD_KAFKA_CONSUMER)
 }
 
-fn settings(options: &SourceOptions) -> Result<ClientConfig> {
+fn settings(options: &KafkaSourceOptions) -> Result<ClientConfig> {
     let reason = "offsets move only over messages that were delivered";
     let reserved = [
         ("group.id", "use `group`"),
@@ -56,7 +57,7 @@ fn settings(options: &SourceOptions) -> Result<ClientConfig> {
         ("enable.auto.commit", "false"),
         ("enable.auto.offset.store", "false"),
         ("auto.commit.interval.ms", "1000"),
-        (OFFSET_RESET, if options.start == Start::Earliest { "earliest" } else { "latest" }),
+        (OFFSET_RESET, if options.start == StartOffset::Earliest { "earliest" } else { "latest" }),
         ("enable.partition.eof", if options.stop_at_end { "true" } else { "false" }),
         // With librdkafka's default of one second, a fast stream would wait each time the client's queue had
         // been full.
@@ -77,8 +78,8 @@ fn settings(options: &SourceOptions) -> Result<ClientConfig> {
 }
 
 /// Opens a `kafka` source. It contacts the brokers at once, so a wrong address, login or topic fails here.
-pub fn source(options: &SourceOptions, framing: Framing, log: &Logger) -> Result<Box<dyn Source>> {
-    options.check()?;
+pub fn source(options: &KafkaSourceOptions, framing: Framing, log: &Logger) -> Result<Box<dyn Source>> {
+    check(options)?;
     let callbacks = ConsumerCallbacks {
         diagnostics: ClientDiagnostics::new(&options.cluster, log),
         rebalances: Default::default(),

@@ -14,8 +14,8 @@ use super::member::{GroupMember, PartitionKey};
 use super::positions::TopicId;
 use super::progress::OffsetJump;
 use super::watermarks;
-use crate::kafka::SourceOptions;
-use crate::source::{Chunk, Framing, Next, PATIENCE};
+use crate::kafka::KafkaSourceOptions;
+use crate::source::{Chunk, Framing, Next, POLL_TIMEOUT};
 
 /// How long chunks may grow after their first message.
 const CHUNK_TIME: Duration = Duration::from_millis(10);
@@ -31,7 +31,7 @@ pub(super) struct TopicReader {
     pub member: GroupMember,
     /// How many offsets retention has removed unread since the stream last took this count.
     pub expired: u64,
-    options: SourceOptions,
+    options: KafkaSourceOptions,
     framing: Framing,
     /// The chunks that can be returned, in order.
     ready: VecDeque<Chunk>,
@@ -56,7 +56,7 @@ struct PartitionChunk {
 }
 
 impl TopicReader {
-    pub(super) fn new(member: GroupMember, options: &SourceOptions, framing: Framing) -> Self {
+    pub(super) fn new(member: GroupMember, options: &KafkaSourceOptions, framing: Framing) -> Self {
         Self {
             member,
             expired: 0,
@@ -84,7 +84,7 @@ impl TopicReader {
                 return Ok(Next::End);
             }
             self.maintain(false)?;
-            self.poll_messages(PATIENCE)?;
+            self.poll_messages(POLL_TIMEOUT)?;
         }
         Ok(self.ready.pop_front().map_or(Next::Idle, Next::Chunk))
     }
@@ -111,7 +111,7 @@ impl TopicReader {
                         );
                         self.member.diagnostics().warn(problem);
                     }
-                    std::thread::sleep(PATIENCE);
+                    std::thread::sleep(POLL_TIMEOUT);
                     return Ok(false);
                 }
             }

@@ -9,9 +9,9 @@ use arrow_cast::cast;
 use arrow_schema::{DataType, TimeUnit};
 
 use super::types::{item, item_path, member_path};
-pub(super) use crate::json::widening::{Facts, FactsByPath, of_integers};
-use crate::json::widening::{PAST_FLOAT, PAST_INT64, PAST_NANOSECONDS, bit};
 use crate::sink::vectors;
+pub(super) use crate::widening::{Facts, FactsByPath, of_integers};
+use crate::widening::{PAST_FLOAT, PAST_INT64, PAST_NANOSECONDS, bit};
 
 /// Of a column that is also in the path: readers would not get the value right from the path alone.
 pub(super) const NEEDS_COLUMN: Facts = 4;

@@ -6,7 +6,7 @@ use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
 
 use super::Timestamps;
 use super::types::{is_text, item, item_path, member_path, stored, with_item};
-use crate::json::widening::{Facts, FactsByPath, wider_type};
+use crate::widening::{Facts, FactsByPath, wider_type};
 
 const IN_THE_FILES: &str = "in the files";
 

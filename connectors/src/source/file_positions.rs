@@ -16,8 +16,8 @@ use millpond_core::position::{Ordinal, Position, SourceId, SourceKind};
 use millpond_core::{Logger, Result};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::files::Files;
-use super::listing::Entry;
+use super::files::FileSource;
+use super::listing::ListedInput;
 use super::{Chunk, Framing, Next, Rest, Source};
 use crate::recorded::{Finding, Table};
 
@@ -28,8 +28,8 @@ fn advance(position: &mut Position, record: &[u8]) {
     position.checksum = xxh3_64_with_seed(record, position.checksum) >> 1;
 }
 
-pub(super) struct Editions {
-    files: Files,
+pub(super) struct PositionedFileSource {
+    files: FileSource,
     framing: Framing,
     tables: Vec<Table>,
     /// The real path of each regular file, by its origin. Other inputs cannot be read twice, so they get no
@@ -61,7 +61,7 @@ struct RecordedEdition {
 
 /// A second reader of a file, which compares the file with the positions that the tables have recorded.
 struct EditionSearch {
-    file: Files,
+    file: FileSource,
     /// The position of the last record that was read.
     read: Position,
     /// The recorded positions that have not been reached yet, the earliest last.
@@ -87,8 +87,11 @@ impl EditionSearch {
             ahead.extend(known.into_iter().map(|position| RecordedEdition { position, table: index }));
         }
         ahead.sort_by_key(|recorded| std::cmp::Reverse(recorded.position.ordinal));
-        let file =
-            Files::new(vec![Entry { path: Some(path), origin: chunk.origin.to_string() }], framing, None);
+        let file = FileSource::new(
+            vec![ListedInput { path: Some(path), origin: chunk.origin.to_string() }],
+            framing,
+            None,
+        );
         Self { file, read: Position::default(), ahead, findings }
     }
 
@@ -122,19 +125,19 @@ fn new_reading() -> SourceId {
     SourceId::new(SourceKind::File, &[&READINGS.fetch_add(1, Ordering::Relaxed).to_le_bytes()], 0)
 }
 
-impl Editions {
+impl PositionedFileSource {
     pub(super) fn new(
-        entries: Vec<Entry>,
+        entries: Vec<ListedInput>,
         framing: Framing,
-        from: Option<super::Position>,
+        from: Option<super::InputPosition>,
         tables: Vec<Table>,
     ) -> Self {
-        let real_path = |entry: &Entry| {
+        let real_path = |entry: &ListedInput| {
             let path = entry.path.as_ref()?.canonicalize().ok().filter(|path| path.is_file())?;
             Some((entry.origin.clone(), path))
         };
         let paths = entries.iter().filter_map(real_path).collect();
-        let files = Files::new(entries, framing.clone(), from);
+        let files = FileSource::new(entries, framing.clone(), from);
         Self { files, framing, tables, paths, current: None, waiting: None }
     }
 
@@ -153,7 +156,7 @@ impl Editions {
     }
 }
 
-impl Source for Editions {
+impl Source for PositionedFileSource {
     fn next(&mut self) -> Result<Next> {
         if self.waiting.is_none() {
             let chunk = match self.files.next()? {
