@@ -331,7 +331,7 @@ typedef struct millpond_ack millpond_ack;
 typedef struct millpond_batcher millpond_batcher;
 
 /**
- * Settings, and the host's callbacks that they name. One thread uses it at a time.
+ * Settings, and the callbacks that they name. One thread uses a millpond_config at a time.
  *
  * A wrong key or value is reported when the settings are checked or opened, not when it is set.
  */
@@ -527,7 +527,7 @@ typedef uint32_t millpond_pushed;
 typedef uint32_t millpond_reason;
 
 /**
- * A key of the YAML form, and its value with no quotes.
+ * A key of the YAML form, and its value as text with no quotes.
  */
 typedef struct {
     /**
@@ -1583,7 +1583,7 @@ millpond_status millpond_batcher_cancel(millpond_batcher *batcher, millpond_erro
 void millpond_batcher_free(millpond_batcher *batcher);
 
 /**
- * Makes settings with no egress, and every default.
+ * Makes settings with no egress, in which every key has its default.
  */
 millpond_status millpond_config_new(millpond_config **out, millpond_error **error);
 
@@ -1598,9 +1598,9 @@ millpond_status millpond_config_from_yaml(const char *yaml, millpond_config **ou
 millpond_status millpond_config_from_file(const char *path, millpond_config **out, millpond_error **error);
 
 /**
- * Sets any key of the YAML form by its dotted path, such as "batching.batch_size" or
- * "egress.0.path". A step into a list is a position or an item's name, and the position after the
- * last adds an item. No variable in `value` is filled in.
+ * Sets any key of the YAML form by its dotted path, such as "batching.batch_size" or "egress.0.path". An
+ * item of a list is named by its position or by its `name`, and the position after the last adds an item.
+ * Environment variables in `value` are not expanded.
  */
 millpond_status millpond_config_set(millpond_config *config,
                                     const char *key,
@@ -1608,8 +1608,8 @@ millpond_status millpond_config_set(millpond_config *config,
                                     millpond_error **error);
 
 /**
- * Adds an egress after those that are there. `sink_type` is a `type` of the YAML form, such as
- * "parquet", or "!host NAME" for a registered sink.
+ * Adds an egress after the existing ones. `sink_type` is a `type` of the YAML form, such as "parquet", or
+ * "!host NAME" for a registered sink.
  */
 millpond_status millpond_config_add_egress(millpond_config *config,
                                            const char *sink_type,
@@ -1623,7 +1623,7 @@ millpond_status millpond_config_add_egress(millpond_config *config,
 size_t millpond_config_egress_count(const millpond_config *config);
 
 /**
- * Makes `type: !host NAME` mean this sink. It serves one egress of one pipeline.
+ * Makes `type: !host NAME` mean this sink. The sink serves one egress of one pipeline.
  */
 millpond_status millpond_config_register_sink(millpond_config *config,
                                               const char *name,
@@ -1631,8 +1631,8 @@ millpond_status millpond_config_register_sink(millpond_config *config,
                                               millpond_error **error);
 
 /**
- * Makes `when: !host NAME` mean this predicate. It is destroyed once the settings, and every handle
- * that came of them, are freed.
+ * Makes `when: !host NAME` mean this predicate. The predicate is destroyed once the settings, and every
+ * handle that was opened from them, are freed.
  */
 millpond_status millpond_config_register_predicate(millpond_config *config,
                                                    const char *name,
@@ -1640,8 +1640,8 @@ millpond_status millpond_config_register_predicate(millpond_config *config,
                                                    millpond_error **error);
 
 /**
- * Makes `path_router: !host NAME` mean this router. It is destroyed once the settings are freed and
- * the sinks that use it have ended.
+ * Makes `path_router: !host NAME` mean this router. The router is destroyed once the settings are freed
+ * and the sinks that use it have ended.
  */
 millpond_status millpond_config_register_router(millpond_config *config,
                                                 const char *name,
@@ -1649,20 +1649,22 @@ millpond_status millpond_config_register_router(millpond_config *config,
                                                 millpond_error **error);
 
 /**
- * Sends the messages of what is opened from now on to `log`. It lasts as a predicate does.
+ * Sets the logger of the pipelines and streams that are opened from now on. The logger is destroyed once
+ * the settings, and every handle that was opened from them, are freed.
  */
 millpond_status millpond_config_set_logger(millpond_config *config,
                                            const millpond_logger *log,
                                            millpond_error **error);
 
 /**
- * Checks the settings, and opens nothing. Fails with MILLPOND_CONFIG. Unless `yaml` is NULL, it gets
- * the settings with every default filled in, which last until the next check or the free.
+ * Checks the settings, and opens nothing. Fails with MILLPOND_CONFIG. `yaml` may be NULL, and otherwise
+ * receives the settings with every default filled in. That text is valid until the next check, or until
+ * the settings are freed.
  */
 millpond_status millpond_config_check(millpond_config *config, const char **yaml, millpond_error **error);
 
 /**
- * Frees the settings. What was opened from them goes on.
+ * Frees the settings. Pipelines and streams that were opened from them keep running.
  */
 void millpond_config_free(millpond_config *config);
 

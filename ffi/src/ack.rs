@@ -9,7 +9,7 @@ use crate::arguments::{checked_slice, checked_text, lossy_text, not_null};
 use crate::arrow::with_batches;
 use crate::boundary::{catch_errors, create_handle, ignore_panic};
 use crate::growing::{impl_growing, read_growing};
-use crate::status::{Failure, Outcome, invalid};
+use crate::status::{FfiError, FfiResult, invalid};
 use crate::user_data::UserData;
 use crate::{ArrowArray, ArrowSchema, millpond_error, millpond_status};
 
@@ -53,7 +53,7 @@ impl AckHooks for HostHooks {
 
     fn abort(&mut self, reason: &Error) {
         if let Some((abort, user)) = self.callbacks.abort.zip(self.user.get()) {
-            abort(user, &Failure::from(reason.clone()));
+            abort(user, &FfiError::from(reason.clone()));
         }
     }
 
@@ -81,7 +81,7 @@ pub(crate) struct PushArguments {
 pub(crate) unsafe fn push_delivery<T>(
     arguments: PushArguments,
     push: impl FnOnce(Delivery) -> Result<T, Box<Refused>>,
-) -> Outcome<T> {
+) -> FfiResult<T> {
     let PushArguments { table, array, schema, ack, flags } = arguments;
     // SAFETY: each pointer is null or valid. The ack's handle is freed only after `push` has
     // accepted the delivery, at which point the host has given the handle up.

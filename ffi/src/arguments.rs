@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use millpond_platform::os::Process;
 
-use crate::status::{MILLPOND_FORKED, Outcome, invalid, millpond_error, null_argument};
+use crate::status::{FfiResult, MILLPOND_FORKED, invalid, millpond_error, null_argument};
 
 /// Pass this as a timeout for no limit. Any other negative timeout has already run out, as 0 has.
 pub const MILLPOND_FOREVER: i64 = -1;
 
 #[inline(always)]
-pub(crate) fn not_null<T>(argument: Option<T>, name: &str) -> Outcome<T> {
+pub(crate) fn not_null<T>(argument: Option<T>, name: &str) -> FfiResult<T> {
     argument.ok_or_else(|| null_argument(name))
 }
 
@@ -27,7 +27,7 @@ pub(crate) fn store<T>(out: Option<&mut T>, value: T) {
 /// # Safety
 /// `first` is null, or readable for `count` items during `'a`.
 #[inline(always)]
-pub(crate) unsafe fn checked_slice<'a, T>(first: *const T, count: usize, name: &str) -> Outcome<&'a [T]> {
+pub(crate) unsafe fn checked_slice<'a, T>(first: *const T, count: usize, name: &str) -> FfiResult<&'a [T]> {
     if count == 0 {
         return Ok(&[]);
     }
@@ -47,7 +47,11 @@ pub(crate) unsafe fn checked_slice<'a, T>(first: *const T, count: usize, name: &
 /// # Safety
 /// `first` is null, or readable for that many bytes during `'a`.
 #[inline(always)]
-pub(crate) unsafe fn checked_bytes<'a>(first: *const c_void, length: usize, name: &str) -> Outcome<&'a [u8]> {
+pub(crate) unsafe fn checked_bytes<'a>(
+    first: *const c_void,
+    length: usize,
+    name: &str,
+) -> FfiResult<&'a [u8]> {
     // SAFETY: `first` is null, or readable for `length` bytes, or up to a NUL if `length` is
     // `SIZE_MAX`.
     unsafe {
@@ -59,7 +63,7 @@ pub(crate) unsafe fn checked_bytes<'a>(first: *const c_void, length: usize, name
 }
 
 #[inline(always)]
-pub(crate) fn utf8<'a>(bytes: &'a [u8], name: &str) -> Outcome<&'a str> {
+pub(crate) fn utf8<'a>(bytes: &'a [u8], name: &str) -> FfiResult<&'a str> {
     let is_ascii = bytes.iter().fold(0, |all, byte| all | byte) < 0x80;
     if is_ascii {
         // SAFETY: ASCII is UTF-8.
@@ -73,14 +77,14 @@ pub(crate) fn utf8<'a>(bytes: &'a [u8], name: &str) -> Outcome<&'a str> {
 /// `first` is null, or readable during `'a` for `length` bytes, or up to a NUL if `length` is
 /// `SIZE_MAX`.
 #[inline(always)]
-pub(crate) unsafe fn counted_text<'a>(first: *const c_char, length: usize, name: &str) -> Outcome<&'a str> {
+pub(crate) unsafe fn counted_text<'a>(first: *const c_char, length: usize, name: &str) -> FfiResult<&'a str> {
     // SAFETY: `first` is null or readable for `length`.
     utf8(unsafe { checked_bytes(first.cast(), length, name) }?, name)
 }
 
 /// # Safety
 /// `first` is null, or a C string that is valid during `'a`.
-pub(crate) unsafe fn checked_text<'a>(first: *const c_char, name: &str) -> Outcome<&'a str> {
+pub(crate) unsafe fn checked_text<'a>(first: *const c_char, name: &str) -> FfiResult<&'a str> {
     // SAFETY: `first` is null or a C string.
     unsafe { counted_text(first, usize::MAX, name) }
 }
@@ -98,7 +102,7 @@ pub(crate) unsafe fn lossy_text(first: *const c_char) -> String {
 
 /// Fails in the child of a fork. It is for handles that have locks, but no pipeline that makes this
 /// check.
-pub(crate) fn check_process(creator: Process) -> Outcome {
+pub(crate) fn check_process(creator: Process) -> FfiResult {
     if !creator.is_current() {
         return Err(millpond_error::new(MILLPOND_FORKED, "the handle belongs to the parent of this process"));
     }

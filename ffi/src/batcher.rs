@@ -15,7 +15,7 @@ use crate::exclusive::Exclusive;
 use crate::flush::reason_number;
 use crate::growing::{impl_growing, read_growing};
 use crate::logger::read_logger;
-use crate::status::{Outcome, invalid};
+use crate::status::{FfiResult, invalid};
 use crate::{
     ArrowArray, ArrowSchema, MILLPOND_FOREVER, millpond_ack, millpond_error, millpond_logger,
     millpond_reason, millpond_status,
@@ -76,13 +76,13 @@ struct BatcherState {
 unsafe fn with_state(
     batcher: *mut millpond_batcher,
     error: Option<&mut *mut millpond_error>,
-    body: impl FnOnce(&mut BatcherState) -> Outcome,
+    body: impl FnOnce(&mut BatcherState) -> FfiResult,
 ) -> millpond_status {
     // SAFETY: `batcher` is null or a handle that has not been freed.
     catch_errors(error, || not_null(unsafe { batcher.as_ref() }, "batcher")?.0.with(body))
 }
 
-fn time_from_ns(now_ns: i64) -> Outcome<Duration> {
+fn time_from_ns(now_ns: i64) -> FfiResult<Duration> {
     now_ns
         .try_into()
         .map(Duration::from_nanos)

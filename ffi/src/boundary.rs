@@ -6,21 +6,13 @@ use std::ptr;
 use millpond_platform::catch_panic;
 
 use crate::arguments::not_null;
-use crate::status::{Failure, MILLPOND_OK, millpond_error, millpond_status};
-
-// `config.rs` uses these names.
-pub(crate) use self::{catch_errors as guard, create_handle as create, ignore_panic as quietly};
-pub(crate) use crate::arguments::{
-    checked_bytes as bytes, checked_slice as items, checked_text as text, not_null as need, store,
-};
-pub(crate) use crate::c_string::c_string;
-pub(crate) use crate::status::Outcome;
+use crate::status::{FfiError, FfiResult, MILLPOND_OK, millpond_error, millpond_status};
 
 /// Runs the body of a function that returns a status. A failure or a panic is stored in `error`.
 #[inline(always)]
 pub(crate) fn catch_errors(
     error: Option<&mut *mut millpond_error>,
-    body: impl FnOnce() -> Outcome,
+    body: impl FnOnce() -> FfiResult,
 ) -> millpond_status {
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => MILLPOND_OK,
@@ -30,7 +22,7 @@ pub(crate) fn catch_errors(
 }
 
 #[cold]
-fn panicked(payload: Box<dyn std::any::Any + Send>) -> Failure {
+fn panicked(payload: Box<dyn std::any::Any + Send>) -> FfiError {
     let Err(error) = catch_panic::<std::convert::Infallible, millpond::Error>("Millpond", || {
         std::panic::resume_unwind(payload)
     });
@@ -39,7 +31,7 @@ fn panicked(payload: Box<dyn std::any::Any + Send>) -> Failure {
 
 #[cold]
 #[inline(never)]
-fn store_failure(failure: Failure, error: Option<&mut *mut millpond_error>) -> millpond_status {
+fn store_failure(failure: FfiError, error: Option<&mut *mut millpond_error>) -> millpond_status {
     let status = failure.status;
     if let Some(error) = error {
         *error = Box::into_raw(failure);
@@ -52,7 +44,7 @@ fn store_failure(failure: Failure, error: Option<&mut *mut millpond_error>) -> m
 pub(crate) fn create_handle<T>(
     out: Option<&mut *mut T>,
     error: Option<&mut *mut millpond_error>,
-    make: impl FnOnce() -> Outcome<T>,
+    make: impl FnOnce() -> FfiResult<T>,
 ) -> millpond_status {
     catch_errors(error, || {
         let out = not_null(out, "out")?;
@@ -74,7 +66,7 @@ mod tests {
     use crate::exclusive::Exclusive;
 
     #[test]
-    fn a_panic_becomes_an_error_and_clears_the_handle_usable() {
+    fn a_panic_becomes_an_error_and_leaves_the_handle_usable() {
         let (handle, mut error) = (Exclusive::new(()), ptr::null_mut());
         let status = catch_errors(Some(&mut error), || handle.with(|()| panic!("a bug")));
         assert_eq!(status, crate::MILLPOND_PANIC);

@@ -7,7 +7,7 @@ use millpond_platform::os::Process;
 
 use crate::arguments::{check_process, not_null, store, timeout_from_ns};
 use crate::boundary::{catch_errors, create_handle, ignore_panic};
-use crate::status::{Failure, Outcome};
+use crate::status::{FfiError, FfiResult};
 use crate::{MILLPOND_TIMED_OUT, millpond_ack, millpond_error, millpond_status};
 
 /// Tracks how far a source of your own has been delivered, so that the source knows what it may
@@ -18,7 +18,7 @@ pub struct millpond_cursor {
     process: Process,
 }
 
-fn checked_cursor(cursor: Option<&millpond_cursor>) -> Outcome<&Cursor> {
+fn checked_cursor(cursor: Option<&millpond_cursor>) -> FfiResult<&Cursor> {
     let millpond_cursor { cursor, process } = not_null(cursor, "cursor")?;
     check_process(*process).map(|()| cursor)
 }
@@ -76,7 +76,7 @@ pub extern "C" fn millpond_cursor_wait_below(
         // The reason for an abort may itself be a timeout, after which a caller would wait again.
         // So an abort is always reported as MILLPOND_ABORTED.
         let explain = |error: Error| match cursor.error() {
-            Some(reason) => Failure::from(reason.reworded(ErrorKind::Aborted, reason.message())),
+            Some(reason) => FfiError::from(reason.reworded(ErrorKind::Aborted, reason.message())),
             None => error.into(),
         };
         if cursor.wait_below(window, timeout_from_ns(timeout_ns).unwrap_or(Duration::MAX)).map_err(explain)? {

@@ -6,7 +6,7 @@ use millpond_core::{FieldType, Form, Integer, Items, MAX_DEPTH, Nulls, RawField}
 use crate::arguments::{checked_slice, checked_text};
 use crate::field::*;
 use crate::growing::read_growing;
-use crate::status::{Failure, Outcome, invalid};
+use crate::status::{FfiError, FfiResult, invalid};
 use crate::{MILLPOND_LIMIT, millpond_error};
 
 /// The most fields that a layout may have. Fields may share their children, so without a limit a
@@ -17,7 +17,7 @@ const MAX_FIELDS: usize = 1 << 18;
 /// `fields` is null or an array of `count` fields, each readable for its `struct_size`. The same
 /// holds for the `children` of each field. Each `name` is null or a C string, and `names` is null
 /// or has `name_count` items.
-pub(crate) unsafe fn read_fields(fields: *const millpond_field, count: usize) -> Outcome<Vec<RawField>> {
+pub(crate) unsafe fn read_fields(fields: *const millpond_field, count: usize) -> FfiResult<Vec<RawField>> {
     let location = FieldLocation { argument: "fields".into(), path: String::new(), depth: 0 };
     // SAFETY: `fields` and its descendants are null or readable, as `read_all` requires.
     unsafe { read_all(fields, count, &location, None, &mut 0) }
@@ -34,7 +34,7 @@ struct FieldLocation {
 }
 
 impl FieldLocation {
-    fn invalid(&self, fault: impl std::fmt::Display) -> Failure {
+    fn invalid(&self, fault: impl std::fmt::Display) -> FfiError {
         invalid(format!("field {:?} {fault}", self.path))
     }
 }
@@ -51,7 +51,7 @@ unsafe fn read_all(
     parent: &FieldLocation,
     path_suffixes: Option<&[&str]>,
     total: &mut usize,
-) -> Outcome<Vec<RawField>> {
+) -> FfiResult<Vec<RawField>> {
     *total = total.saturating_add(count);
     if *total > MAX_FIELDS {
         return Err(millpond_error::new(MILLPOND_LIMIT, &format!("a layout may have {MAX_FIELDS} fields")));
@@ -134,7 +134,7 @@ fn plain_type(field: &millpond_field) -> Option<FieldType> {
 }
 
 impl millpond_field {
-    fn nulls(&self, location: &FieldLocation) -> Outcome<Nulls> {
+    fn nulls(&self, location: &FieldLocation) -> FfiResult<Nulls> {
         match self.nulls {
             MILLPOND_NULLS_NEVER => Ok(Nulls::Never),
             MILLPOND_NULLS_VALID_FLAG => Ok(Nulls::ValidFlag(self.flag_offset)),
@@ -147,7 +147,7 @@ impl millpond_field {
     /// # Safety
     /// `children` and `child_count` meet the conditions of [`read_fields`], and `names` meets those
     /// of `enumeration`.
-    unsafe fn field_type(&self, location: &FieldLocation, total: &mut usize) -> Outcome<FieldType> {
+    unsafe fn field_type(&self, location: &FieldLocation, total: &mut usize) -> FfiResult<FieldType> {
         let mut children = |path_suffixes: Option<&[&str]>| {
             if location.depth == MAX_DEPTH {
                 let message = format!(
@@ -208,7 +208,7 @@ impl millpond_field {
 
     /// # Safety
     /// `names` is null or an array of `name_count` items, whose texts are null or C strings.
-    unsafe fn enumeration(&self, location: &FieldLocation) -> Outcome<FieldType> {
+    unsafe fn enumeration(&self, location: &FieldLocation) -> FfiResult<FieldType> {
         let integer =
             integer(self.kind).ok_or_else(|| location.invalid("has names, but is not an integer"))?;
         let argument = format!("{}.names", location.argument);
@@ -223,7 +223,7 @@ impl millpond_field {
         Ok(FieldType::Enum { integer, names })
     }
 
-    fn decimal(&self, location: &FieldLocation) -> Outcome<FieldType> {
+    fn decimal(&self, location: &FieldLocation) -> FfiResult<FieldType> {
         match (self.size, u8::try_from(self.precision), u8::try_from(self.scale)) {
             (8, Ok(precision), Ok(scale)) => Ok(FieldType::Decimal64 { precision, scale }),
             (16, Ok(precision), Ok(scale)) => Ok(FieldType::Decimal128 { precision, scale }),
@@ -233,7 +233,7 @@ impl millpond_field {
     }
 
     /// Where the items of a list or a map are.
-    fn items(&self, location: &FieldLocation) -> Outcome<Items> {
+    fn items(&self, location: &FieldLocation) -> FfiResult<Items> {
         let count_at = self.count_offset;
         let count =
             || integer(self.count_kind).ok_or_else(|| location.invalid("has a count that is not an integer"));

@@ -3,7 +3,7 @@
 use std::cell::UnsafeCell;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::status::{Outcome, invalid};
+use crate::status::{FfiResult, invalid};
 
 /// The contents of a handle that only one call may use at a time.
 pub(crate) struct Exclusive<T> {
@@ -19,7 +19,7 @@ impl<T> Exclusive<T> {
     /// Runs `body`, or fails if another call is using the value, on another thread or further up
     /// this stack.
     #[inline]
-    pub(crate) fn with<R>(&self, body: impl FnOnce(&mut T) -> Outcome<R>) -> Outcome<R> {
+    pub(crate) fn with<R>(&self, body: impl FnOnce(&mut T) -> FfiResult<R>) -> FfiResult<R> {
         struct ClearOnDrop<'a>(&'a AtomicBool);
         impl Drop for ClearOnDrop<'_> {
             fn drop(&mut self) {
@@ -41,7 +41,7 @@ impl<T> Exclusive<T> {
     /// # Safety
     /// No other call is using the handle.
     #[inline(always)]
-    pub(crate) unsafe fn with_unchecked<R>(&self, body: impl FnOnce(&mut T) -> Outcome<R>) -> Outcome<R> {
+    pub(crate) unsafe fn with_unchecked<R>(&self, body: impl FnOnce(&mut T) -> FfiResult<R>) -> FfiResult<R> {
         if cfg!(debug_assertions) {
             return self.with(body);
         }

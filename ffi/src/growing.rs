@@ -3,7 +3,7 @@
 use std::slice;
 
 use crate::arguments::not_null;
-use crate::status::{Outcome, invalid};
+use crate::status::{FfiResult, invalid};
 
 /// No struct will grow past this size, so a larger `struct_size` must be uninitialised.
 const MAX_STRUCT_SIZE: usize = 4096;
@@ -35,7 +35,7 @@ pub(crate) use impl_growing;
 /// # Safety
 /// `from` is null, or readable for as many bytes as its `struct_size` says, and those bytes are the
 /// start of a valid `T`.
-pub(crate) unsafe fn read_growing<T: Growing>(from: *const T, name: &str) -> Outcome<T> {
+pub(crate) unsafe fn read_growing<T: Growing>(from: *const T, name: &str) -> FfiResult<T> {
     // SAFETY: `from` is null or starts with its size, which is checked before more is read. Zero is
     // valid for the members that are not copied.
     unsafe {

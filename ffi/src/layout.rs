@@ -7,7 +7,7 @@ use millpond_core::{RawLayout, RawRows};
 use crate::arguments::{checked_slice, checked_text, not_null};
 use crate::boundary::{create_handle, ignore_panic};
 use crate::describe::read_fields;
-use crate::status::{Outcome, invalid, null_argument};
+use crate::status::{FfiResult, invalid, null_argument};
 use crate::{millpond_error, millpond_field, millpond_pipeline, millpond_status};
 
 /// The declaration of a struct as a row of one pipeline's table. Any number of threads may use it
@@ -40,7 +40,7 @@ impl millpond_layout {
     pub(crate) unsafe fn rows<'a>(
         &self,
         RowArguments { rows, stride, count, arena, arena_length }: RowArguments,
-    ) -> Outcome<RawRows<'a>> {
+    ) -> FfiResult<RawRows<'a>> {
         if rows.is_null() && count > 0 {
             return Err(null_argument(if count == 1 { "row" } else { "rows" }));
         }

@@ -7,7 +7,7 @@ use millpond_core::{Level, Logger};
 use crate::arguments::not_null;
 use crate::c_string::c_string;
 use crate::growing::{impl_growing, read_growing};
-use crate::status::Outcome;
+use crate::status::FfiResult;
 use crate::user_data::UserData;
 
 /// One of MILLPOND_LEVEL_*.
@@ -36,7 +36,7 @@ impl_growing!(millpond_logger.destroy: usize);
 
 /// # Safety
 /// `log` is null or readable for its `struct_size`.
-pub(crate) unsafe fn read_logger(log: *const millpond_logger) -> Outcome<Logger> {
+pub(crate) unsafe fn read_logger(log: *const millpond_logger) -> FfiResult<Logger> {
     // SAFETY: `log` is null or readable for its `struct_size`.
     let log = unsafe { read_growing(log, "log") }?;
     let user = UserData::new(log.user_data, log.destroy);

@@ -10,7 +10,7 @@ use crate::arguments::{checked_text, not_null, store, timeout_from_ns};
 use crate::arrow::{StreamReader, asks_for_copy};
 use crate::boundary::{catch_errors, create_handle, ignore_panic};
 use crate::exclusive::Exclusive;
-use crate::status::Outcome;
+use crate::status::FfiResult;
 use crate::{
     ArrowArray, ArrowArrayStream, ArrowSchema, MILLPOND_OK, millpond_ack, millpond_error, millpond_layout,
     millpond_pipeline, millpond_status,
@@ -30,7 +30,7 @@ pub struct millpond_interrupter(pub(crate) Interrupter);
 /// # Safety
 /// `publisher` is null or a handle that stays live for `'a`.
 #[inline(always)]
-unsafe fn checked_publisher<'a>(publisher: *mut millpond_publisher) -> Outcome<&'a Exclusive<Publisher>> {
+unsafe fn checked_publisher<'a>(publisher: *mut millpond_publisher) -> FfiResult<&'a Exclusive<Publisher>> {
     // SAFETY: `publisher` is null or a handle that stays live for `'a`.
     Ok(&not_null(unsafe { publisher.as_ref() }, "publisher")?.0)
 }
@@ -57,7 +57,7 @@ unsafe fn publish(
     rows: RowArguments,
     mut accepted: Option<&mut usize>,
     waits: bool,
-) -> Outcome {
+) -> FfiResult {
     store(accepted.as_deref_mut(), 0);
     let (layout, count) = (not_null(layout, "layout")?, rows.count);
     // SAFETY: the rows are valid structs of `layout`, and no other call is using the publisher.
@@ -274,7 +274,7 @@ unsafe fn push(
     publisher: *mut millpond_publisher,
     arguments: PushArguments,
     take: fn(&mut Publisher, Delivery) -> Result<(), Box<Refused>>,
-) -> Outcome {
+) -> FfiResult {
     // SAFETY: `publisher` and each pointer in `arguments` are null or valid.
     unsafe {
         checked_publisher(publisher)?

@@ -10,7 +10,7 @@ use crate::arguments::{checked_text, counted_text, lossy_text, not_null};
 use crate::boundary::ignore_panic;
 use crate::growing::{impl_growing, read_growing};
 use crate::millpond_slice;
-use crate::status::Outcome;
+use crate::status::FfiResult;
 use crate::user_data::UserData;
 
 /// A callback that decides which records an egress takes.
@@ -151,7 +151,7 @@ impl millpond_record<'_> {
 
     /// Records a wrong argument as a failure of the callback, since the record's functions return
     /// no status.
-    fn checked<'t>(&mut self, argument: Outcome<&'t str>) -> Option<&'t str> {
+    fn checked<'t>(&mut self, argument: FfiResult<&'t str>) -> Option<&'t str> {
         argument.map_err(|failure| self.failure.get_or_insert(failure.to_error().to_string())).ok()
     }
 }
@@ -160,7 +160,7 @@ impl millpond_record<'_> {
 /// `predicate` is null or readable for its `struct_size`.
 pub(crate) unsafe fn read_predicate(
     predicate: *const millpond_predicate,
-) -> Outcome<impl Fn(&Record) -> bool + Send + Sync> {
+) -> FfiResult<impl Fn(&Record) -> bool + Send + Sync> {
     // SAFETY: `predicate` is null or readable for its `struct_size`.
     let predicate = unsafe { read_growing(predicate, "predicate") }?;
     let user = UserData::new(predicate.user_data, predicate.destroy);
@@ -174,7 +174,7 @@ pub(crate) unsafe fn read_predicate(
 /// `router` is null or readable for its `struct_size`.
 pub(crate) unsafe fn read_router(
     router: *const millpond_router,
-) -> Outcome<impl Fn(&Record) -> Option<String> + Send + Sync> {
+) -> FfiResult<impl Fn(&Record) -> Option<String> + Send + Sync> {
     // SAFETY: `router` is null or readable for its `struct_size`.
     let router = unsafe { read_growing(router, "router") }?;
     let user = UserData::new(router.user_data, router.destroy);

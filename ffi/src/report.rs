@@ -7,7 +7,7 @@ use millpond_core::{EgressReport, EgressState, Report, Result};
 
 use crate::boundary::{catch_errors, ignore_panic};
 use crate::c_string::c_string;
-use crate::status::{Failure, Outcome, invalid, null_argument};
+use crate::status::{FfiError, FfiResult, invalid, null_argument};
 use crate::{millpond_error, millpond_error_message, millpond_error_status, millpond_status};
 
 /// One of MILLPOND_EGRESS_*.
@@ -178,11 +178,11 @@ fn egress_report(
     }
 }
 
-fn export(report: &Report) -> Outcome<*mut millpond_report> {
+fn export(report: &Report) -> FfiResult<*mut millpond_report> {
     let json = serde_json::to_string(report).map_err(|error| invalid(error.to_string()))?;
     let mut texts = OwnedStrings::default();
     let failures: Vec<_> =
-        report.egress.iter().map(|egress| Some(*Failure::from(egress.error.clone()?))).collect();
+        report.egress.iter().map(|egress| Some(*FfiError::from(egress.error.clone()?))).collect();
     let both = report.egress.iter().zip(&failures);
     let lines: Vec<_> =
         both.map(|(egress, failure)| egress_report(egress, failure.as_ref(), &mut texts)).collect();
@@ -226,7 +226,7 @@ pub(crate) fn with_report(
     mut out: Option<&mut *mut millpond_report>,
     error: Option<&mut *mut millpond_error>,
     report_out: ReportOut,
-    body: impl FnOnce() -> Outcome<Result<Report>>,
+    body: impl FnOnce() -> FfiResult<Result<Report>>,
 ) -> millpond_status {
     catch_errors(error, || {
         match &mut out {

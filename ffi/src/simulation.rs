@@ -9,7 +9,7 @@ use crate::arguments::{checked_slice, checked_text, counted_text, not_null, stor
 use crate::boundary::{catch_errors, create_handle, ignore_panic};
 use crate::describe::read_fields;
 use crate::exclusive::Exclusive;
-use crate::status::{Outcome, invalid};
+use crate::status::{FfiResult, invalid};
 use crate::{
     millpond_error, millpond_field, millpond_interrupter, millpond_layout, millpond_pipeline, millpond_span,
     millpond_status,
@@ -42,13 +42,13 @@ pub struct millpond_simulation(Exclusive<Simulation>);
 #[inline(always)]
 unsafe fn checked_simulation<'a>(
     simulation: *const millpond_simulation,
-) -> Outcome<&'a Exclusive<Simulation>> {
+) -> FfiResult<&'a Exclusive<Simulation>> {
     // SAFETY: `simulation` is null or a handle that stays live for `'a`.
     Ok(&not_null(unsafe { simulation.as_ref() }, "simulation")?.0)
 }
 
 #[inline(always)]
-fn stream_type(stream: millpond_stream_type) -> Outcome<StreamType> {
+fn stream_type(stream: millpond_stream_type) -> FfiResult<StreamType> {
     match stream {
         MILLPOND_EVENT => Ok(StreamType::Event),
         MILLPOND_TELEMETRY => Ok(StreamType::Telemetry),
@@ -196,7 +196,7 @@ unsafe fn publish_value(
     key: *const c_char,
     key_length: usize,
     value: impl SimValue,
-) -> Outcome {
+) -> FfiResult {
     // SAFETY: `key` is null or readable for `key_length`, and no other call is using the
     // simulation.
     unsafe {
@@ -291,7 +291,7 @@ pub unsafe extern "C" fn millpond_simulation_publish_json(
 ///
 /// # Safety
 /// `first` is null or readable for `length` during `'a`.
-unsafe fn optional_text<'a>(first: *const c_char, length: usize, name: &str) -> Outcome<Option<&'a str>> {
+unsafe fn optional_text<'a>(first: *const c_char, length: usize, name: &str) -> FfiResult<Option<&'a str>> {
     // SAFETY: `first` is readable for `length` during `'a`.
     (!first.is_null()).then(|| unsafe { counted_text(first, length, name) }).transpose()
 }

@@ -6,7 +6,7 @@ use millpond_core::{Flush, Result, Sink, Ticket};
 
 use crate::arguments::{not_null, timeout_from_ns};
 use crate::growing::{impl_growing, read_growing};
-use crate::status::Outcome;
+use crate::status::FfiResult;
 use crate::user_data::UserData;
 use crate::{MILLPOND_FOREVER, millpond_error, millpond_flush};
 
@@ -48,7 +48,7 @@ pub(crate) struct HostSink {
 impl HostSink {
     /// # Safety
     /// `sink` is null or readable for its `struct_size`.
-    pub(crate) unsafe fn read(sink: *const millpond_sink) -> Outcome<Self> {
+    pub(crate) unsafe fn read(sink: *const millpond_sink) -> FfiResult<Self> {
         // SAFETY: `sink` is null or readable for its `struct_size`.
         let callbacks = unsafe { read_growing(sink, "sink") }?;
         let user = UserData::new(callbacks.user_data, callbacks.destroy);

@@ -6,8 +6,8 @@ use millpond_core::{Error, ErrorKind};
 
 use crate::c_string::c_string;
 
-pub(crate) type Failure = Box<millpond_error>;
-pub(crate) type Outcome<T = ()> = Result<T, Failure>;
+pub(crate) type FfiError = Box<millpond_error>;
+pub(crate) type FfiResult<T = ()> = Result<T, FfiError>;
 
 /// MILLPOND_OK, or what went wrong. The numbers are permanent, and more may be added.
 pub type millpond_status = i32;
@@ -101,7 +101,7 @@ pub(crate) fn status_name(status: millpond_status) -> &'static CStr {
 }
 
 impl millpond_error {
-    pub(crate) fn new(status: millpond_status, message: &str) -> Failure {
+    pub(crate) fn new(status: millpond_status, message: &str) -> FfiError {
         Error::new(kind_of(status).unwrap_or(ErrorKind::Sink), message).into()
     }
 
@@ -115,7 +115,7 @@ impl millpond_error {
     }
 }
 
-impl From<Error> for Failure {
+impl From<Error> for FfiError {
     #[cold]
     #[inline(never)]
     fn from(error: Error) -> Self {
@@ -131,12 +131,12 @@ impl From<Error> for Failure {
 }
 
 #[cold]
-pub(crate) fn invalid(message: impl Into<String>) -> Failure {
+pub(crate) fn invalid(message: impl Into<String>) -> FfiError {
     millpond_error::new(MILLPOND_INVALID, &message.into())
 }
 
 #[cold]
 #[inline(never)]
-pub(crate) fn null_argument(name: &str) -> Failure {
+pub(crate) fn null_argument(name: &str) -> FfiError {
     invalid(format!("`{name}` is NULL"))
 }

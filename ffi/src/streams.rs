@@ -6,7 +6,7 @@ use millpond_platform::os::Process;
 use crate::arguments::{check_process, not_null};
 use crate::boundary::{create_handle, ignore_panic};
 use crate::report::{ReportOut, with_report};
-use crate::status::Outcome;
+use crate::status::FfiResult;
 use crate::{millpond_config, millpond_error, millpond_report, millpond_status};
 
 /// The streams of a configuration, with their sinks open. Any number of threads may use the handle
@@ -16,7 +16,7 @@ pub struct millpond_streams {
     process: Process,
 }
 
-fn checked_streams(streams: Option<&millpond_streams>) -> Outcome<&Streams> {
+fn checked_streams(streams: Option<&millpond_streams>) -> FfiResult<&Streams> {
     let millpond_streams { streams, process } = not_null(streams, "streams")?;
     check_process(*process).map(|()| streams)
 }

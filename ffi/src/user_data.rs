@@ -4,7 +4,7 @@ use std::panic::resume_unwind;
 
 use millpond_platform::os;
 
-use crate::status::Failure;
+use crate::status::FfiError;
 
 const EXITING: &str =
     "the process is exiting, so the host's callbacks are not called; close the pipeline first";
@@ -42,8 +42,8 @@ impl UserData {
     /// Calls a callback that the host may have left out, and returns its error.
     pub(crate) fn call_unless_exiting(
         &self,
-        callback: Option<extern "C" fn(usize) -> Option<Failure>>,
-    ) -> Option<Failure> {
+        callback: Option<extern "C" fn(usize) -> Option<FfiError>>,
+    ) -> Option<FfiError> {
         callback?(self.get()?)
     }
 }

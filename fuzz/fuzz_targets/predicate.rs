@@ -10,7 +10,7 @@ use millpond_core::{Expression, When};
 use millpond_fuzz::{CollectedBatches, options};
 
 #[derive(Row)]
-struct Reading<'a> {
+struct PredicateRow<'a> {
     id: u64,
     kind: &'a str,
     level: Option<f64>,
@@ -39,7 +39,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let kind = lines.next().unwrap_or("alarm");
     let value = lines.next().filter(|json| serde_json::from_str::<serde_json::Value>(json).is_ok());
     let values = [value.unwrap_or("null"), r#"{"temp": 35, "at": {"row": "é"}}"#, "7.5", "\"hot\""];
-    let readings = [0, 1, 2, 3].map(|row| Reading {
+    let readings = [0, 1, 2, 3].map(|row| PredicateRow {
         id: [0, 1, 2, u64::MAX][row],
         kind: [kind, "alarm", "", "1970-01-02"][row],
         level: [Some(31.0), None, Some(f64::NAN), Some(-2.5)][row],

@@ -8,15 +8,15 @@ use pyo3::prelude::*;
 use crate::callbacks::{self, Function, HeldFunction};
 use crate::errors::OrRaise;
 
-#[pyclass(module = "millpond._native")]
-pub struct Builder {
+#[pyclass(name = "Builder", module = "millpond._native")]
+pub struct PyBuilder {
     pub builder: millpond::Builder,
-    /// How many of Python's predicates it has.
+    /// How many Python predicates have been registered.
     pub predicates: usize,
     pub functions: Vec<HeldFunction>,
 }
 
-impl Builder {
+impl PyBuilder {
     fn hold(&mut self, function: Py<PyAny>) -> Function {
         let held = HeldFunction::new(function);
         let function = Function::new(&held);
@@ -26,7 +26,7 @@ impl Builder {
 }
 
 #[pymethods]
-impl Builder {
+impl PyBuilder {
     /// Starts from YAML text, from a file, or from nothing.
     #[new]
     #[pyo3(signature = (log, text = None, path = None))]
@@ -71,6 +71,6 @@ impl Builder {
 
     fn register_sink(&mut self, name: &str, write: Py<PyAny>, close: Option<Py<PyAny>>) {
         let (write, close) = (self.hold(write), close.map(|close| self.hold(close)));
-        self.builder.register_sink(name, callbacks::Sink { write, close });
+        self.builder.register_sink(name, callbacks::PythonSink { write, close });
     }
 }

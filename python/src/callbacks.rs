@@ -156,12 +156,12 @@ pub fn router(function: Function) -> impl Fn(&Record) -> Option<String> + Send +
 }
 
 /// A Python sink. A flush is delivered when `write` returns.
-pub struct Sink {
+pub struct PythonSink {
     pub write: Function,
     pub close: Option<Function>,
 }
 
-impl millpond::Sink for Sink {
+impl millpond::Sink for PythonSink {
     fn write(&mut self, flush: &millpond::Flush, ticket: Ticket) -> Result<()> {
         let write = |write: &Bound<PyAny>| {
             call1(write, Bound::new(write.py(), PyFlush(flush.clone()))?.as_any()).map(drop)

@@ -42,7 +42,7 @@ use pyo3::prelude::*;
 #[pymodule(name = "_native", gil_used = true)]
 fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
-    module.add_class::<builder::Builder>()?;
+    module.add_class::<builder::PyBuilder>()?;
     module.add_class::<desflow::Stamps>()?;
     module.add_class::<errors::PyReport>()?;
     module.add_class::<frames::PyBatch>()?;

@@ -8,7 +8,7 @@ use millpond_platform::lock::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
-use crate::builder::Builder;
+use crate::builder::PyBuilder;
 use crate::call::for_each_item;
 use crate::callbacks::HeldFunction;
 use crate::errors::{OrRaise, PyReport};
@@ -77,7 +77,7 @@ fn with_count(py: Python, outcome: PyResult<()>, accepted: usize) -> PyResult<us
 #[pymethods]
 impl PyPipeline {
     #[new]
-    fn new(py: Python, builder: PyRef<Builder>) -> PyResult<Self> {
+    fn new(py: Python, builder: PyRef<PyBuilder>) -> PyResult<Self> {
         let config = Arc::new(builder.builder.build().or_raise(py)?);
         let call_settings =
             CallSettings { has_predicates: builder.predicates > 0, always_waits: config.syncs_each_record() };

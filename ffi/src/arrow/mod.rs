@@ -17,14 +17,14 @@ use arrow_array::{Array, RecordBatch, StructArray};
 pub use self::stream::{ArrowArrayStream, StreamReader};
 pub use self::structs::{ArrowArray, ArrowSchema};
 use crate::arguments::{checked_slice, not_null};
-use crate::status::{Outcome, invalid};
+use crate::status::{FfiResult, invalid};
 
 /// A flag for a push or a merge. The call copies the rows before it returns, and the caller keeps
 /// the array even on success. Use it for memory that Millpond may not keep, such as Go's.
 pub const MILLPOND_COPY: u32 = 1;
 
 /// Returns whether `flags` is `MILLPOND_COPY`, and fails for an unknown flag.
-pub(crate) fn asks_for_copy(flags: u32) -> Outcome<bool> {
+pub(crate) fn asks_for_copy(flags: u32) -> FfiResult<bool> {
     if flags & !MILLPOND_COPY != 0 {
         return Err(invalid(format!("`flags` is {flags}, and may be 0 or MILLPOND_COPY")));
     }
@@ -54,8 +54,8 @@ pub(crate) unsafe fn with_batches<T>(
     schemas: *const ArrowSchema,
     count: usize,
     flags: u32,
-    consume: impl FnOnce(Vec<RecordBatch>) -> Outcome<T>,
-) -> Outcome<T> {
+    consume: impl FnOnce(Vec<RecordBatch>) -> FfiResult<T>,
+) -> FfiResult<T> {
     let copies = asks_for_copy(flags)?;
     // SAFETY: each of the two pointers is null or points to `count` structs.
     let (given, schemas) = unsafe {
@@ -119,7 +119,7 @@ impl<'a> ExportTarget<'a> {
     pub(crate) fn new(
         array: Option<&'a mut ArrowArray>,
         mut schema: Option<&'a mut ArrowSchema>,
-    ) -> Outcome<Self> {
+    ) -> FfiResult<Self> {
         if let Some(schema) = &mut schema {
             schema.release = None;
         }
@@ -128,7 +128,7 @@ impl<'a> ExportTarget<'a> {
         Ok(Self { array, schema })
     }
 
-    pub(crate) fn export(self, batch: &RecordBatch) -> Outcome {
+    pub(crate) fn export(self, batch: &RecordBatch) -> FfiResult {
         let array = FFI_ArrowArray::new(&StructArray::from(batch.clone()).into_data());
         if let Some(out) = self.schema {
             let schema = FFI_ArrowSchema::try_from(&**batch.schema_ref())

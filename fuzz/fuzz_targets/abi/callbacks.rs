@@ -22,7 +22,7 @@ pub enum SinkAction {
     Fatal,
 }
 
-struct ScriptedSink {
+struct FuzzedSink {
     script: Vec<SinkAction>,
     held: Vec<Option<Box<millpond_ticket>>>,
     rows: Arc<AtomicU64>,
@@ -68,10 +68,10 @@ extern "C" fn destroy<T>(user_data: usize) {
 }
 
 extern "C" fn write(user_data: usize, flush: &mut millpond_flush) -> Option<Box<millpond_error>> {
-    // SAFETY: `sink` registers this callback with a `ScriptedSink` as its `user_data`, and the
+    // SAFETY: `sink` registers this callback with a `FuzzedSink` as its `user_data`, and the
     // texts end in NUL.
     unsafe {
-        let sink = state::<ScriptedSink>(user_data);
+        let sink = state::<FuzzedSink>(user_data);
         sink.rows.fetch_add(millpond_flush_rows(Some(flush)) as u64, Ordering::Relaxed);
         let mut ticket = millpond_flush_take_ticket(Some(flush));
         match sink.script.pop().unwrap_or(SinkAction::Confirm) {
@@ -109,8 +109,8 @@ extern "C" fn write(user_data: usize, flush: &mut millpond_flush) -> Option<Box<
 }
 
 extern "C" fn sync(user_data: usize) -> Option<Box<millpond_error>> {
-    // SAFETY: `sink` registers this callback with a `ScriptedSink` as its `user_data`.
-    let held = &mut unsafe { state::<ScriptedSink>(user_data) }.held;
+    // SAFETY: `sink` registers this callback with a `FuzzedSink` as its `user_data`.
+    let held = &mut unsafe { state::<FuzzedSink>(user_data) }.held;
     held.drain(..).for_each(|ticket| millpond_ticket_confirm(ticket));
     None
 }
@@ -119,16 +119,12 @@ extern "C" fn sync(user_data: usize) -> Option<Box<millpond_error>> {
 pub fn sink(script: &[SinkAction], rows: &Arc<AtomicU64>) -> millpond_sink {
     millpond_sink {
         struct_size: size_of::<millpond_sink>(),
-        user_data: into_user_data(ScriptedSink {
-            script: script.into(),
-            held: Vec::new(),
-            rows: rows.clone(),
-        }),
+        user_data: into_user_data(FuzzedSink { script: script.into(), held: Vec::new(), rows: rows.clone() }),
         write: Some(write),
         poll: None,
         sync: Some(sync),
         close: None,
-        destroy: Some(destroy::<ScriptedSink>),
+        destroy: Some(destroy::<FuzzedSink>),
     }
 }
 

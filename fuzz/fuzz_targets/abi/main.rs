@@ -86,7 +86,7 @@ impl BatchSpec {
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct NoteRow {
+struct FuzzRow {
     id: i64,
     text: [u8; 3],
 }
@@ -194,7 +194,7 @@ impl FuzzHost {
         let (publishers, layouts, table) = (self.publishers, self.layouts, c"notes".as_ptr());
         let (batcher, simulation) = (self.batcher, self.simulation);
         let (mut report, mut ack) = (null_mut(), null_mut());
-        // SAFETY: each handle is null or live. A `NoteRow` is a valid row of both layouts, and a
+        // SAFETY: each handle is null or live. A `FuzzRow` is a valid row of both layouts, and a
         // tree with pointers is never published.
         unsafe {
             let pipeline = self.pipeline.as_ref();
@@ -222,17 +222,17 @@ impl FuzzHost {
                     };
                     let fields = [
                         field(c"id", MILLPOND_TYPE_I64, 0, 8),
-                        field(c"text", MILLPOND_TYPE_TEXT_ARRAY, offset_of!(NoteRow, text), 3),
+                        field(c"text", MILLPOND_TYPE_TEXT_ARRAY, offset_of!(FuzzRow, text), 3),
                     ];
                     let (count, out) = (1 + usize::from(slot), Some(&mut self.layouts[usize::from(slot)]));
-                    let size = size_of::<NoteRow>();
+                    let size = size_of::<FuzzRow>();
                     attempt(|e| millpond_layout_new(pipeline, table, fields.as_ptr(), count, size, out, e));
                 }
                 AbiCall::FreeLayout(slot) => {
                     millpond_layout_free(take_handle(&mut self.layouts[usize::from(slot)]))
                 }
                 AbiCall::Publish { publisher, layout, id, text } => {
-                    let note = NoteRow { id: id.into(), text };
+                    let note = FuzzRow { id: id.into(), text };
                     let row = (&raw const note).cast();
                     let taken =
                         attempt(|e| millpond_publish(publisher_of(publisher), layout_of(layout), row, e));
@@ -240,9 +240,9 @@ impl FuzzHost {
                 }
                 AbiCall::PublishMany { publisher, layout, count, waits } => {
                     let notes =
-                        Vec::from_iter((0..count % 40).map(|id| NoteRow { id: id.into(), text: *b"abc" }));
+                        Vec::from_iter((0..count % 40).map(|id| FuzzRow { id: id.into(), text: *b"abc" }));
                     let publish = if waits { millpond_publish_many } else { millpond_try_publish_many };
-                    let (rows, size, mut accepted) = (notes.as_ptr().cast(), size_of::<NoteRow>(), 0);
+                    let (rows, size, mut accepted) = (notes.as_ptr().cast(), size_of::<FuzzRow>(), 0);
                     let (publisher, layout) = (publisher_of(publisher), layout_of(layout));
                     attempt(|e| {
                         publish(publisher, layout, rows, size, notes.len(), null(), 0, Some(&mut accepted), e)
