@@ -153,9 +153,23 @@ def test_a_key_that_starts_with_a_backtick_is_dropped_from_rescued_values(millpo
     assert lake(millpond) == [{"n": n, "_rescued": None} for n in [1, 2]]
 
 
-def test_two_fields_cannot_get_one_name(millpond):
-    errors = run(millpond, RECORDS, LINES | {"columns": {"rename": {"id": "user"}}}, status=1).stderr
-    assert "gives two fields the name `user`" in errors and not millpond.lines("out")
+CLASHING = [{"a": 1, "b": None}, {"a": 2, "b": 3, "email": SECRET}, {"b": 4}]
+RENAME = {"rename": {"a": "b"}, "drop": "email"}
+
+
+def test_a_record_with_the_old_and_the_new_name_is_dropped_and_fails_the_run(millpond):
+    errors = run(millpond, CLASHING, both(RENAME), status=1).stderr
+    assert "gives two fields the name `b`" in errors and "2 delivered, 1 dropped" in errors
+    assert millpond.lines("out") == lake(millpond) == [{"b": 1}, {"b": 4}]
+
+
+@pytest.mark.parametrize("sink", [LAKE, LINES])
+def test_a_record_with_both_names_goes_to_error_output_without_its_dropped_fields(millpond, sink):
+    run(millpond, CLASHING, sink | {"columns": RENAME}, error_output={"type": "jsonl", "path": "bad"})
+    assert (lake(millpond) if sink is LAKE else millpond.lines("out")) == [{"b": 1}, {"b": 4}]
+    (rejected,) = millpond.lines("bad")
+    assert json.loads(rejected["raw"]) == {"a": 2, "b": 3}
+    assert "gives two fields the name `b`" in rejected["error"]
 
 
 @pytest.mark.parametrize(
