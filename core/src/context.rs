@@ -25,7 +25,7 @@ pub(crate) struct Context {
     pub log: Logger,
     pub process: Process,
     /// A publisher waits on this condition variable to keep a simulation's pace, or while a log is full.
-    pub pause: (Mutex<()>, Condvar),
+    pub pause: Pause,
     /// Simulation time in nanoseconds, if there is a simulation.
     pub simulated: Option<Padded<AtomicU64>>,
     /// Set once close has stopped waiting for a publisher that is inside the gate.
@@ -34,6 +34,13 @@ pub(crate) struct Context {
     opened: Duration,
     on_flush: Option<Observer>,
     table_checks: Vec<EgressCheck>,
+}
+
+/// A condition variable with a lock that guards no data, for a sleep that another thread can end.
+#[derive(Default)]
+pub(crate) struct Pause {
+    pub lock: Mutex<()>,
+    pub woken: Condvar,
 }
 
 /// A sink's check of table names, with the position and the name of its egress.
@@ -58,7 +65,7 @@ impl Context {
             limits,
             log,
             process: Process::current(),
-            pause: Default::default(),
+            pause: Pause::default(),
             simulated: simulated.then(Padded::default),
             left_behind: false.into(),
             cancelled: AtomicBool::new(false),
@@ -166,7 +173,7 @@ impl Context {
     }
 
     pub(crate) fn wake_pause(&self) {
-        let (lock, woken) = &self.pause;
+        let Pause { lock, woken } = &self.pause;
         let _guard = lock.lock();
         woken.notify_all();
     }

@@ -70,7 +70,5 @@ pub use time::{Time, parse_duration};
 pub mod __derive {
     pub use crate::column::cells::Pair;
     pub use crate::column::row::{Column, Row};
-    pub use crate::column::row::{Group, Item, Variant, Variants};
+    pub use crate::column::row::{Item, StructCell, Variant, Variants};
 }
-
-pub use {BatchingOptions as Batching, EgressOptions as Egress, SimulationOptions as SimulationSettings};

@@ -1,4 +1,4 @@
-//! The account of every record.
+//! The report that accounts for every record.
 
 use std::fmt;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use crate::{Error, ErrorKind, Result};
 pub struct Report {
     /// Records whose publish or push succeeded.
     pub published: u64,
-    /// Those of them that no egress's `when` took.
+    /// Published records that no egress's `when` took.
     pub unrouted: u64,
     /// Input that never became a record, and went to `error_output`.
     pub rejected: u64,
@@ -37,9 +37,9 @@ pub struct Report {
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct LogReport {
-    /// Its folder.
+    /// The log's folder.
     pub path: String,
-    /// The size of its files.
+    /// The size of the log's files.
     pub bytes: u64,
     /// The size at which publish waits: `max_bytes`, or less on a disk with little room.
     pub max_bytes: u64,
@@ -67,12 +67,13 @@ pub struct PartitionLag {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum EgressState {
-    /// Its last call succeeded.
+    /// The sink's last call succeeded.
     #[default]
     Healthy,
-    /// Its last call gave a transient error, or it has been in one call for `drain_stall_seconds`.
+    /// The sink's last call gave a transient error, or the sink has been in one call for
+    /// `drain_stall_seconds`.
     Retrying,
-    /// It has failed for good. A best-effort egress keeps trying to open it again.
+    /// The sink has failed for good. A best-effort egress keeps trying to open it again.
     Failed,
 }
 
@@ -107,15 +108,16 @@ pub struct Unread {
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct EgressReport {
-    /// The egress.
+    /// The egress's name.
     pub name: String,
-    /// Counted on the way in.
+    /// Records that the egress has taken.
     pub accepted: u64,
     /// Confirmed by the sink.
     pub delivered: u64,
     /// Rejected by the sink, and confirmed by `error_output`.
     pub dead_lettered: u64,
-    /// Left out on purpose, by `on_full: drop`, `required: false`, `max_age` or a router.
+    /// Left out on purpose, by `on_full: drop`, `required: false`, `max_age` or a router, or because a
+    /// `rename` in `columns` would give two fields one name.
     pub dropped: u64,
     /// Left out because the Delta table already had them.
     pub skipped: u64,
@@ -123,7 +125,7 @@ pub struct EgressReport {
     pub in_doubt: u64,
     /// Never given to the sink, and never will be.
     pub lost: u64,
-    /// Found in the write-ahead log at open. They are among the accepted.
+    /// Found in the write-ahead log at open. These records also count as accepted.
     pub replayed: u64,
     /// Left in the write-ahead log, unconfirmed, for the next run.
     pub retained: u64,
@@ -135,25 +137,25 @@ pub struct EgressReport {
     pub bytes: u64,
     /// The files that the sink has finished.
     pub files: u64,
-    /// How often a call of the sink was to be made again, or the sink was opened again.
+    /// How often a call of the sink was retried, or the sink was opened again.
     pub retries: u64,
     /// How long the oldest record that is not confirmed has waited. It is zero if there is none.
     #[serde(rename = "oldest_unconfirmed_seconds", serialize_with = "seconds")]
     pub oldest_unconfirmed: Duration,
     /// 1 if a simulation's timer warning was given.
     pub timer_warnings: u64,
-    /// The depth of the queue.
+    /// The number of batches in the queue.
     pub queued_batches: u64,
     /// The bytes in the queue.
     pub queued_bytes: u64,
-    /// Whether it has `required: false`.
+    /// Whether the egress has `required: false`.
     pub best_effort: bool,
-    /// Whether its sink works.
+    /// Whether the egress's sink works.
     pub state: EgressState,
     /// The latest error that did not end the egress. It stays when the sink works again.
     #[serde(serialize_with = "message")]
     pub last_error: Option<Error>,
-    /// What ended the egress, if it did not end well.
+    /// The error with which the egress failed, if it did.
     #[serde(serialize_with = "message")]
     pub error: Option<Error>,
 }
@@ -170,7 +172,7 @@ impl Report {
     /// Whether every record was delivered, dead-lettered or dropped on purpose, no sink failed, no log
     /// lost synced data, and no stream left input unread. The records of a best-effort egress do not count.
     pub fn is_complete(&self) -> bool {
-        // The child of a fork gets a report with no lines, which vouches for nothing.
+        // The child of a fork gets a report with no lines, which proves nothing.
         !self.egress.is_empty()
             && self.unread.is_empty()
             && self.logs.iter().all(|log| log.lost_bytes == 0)
@@ -182,7 +184,7 @@ impl Report {
 }
 
 impl EgressReport {
-    /// What `accepted` must equal.
+    /// The sum of all outcomes, which `accepted` must equal.
     pub(crate) fn sum_of_fates(&self) -> u64 {
         let Self { delivered, dead_lettered, dropped, skipped, in_doubt, lost, retained, pending, .. } = self;
         delivered + dead_lettered + dropped + skipped + in_doubt + lost + retained + pending
@@ -201,7 +203,7 @@ impl Error {
         self.report().cloned().ok_or(self)
     }
 
-    /// A final report as the outcome of a close.
+    /// Turns a final report into the result of a close, which is an error unless the report is complete.
     #[doc(hidden)]
     pub fn unless_complete(report: Report) -> Result<Report> {
         if report.is_complete() {

@@ -7,11 +7,11 @@ use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, SecondsFormat};
 
 use crate::{Error, Result, Timestamp};
 
-/// A moment between the years 1677 and 2262. One without an offset is compared as if it were UTC,
-/// or in the offset of what it is compared with, and is written without one.
+/// A moment between the years 1677 and 2262. A time without an offset is written without one. In a comparison
+/// it takes the offset of the other time, or else UTC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Time {
-    /// Nanoseconds since 1970: in UTC if there is an offset, else as the clock read.
+    /// Nanoseconds since 1970. They are in UTC if there is an offset, and otherwise in local clock time.
     pub nanos: i64,
     /// Seconds east of UTC.
     pub offset: Option<i32>,
@@ -65,7 +65,7 @@ impl Time {
         Some(Self { nanos: local.checked_sub(i64::from(offset.unwrap_or(0)) * 1_000_000_000)?, offset })
     }
 
-    /// Nanoseconds since 1970 on the scale of times whose offset is `other`.
+    /// Nanoseconds since 1970, for a comparison with a time whose offset is `other`.
     pub(crate) fn nanos_beside(self, other: Option<i32>) -> i128 {
         let shift = if self.offset.is_none() { other.unwrap_or(0) } else { 0 };
         i128::from(self.nanos) - i128::from(shift) * 1_000_000_000

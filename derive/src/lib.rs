@@ -40,8 +40,8 @@ fn expand_struct(input: &DeriveInput, data: &DataStruct) -> Result<TokenStream> 
     let (parameters, arguments, bounds) = input.generics.split_for_impl();
     let column = column(
         input,
-        quote!(::millpond::__derive::Group<'__row, Self>),
-        quote!(::millpond::__derive::Group(::millpond::__derive::Row::cells(self))),
+        quote!(::millpond::__derive::StructCell<'__row, Self>),
+        quote!(::millpond::__derive::StructCell(::millpond::__derive::Row::cells(self))),
     );
     Ok(quote! {
         impl #parameters ::millpond::__derive::Row for #ident #arguments #bounds {

@@ -111,11 +111,6 @@ impl Process {
     pub fn is_current(self) -> bool {
         FORKS.load(Ordering::Relaxed) == self.0
     }
-
-    #[doc(hidden)]
-    pub fn is_parent(self) -> bool {
-        !self.is_current()
-    }
 }
 
 static EXIT_HOOK: OnceLock<fn()> = OnceLock::new();

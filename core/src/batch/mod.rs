@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::merge::{Merger, batch_bytes};
 use crate::{Ack, Delivery, Error, ErrorKind, FlushReason, Logger, Refused, Result};
 
-/// Conflicts in more columns than this end batches with no further warning.
+/// The most columns that get a warning about a conflict. Conflicts in further columns end batches silently.
 const MAX_WARNED_COLUMNS: usize = 1000;
 
 /// What to do with rows that give a column a second type.
@@ -56,15 +56,16 @@ impl BatcherSettings {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Pushed {
-    /// It is buffered, and its ack waits for the batch.
+    /// The delivery is buffered, and its ack waits for the batch.
     Deferred,
-    /// It ended a batch, and is in it.
+    /// The delivery ended a batch, and is in that batch.
     Emitted,
-    /// It had no rows and nothing was buffered, so its ack is committed.
+    /// The delivery had no rows and nothing was buffered, so its ack is committed.
     Committed,
 }
 
-/// Collects deliveries, and merges them into larger ones whose ack settles all of theirs.
+/// Collects deliveries, and merges them into larger deliveries. The ack of a merged delivery settles the acks
+/// of all its members.
 ///
 /// Time is an argument, counted from any fixed origin. Call [`tick`](Self::tick) when the
 /// [`deadline`](Self::deadline) comes, and [`pop`](Self::pop) until it gives nothing after *every*
@@ -89,15 +90,15 @@ pub struct Batcher {
     settings: BatcherSettings,
     log: Logger,
     merger: Merger,
-    /// There is one exactly while the merger has rows.
-    open: Option<Open>,
-    /// Emissions, each with the number of deliveries in it.
+    /// The batch that is being collected. It exists if and only if the merger has rows.
+    open: Option<OpenBatch>,
+    /// The finished batches, each with the number of deliveries in it.
     emitted: VecDeque<(Delivery, usize)>,
     pushes: u64,
     warned: HashSet<String>,
 }
 
-struct Open {
+struct OpenBatch {
     table: Arc<str>,
     deadline: Duration,
     acks: Vec<Ack>,
@@ -121,16 +122,24 @@ impl Batcher {
             ));
         }
         let merger = Merger::with_max_null_bytes(settings.max_bytes);
-        let (emitted, warned) = Default::default();
-        Ok(Self { settings, log, merger, open: None, emitted, pushes: 0, warned })
+        Ok(Self {
+            settings,
+            log,
+            merger,
+            open: None,
+            emitted: VecDeque::new(),
+            pushes: 0,
+            warned: HashSet::new(),
+        })
     }
 
-    /// Takes a delivery, whole. The batch before it ends first if it is due, is of another table,
-    /// or has no room for these rows.
+    /// Takes a whole delivery. The open batch ends first if it is due, belongs to another table, or has no
+    /// room for these rows.
     ///
     /// # Errors
-    /// The delivery comes back if it has a name twice, or a conflict under [`OnConflict::Fail`].
-    /// If it has no rows and its commit fails, it comes back with that error and its ack settled.
+    /// The delivery is handed back if it has a column name twice, or has a conflict under
+    /// [`OnConflict::Fail`]. If it has no rows and its commit fails, it is handed back with that error and
+    /// with its ack settled.
     pub fn push(&mut self, mut delivery: Delivery, now: Duration) -> Result<Pushed, Box<Refused>> {
         self.pushes += 1;
         self.tick(now);
@@ -147,8 +156,12 @@ impl Batcher {
         }
 
         let deadline = now.saturating_add(self.settings.timeout);
-        let open =
-            self.open.get_or_insert(Open { table: delivery.table, deadline, acks: Vec::new(), bytes: 0 });
+        let open = self.open.get_or_insert(OpenBatch {
+            table: delivery.table,
+            deadline,
+            acks: Vec::new(),
+            bytes: 0,
+        });
         open.acks.push(delivery.ack);
         open.bytes = open.bytes.saturating_add(batch_bytes(&delivery.batch));
         if self.merger.rows() >= self.settings.count {
@@ -182,12 +195,12 @@ impl Batcher {
         self.merger.add(&delivery.batch)
     }
 
-    /// The oldest emission. Its ack covers every delivery in it, and its `reason` is set.
+    /// Takes the oldest finished batch. Its ack covers every delivery in it, and its `reason` is set.
     pub fn pop(&mut self) -> Option<Delivery> {
         self.emitted.pop_front().map(|(emission, _)| emission)
     }
 
-    /// When the oldest buffered row has waited for the timeout, if there is one.
+    /// The time at which the oldest buffered row will have waited for the timeout, if any row is buffered.
     pub fn deadline(&self) -> Option<Duration> {
         self.open.as_ref().map(|open| open.deadline)
     }

@@ -132,11 +132,11 @@ impl<E: Variants> OneCell for Variant<E> {
 
 /// The cell of a struct inside a row.
 #[repr(transparent)]
-pub struct Group<'a, T: Row + 'a>(pub T::Cells<'a>);
+pub struct StructCell<'a, T: Row + 'a>(pub T::Cells<'a>);
 
-impl<'a, T: Row + 'a> Sealed for Group<'a, T> {}
+impl<'a, T: Row + 'a> Sealed for StructCell<'a, T> {}
 
-impl<'a, T: Row + 'a> OneCell for Group<'a, T> {
+impl<'a, T: Row + 'a> OneCell for StructCell<'a, T> {
     type Static = (<T::Cells<'a> as Cells>::Static,);
 
     fn field() -> RawField {

@@ -9,8 +9,8 @@ use super::ring::IDLE_BYTES;
 use crate::settings::{Notation, Seconds, SecondsOrOff, Size};
 use crate::{Error, Result};
 
-/// A batch is cut after the row that passes `batch_bytes`, so with `max_row_bytes` below the same
-/// figure a column's text stays under Arrow's 2 GiB.
+/// The greatest `batch_bytes`. A batch is cut after the row that passes `batch_bytes`, and `max_row_bytes`
+/// has the same bound, so a column's text stays under Arrow's 2 GiB.
 pub(crate) const MAX_BATCH_BYTES: usize = 1 << 30;
 
 /// What an egress does with a new record while its queue is full.
@@ -51,7 +51,8 @@ pub struct BatchingOptions {
     pub max_unconfirmed: Duration,
     /// What becomes of a new record while the queue is full.
     pub on_full: OnFull,
-    /// Makes each delivery one flush, whatever its size. The reader of configurations sets this, not the user.
+    /// Makes each delivery one flush, whatever its size. The reader of configurations sets this, not the
+    /// user.
     #[serde(skip_serializing)]
     #[schemars(skip)]
     pub pass_through: bool,
@@ -103,8 +104,8 @@ impl BatchingOptions {
         Ok(())
     }
 
-    /// The time between the worker's ticks. With `max_age` they come often enough that no record
-    /// spends more than a quarter of it in an open buffer.
+    /// The time between the worker's ticks. With `max_age`, ticks come often enough that no record spends
+    /// more than a quarter of that age in an open buffer.
     pub(super) fn tick_interval(&self) -> Duration {
         let for_max_age = self.max_age.map(|age| (age / 4).max(Duration::from_millis(1)));
         self.flush_interval.into_iter().chain(for_max_age).min().unwrap_or(Duration::MAX)
@@ -114,10 +115,10 @@ impl BatchingOptions {
         self.on_full == OnFull::Drop || !self.required
     }
 
-    /// The most bytes of records that the egress holds for that many publishers: the queue, the
-    /// columns of the batch being written, and for each publisher an open buffer, a batch that
-    /// waits for room and its spare segments. A single row or delivery larger than `batch_bytes`
-    /// counts in place of that, and what the sink itself buffers comes on top.
+    /// The most bytes of records that the egress holds for this many publishers. That is the queue and the
+    /// columns of the batch being written, and for each publisher an open buffer, a batch that waits for
+    /// room, and spare segments. A single row or delivery that is larger than `batch_bytes` counts with its
+    /// own size. The sink's own buffers are not included.
     pub fn memory_bound(&self, publishers: usize) -> u64 {
         let batch = self.batch_bytes as u64;
         let queue = (self.max_queued_bytes as u64)

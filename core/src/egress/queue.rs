@@ -20,8 +20,8 @@ pub(crate) struct Queue {
     /// The egress's index among the pipeline's egresses.
     pub(super) index: usize,
     pub(crate) context: Arc<Context>,
-    /// The queue of `error_output`, and this egress's lane in it.
-    pub(super) errors: Option<(Arc<Queue>, LaneSlot)>,
+    /// Where rejected rows go, if the pipeline has an `error_output`.
+    pub(super) errors: Option<ErrorLane>,
     state: Mutex<QueueState>,
     /// The worker waits on this condition variable.
     work: Condvar,
@@ -31,6 +31,12 @@ pub(crate) struct Queue {
     admitted: AtomicU64,
     /// The rows in which the sink has rescued a value. It is only a count, so its accesses are relaxed.
     pub(crate) rescued: std::sync::atomic::AtomicU64,
+}
+
+/// One egress's lane into the queue of `error_output`.
+pub(super) struct ErrorLane {
+    pub queue: Arc<Queue>,
+    pub slot: LaneSlot,
 }
 
 /// Holds a queue's lock. Releasing it wakes the threads that the state's transitions have asked to wake.
@@ -119,7 +125,7 @@ impl Queue {
             // The lane carries only deliveries, so its ring stays empty.
             let buffer = LaneBuffer::new(RingWriter::new().ring().clone(), true, None);
             let slot = errors.lock().add_lane(buffer);
-            (errors.clone(), slot)
+            ErrorLane { queue: errors.clone(), slot }
         };
         Arc::new(Self {
             state: Mutex::new(QueueState::new(&name, &batching, context.clone())),

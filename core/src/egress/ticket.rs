@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::buffer::{DeliveryRows, LaneSlot};
 use super::phase::Phase;
-use super::queue::{Locked, Queue};
+use super::queue::{ErrorLane, Locked, Queue};
 use super::state::LeftOut;
 use super::unconfirmed::Confirmation;
 use super::{REJECTED_TABLE, Rejected, rejected_batch};
@@ -132,7 +132,7 @@ impl Queue {
                     )),
                 );
             }
-            (Some(_), Some((errors, slot))) => {
+            (Some(_), Some(ErrorLane { queue: errors, slot })) => {
                 drop(state);
                 let queue = self.clone();
                 errors.take_rejected(

@@ -35,7 +35,7 @@ pub struct Projection {
 }
 
 impl Projection {
-    /// Whether it changes nothing.
+    /// Whether the projection changes nothing.
     pub fn is_empty(&self) -> bool {
         self.paths().next().is_none()
     }
@@ -45,12 +45,13 @@ impl Projection {
         self.rules().map(drop)
     }
 
-    /// Every path that it names, as it was written.
+    /// Every path in the settings, as it was written.
     pub fn paths(&self) -> impl Iterator<Item = &str> {
         self.keep.iter().chain(&self.drop).chain(self.rename.iter().map(|(path, _)| path)).map(String::as_str)
     }
 
-    /// The keys of each path that it names, and whether one is quoted, which says that it is meant as written.
+    /// The keys of each path in the settings, and whether a key is quoted, which shows that it is meant as
+    /// written.
     pub(crate) fn fields(&self) -> impl Iterator<Item = (Vec<String>, bool)> {
         self.paths().filter_map(|path| Some((keys(path).ok()?, path.contains(['`', '"']))))
     }
@@ -67,7 +68,7 @@ impl Projection {
     pub(super) fn rules(&self) -> Result<Rule> {
         let mut root = Rule::default();
         for path in &self.keep {
-            reach(&mut root, path, |rule| rule.leads_to_kept = true)?.is_kept = true;
+            rule_at(&mut root, path, |rule| rule.leads_to_kept = true)?.is_kept = true;
         }
         for (path, name) in &self.rename {
             let name = match &path::parse(name).unwrap_or_default()[..] {
@@ -80,11 +81,11 @@ impl Projection {
                 }
             };
             let rule =
-                reach(&mut root, path, |rule| (rule.leads_to_kept, rule.leads_to_renamed) = (true, true))?;
+                rule_at(&mut root, path, |rule| (rule.leads_to_kept, rule.leads_to_renamed) = (true, true))?;
             (rule.is_kept, rule.new_name) = (true, Some(name));
         }
         for path in &self.drop {
-            let rule = reach(&mut root, path, |_| {})?;
+            let rule = rule_at(&mut root, path, |_| {})?;
             if rule.leads_to_kept {
                 return Err(Error::config(format!(
                     "`{path}` is dropped, so no part of it can be kept or renamed"
@@ -125,8 +126,9 @@ fn keys(path: &str) -> Result<Vec<String>> {
     Ok(keys)
 }
 
-/// The rule of `path`, made if there is none. `mark` sees each rule on the way, and that one too.
-fn reach<'a>(mut rule: &'a mut Rule, path: &str, mark: impl Fn(&mut Rule)) -> Result<&'a mut Rule> {
+/// Returns the rule of `path`, which is made if there is none. `mark` is called for each rule on the way,
+/// including the last.
+fn rule_at<'a>(mut rule: &'a mut Rule, path: &str, mark: impl Fn(&mut Rule)) -> Result<&'a mut Rule> {
     for key in keys(path)? {
         rule = rule.below.entry(key).or_default();
         mark(rule);
@@ -134,12 +136,12 @@ fn reach<'a>(mut rule: &'a mut Rule, path: &str, mark: impl Fn(&mut Rule)) -> Re
     Ok(rule)
 }
 
-/// `field`, with the old name for each field inside it. `rule` is that of `field`.
+/// Returns `field` with the old name for each field inside it. `rule` is the rule of `field`.
 fn with_old_names(field: &Field, rule: &Rule) -> Field {
     let old_member = |member: &Field| {
         let renamed = rule.below.iter().find(|(_, rule)| rule.new_name.as_ref() == Some(member.name()));
         match renamed.or_else(|| rule.below.get_key_value(member.name())) {
-            // Such a column is left from before the settings, and no field goes to it any more.
+            // This column was written before these settings existed, and no field goes to it any more.
             Some((_, own)) if renamed.is_none() && (own.is_dropped || own.new_name.is_some()) => None,
             Some((old_name, own)) => Some(with_old_names(member, own).with_name(old_name)),
             None => Some(member.clone()),

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::log_writer::{Appended, Entry, WalWriter};
 use super::routes::Routed;
 use super::shared::PublisherShared;
+use crate::context::Pause;
 use crate::egress::{Lane, WaitLimit};
 use crate::gate::{Count, Pass, each};
 use crate::sync::{self, Ordering};
@@ -183,7 +184,7 @@ impl PublisherShared {
         sync::may_wait("publish to a full log")?;
         let now = sync::now();
         queue.check_progress(since, now, "has kept the log full and made no progress")?;
-        let (lock, woken) = &self.context.pause;
+        let Pause { lock, woken } = &self.context.pause;
         let guard = lock.lock();
         let until = wait_limit
             .until(now, format_args!("room in the log, which waits for egress {:?}", queue.name))

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::clock::NEVER;
 use super::simulation::Simulation;
+use crate::context::Pause;
 use crate::egress::WaitLimit;
 use crate::publisher::PublisherShared;
 use crate::{Error, Result, sync};
@@ -34,7 +35,7 @@ fn to_nanos(seconds: f64) -> u64 {
 }
 
 fn sleep_until(due: Duration, shared: &PublisherShared, wait_limit: &mut WaitLimit) -> Result<()> {
-    let (lock, woken) = &shared.context.pause;
+    let Pause { lock, woken } = &shared.context.pause;
     let mut guard = lock.lock();
     loop {
         shared.check_open()?;

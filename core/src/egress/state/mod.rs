@@ -1,9 +1,9 @@
 //! The state that an egress's lock guards, with a method for each transition.
 //!
 //! ```text
-//!           cut            give                   confirm
-//! Buffers ───────► Cuts ─────────► Unconfirmed ───────────► Account
-//!    └───────────────┴─── abandon ──────┴─────────────────────┘
+//!               cut            give                   confirm
+//! LaneBuffers ───────► Cuts ─────────► Unconfirmed ───────────► RecordCounts
+//!      └─────────────────┴─── abandon ──────┴────────────────────────┘
 //! ```
 //!
 //! An accepted record is in exactly one of these four places, which is why a report adds up. No transition

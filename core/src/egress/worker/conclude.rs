@@ -24,10 +24,10 @@ impl Worker {
         }
         if matches!(call, WorkerCall::Sync)
             && outcome.is_ok()
-            && let Some((errors, _)) = &queue.errors
+            && let Some(errors) = &queue.errors
             && queue.lock().unconfirmed().waits_for_error_output()
         {
-            errors.request_sync();
+            errors.queue.request_sync();
         }
         let mut state = queue.lock();
         if let &WorkerCall::Write { ticket, .. } = call

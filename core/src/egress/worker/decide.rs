@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{FIRST_BACKOFF, LONGEST_BACKOFF, Worker, WorkerCall, WorkerStep};
 use crate::egress::phase::Phase;
+use crate::egress::queue::ErrorLane;
 use crate::egress::state::QueueState;
 use crate::sync::{self, NEVER};
 use crate::{Error, FlushReason};
@@ -137,7 +138,7 @@ impl Worker {
     /// Takes the lock of `error_output` while holding this egress's lock. No code takes them in the other
     /// order.
     fn error_output_has_room(&self) -> bool {
-        self.queue.errors.as_ref().is_none_or(|(errors, slot)| {
+        self.queue.errors.as_ref().is_none_or(|ErrorLane { queue: errors, slot }| {
             let mut state = errors.lock();
             state.phase().has_ended() || errors.has_admitted(state.buffer(*slot).cuts())
         })
