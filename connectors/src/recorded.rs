@@ -61,7 +61,11 @@ impl fmt::Debug for Findings {
 }
 
 /// The positions that a Delta table has recorded, and the findings that a stream of files passes to its sink.
-pub type Table = (Recorded, Findings);
+#[derive(Clone, Debug, PartialEq)]
+pub struct TableProgress {
+    pub(crate) recorded: Recorded,
+    pub(crate) findings: Findings,
+}
 
 /// The positions that one table has for one application.
 #[derive(Clone, Default, PartialEq)]

@@ -79,7 +79,7 @@ pub trait SinkSettings {
 
     /// The positions that the sink has recorded for `table`. Unless `may_wait`, the destination is not read
     /// and the positions are empty.
-    fn recorded_positions(&self, _table: &str, _may_wait: bool) -> Option<Result<recorded::Table>> {
+    fn recorded_positions(&self, _table: &str, _may_wait: bool) -> Option<Result<recorded::TableProgress>> {
         None
     }
 }

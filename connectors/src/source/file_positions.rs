@@ -19,7 +19,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::files::FileSource;
 use super::listing::ListedInput;
 use super::{Chunk, Framing, Next, Rest, Source};
-use crate::recorded::{Finding, Table};
+use crate::recorded::{Finding, TableProgress};
 
 /// Moves `position` on to the next record, whose bytes are `record`.
 fn advance(position: &mut Position, record: &[u8]) {
@@ -31,7 +31,7 @@ fn advance(position: &mut Position, record: &[u8]) {
 pub(super) struct PositionedFileSource {
     files: FileSource,
     framing: Framing,
-    tables: Vec<Table>,
+    tables: Vec<TableProgress>,
     /// The real path of each regular file, by its origin. Other inputs cannot be read twice, so they get no
     /// positions.
     paths: HashMap<String, PathBuf>,
@@ -71,12 +71,12 @@ struct EditionSearch {
 }
 
 impl EditionSearch {
-    fn new(chunk: &Chunk, path: PathBuf, framing: Framing, tables: &[Table]) -> Self {
+    fn new(chunk: &Chunk, path: PathBuf, framing: Framing, tables: &[TableProgress]) -> Self {
         // The source's id includes the first record, so most files that reuse a path need no comparison.
         let record = chunk.messages().first().map_or(&[][..], |message| chunk.raw(message));
         let first = SourceId::new(SourceKind::File, &[path.as_os_str().as_encoded_bytes(), record], 0);
         let (mut ahead, mut findings) = (Vec::new(), Vec::new());
-        for (index, (table, _)) in tables.iter().enumerate() {
+        for (index, TableProgress { recorded: table, .. }) in tables.iter().enumerate() {
             let last = table.last_edition(first);
             let known =
                 Vec::from_iter((0..=last).filter_map(|edition| table.position(first.with_index(edition))));
@@ -130,7 +130,7 @@ impl PositionedFileSource {
         entries: Vec<ListedInput>,
         framing: Framing,
         from: Option<super::InputPosition>,
-        tables: Vec<Table>,
+        tables: Vec<TableProgress>,
     ) -> Self {
         let real_path = |entry: &ListedInput| {
             let path = entry.path.as_ref()?.canonicalize().ok().filter(|path| path.is_file())?;
@@ -172,7 +172,7 @@ impl Source for PositionedFileSource {
             return Ok(Next::Idle);
         };
         let source = new_reading();
-        for ((_, findings), finding) in self.tables.iter().zip(search.findings) {
+        for (TableProgress { findings, .. }, finding) in self.tables.iter().zip(search.findings) {
             findings.insert(source, finding);
         }
         let position = Position { source, ordinal: Ordinal::default(), checksum: 0 };

@@ -22,7 +22,7 @@ pub struct Selection {
     pub outputs: Vec<Output>,
     /// The recorded positions of each Delta table that gets the rows. If there is any table, the records of
     /// files get positions.
-    pub recorded: Vec<recorded::Table>,
+    pub recorded: Vec<recorded::TableProgress>,
 }
 
 impl Selection {

@@ -190,7 +190,7 @@ impl StreamConfig {
     }
 
     /// How far the stream's Delta tables have come in each file, if the stream reads files.
-    pub(super) fn recorded_positions(&self) -> millpond_core::Result<Vec<recorded::Table>> {
+    pub(super) fn recorded_positions(&self) -> millpond_core::Result<Vec<recorded::TableProgress>> {
         let egresses = self.egress.iter().filter(|_| matches!(self.input, SourceOptions::File { .. }));
         let read = |egress: &EgressConfig| {
             // Opening never waits for the store of an egress that is not required.

@@ -54,7 +54,7 @@ fn s3_paths_that_cannot_work_are_refused_by_name() {
         ("path: 's3:///x/'", "bucket's name"),
         ("path: 's3://lake-{table}/'", "one bucket"),
         ("path: 's3://lake/a//b/'", "empty"),
-        ("path: 's3://me:hunter2@lake/'", "has no login"),
+        ("path: 's3://me:hunter2@lake/'", "cannot hold a login"),
         ("path: 's3://lake/', secret_access_key: hunter2", "both access_key_id"),
         ("path: lake/, endpoint: 'http://127.0.0.1:1'", "starts with s3://"),
         #[cfg(feature = "s3")]

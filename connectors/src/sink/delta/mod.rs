@@ -122,9 +122,9 @@ impl SinkSettings for DeltaOptions {
         Some(PositionStore { path: self.path.prefix().trim_end_matches('/'), app_id: self.app_id() })
     }
 
-    fn recorded_positions(&self, table: &str, may_wait: bool) -> Option<Result<recorded::Table>> {
+    fn recorded_positions(&self, table: &str, may_wait: bool) -> Option<Result<recorded::TableProgress>> {
         let log = if may_wait { existing_log(self, table).map_err(disk::at_open) } else { Ok(None) };
         let positions = log.map(|log| log.map(|log| log.recorded().clone()).unwrap_or_default());
-        Some(positions.map(|positions| (positions, self.findings.clone())))
+        Some(positions.map(|recorded| recorded::TableProgress { recorded, findings: self.findings.clone() }))
     }
 }

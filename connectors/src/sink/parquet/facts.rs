@@ -1,4 +1,4 @@
-//! What a column's values have been, as far as that limits the types which can hold them.
+//! *Facts* record which values a column has had, as far as that limits the types that can hold them.
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{TimestampMicrosecondType, TimestampMillisecondType, TimestampSecondType};
@@ -13,17 +13,18 @@ use crate::sink::vectors;
 pub(super) use crate::widening::{Facts, FactsByPath, of_integers};
 use crate::widening::{PAST_FLOAT, PAST_INT64, PAST_NANOSECONDS, bit};
 
-/// Of a column that is also in the path: readers would not get the value right from the path alone.
+/// The column is also in the path, and has had a value that readers would not get right from the path alone.
 pub(super) const NEEDS_COLUMN: Facts = 4;
-/// Of a column that is also in the path.
+/// The column is also in the path, and has had empty text.
 pub(super) const EMPTY_TEXT: Facts = 8;
-/// Those that the next run must know, since a reader would be silently wrong if it went against them.
+/// The facts that are stored in the files. If the next run ignored them, readers would silently get wrong
+/// values.
 pub(super) const LASTING: Facts = PAST_FLOAT | PAST_INT64 | NEEDS_COLUMN | EMPTY_TEXT;
 
-/// A path may shorten longer text, with each byte escaped as three.
+/// Longer text may be shortened in a path, where each byte may be escaped as three.
 const PATH_TEXT_BYTES: usize = 40;
 
-/// The least and the greatest of zero and the values.
+/// Returns the least and the greatest of the values and zero.
 fn range<T: ArrowPrimitiveType<Native: Ord + Into<i128>>>(array: &PrimitiveArray<T>) -> (i128, i128) {
     let widen = |(least, most): (T::Native, T::Native), value: T::Native| (least.min(value), most.max(value));
     let (least, most) = match array.nulls() {
@@ -56,7 +57,7 @@ pub fn batch_facts(batch: &RecordBatch) -> FactsByPath {
     found
 }
 
-/// Adds the facts of `array` and of all inside it to `found`, and returns how many values it has.
+/// Adds the facts of `array` and of all its children to `found`, and returns how many values it has.
 pub(super) fn collect(array: &ArrayRef, path: &str, found: &mut FactsByPath) -> usize {
     let values = array.len() - array.logical_null_count();
     let past_nanoseconds = |(least, most): (i128, i128), unit: i128| {
@@ -98,7 +99,7 @@ pub(super) fn collect(array: &ArrayRef, path: &str, found: &mut FactsByPath) -> 
     values
 }
 
-/// The further facts of a column whose value is also a folder's name.
+/// Returns the additional facts of a column whose value is also in a folder's name.
 pub(super) fn in_path(array: &ArrayRef) -> Facts {
     if let Some((least, most)) = integer_range(array) {
         // pyarrow takes a folder's value for text unless it fits 32 bits.

@@ -1,17 +1,17 @@
-//! The one type that holds the values of two, with none of them changed.
+//! Joins two types into one that holds the values of both, with no value changed.
 
 use std::collections::HashMap;
 
 use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
 
-use super::Timestamps;
+use super::options::Timestamps;
 use super::types::{is_text, item, item_path, member_path, stored, with_item};
 use crate::widening::{Facts, FactsByPath, wider_type};
 
 const IN_THE_FILES: &str = "in the files";
 
-/// The columns that a folder would have after rows of both schemas, whose values have these `facts`. The error
-/// names a column that has two types. One that Parquet cannot hold is left out.
+/// Returns the columns that a folder would have after rows of both schemas, whose values have these `facts`.
+/// A column that Parquet cannot hold is left out. The error names a column that has two types.
 #[doc(hidden)]
 pub fn join_columns(known: &Schema, new: &Schema, facts: &FactsByPath) -> Result<Schema, String> {
     let in_file = |field: &FieldRef| stored(field, field.name(), Timestamps::Keep).ok();
@@ -22,8 +22,8 @@ pub fn join_columns(known: &Schema, new: &Schema, facts: &FactsByPath) -> Result
     joined.map(Schema::new).map_err(|reason| reason.replacen(IN_THE_FILES, "so far", 1))
 }
 
-/// Joins fields as [`stored`] gives them. `facts` tells of the values on both
-/// sides. The error names the column and its two types.
+/// Joins two fields in the types that [`stored`] gives them. `facts` describes the values of both fields. The
+/// error names the column and its two types.
 pub(super) fn fields(
     known: &Field,
     new: &Field,

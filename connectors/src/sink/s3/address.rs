@@ -7,7 +7,7 @@ use crate::sink::errors::config;
 
 pub(super) fn parse_endpoint(endpoint: &str) -> Result<Url> {
     if endpoint.contains('@') {
-        return Err(config("the endpoint has no login; set access_key_id and secret_access_key"));
+        return Err(config("the endpoint cannot hold a login; set access_key_id and secret_access_key"));
     }
     let is_plain = endpoint.bytes().all(|byte| byte.is_ascii_alphanumeric() || b":/.-_[]%~".contains(&byte));
     let has_scheme = ["http://", "https://"].iter().any(|scheme| endpoint.starts_with(scheme));

@@ -97,7 +97,7 @@ impl S3Options {
         let folders = prefix.rsplit_once('/').map(|(folders, _)| folders);
         let is_name = |c: char| c.is_ascii_alphanumeric() || ".-_".contains(c);
         let problem = if bucket.contains('@') {
-            return Err(config("an s3:// path has no login; set access_key_id and secret_access_key"));
+            return Err(config("an s3:// path cannot hold a login; set access_key_id and secret_access_key"));
         } else if !path.is_literal() && !fixed[SCHEME.len()..].contains('/') {
             "must name one bucket for all records"
         } else if !bucket.starts_with(|c: char| c.is_ascii_alphanumeric()) || !bucket.chars().all(is_name) {
