@@ -13,7 +13,7 @@ use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use fastrand::Rng;
 use millpond_ffi::*;
 
-use crate::host::Member;
+use crate::member::Member;
 
 /// The rows of one batch.
 pub const BATCH_ROWS: usize = 8192;

@@ -1,6 +1,5 @@
 //! Millpond as a C program has it, with a sink that reads every byte.
 
-use std::ffi::CString;
 use std::hint::black_box;
 use std::ptr::{null, null_mut};
 use std::sync::{Arc, Mutex};
@@ -10,19 +9,10 @@ use millpond_ffi::*;
 
 use crate::digest::Digest;
 use crate::event8::BATCH_ROWS;
+use crate::member::Member;
 
 /// The batches that may wait between the two threads, for Millpond and for its peers.
 pub const QUEUED_BATCHES: usize = 4;
-
-/// One field of a layout.
-#[allow(missing_docs, reason = "they are those of a `millpond_field`")]
-pub struct Member {
-    pub name: CString,
-    pub kind: millpond_type,
-    pub offset: usize,
-    /// The offset of its flag, if it may be null.
-    pub valid: Option<usize>,
-}
 
 /// An egress whose sink reads every byte into `digest`.
 pub fn reading(name: &str, digest: &Arc<Mutex<Digest>>) -> EgressOptions {

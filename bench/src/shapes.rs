@@ -9,7 +9,7 @@ use fastrand::Rng;
 use millpond_ffi::{MILLPOND_TYPE_F64, MILLPOND_TYPE_I64, MILLPOND_TYPE_TEXT_SLICE};
 
 use crate::event8::{BATCH_ROWS, Text};
-use crate::host::Member;
+use crate::member::Member;
 
 /// A C struct of `I` integers, `F` floats and `T` texts.
 #[derive(Clone, Copy)]

@@ -14,7 +14,8 @@ use millpond_ffi::{MILLPOND_TYPE_TEXT_CSTRING, MILLPOND_TYPE_TEXT_SLICE};
 use super::publish_peers::{self as peers, EventBuilders, MixedBuilders};
 use crate::digest::Digest;
 use crate::event8::{BATCH_ROWS, Event8, Events, Text};
-use crate::host::{Host, Member, reading};
+use crate::host::{Host, reading};
+use crate::member::Member;
 use crate::pair::Pair;
 use crate::shapes::Mixed;
 

@@ -15,7 +15,7 @@ use super::shares::Shares;
 use super::window::Window;
 use super::{Control, StreamSettings};
 
-pub(super) struct Feed<'a> {
+pub(super) struct PipelineFeed<'a> {
     pipeline: &'a Pipeline,
     control: &'a Control,
     publisher: Publisher,
@@ -57,7 +57,7 @@ impl BatchProcessor {
     }
 }
 
-impl<'a> Feed<'a> {
+impl<'a> PipelineFeed<'a> {
     pub(super) fn new(
         settings: &StreamSettings,
         pipeline: &'a Pipeline,

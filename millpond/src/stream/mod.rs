@@ -28,7 +28,7 @@ use millpond_core::{Error, ErrorKind, Pipeline, Result};
 use millpond_platform::catch_panic;
 pub use settings::{DecodeSettings, StreamSettings};
 
-use feed::Feed;
+use feed::PipelineFeed;
 use intake::Intake;
 use sequence::Sequence;
 
@@ -52,7 +52,7 @@ pub fn run_source(
     control: &Control,
 ) -> Result<()> {
     settings.check()?;
-    let mut feed = Feed::new(settings, pipeline, control)?;
+    let mut feed = PipelineFeed::new(settings, pipeline, control)?;
     let intake = Intake::new(settings, pipeline, control);
     let mut sequence = Sequence::new(&intake, pipeline);
     let result = thread::scope(|scope| {

@@ -8,7 +8,7 @@ use millpond_connectors::source::{Chunk, Message, WrapperCheck};
 use millpond_core::{Error, ErrorKind, FlushReason, Pipeline, Rejected, Result};
 
 use super::bookmark::Bookmark;
-use super::feed::Feed;
+use super::feed::PipelineFeed;
 use super::intake::{Arrival, Attempt, Intake};
 use super::shares::Shares;
 
@@ -42,7 +42,11 @@ impl<'a> Sequence<'a> {
         }
     }
 
-    pub(super) fn run(&mut self, chunks: &Receiver<Receiver<Arrival>>, feed: &mut Feed<'_>) -> Result<()> {
+    pub(super) fn run(
+        &mut self,
+        chunks: &Receiver<Receiver<Arrival>>,
+        feed: &mut PipelineFeed<'_>,
+    ) -> Result<()> {
         while let Some(next) = feed.wait_for(chunks)? {
             let Some(arrival) = feed.wait_for(&next)? else {
                 // The source failed with this chunk in hand, and its error is next.
@@ -75,7 +79,7 @@ impl<'a> Sequence<'a> {
         chunk: &Chunk,
         mut attempt: Option<Attempt>,
         shares: &mut Shares,
-        feed: &mut Feed<'_>,
+        feed: &mut PipelineFeed<'_>,
     ) -> Result<()> {
         let mut first = 0;
         while first < chunk.messages().len() {
@@ -111,7 +115,7 @@ impl<'a> Sequence<'a> {
         first: usize,
         part: &DecodedPart,
         shares: &mut Shares,
-        feed: &mut Feed<'_>,
+        feed: &mut PipelineFeed<'_>,
     ) -> Result<()> {
         // Messages before the stream's start have taught the decoder their types, and go no further.
         let earlier = chunk.earlier.saturating_sub(first).min(part.taken);
