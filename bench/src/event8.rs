@@ -32,10 +32,10 @@ impl Text {
     /// The text, if it is UTF-8.
     ///
     /// # Safety
-    /// It is readable for `'a`.
+    /// The text is readable for `'a`.
     #[inline(always)]
     pub unsafe fn checked<'a>(self) -> Option<&'a str> {
-        // SAFETY: as the caller vouches, and ASCII is UTF-8.
+        // SAFETY: `ptr` is readable for `len` bytes during `'a`, and ASCII is UTF-8.
         unsafe {
             let bytes = std::slice::from_raw_parts(self.ptr, self.len);
             if bytes.is_ascii() {

@@ -22,7 +22,7 @@ use crate::pair::Pair;
 const BROKER: &str = "MILLPOND_BENCH_BROKER";
 const TOPICS: [&str; 2] = ["bench-millpond", "bench-peer"];
 const ROWS: usize = 24 * BATCH_ROWS;
-const PATIENCE: Duration = Duration::from_secs(30);
+const POLL_TIMEOUT: Duration = Duration::from_secs(30);
 /// The peer takes in reports after this many messages.
 const POLL_EVERY: usize = 1024;
 
@@ -107,7 +107,8 @@ fn last_run(consumer: &BaseConsumer, topic: &str) -> Vec<Option<Vec<u8>>> {
     let mut partition = TopicPartitionList::new();
     partition.add_partition_offset(topic, 0, Offset::OffsetTail(ROWS as i64)).expect("the offset is sound");
     consumer.assign(&partition).expect("the client is open");
-    let read = |_| consumer.poll(PATIENCE).expect("the run's messages are there").expect("they can be read");
+    let read =
+        |_| consumer.poll(POLL_TIMEOUT).expect("the run's messages are there").expect("they can be read");
     let messages = (0..ROWS).map(read).map(|message| message.payload().map(Vec::from)).collect();
     consumer.unassign().expect("the client is open");
     messages

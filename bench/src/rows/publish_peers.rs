@@ -58,7 +58,7 @@ impl Builders for EventBuilders {
 
     #[inline(always)]
     unsafe fn append(&mut self, row: &Event8) -> Option<bool> {
-        // SAFETY: as the caller vouches.
+        // SAFETY: the row's texts are readable until this call returns.
         let (sym, note) = unsafe { (row.sym.checked()?, row.note.checked()?) };
         self.ts.append_value(row.ts);
         self.id.append_value(row.id);
@@ -110,7 +110,7 @@ impl<const I: usize, const F: usize, const T: usize> Builders for MixedBuilders<
     unsafe fn append(&mut self, row: &Self::Row) -> Option<bool> {
         let mut texts = [""; T];
         for (checked, text) in texts.iter_mut().zip(row.texts) {
-            // SAFETY: as the caller vouches.
+            // SAFETY: the row's texts are readable until this call returns.
             *checked = unsafe { text.checked() }?;
         }
         self.integers.iter_mut().zip(&row.integers).for_each(|(column, value)| column.append_value(*value));
