@@ -1,4 +1,4 @@
-//! Reads JSON strings. One pass finds the end of a string, resolves its escapes and copies it.
+//! Reads JSON strings. It finds the end of a string, resolves its escapes and copies it.
 
 use millpond_core::pool::Bytes;
 
@@ -41,13 +41,19 @@ fn append_first(block: &scan::ScanBlock, count: usize, out: &mut Bytes) {
 fn read_rest(bytes: &[u8], start: usize, out: &mut Bytes) -> Result<usize, JsonSyntaxError> {
     let mut at = start;
     loop {
+        // Stepping by whole blocks lets the processor load the next block before it has tested this one.
+        let plain_start = at;
         while let Some(block) = scan::array(bytes, at) {
-            let plain = scan::string_stops::<false>(block).trailing_zeros() as usize;
-            append_first(block, plain, out);
-            at += plain;
-            if plain < BLOCK {
+            let stops = scan::string_stops::<false>(block);
+            if stops != 0 {
+                at += stops.trailing_zeros() as usize;
                 break;
             }
+            at += BLOCK;
+        }
+        match scan::array(bytes, plain_start) {
+            Some(block) if at - plain_start <= BLOCK => append_first(block, at - plain_start, out),
+            _ => out.extend(&bytes[plain_start..at]),
         }
         match scan::byte(bytes, at) {
             b'"' => break,
@@ -59,10 +65,11 @@ fn read_rest(bytes: &[u8], start: usize, out: &mut Bytes) -> Result<usize, JsonS
             }
         }
     }
-    match simdutf8::compat::from_utf8(&bytes[start..at]) {
-        Ok(_) => Ok(at + 1),
-        Err(error) => Err(JsonSyntaxError::new(start + error.valid_up_to(), "the text is not UTF-8")),
+    if simdutf8::basic::from_utf8(&bytes[start..at]).is_ok() {
+        return Ok(at + 1);
     }
+    let valid = str::from_utf8(&bytes[start..at]).err().map_or(0, |error| error.valid_up_to());
+    Err(JsonSyntaxError::new(start + valid, "the text is not UTF-8"))
 }
 
 fn unescape(bytes: &[u8], at: usize, out: &mut Bytes) -> Result<usize, JsonSyntaxError> {
