@@ -15,6 +15,9 @@ use super::track::{SegmentState, Track};
 
 /// The longest time between two rounds, and so between two checks of the disk's free space.
 const MAX_PAUSE: Duration = Duration::from_secs(1);
+/// A track with this many unsynced bytes is synced without waiting for `sync_interval`. The disk then works while
+/// the publisher writes, instead of getting a whole interval's bytes at once.
+const EARLY_SYNC_BYTES: u64 = 16 << 20;
 
 /// Runs rounds until the log closes, and then releases the folder's lock.
 pub(super) fn run(shared: &LogShared, lock: FolderLock) {
@@ -54,14 +57,24 @@ pub(super) fn run(shared: &LogShared, lock: FolderLock) {
 /// Does one round of upkeep. Every step is tried even if an earlier one fails, and the first error is
 /// returned.
 fn round(shared: &LogShared, tracks: &[Arc<Track>], syncs: bool) -> Result<()> {
-    for track in tracks {
-        track.mark_age();
-        make_spare(track);
-    }
+    let prepare_tracks = || {
+        for track in tracks {
+            track.mark_age();
+            make_spare(track);
+        }
+    };
+    // Syncing many segments takes long. Meanwhile the writers still need spares, and a segment that has been
+    // confirmed need not be synced. The next round reports a segment that could not be removed.
+    let meanwhile = || {
+        prepare_tracks();
+        tracks.iter().for_each(|track| _ = shared.budget.reclaim(track));
+    };
+    prepare_tracks();
     let reclaimed = shared.replayed.iter().chain(tracks).map(|track| shared.budget.reclaim(track));
     let removed = shared.replayed.iter().map(|track| track.remove_if_empty());
-    let synced = tracks.iter().filter(|_| syncs).map(|track| {
-        shared.sync(track, track.committed(), true)?;
+    let due = tracks.iter().filter(|track| syncs || track.unsynced_bytes() >= EARLY_SYNC_BYTES);
+    let synced = due.map(|track| {
+        shared.sync(track, track.committed(), true, meanwhile)?;
         if track.is_saved() { Ok(()) } else { track.save_cursors() }
     });
     reclaimed.chain(removed).chain(synced).reduce(Result::and).unwrap_or(Ok(()))

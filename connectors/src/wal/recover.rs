@@ -107,7 +107,7 @@ fn recover_track(
         return Ok(None);
     }
     if write_again(&track, scanned.synced)? {
-        track.sync(track.committed(), true)?;
+        track.sync(track.committed(), true, || {})?;
     }
     track.save_cursors()?;
     Ok(Some(Arc::new(track)))

@@ -148,5 +148,5 @@ fn copy(files: &TrackFiles, options: &WalOptions, log: &Logger) -> Result<()> {
             Err(wal_error("the copy of a damaged track found no room"))
         }
     })?;
-    track.sync(track.committed(), true)
+    track.sync(track.committed(), true, || {})
 }

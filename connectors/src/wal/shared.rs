@@ -104,8 +104,14 @@ impl LogShared {
     }
 
     /// Syncs a track as [`Track::sync`] does. If the sync itself fails, so does the log.
-    pub(super) fn sync(&self, track: &Track, wanted: u64, may_share: bool) -> Result<()> {
-        track.sync(wanted, may_share).inspect_err(|error| {
+    pub(super) fn sync(
+        &self,
+        track: &Track,
+        wanted: u64,
+        may_share: bool,
+        meanwhile: impl Fn(),
+    ) -> Result<()> {
+        track.sync(wanted, may_share, meanwhile).inspect_err(|error| {
             if track.has_failed() {
                 self.fail(error);
             }

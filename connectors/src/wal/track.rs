@@ -194,9 +194,20 @@ impl Track {
         Ok(())
     }
 
+    /// The size of the sealed segments that have not been synced to their end.
+    pub(super) fn unsynced_bytes(&self) -> u64 {
+        let synced = self.synced();
+        let size = |segment: &LogSegment| match segment.state {
+            SegmentState::Sealed { len, .. } if position(segment.number, len) > synced => segment.size,
+            _ => 0,
+        };
+        self.segments.lock().iter().map(size).sum()
+    }
+
     /// Makes sure that all frames before the position `wanted` are on the disk. Without `may_share` it
-    /// syncs even if another thread's sync has already covered them.
-    pub(super) fn sync(&self, wanted: u64, may_share: bool) -> Result<()> {
+    /// syncs even if another thread's sync has already covered them. `meanwhile` runs before each sealed
+    /// segment is synced, and may remove segments.
+    pub(super) fn sync(&self, wanted: u64, may_share: bool, meanwhile: impl Fn()) -> Result<()> {
         let mut failure = self.syncing.lock();
         let (from, to) = (self.synced(), self.committed());
         if from >= wanted && may_share {
@@ -231,11 +242,14 @@ impl Track {
                     let start = if number == first { start.min(end - 1) } else { 0 };
                     remember_failure(map.flush_range(start, end - start), &path)?;
                 }
-                None => match File::open(&path) {
-                    // The segment has been confirmed and removed meanwhile.
-                    Err(_) if !self.has_segment(number) => {}
-                    file => remember_failure(file.map_err(cannot("open", &path))?.sync_all(), &path)?,
-                },
+                None => {
+                    meanwhile();
+                    match File::open(&path) {
+                        // The segment has been confirmed and removed meanwhile.
+                        Err(_) if !self.has_segment(number) => {}
+                        file => remember_failure(file.map_err(cannot("open", &path))?.sync_all(), &path)?,
+                    }
+                }
             }
         }
         // The name of a new segment reaches the disk only when the folder is synced.

@@ -216,7 +216,7 @@ impl PublisherLogWriter {
         let wanted = self.track.committed();
         let mut since_first_error = None;
         loop {
-            let Err(error) = self.shared.sync(&self.track, wanted, may_share) else { return Ok(()) };
+            let Err(error) = self.shared.sync(&self.track, wanted, may_share, || {}) else { return Ok(()) };
             // If the track has not failed, the error came from opening a file, and may pass.
             let failing_for = since_first_error.get_or_insert_with(Stopwatch::start).elapsed();
             if self.track.has_failed() || failing_for >= SYNC_RETRY_LIMIT {
@@ -269,7 +269,7 @@ impl WalWriter for PublisherLogWriter {
 
     fn settle_acks(&mut self) -> Result<()> {
         let Some(end) = self.track.acks.lock().back().map(|last| last.end) else { return Ok(()) };
-        let synced = self.shared.sync(&self.track, end, true);
+        let synced = self.shared.sync(&self.track, end, true, || {});
         self.shared.settle_acks(&self.track);
         synced
     }
