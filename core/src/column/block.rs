@@ -153,11 +153,30 @@ impl BlockWriter<'_> {
                     is_null || check_text(&whole[start..end(row)], kind).is_ok()
                 }),
                 // If the concatenation is UTF-8, so is each text that ends on a character boundary.
-                FieldType::Text(_) if !out.is_ascii => simdutf8::basic::from_utf8(whole)
+                FieldType::Text(_) if !out.is_ascii() => simdutf8::basic::from_utf8(whole)
                     .is_ok_and(|whole| (0..count).all(|row| whole.is_char_boundary(end(row)))),
                 _ => true,
             };
             is_valid.then_some(())
+        }
+    }
+
+    /// [`Self::texts`] for a column that is never null, which is the usual case and gets a loop of its own.
+    ///
+    /// # Safety
+    /// `find` returns the column's text in each struct, and the processor supports `C`.
+    #[inline(always)]
+    unsafe fn required_texts<C: ShortCopy>(
+        &mut self,
+        column: &PlanColumn,
+        find: impl Fn(HostStruct) -> Result<RawSlice, FaultCause>,
+    ) -> Option<()> {
+        // SAFETY: The processor supports `C`, and `find` returns each struct's text.
+        unsafe {
+            C::in_own_function(
+                #[inline(always)]
+                move || self.texts::<C>(column, false, move |row| find(row).map(Some)),
+            )
         }
     }
 }
@@ -212,10 +231,10 @@ pub(super) unsafe fn encode_block<C: ShortCopy>(
                         offset,
                         length_at,
                         ..
-                    } => writer.texts::<C>(column, false, |row| row.slice(offset, length_at).map(Some)),
+                    } => writer.required_texts::<C>(column, move |row| row.slice(offset, length_at)),
                     PartPlan {
                         source: PartSource::Bytes(Form::Arena), nulls: Nulls::Never, offset, ..
-                    } => writer.texts::<C>(column, false, |row| row.span(offset, 1).map(Some)),
+                    } => writer.required_texts::<C>(column, move |row| row.span(offset, 1)),
                     ref part => writer.texts::<C>(
                         column,
                         column.is_nullable(),

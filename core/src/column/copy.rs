@@ -13,12 +13,23 @@ const PREFETCH_DISTANCE: usize = 2048;
 
 /// A way to copy text. A value of such a type exists only if the processor has the instructions that it uses.
 pub(crate) trait ShortCopy: Copy {
-    /// Copies `len` bytes, and returns whether all of them are ASCII.
+    /// Copies `len` bytes. The result is zero if all of them are ASCII. Callers combine the results of several
+    /// copies with one `|`, which is cheaper than testing each.
     ///
     /// # Safety
     /// `len` is at most [`SHORT`]. `from` is readable for `len` bytes, and `to` is writable for
     /// `SHORT`. The processor has the instructions of the implementation.
-    unsafe fn copy(from: *const u8, to: *mut u8, len: usize) -> bool;
+    unsafe fn copy(from: *const u8, to: *mut u8, len: usize) -> u32;
+
+    /// Runs `work` in a function of its own that has this copier's instructions. A loop inside a large function
+    /// would otherwise keep its variables on the stack.
+    ///
+    /// # Safety
+    /// The processor has the instructions of the implementation.
+    #[inline(never)]
+    unsafe fn in_own_function<T>(work: impl FnOnce() -> T) -> T {
+        work()
+    }
 
     /// Like [`Self::copy`], for more than [`SHORT`] bytes. It moves `SHORT` bytes at a time, and the last
     /// move overlaps the one before.
@@ -26,7 +37,7 @@ pub(crate) trait ShortCopy: Copy {
     /// # Safety
     /// `len` is more than `SHORT`. `from` is readable and `to` is writable for `len` bytes.
     #[inline(always)]
-    unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) -> bool {
+    unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) -> u32 {
         let mut seen = [0u64; SHORT / 8];
         let mut copy = |at: usize| {
             // SAFETY: each move starts at or before `len - SHORT`.
@@ -38,7 +49,7 @@ pub(crate) trait ShortCopy: Copy {
         };
         (0..len - SHORT).step_by(SHORT).for_each(&mut copy);
         copy(len - SHORT);
-        seen.iter().fold(0, |all, word| all | word) & 0x8080_8080_8080_8080 == 0
+        u32::from(seen.iter().fold(0, |all, word| all | word) & 0x8080_8080_8080_8080 != 0)
     }
 }
 
@@ -49,7 +60,7 @@ pub(crate) trait ShortCopy: Copy {
 /// has AVX2.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-unsafe fn copy_vectors(from: *const u8, to: *mut u8, len: usize) -> bool {
+unsafe fn copy_vectors(from: *const u8, to: *mut u8, len: usize) -> u32 {
     use std::arch::x86_64::*;
     // SAFETY: each move starts at or before `len - SHORT`.
     unsafe {
@@ -60,7 +71,7 @@ unsafe fn copy_vectors(from: *const u8, to: *mut u8, len: usize) -> bool {
             _mm256_storeu_si256(to.add(at).cast(), text);
             (seen, at) = (_mm256_or_si256(seen, text), at + SHORT);
         }
-        _mm256_movemask_epi8(seen) == 0
+        _mm256_movemask_epi8(seen) as u32
     }
 }
 
@@ -70,7 +81,7 @@ pub(crate) struct Portable;
 
 impl ShortCopy for Portable {
     #[inline(always)]
-    unsafe fn copy(from: *const u8, to: *mut u8, len: usize) -> bool {
+    unsafe fn copy(from: *const u8, to: *mut u8, len: usize) -> u32 {
         macro_rules! moves {
             ($word:ty, $($at:expr),+) => {{
                 let mut seen: $word = 0;
@@ -79,7 +90,7 @@ impl ShortCopy for Portable {
                     to.add($at).cast::<$word>().write_unaligned(word);
                     seen |= word;
                 )+
-                seen & <$word>::from_ne_bytes([0x80; _]) == 0
+                u32::from(seen & <$word>::from_ne_bytes([0x80; _]) != 0)
             }};
         }
         // SAFETY: in each arm every move starts at or after 0 and ends at or before `len`.
@@ -88,7 +99,7 @@ impl ShortCopy for Portable {
                 17.. => moves!(u64, 0, 8, len - 16, len - 8),
                 4.. => moves!(u32, 0, 4.min(len - 4), 8.min(len - 4), len - 4),
                 1.. => moves!(u8, 0, len / 2, len - 1),
-                0 => true,
+                0 => 0,
             }
         }
     }
@@ -101,20 +112,26 @@ pub(crate) struct Avx512Copy(());
 
 #[cfg(target_arch = "x86_64")]
 impl ShortCopy for Avx512Copy {
+    #[inline(never)]
+    #[target_feature(enable = "avx512bw,avx512vl,bmi2")]
+    unsafe fn in_own_function<T>(work: impl FnOnce() -> T) -> T {
+        work()
+    }
+
     #[inline(always)]
-    unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) -> bool {
+    unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) -> u32 {
         // SAFETY: `len` is more than `SHORT`, both ranges are valid, and a processor with AVX-512 has AVX2.
         unsafe { copy_vectors(from, to, len) }
     }
 
     #[inline(always)]
-    unsafe fn copy(from: *const u8, to: *mut u8, len: usize) -> bool {
+    unsafe fn copy(from: *const u8, to: *mut u8, len: usize) -> u32 {
         use std::arch::x86_64::*;
         // SAFETY: the load touches only the `len` bytes of its mask, and the store `SHORT` bytes.
         unsafe {
             let text = _mm256_maskz_loadu_epi8(_bzhi_u32(u32::MAX, len as u32), from.cast());
             _mm256_storeu_si256(to.cast(), text);
-            _mm256_movemask_epi8(text) == 0
+            _mm256_movemask_epi8(text) as u32
         }
     }
 }
@@ -126,14 +143,20 @@ pub(crate) struct Avx2Copy(());
 
 #[cfg(target_arch = "x86_64")]
 impl ShortCopy for Avx2Copy {
+    #[inline(never)]
+    #[target_feature(enable = "avx2")]
+    unsafe fn in_own_function<T>(work: impl FnOnce() -> T) -> T {
+        work()
+    }
+
     #[inline(always)]
-    unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) -> bool {
+    unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) -> u32 {
         // SAFETY: `len` is more than `SHORT`, both ranges are valid, and the processor has AVX2.
         unsafe { copy_vectors(from, to, len) }
     }
 
     #[inline(always)]
-    unsafe fn copy(from: *const u8, to: *mut u8, len: usize) -> bool {
+    unsafe fn copy(from: *const u8, to: *mut u8, len: usize) -> u32 {
         use std::arch::x86_64::*;
         /// The 32 bytes from `SHORT - len` on are the mask, since a word is loaded if its last byte is set.
         #[repr(align(64))]
@@ -149,7 +172,7 @@ impl ShortCopy for Avx2Copy {
             let last = from.add(len - 4).cast::<u32>().read_unaligned();
             _mm256_storeu_si256(to.cast(), words);
             to.add(len - 4).cast::<u32>().write_unaligned(last);
-            _mm256_movemask_epi8(words) as u32 | last & 0x8080_8080 == 0
+            _mm256_movemask_epi8(words) as u32 | (last & 0x8080_8080)
         }
     }
 }
@@ -166,9 +189,12 @@ pub(crate) fn prefetch(frame: *const u8) {
 #[inline(always)]
 pub(crate) fn prefetch_rest(frame: *const u8, len: usize) {
     let mut done = 128;
-    while done < len && done < PREFETCH_DISTANCE {
+    while done < len {
         prefetch(frame.wrapping_add(done));
         done += 128;
+        if done == PREFETCH_DISTANCE {
+            break;
+        }
     }
 }
 
@@ -246,7 +272,7 @@ mod tests {
             fn by<C: ShortCopy>(_: C, text: &[u8], to: &mut [u8]) -> bool {
                 let copy = if text.len() <= SHORT { C::copy } else { C::copy_long };
                 // SAFETY: `to` has room for the text, and for a short copy.
-                unsafe { copy(text.as_ptr(), to.as_mut_ptr(), text.len()) }
+                unsafe { copy(text.as_ptr(), to.as_mut_ptr(), text.len()) == 0 }
             }
             let mut to = vec![0; SHORT.max(text.len())];
             let ascii = by(copier, text, &mut to);

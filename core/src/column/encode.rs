@@ -20,8 +20,8 @@ pub(super) struct FrameOutput {
     /// The number of bytes written. It never exceeds `room`.
     pub len: usize,
     room: usize,
-    /// Whether all the text and bytes so far are ASCII.
-    pub is_ascii: bool,
+    /// Zero while all the text and bytes so far are ASCII.
+    high_bits: u32,
     /// Whether running out of room is final. Only then is the field's path worth allocating for the error.
     is_last_try: bool,
 }
@@ -32,7 +32,12 @@ impl FrameOutput {
     /// output lives. No source of a copy lies in that memory.
     #[inline(always)]
     pub(super) unsafe fn new(start: *mut u8, room: usize, is_last_try: bool) -> Self {
-        Self { start, len: 0, room, is_ascii: true, is_last_try }
+        Self { start, len: 0, room, high_bits: 0, is_last_try }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_ascii(&self) -> bool {
+        self.high_bits == 0
     }
 
     /// Returns the unused room as an empty output. The caller must add the bytes that it writes there to
@@ -43,7 +48,7 @@ impl FrameOutput {
             start: self.start.wrapping_add(self.len),
             len: 0,
             room: self.room - self.len,
-            is_ascii: true,
+            high_bits: 0,
             ..*self
         }
     }
@@ -67,26 +72,50 @@ impl FrameOutput {
     pub(super) unsafe fn append<C: ShortCopy>(&mut self, (from, len): RawSlice) -> Result<(), FaultCause> {
         let to = self.claim(len)?;
         // SAFETY: the bytes fit what was claimed, and a short copy's overshoot fits the slack.
-        self.is_ascii &=
+        self.high_bits |=
             unsafe { if len <= SHORT { C::copy(from, to, len) } else { C::copy_long(from, to, len) } };
         Ok(())
     }
 
-    /// Appends text that is followed by a NUL. A short copy includes the NUL, so that three letters make a
-    /// whole word and take the same branch as longer text.
+    /// Sets aside [`SHORT`] bytes for each of `texts` texts, so that short ones need no check for room. Returns
+    /// the length that a longer text may bring the output to.
+    #[inline(always)]
+    fn set_aside(&self, texts: usize) -> Result<usize, FaultCause> {
+        if texts * SHORT > self.room - self.len {
+            return Err(FaultCause::NeedsRoom(self.len + texts * SHORT));
+        }
+        Ok(self.room - texts * SHORT)
+    }
+
+    /// Appends one of the texts that [`Self::set_aside`] returned `long_limit` for. If the text `has_nul` after
+    /// it, a short copy includes the NUL. Three letters then make a whole word, and take the same branch as
+    /// longer text.
     ///
     /// # Safety
-    /// The conditions of [`Self::append`] hold, and the byte after the slice is readable and zero.
+    /// The slice and its NUL are readable and initialised, and the processor supports `C`. Since room was set
+    /// aside, only this method has appended, and for fewer texts than were named.
     #[inline(always)]
-    unsafe fn append_c_string<C: ShortCopy>(&mut self, (from, len): RawSlice) -> Result<(), FaultCause> {
-        if len >= SHORT {
-            // SAFETY: The slice is readable and initialised, a claim has succeeded, and the processor
-            // supports `C`.
-            return unsafe { self.append::<C>((from, len)) };
-        }
-        let to = self.claim(len)?;
-        // SAFETY: the text and its NUL are readable, and a short copy's overshoot fits the slack.
-        self.is_ascii &= unsafe { C::copy(from, to, len + 1) };
+    unsafe fn append_set_aside<C: ShortCopy>(
+        &mut self,
+        (from, len): RawSlice,
+        has_nul: bool,
+        long_limit: usize,
+    ) -> Result<(), FaultCause> {
+        let to = self.start.wrapping_add(self.len);
+        // SAFETY: Long texts end within `long_limit`. The room after that has `SHORT` bytes for every text, which
+        // is the most that a short copy writes.
+        self.high_bits |= unsafe {
+            if len <= SHORT - usize::from(has_nul) {
+                C::copy(from, to, len + usize::from(has_nul))
+            } else if len == SHORT {
+                C::copy(from, to, len)
+            } else if len <= long_limit.saturating_sub(self.len) {
+                C::copy_long(from, to, len)
+            } else {
+                return Err(FaultCause::NeedsRoom(self.len.saturating_add(len)));
+            }
+        };
+        self.len += len;
         Ok(())
     }
 
@@ -103,7 +132,8 @@ impl FrameOutput {
     }
 }
 
-/// Appends the frame of one struct, with `id` as its layout number.
+/// Appends the frame of one struct, with `id` as its layout number. Only `MIXED` uses the room to its last byte.
+/// The other forms may refuse a row that would just fit.
 ///
 /// # Safety
 /// `row` is a struct of `plan`, the plan is not packed, and the processor supports `C`. `TEXTS` is either
@@ -133,13 +163,19 @@ pub(super) unsafe fn encode<C: ShortCopy, const TEXTS: u8>(
             ptr::copy_nonoverlapping(row.start, word.cast(), plan.size);
         }
         let mut end = frame.add(plan.ends_at).cast::<u32>();
+        let is_alike = TEXTS == SLICES || TEXTS == C_STRINGS;
+        let long_limit =
+            out.set_aside(if is_alike { plan.parts.len() } else { 0 }).map_err(|cause| cause.of(None))?;
         for part in if TEXTS == NO_TEXTS { &[] } else { &*plan.parts } {
             let fault = |cause: FaultCause| cause.of(Some(part.column));
-            let is_valid = if TEXTS == SLICES {
-                out.append::<C>(row.slice(part.offset, part.length_at).map_err(fault)?).map_err(fault)?;
-                true
-            } else if TEXTS == C_STRINGS {
-                out.append_c_string::<C>(row.c_string(part.offset).map_err(fault)?).map_err(fault)?;
+            let is_valid = if is_alike {
+                let text = if TEXTS == SLICES {
+                    row.slice(part.offset, part.length_at)
+                } else {
+                    row.c_string(part.offset)
+                };
+                out.append_set_aside::<C>(text.map_err(fault)?, TEXTS == C_STRINGS, long_limit)
+                    .map_err(fault)?;
                 true
             } else if let PartSource::Packed(len) = part.source {
                 out.append_unchecked((row.start.add(part.offset), len)).map_err(fault)?;
@@ -148,7 +184,7 @@ pub(super) unsafe fn encode<C: ShortCopy, const TEXTS: u8>(
                 // The call gets a copy, so that `out` itself can stay in registers.
                 let mut inner = FrameOutput { ..*out };
                 let is_valid = encode_inner(plan, part.column, row, &mut inner)?;
-                (out.len, out.is_ascii) = (inner.len, inner.is_ascii);
+                (out.len, out.high_bits) = (inner.len, inner.high_bits);
                 is_valid
             } else if let Some(bytes) = row.bytes(part).map_err(fault)? {
                 out.append::<C>(bytes).map_err(fault)?;

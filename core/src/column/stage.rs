@@ -34,8 +34,8 @@ unsafe fn stage<C: ShortCopy, const TEXTS: u8>(
         let row = HostStruct::of(rows, 0);
         encode::<C, TEXTS>(&shape.plan, shape.id, row, &mut out)?;
         if TEXTS != NO_TEXTS
-            && (!out.is_ascii || shape.plan.is_always_verified)
-            && let Some(fault) = find_fault::<TEXTS>(&shape.plan, row.start, Frame::new(to), out.is_ascii)
+            && (!out.is_ascii() || shape.plan.is_always_verified)
+            && let Some(fault) = find_fault::<TEXTS>(&shape.plan, row.start, Frame::new(to), out.is_ascii())
         {
             return Err(*fault);
         }
@@ -159,13 +159,8 @@ impl Scratch {
             let to = self.bytes.as_mut_ptr().cast();
             // SAFETY: The vector has the room and the slack, or else the room is 0. A complete frame does not
             // change while `self` is borrowed.
-            let staged = unsafe {
-                match shape.texts {
-                    TextForms::Slices => stage::<C, SLICES>(shape, rows, to, room, is_last_try),
-                    _ => stage::<C, MIXED>(shape, rows, to, room, is_last_try),
-                }
-                .map(|_| Frame::new(to))
-            };
+            let staged =
+                unsafe { stage::<C, MIXED>(shape, rows, to, room, is_last_try).map(|_| Frame::new(to)) };
             match staged {
                 Ok(frame) => {
                     self.layout = Some(shape.id);

@@ -41,6 +41,20 @@ impl SimulationLayouts {
         Self { zone: start.zone(), known: Default::default(), label: None }
     }
 
+    /// Declares the layout of a type of value that the stream has not had before, and remembers it.
+    #[cold]
+    pub(super) fn learn(
+        &mut self,
+        context: &Context,
+        stream: StreamType,
+        describe: DescribeValue,
+    ) -> Result<&RawLayout> {
+        let layout = self.declare(context, stream, describe()?)?;
+        let known = &mut self.known[stream as usize];
+        known.push((describe as usize, layout));
+        Ok(&known[known.len() - 1].1)
+    }
+
     /// Declares the [`Stamped`] rows of a value whose field is `value`, at offset 0.
     pub(super) fn declare(
         &self,

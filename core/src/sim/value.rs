@@ -30,23 +30,12 @@ impl Simulation {
         describe: DescribeValue,
     ) -> Result<()> {
         let row = stamp(&self.clock, key, cells);
-        let index = match self.layouts.known[stream as usize]
-            .iter()
-            .position(|(known, _)| *known == describe as usize)
-        {
-            Some(index) => index,
-            None => self.learn(stream, describe)?,
+        let known = self.layouts.known[stream as usize].iter().find(|(known, _)| *known == describe as usize);
+        let layout = match known {
+            Some((_, layout)) => layout,
+            None => self.layouts.learn(&self.publisher.shared.context, stream, describe)?,
         };
-        let (_, layout) = &self.layouts.known[stream as usize][index];
         self.task.publish(&mut self.publisher, &layout.0, lend(&row), self.clock.live)
-    }
-
-    #[cold]
-    fn learn(&mut self, stream: StreamType, describe: DescribeValue) -> Result<usize> {
-        let layout = self.layouts.declare(&self.publisher.shared.context, stream, describe()?)?;
-        let known = &mut self.layouts.known[stream as usize];
-        known.push((describe as usize, layout));
-        Ok(known.len() - 1)
     }
 }
 
