@@ -68,7 +68,7 @@ pub(super) fn feed(shared: &Arc<LogShared>, feeder: &Feeder, egress: usize) -> R
     let mut request = ConfirmRequest::default();
     let (mut empty_polls, mut barrier_turns) = (0, 0);
     while !feeder.has_ended() {
-        let heard = shared.feeders.rings();
+        let seen = shared.feeders.wake_count();
         let must_confirm = empty_polls > 0 && request.is_answered() && pressure::must_confirm(shared, egress);
         let new = shared.tracks.lock()[readers.len()..].to_vec();
         readers.extend(new.into_iter().map(|track| TrackReader::new(shared, feeder, track, egress)));
@@ -85,7 +85,7 @@ pub(super) fn feed(shared: &Arc<LogShared>, feeder: &Feeder, egress: usize) -> R
             }
         }
         empty_polls = if fed { 0 } else { empty_polls + 1 };
-        if !fed && heard.is_last {
+        if !fed && seen.is_last {
             break;
         }
         if !fed {
@@ -99,7 +99,7 @@ pub(super) fn feed(shared: &Arc<LogShared>, feeder: &Feeder, egress: usize) -> R
                 feeder.request_sync();
             }
             let sleeps = empty_polls > MAX_EMPTY_POLLS;
-            shared.feeders.wait(heard, if sleeps { SLEEP } else { POLL }, sleeps);
+            shared.feeders.wait(seen, if sleeps { SLEEP } else { POLL }, sleeps);
             empty_polls = empty_polls.min(MAX_EMPTY_POLLS);
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use millpond_core::wal::FeederBell;
+use millpond_core::wal::FeederWaker;
 use millpond_core::{Error, Logger, Result};
 use millpond_platform::lock::{Condvar, Mutex};
 
@@ -53,7 +53,7 @@ pub(super) struct LogShared {
     pub maintenance: Condvar,
     /// Wakes the thread that waits in close when the phase changes.
     pub phase_changed: Condvar,
-    pub feeders: FeederBell,
+    pub feeders: FeederWaker,
 }
 
 impl LogShared {
@@ -79,7 +79,7 @@ impl LogShared {
             signals: Mutex::default(),
             maintenance: Condvar::default(),
             phase_changed: Condvar::default(),
-            feeders: FeederBell::default(),
+            feeders: FeederWaker::default(),
         }
     }
 
@@ -131,7 +131,7 @@ impl LogShared {
     /// confirmations.
     pub(super) fn want_room(&self, size: u64) {
         if self.budget.want(size) {
-            self.feeders.ring();
+            self.feeders.wake();
         }
     }
 
@@ -154,7 +154,7 @@ impl LogShared {
         }
         // A different egress may now be the one that keeps the log full.
         if self.budget.is_short() {
-            self.feeders.ring();
+            self.feeders.wake();
         }
     }
 
@@ -188,7 +188,7 @@ impl LogShared {
             && self.tracks.lock().iter().any(|track| !track.acks.lock().is_empty());
         self.maintenance.notify_all();
         self.phase_changed.notify_all();
-        self.feeders.ring_last();
+        self.feeders.wake_for_last_scan();
     }
 
     pub(super) fn wake_maintenance(&self) {

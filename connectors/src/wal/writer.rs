@@ -72,8 +72,8 @@ impl TrackWriter {
         }
         self.write(egresses, kind, [payload, &[]]);
         match kind {
-            format::ROW => shared.feeders.ring_for_sleepers(),
-            _ => shared.feeders.ring(),
+            format::ROW => shared.feeders.wake_sleepers(),
+            _ => shared.feeders.wake(),
         }
         Ok(Appended::Done)
     }

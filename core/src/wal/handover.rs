@@ -2,7 +2,7 @@
 //!
 //! ```text
 //!  writer ── count, commit ──► feeder ──► sink ── confirm ──► a publisher in flush
-//!     └────── FeederBell ───────┘
+//!     └────── FeederWaker ──────┘
 //! ```
 
 use std::time::Duration;
@@ -94,7 +94,7 @@ impl Handover {
 
 /// The state of the wake-ups, which a feeder reads before it scans the tracks.
 #[derive(Clone, Copy, Default)]
-pub struct Rings {
+pub struct WakeCount {
     count: u64,
     /// No more entries will come, so a scan that finds none is the last.
     pub is_last: bool,
@@ -102,50 +102,50 @@ pub struct Rings {
 
 /// Wakes a log's feeders. Appending a row does not wake them while they are polling.
 #[derive(Default)]
-pub struct FeederBell {
+pub struct FeederWaker {
     /// Whether a feeder has stopped polling. This hint guards no memory. If a writer misses it, the feeder's
     /// own timeout ends the sleep.
     feeder_sleeps: AtomicBool,
-    rings: Mutex<Rings>,
-    rung: Condvar,
+    wakes: Mutex<WakeCount>,
+    woken: Condvar,
 }
 
-impl FeederBell {
+impl FeederWaker {
     /// Wakes the feeders if one has stopped polling. Otherwise it costs one load.
     #[inline]
-    pub fn ring_for_sleepers(&self) {
+    pub fn wake_sleepers(&self) {
         if self.feeder_sleeps.load(Ordering::Relaxed) {
-            self.ring();
+            self.wake();
         }
     }
 
     /// Makes every feeder scan the tracks.
     #[cold]
-    pub fn ring(&self) {
+    pub fn wake(&self) {
         self.feeder_sleeps.store(false, Ordering::Relaxed);
-        self.rings.lock().count += 1;
-        self.rung.notify_all();
+        self.wakes.lock().count += 1;
+        self.woken.notify_all();
     }
 
     /// Tells the feeders that the last entry has been committed.
-    pub fn ring_last(&self) {
-        self.rings.lock().is_last = true;
-        self.ring();
+    pub fn wake_for_last_scan(&self) {
+        self.wakes.lock().is_last = true;
+        self.wake();
     }
 
     /// A feeder reads this before it scans the tracks, so that it misses no entry that is committed
     /// meanwhile.
-    pub fn rings(&self) -> Rings {
-        *self.rings.lock()
+    pub fn wake_count(&self) -> WakeCount {
+        *self.wakes.lock()
     }
 
-    /// Waits up to `time` for a wake-up later than `heard`. If `sleeps` is true, appending a row wakes the
+    /// Waits up to `time` for a wake-up later than `seen`. If `sleeps` is true, appending a row wakes the
     /// feeder too.
-    pub fn wait(&self, heard: Rings, time: Duration, sleeps: bool) {
+    pub fn wait(&self, seen: WakeCount, time: Duration, sleeps: bool) {
         self.feeder_sleeps.fetch_or(sleeps, Ordering::Relaxed);
-        let (until, mut rings) = (sync::now().saturating_add(time), self.rings.lock());
-        while rings.count == heard.count && sync::now() < until {
-            rings = self.rung.wait(&self.rings, rings, until);
+        let (until, mut wakes) = (sync::now().saturating_add(time), self.wakes.lock());
+        while wakes.count == seen.count && sync::now() < until {
+            wakes = self.woken.wait(&self.wakes, wakes, until);
         }
     }
 }

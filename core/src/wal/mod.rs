@@ -16,7 +16,7 @@ mod handover;
 mod stored;
 
 pub use feed::{FedLayout, Feed, Feeder};
-pub use handover::{FeederBell, Handover, Rings};
+pub use handover::{FeederWaker, Handover, WakeCount};
 pub(crate) use stored::store;
 
 pub use crate::egress::Receipts;

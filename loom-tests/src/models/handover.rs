@@ -6,11 +6,11 @@ use loom::cell::UnsafeCell;
 
 use super::{model, thread};
 use crate::sync::NEVER;
-use crate::wal::{FeederBell, Handover};
+use crate::wal::{FeederWaker, Handover};
 
 struct Track {
     handover: Handover,
-    bell: FeederBell,
+    waker: FeederWaker,
     frames: [UnsafeCell<u64>; 2],
     cursor_file: UnsafeCell<u64>,
 }
@@ -20,7 +20,7 @@ unsafe impl Sync for Track {}
 
 fn track() -> Arc<Track> {
     let (frames, cursor_file) = Default::default();
-    Arc::new(Track { handover: Handover::new(1), bell: FeederBell::default(), frames, cursor_file })
+    Arc::new(Track { handover: Handover::new(1), waker: FeederWaker::default(), frames, cursor_file })
 }
 
 fn write(cell: &UnsafeCell<u64>, value: u64) {
@@ -43,19 +43,19 @@ fn a_feeder_gets_every_frame_whole_and_counted_before_it_ends() {
                 write(frame, 10 * position);
                 written.handover.count(1, 1);
                 written.handover.commit(position);
-                written.bell.ring_for_sleepers();
+                written.waker.wake_sleepers();
             }
-            written.bell.ring_last();
+            written.waker.wake_for_last_scan();
         });
         let mut fed = Vec::new();
         loop {
-            let heard = track.bell.rings();
+            let seen = track.waker.wake_count();
             let new = &track.frames[fed.len()..track.handover.committed() as usize];
             fed.extend(new.iter().map(read));
             assert!(track.handover.logged(0) >= fed.len() as u64);
-            match (new.is_empty(), heard.is_last) {
+            match (new.is_empty(), seen.is_last) {
                 (true, true) => break,
-                (true, false) => track.bell.wait(heard, NEVER, true),
+                (true, false) => track.waker.wait(seen, NEVER, true),
                 (false, _) => {}
             }
         }
