@@ -19,7 +19,7 @@ use tokio::task::JoinHandle;
 
 use super::text::prometheus_text;
 
-/// One more connection ends the oldest, so silent clients can neither keep others out nor use up
+/// A further connection ends the oldest one, so silent clients can neither keep others out nor use up
 /// the descriptors that the sinks need.
 const MAX_CONNECTIONS: usize = 32;
 /// A connection serves one request, and has this long for it.
@@ -28,12 +28,12 @@ const MAX_REQUEST_BYTES: usize = 16 << 10;
 /// The wait after `accept` has failed, as it does while the process has no descriptor left.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// Takes a report. It is empty while the sinks are being opened.
-type Stats = Arc<OnceLock<Box<dyn Fn() -> Report + Send + Sync>>>;
+/// The function that takes a report. It is not yet set while the sinks are being opened.
+type StatsSource = Arc<OnceLock<Box<dyn Fn() -> Report + Send + Sync>>>;
 
-/// Dropping it closes the port and every connection, and waits for no client.
+/// The HTTP server. Dropping it closes the port and every connection, and waits for no client.
 pub(crate) struct MetricsServer {
-    stats: Stats,
+    stats: StatsSource,
     /// The thread runs until the sender is dropped.
     running: Option<(oneshot::Sender<()>, std::thread::JoinHandle<io::Result<()>>)>,
     process: Process,
@@ -53,9 +53,11 @@ impl MetricsServer {
     fn start(address: &str) -> io::Result<(Self, std::net::SocketAddr)> {
         let listener = std::net::TcpListener::bind(address)?;
         listener.set_nonblocking(true)?;
-        let (bound, stats, (stop, stopped)) = (listener.local_addr()?, Stats::default(), oneshot::channel());
-        let (shared, (started, outcome)) = (stats.clone(), crossbeam_channel::bounded(1));
-        // The runtime is made and dropped on its own thread, since the caller may be inside one of the host's.
+        let (bound, stats) = (listener.local_addr()?, StatsSource::default());
+        let shared = stats.clone();
+        let (stop, stopped) = oneshot::channel();
+        let (started, outcome) = crossbeam_channel::bounded(1);
+        // The runtime is made and dropped on its own thread, since the caller may be inside a runtime of the host's.
         let run = move || -> io::Result<()> {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
             let _entered = runtime.enter();
@@ -71,7 +73,7 @@ impl MetricsServer {
         Ok((Self { stats, running: Some((stop, thread)), process: Process::current() }, bound))
     }
 
-    /// Answers from here on with what `stats` returns.
+    /// From now on, answers each request with the report that `stats` returns.
     pub(crate) fn serve(&self, stats: impl Fn() -> Report + Send + Sync + 'static) {
         let _ = self.stats.set(Box::new(stats));
     }
@@ -89,7 +91,7 @@ impl Drop for MetricsServer {
     }
 }
 
-async fn accept(listener: TcpListener, stats: Stats) {
+async fn accept(listener: TcpListener, stats: StatsSource) {
     let mut connections = VecDeque::<JoinHandle<()>>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -100,13 +102,13 @@ async fn accept(listener: TcpListener, stats: Stats) {
         if connections.len() >= MAX_CONNECTIONS {
             connections.pop_front().inspect(JoinHandle::abort);
         }
-        connections.push_back(tokio::spawn(converse(stream, stats.clone())));
-        // This lets the connections that have a request answer it, and the ended one close.
+        connections.push_back(tokio::spawn(serve_connection(stream, stats.clone())));
+        // This lets the open connections answer their requests, and lets an aborted connection close.
         tokio::task::yield_now().await;
     }
 }
 
-async fn converse(stream: TcpStream, stats: Stats) {
+async fn serve_connection(stream: TcpStream, stats: StatsSource) {
     let service = service_fn(|request| {
         std::future::ready(Ok::<_, Infallible>(answer(request.method(), request.uri().path(), &stats)))
     });
@@ -115,11 +117,11 @@ async fn converse(stream: TcpStream, stats: Stats) {
         .half_close(true)
         .max_buf_size(MAX_REQUEST_BYTES)
         .serve_connection(TokioIo::new(stream), service);
-    // A client's error or silence is its own affair.
+    // A client's error or silence only ends that client's connection.
     let _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
 }
 
-fn answer(method: &Method, path: &str, stats: &Stats) -> Response<String> {
+fn answer(method: &Method, path: &str, stats: &StatsSource) -> Response<String> {
     let (status, body) = match (path, stats.get()) {
         _ if ![Method::GET, Method::HEAD].contains(method) => (StatusCode::METHOD_NOT_ALLOWED, String::new()),
         ("/metrics", Some(stats)) => (StatusCode::OK, prometheus_text(&stats())),
@@ -135,7 +137,7 @@ fn answer(method: &Method, path: &str, stats: &Stats) -> Response<String> {
     response
 }
 
-/// A line for each egress, with no error's text. Only the required ones decide the status.
+/// A line for each egress, with no error messages. Only the required egresses decide the status.
 fn health(report: &Report) -> (StatusCode, String) {
     let is_well = report.egress.iter().all(|line| line.best_effort || line.state == EgressState::Healthy);
     let lines = report.egress.iter().map(|line| {

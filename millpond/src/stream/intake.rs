@@ -14,17 +14,17 @@ use millpond_platform::{catch_panic, os};
 use super::bookmark::Reading;
 use super::{Control, StreamSettings};
 
-/// A chunk on its way to be delivered, or the source's failure.
+/// A chunk with a worker's attempt to decode it, or the source's failure.
 pub(super) type Arrival = Result<(Chunk, Option<Attempt>)>;
 
 /// A worker's decoding of a chunk's first part.
 pub(super) struct Attempt {
     pub(super) part: DecodedPart,
-    /// The types that it began with and ended with, unless messages are opaque.
+    /// The column types before and after the decoding, unless messages are opaque.
     pub(super) types: Option<(Types, Types)>,
 }
 
-/// What the threads of one stream share.
+/// The state that the threads of one stream share.
 pub(super) struct Intake {
     options: Option<DecodeOptions>,
     keeps_text: bool,
@@ -33,12 +33,12 @@ pub(super) struct Intake {
     stream: usize,
     control: Control,
     log: Logger,
-    /// The types after the last chunk in order. None if that chunk changed them: the next then
+    /// The types after the last chunk in order. `None` if that chunk changed them: the next chunk
     /// probably will too, and decoding ahead would be wasted.
     settled: Mutex<Option<Types>>,
-    /// Guards no other memory, so its accesses are relaxed.
+    /// Tells the threads to return. It guards no other memory, so its accesses are relaxed.
     ended: AtomicBool,
-    /// Set by the reader as it returns.
+    /// The reading thread sets this as it returns.
     reading: Mutex<Reading>,
 }
 
@@ -47,7 +47,7 @@ impl Intake {
         Self {
             options: settings.decode_options(pipeline.has_error_output()),
             keeps_text: settings.keeps_text,
-            // The thread that keeps the order can be the one that decodes.
+            // With one thread, the thread that keeps the order also decodes.
             workers: if settings.thread_num == 1 { 0 } else { settings.thread_num },
             stream: settings.index,
             control: control.clone(),
@@ -89,14 +89,14 @@ impl Intake {
         std::mem::take(&mut self.reading.lock())
     }
 
-    /// Starts the threads. The result gives, in the source's order, where each chunk will arrive.
+    /// Starts the threads. The result gives, in the source's order, the channel on which each chunk will arrive.
     pub(super) fn start<'scope>(
         &'scope self,
         scope: &'scope Scope<'scope, '_>,
         mut source: Box<dyn Source>,
     ) -> io::Result<Receiver<Receiver<Arrival>>> {
         let (order, in_order) = bounded(self.workers.max(1));
-        // Each job has a place in `order` or is the one being waited for, so this never fills.
+        // Each job has a place in `order` or is the one being waited for, so this channel never fills.
         let (jobs, for_workers) = bounded::<(Chunk, Sender<Arrival>)>(self.workers + 1);
         os::without_signals(|| {
             for _ in 0..self.workers {
@@ -124,7 +124,7 @@ impl Intake {
         })
     }
 
-    /// Says whether it came to the source's end.
+    /// Reads chunks, and sends them on. Returns whether the source came to its end.
     fn read(
         &self,
         source: &mut dyn Source,
@@ -151,7 +151,7 @@ impl Intake {
                 source.pause()?;
                 self.note_lag(source);
             }
-            // Either fails only once the stream has ended.
+            // Either send fails only once the stream has ended.
             if self.workers == 0 {
                 let _ = done.send(Ok((chunk, None)));
             } else {
@@ -173,7 +173,7 @@ impl Intake {
         };
         let Some(before) = self.settled.lock().clone() else { return Ok(None) };
         decoder.adopt(&before);
-        // A failure counts only if it comes again in order.
+        // A failure is ignored here. It counts only if it comes again when the chunk is decoded in order.
         let part = self.decode(chunk, 0, decoder).ok();
         Ok(part.map(|part| Attempt { part, types: Some((before, decoder.types().clone())) }))
     }

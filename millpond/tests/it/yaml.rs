@@ -155,6 +155,32 @@ fn a_stream_s_mistakes_are_named() {
 }
 
 #[test]
+fn a_mistake_that_is_found_after_reading_has_the_line_and_the_key_that_the_user_wrote() {
+    let pins = "
+streams:
+  input: {type: stdin}
+  output: {type: drop}
+  pipeline:
+    processors:
+      type: json_to_arrow
+      config:
+        schema:
+          user:
+            id: int64
+            name: txt";
+    refused(pins, 12, "streams.pipeline.processors.schema.user.name: `user.name` cannot be pinned");
+    refused(format!("{PLAIN}error_output:\n  type: drop\n  when: a > 1"), 9, "error_output.when: ");
+}
+
+#[test]
+fn text_that_looks_like_a_number_or_a_variable_is_printed_so_that_it_reads_back() {
+    let config =
+        Config::from_yaml("egress: {type: drop, name: 007, columns: {rename: {'\"${a}\"': b}}}").unwrap();
+    assert_eq!(Config::from_yaml(&config.to_string()).unwrap(), config);
+    assert_eq!(config.open().unwrap().stats().egress[0].name, "007");
+}
+
+#[test]
 fn an_unknown_host_name_lists_the_known_ones() {
     let mut builder = Builder::from_yaml("egress:\n- {type: drop, when: !python is_hott}").unwrap();
     builder
