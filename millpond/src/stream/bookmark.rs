@@ -81,7 +81,7 @@ impl Bookmark {
     pub(super) fn coverage(
         mut self,
         settings: &StreamSettings,
-        reading: Reading,
+        source_state: SourceState,
         is_whole: bool,
     ) -> InputCoverage {
         let mut unread = Unread::default();
@@ -89,15 +89,15 @@ impl Bookmark {
         let is_all_handed_on = self.has_all_chunks && !self.is_inside_chunk && is_whole;
         // The group's offsets say where a topic goes on.
         if let SourceOptions::Kafka(options) = &settings.input {
-            if !options.stop_at_end || is_all_handed_on && reading.has_ended {
+            if !options.stop_at_end || is_all_handed_on && source_state.has_ended {
                 return InputCoverage::Stopped;
             }
             unread.input = format!("topic {}", options.topics.join(", "));
             return InputCoverage::Unread(unread);
         }
-        match reading.rest {
+        match source_state.rest {
             None if is_all_handed_on => return InputCoverage::Finished,
-            Some(rest) if is_all_handed_on && !rest.is_finite && !reading.has_failed => {
+            Some(rest) if is_all_handed_on && !rest.is_finite && !source_state.has_failed => {
                 return InputCoverage::Stopped;
             }
             Some(rest) if is_all_handed_on || self.place.is_none() => {
@@ -118,7 +118,7 @@ impl Bookmark {
 
 /// How a stream left its source.
 #[derive(Default)]
-pub(super) struct Reading {
+pub(super) struct SourceState {
     /// The input that the source had not yet given to the stream.
     pub(super) rest: Option<Rest>,
     pub(super) has_ended: bool,

@@ -12,8 +12,8 @@
 
 mod bookmark;
 mod control;
-mod feed;
-mod intake;
+mod forwarder;
+mod read_ahead;
 mod sequence;
 mod settings;
 mod shares;
@@ -28,8 +28,8 @@ use millpond_core::{Error, ErrorKind, Pipeline, Result};
 use millpond_platform::catch_panic;
 pub use settings::{DecodeSettings, StreamSettings};
 
-use feed::PipelineFeed;
-use intake::Intake;
+use forwarder::PipelineFeed;
+use read_ahead::ReadAhead;
 use sequence::Sequence;
 
 /// Runs a stream until its source ends, it is stopped or it fails. Its rows are confirmed when
@@ -52,22 +52,22 @@ pub fn run_source(
     control: &Control,
 ) -> Result<()> {
     settings.check()?;
-    let mut feed = PipelineFeed::new(settings, pipeline, control)?;
-    let intake = Intake::new(settings, pipeline, control);
-    let mut sequence = Sequence::new(&intake, pipeline);
+    let mut forwarder = PipelineFeed::new(settings, pipeline, control)?;
+    let read_ahead = ReadAhead::new(settings, pipeline, control);
+    let mut sequence = Sequence::new(&read_ahead, pipeline);
     let result = thread::scope(|scope| {
         let outcome = catch_panic("the stream", || {
-            let chunks = intake.start(scope, source).map_err(|error| {
+            let chunks = read_ahead.start(scope, source).map_err(|error| {
                 Error::new(ErrorKind::Source, format!("cannot start the stream's threads: {error}"))
             })?;
-            sequence.run(&chunks, &mut feed)
+            sequence.run(&chunks, &mut forwarder)
         });
-        intake.end();
-        feed.finish(outcome)
+        read_ahead.end();
+        forwarder.finish(outcome)
     });
     let could_unwrap = settings.decode.is_some() && settings.records().is_none();
     let wrapped_at = sequence.wrappers.path().filter(|_| could_unwrap).map(String::from);
-    let coverage = sequence.bookmark.coverage(settings, intake.reading(), feed.is_whole());
+    let coverage = sequence.bookmark.coverage(settings, read_ahead.source_state(), forwarder.is_whole());
     control.note_outcome(settings.index, StreamOutcome { coverage, error: result.clone().err(), wrapped_at });
     result
 }

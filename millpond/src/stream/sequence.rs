@@ -1,4 +1,4 @@
-//! Takes the chunks in order, and is the one judge of their types.
+//! Takes the chunks in the source's order, decides their column types, and hands their rows on.
 
 use std::collections::HashSet;
 
@@ -8,18 +8,19 @@ use millpond_connectors::source::{Chunk, Message, WrapperCheck};
 use millpond_core::{Error, ErrorKind, FlushReason, Pipeline, Rejected, Result};
 
 use super::bookmark::Bookmark;
-use super::feed::PipelineFeed;
-use super::intake::{Arrival, Attempt, Intake};
+use super::forwarder::PipelineFeed;
+use super::read_ahead::{Arrival, DecodedAhead, ReadAhead};
 use super::shares::Shares;
 
-/// Conflicts in more columns than this split with no further warning.
+/// Conflicts in more columns than this end batches with no further warning.
 const MAX_WARNED_COLUMNS: usize = 1000;
 
 pub(super) struct Sequence<'a> {
-    intake: &'a Intake,
+    read_ahead: &'a ReadAhead,
     pipeline: &'a Pipeline,
     decoder: Option<Decoder>,
     audit: Option<Audit>,
+    /// The columns whose conflicts have had their warning.
     warned: HashSet<String>,
     pub(super) bookmark: Bookmark,
     pub(super) wrappers: WrapperCheck,
@@ -30,12 +31,12 @@ fn place(chunk: &Chunk, index: usize) -> String {
 }
 
 impl<'a> Sequence<'a> {
-    pub(super) fn new(intake: &'a Intake, pipeline: &'a Pipeline) -> Self {
+    pub(super) fn new(read_ahead: &'a ReadAhead, pipeline: &'a Pipeline) -> Self {
         Self {
-            intake,
+            read_ahead,
             pipeline,
-            decoder: intake.decoder(),
-            audit: intake.audit(),
+            decoder: read_ahead.decoder(),
+            audit: read_ahead.audit(),
             warned: HashSet::new(),
             bookmark: Bookmark::default(),
             wrappers: WrapperCheck::default(),
@@ -45,11 +46,11 @@ impl<'a> Sequence<'a> {
     pub(super) fn run(
         &mut self,
         chunks: &Receiver<Receiver<Arrival>>,
-        feed: &mut PipelineFeed<'_>,
+        forwarder: &mut PipelineFeed<'_>,
     ) -> Result<()> {
-        while let Some(next) = feed.wait_for(chunks)? {
-            let Some(arrival) = feed.wait_for(&next)? else {
-                // The source failed with this chunk in hand, and its error is next.
+        while let Some(next) = forwarder.wait_for(chunks)? {
+            let Some(arrival) = forwarder.wait_for(&next)? else {
+                // The source failed before this chunk could be sent on. The source's error comes next.
                 continue;
             };
             // A source's failure comes after all its chunks. A worker's panic comes in place of one.
@@ -58,7 +59,7 @@ impl<'a> Sequence<'a> {
             let (mut chunk, attempt) = arrival?;
             self.wrappers.see(&chunk);
             let mut shares = Shares::new(std::mem::take(&mut chunk.ack));
-            match self.deliver(&chunk, attempt, &mut shares, feed) {
+            match self.deliver(&chunk, attempt, &mut shares, forwarder) {
                 Ok(()) => shares.commit()?,
                 // The shares that were taken cover the messages before the bad one.
                 Err(error) if chunk.stopped_at.as_ref().is_some_and(|line| line.get().is_some()) => {
@@ -77,9 +78,9 @@ impl<'a> Sequence<'a> {
     fn deliver(
         &mut self,
         chunk: &Chunk,
-        mut attempt: Option<Attempt>,
+        mut attempt: Option<DecodedAhead>,
         shares: &mut Shares,
-        feed: &mut PipelineFeed<'_>,
+        forwarder: &mut PipelineFeed<'_>,
     ) -> Result<()> {
         let mut first = 0;
         while first < chunk.messages().len() {
@@ -91,18 +92,18 @@ impl<'a> Sequence<'a> {
                 })
             });
             chunk.add_positions(first, &mut part)?;
-            self.hand_on(chunk, first, &part, shares, feed)?;
+            self.hand_on(chunk, first, &part, shares, forwarder)?;
             first += part.taken;
             if let Some(error) = stop {
                 return Err(self.halt(chunk, first, &error));
             }
             if let Some(split) = part.split.filter(|_| first >= chunk.earlier) {
                 self.warn_once(split, chunk, first);
-                feed.drain(FlushReason::Conflict)?;
+                forwarder.drain(FlushReason::Conflict)?;
             }
         }
         if chunk.then_sync {
-            feed.drain(FlushReason::Barrier)?;
+            forwarder.drain(FlushReason::Barrier)?;
             self.pipeline.request_sync();
         }
         Ok(())
@@ -115,9 +116,9 @@ impl<'a> Sequence<'a> {
         first: usize,
         part: &DecodedPart,
         shares: &mut Shares,
-        feed: &mut PipelineFeed<'_>,
+        forwarder: &mut PipelineFeed<'_>,
     ) -> Result<()> {
-        // Messages before the stream's start have taught the decoder their types, and go no further.
+        // The messages before the stream's start were decoded only to learn their types, and are left out.
         let earlier = chunk.earlier.saturating_sub(first).min(part.taken);
         let (left_out, rejected) =
             part.rejected.split_at(part.rejected.partition_point(|(index, _)| *index < earlier));
@@ -130,7 +131,7 @@ impl<'a> Sequence<'a> {
             let among_them = |marked: &[usize]| marked.iter().filter(|row| handed_on.contains(row)).count();
             pipeline.count_decoded(among_them(&part.rescued), among_them(&part.repaired));
         };
-        // With nowhere to put a rejected message, a part ends at its first.
+        // Without an error output, the first rejected message stops the stream.
         if let Some((index, error)) = rejected.first().filter(|_| !self.pipeline.has_error_output()) {
             // A source that goes on from a whole message would repeat the earlier records of this one.
             let messages = &chunk.messages()[first..];
@@ -139,19 +140,19 @@ impl<'a> Sequence<'a> {
             let held_back = messages[..*index].iter().rev().take_while(is_same).count().min(rows.num_rows());
             let rows = rows.slice(0, rows.num_rows() - held_back);
             count_rows(self.pipeline, rows.num_rows());
-            self.bookmark.pass(chunk, first..first + index - held_back, || feed.push(rows, shares))?;
+            self.bookmark.pass(chunk, first..first + index - held_back, || forwarder.push(rows, shares))?;
             return Err(self.halt(chunk, first + index, error));
         }
         count_rows(self.pipeline, rows.num_rows());
         let rejected =
             Vec::from_iter(rejected.iter().map(|(index, error)| rejection(chunk, first + index, error)));
         self.bookmark.pass(chunk, first..first + part.taken, || {
-            feed.push(rows, shares)?;
-            feed.reject(&rejected, shares)
+            forwarder.push(rows, shares)?;
+            forwarder.reject(&rejected, shares)
         })
     }
 
-    /// Stops the stream at message `index`, when all before it have been handed on.
+    /// Stops the stream at message `index`, once all earlier messages have been handed on.
     fn halt(&mut self, chunk: &Chunk, index: usize, error: &Error) -> Error {
         self.bookmark.reach(chunk, index);
         if let Some(stopped_at) = &chunk.stopped_at {
@@ -160,20 +161,20 @@ impl<'a> Sequence<'a> {
         error.at_line(&chunk.origin, chunk.messages()[index].line)
     }
 
-    /// The worker's part if it began with the right types, or else one decoded here.
-    fn part(&mut self, chunk: &Chunk, first: usize, attempt: Option<Attempt>) -> Result<DecodedPart> {
+    /// The worker's part, if the worker began with the right types. Otherwise the part is decoded here.
+    fn part(&mut self, chunk: &Chunk, first: usize, attempt: Option<DecodedAhead>) -> Result<DecodedPart> {
         let Some(decoder) = &mut self.decoder else {
             return attempt.map_or_else(|| chunk.part(first, None), |attempt| Ok(attempt.part));
         };
         let known = decoder.types().clone();
         let part = match attempt {
-            Some(Attempt { part, types: Some((before, after)) }) if before.is(&known) => {
+            Some(DecodedAhead { part, types: Some((before, after)) }) if before.is(&known) => {
                 decoder.adopt(&after);
                 part
             }
-            _ => self.intake.decode(chunk, first, decoder)?,
+            _ => self.read_ahead.decode(chunk, first, decoder)?,
         };
-        self.intake.settle(decoder.types().is(&known).then_some(known));
+        self.read_ahead.settle(decoder.types().is(&known).then_some(known));
         Ok(part)
     }
 

@@ -155,7 +155,7 @@ impl<'a> PipelineFeed<'a> {
         self.check_cancelled().and(outcome)
     }
 
-    /// After `finish`, whether every row that the feed took has reached the pipeline.
+    /// After `finish`, whether every row that the forwarder took has reached the pipeline.
     pub(super) fn is_whole(&self) -> bool {
         !self.is_broken && !self.control.is_cancelled()
     }

@@ -11,21 +11,21 @@ use millpond_core::{Logger, Pipeline, Result};
 use millpond_platform::lock::Mutex;
 use millpond_platform::{catch_panic, os};
 
-use super::bookmark::Reading;
+use super::bookmark::SourceState;
 use super::{Control, StreamSettings};
 
 /// A chunk with a worker's attempt to decode it, or the source's failure.
-pub(super) type Arrival = Result<(Chunk, Option<Attempt>)>;
+pub(super) type Arrival = Result<(Chunk, Option<DecodedAhead>)>;
 
 /// A worker's decoding of a chunk's first part.
-pub(super) struct Attempt {
+pub(super) struct DecodedAhead {
     pub(super) part: DecodedPart,
     /// The column types before and after the decoding, unless messages are opaque.
     pub(super) types: Option<(Types, Types)>,
 }
 
 /// The state that the threads of one stream share.
-pub(super) struct Intake {
+pub(super) struct ReadAhead {
     options: Option<DecodeOptions>,
     keeps_text: bool,
     workers: usize,
@@ -39,10 +39,10 @@ pub(super) struct Intake {
     /// Tells the threads to return. It guards no other memory, so its accesses are relaxed.
     ended: AtomicBool,
     /// The reading thread sets this as it returns.
-    reading: Mutex<Reading>,
+    source_state: Mutex<SourceState>,
 }
 
-impl Intake {
+impl ReadAhead {
     pub(super) fn new(settings: &StreamSettings, pipeline: &Pipeline, control: &Control) -> Self {
         Self {
             options: settings.decode_options(pipeline.has_error_output()),
@@ -54,7 +54,7 @@ impl Intake {
             log: pipeline.log().clone(),
             settled: Mutex::new(None),
             ended: AtomicBool::new(false),
-            reading: Mutex::default(),
+            source_state: Mutex::default(),
         }
     }
 
@@ -85,8 +85,8 @@ impl Intake {
     }
 
     /// How the source was left, once the threads have returned.
-    pub(super) fn reading(&self) -> Reading {
-        std::mem::take(&mut self.reading.lock())
+    pub(super) fn source_state(&self) -> SourceState {
+        std::mem::take(&mut self.source_state.lock())
     }
 
     /// Starts the threads. The result gives, in the source's order, the channel on which each chunk will arrive.
@@ -113,8 +113,11 @@ impl Intake {
             os::thread("millpond-read").spawn_scoped(scope, move || {
                 let read = catch_panic("the source", || self.read(source.as_mut(), &order, &jobs));
                 self.control.note_partitions(self.stream, Vec::new());
-                *self.reading.lock() =
-                    Reading { rest: source.rest(), has_ended: read == Ok(true), has_failed: read.is_err() };
+                *self.source_state.lock() = SourceState {
+                    rest: source.rest(),
+                    has_ended: read == Ok(true),
+                    has_failed: read.is_err(),
+                };
                 if let Err(error) = read {
                     let (done, arrival) = bounded(1);
                     let _ = (done.send(Err(error)), order.send(arrival));
@@ -167,14 +170,14 @@ impl Intake {
         }
     }
 
-    fn attempt(&self, chunk: &Chunk, decoder: Option<&mut Decoder>) -> Result<Option<Attempt>> {
+    fn attempt(&self, chunk: &Chunk, decoder: Option<&mut Decoder>) -> Result<Option<DecodedAhead>> {
         let Some(decoder) = decoder else {
-            return Ok(Some(Attempt { part: chunk.part(0, None)?, types: None }));
+            return Ok(Some(DecodedAhead { part: chunk.part(0, None)?, types: None }));
         };
         let Some(before) = self.settled.lock().clone() else { return Ok(None) };
         decoder.adopt(&before);
         // A failure is ignored here. It counts only if it comes again when the chunk is decoded in order.
         let part = self.decode(chunk, 0, decoder).ok();
-        Ok(part.map(|part| Attempt { part, types: Some((before, decoder.types().clone())) }))
+        Ok(part.map(|part| DecodedAhead { part, types: Some((before, decoder.types().clone())) }))
     }
 }
