@@ -233,7 +233,7 @@ impl GroupMember {
             self.owned.remove(key);
         }
         let Some(Revocation { list, .. }) = self.revocation.take() else { return Ok(()) };
-        self.log_partitions("gives up", &list);
+        self.log_partitions("stops reading", &list);
         if self.is_cooperative() {
             self.consumer.incremental_unassign(&list)
         } else {
