@@ -185,3 +185,18 @@ def test_a_setting_can_be_raised_to_its_most_and_no_further(millpond, key, most)
 )
 def test_yaml_pasted_from_elsewhere_is_refused_with_its_cause(millpond, yaml, cause):
     assert cause in refusal(millpond, yaml)
+
+
+def test_a_pins_path_has_4096_bytes_and_no_more(millpond):
+    def pinned(length, count):
+        return stream(schema={"k" * (length - 5): {f"{n:04}": "int64" for n in range(count)}})
+
+    run(millpond, pinned(4096, 1))
+    for yaml in [pinned(4097, 1), pinned(1_000_000, 9999)]:
+        assert "the limit for a pin's path is 4096 bytes" in refusal(millpond, yaml)
+
+
+def test_many_unknown_keys_beside_type_and_under_config_are_refused(millpond):
+    beside, under = ({f"{letter}{n}": 1 for n in range(100_000)} for letter in "ab")
+    yaml = stream({"type": "drop", **beside, "config": under})
+    assert "unknown key `a0`" in refusal(millpond, yaml, memory=768 * MIB)

@@ -158,17 +158,23 @@ impl<T: TryFrom<u64> + TryInto<u64> + Copy> Notation<T> for Size {
 }
 
 /// Reads a duration that has units, or a bare number of which `per_second` make a second.
-fn read_duration(scalar: &Scalar, per_second: f64) -> Option<Duration> {
+fn read_duration(scalar: &Scalar, per_second: u32) -> Option<Duration> {
+    if let Some(whole) = scalar.as_whole() {
+        return Some(Duration::from_secs(whole) / per_second);
+    }
     match scalar.as_number() {
-        Some(number) => Duration::try_from_secs_f64(number / per_second).ok(),
+        Some(number) => Duration::try_from_secs_f64(number / f64::from(per_second)).ok(),
         None => parse_duration(&scalar.to_string().replace('_', "")).ok(),
     }
 }
 
 /// A duration as a bare number of which `per_second` make a second.
-fn write_duration(duration: &Duration, per_second: f64) -> Scalar {
-    let number = Scalar::Float(duration.as_nanos() as f64 / (1e9 / per_second));
-    number.as_whole().map_or(number, Scalar::Whole)
+fn write_duration(duration: &Duration, per_second: u32) -> Scalar {
+    let (nanos, unit) = (duration.as_nanos(), u128::from(1_000_000_000 / per_second));
+    match u64::try_from(nanos / unit) {
+        Ok(whole) if nanos.is_multiple_of(unit) => Scalar::Whole(whole),
+        _ => Scalar::Float(nanos as f64 / unit as f64),
+    }
 }
 
 /// A duration above zero. A bare number is in seconds.
@@ -178,12 +184,12 @@ pub struct Seconds;
 
 impl Notation<Duration> for Seconds {
     fn read(scalar: &Scalar) -> Result<Duration, String> {
-        let duration = read_duration(scalar, 1.0).filter(|duration| !duration.is_zero());
+        let duration = read_duration(scalar, 1).filter(|duration| !duration.is_zero());
         duration.ok_or_else(|| scalar.mismatch("seconds above zero, or a duration such as 500ms or 10m"))
     }
 
     fn write(duration: &Duration) -> Scalar {
-        write_duration(duration, 1.0)
+        write_duration(duration, 1)
     }
 }
 
@@ -194,12 +200,12 @@ pub struct Milliseconds;
 
 impl Notation<Duration> for Milliseconds {
     fn read(scalar: &Scalar) -> Result<Duration, String> {
-        let duration = read_duration(scalar, 1e3).filter(|duration| !duration.is_zero());
+        let duration = read_duration(scalar, 1000).filter(|duration| !duration.is_zero());
         duration.ok_or_else(|| scalar.mismatch("milliseconds above zero, or a duration such as 2s"))
     }
 
     fn write(duration: &Duration) -> Scalar {
-        write_duration(duration, 1e3)
+        write_duration(duration, 1000)
     }
 }
 
@@ -231,7 +237,7 @@ pub struct SecondsOrZero;
 
 impl Notation<Option<Duration>> for SecondsOrZero {
     fn read(scalar: &Scalar) -> Result<Option<Duration>, String> {
-        if read_duration(scalar, 1.0) == Some(Duration::ZERO) { Ok(None) } else { SecondsOrOff::read(scalar) }
+        if read_duration(scalar, 1) == Some(Duration::ZERO) { Ok(None) } else { SecondsOrOff::read(scalar) }
     }
 
     fn write(duration: &Option<Duration>) -> Scalar {
@@ -372,6 +378,18 @@ mod tests {
         }
         for text in ["0", "-1", "1.5", "MiB", "1 parsec", "nan", "99999999999TiB", "", "64M"] {
             assert_eq!(read(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_long_duration_of_whole_units_is_printed_and_read_back_exactly() {
+        let read = |scalar: &Scalar| Seconds::read(scalar).unwrap();
+        for (text, printed) in
+            [("9999999d", "863999913600"), ("18446744073709551615s", "18446744073709551615")]
+        {
+            let duration = read(&Scalar::Text(text.into()));
+            assert_eq!(Seconds::write(&duration).to_string(), printed);
+            assert_eq!(read(&Seconds::write(&duration)), duration);
         }
     }
 }

@@ -12,6 +12,8 @@
 //! | `x-alias` | a variant of such an enum | A second name for the variant |
 //! | `x-reads-null` | a key | Null is a value of its own, and does not stand for the default |
 
+use std::collections::HashSet;
+
 use millpond_core::Template;
 use millpond_core::settings::{
     HostRef, Milliseconds, Notation, Scalar, Seconds, SecondsOrOff, SecondsOrZero, Size, quote, unknown_name,
@@ -24,6 +26,8 @@ use super::tree::{ConfigNode, MappingEntry, NodeValue};
 
 /// Each pinned type is checked against all the others, so their number has a limit.
 const MAX_PINS: usize = 16_384;
+/// Each pin under a key repeats that key in its path, so a small file could otherwise take gigabytes.
+const MAX_PIN_PATH_BYTES: usize = 4096;
 
 /// Checks the top level of a file. Its keys that start with `x-` only hold anchors.
 pub(super) fn file(root: &ConfigNode, schema: &Json) -> Result<Json, Mistake> {
@@ -216,8 +220,9 @@ fn typed_section(node: &ConfigNode, schema: &Json) -> Result<Json, Mistake> {
         }
     };
     if let Some(config) = node.get("config") {
+        let beside_type: HashSet<&str> = entries(node)?.iter().map(|entry| &*entry.key).collect();
         for entry in entries(config).map_err(|mistake| mistake.within("config"))? {
-            if node.get(&entry.key).is_some() {
+            if beside_type.contains(&*entry.key) {
                 let message =
                     format!("{} is given twice, beside `type` and under `config`", quote(&entry.key));
                 return Err(Mistake::new(entry.line, message));
@@ -246,7 +251,9 @@ fn columns(node: &ConfigNode, schema: &Json) -> Result<Json, Mistake> {
 /// Adds a pair of a path and a type's name to `found` for each pin. `a.b: T` and `a: {b: T}` mean the same.
 fn pins(node: &ConfigNode, prefix: &str, mut found: Vec<Json>) -> Result<Vec<Json>, Mistake> {
     for MappingEntry { key, node, .. } in entries(node)? {
-        if matches!(node.value, NodeValue::Mapping(_)) {
+        if prefix.len() + key.len() > MAX_PIN_PATH_BYTES {
+            return Err(node.mistake(format!("the limit for a pin's path is {MAX_PIN_PATH_BYTES} bytes")));
+        } else if matches!(node.value, NodeValue::Mapping(_)) {
             found = pins(node, &format!("{prefix}{key}."), found)?;
         } else if found.len() < MAX_PINS {
             found.push(json!([format!("{prefix}{key}"), single_value(node, "a type's name")?.to_string()]));
