@@ -252,8 +252,9 @@ impl Track {
                 }
             }
         }
-        // The name of a new segment reaches the disk only when the folder is synced.
-        if last != first {
+        // The name of a new segment reaches the disk only when the folder is synced. So does the removal of a
+        // confirmed segment, which must not come back with less than the synced position says.
+        if last != first || !self.has_segment(last) {
             let path = &self.folder.0;
             remember_failure(File::open(path).map_err(cannot("open", path))?.sync_all(), path)?;
         }
