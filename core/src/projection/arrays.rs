@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, MapArray, StringArray, StructArray, make_array};
 use arrow_buffer::{BooleanBuffer, NullBuffer, NullBufferBuilder, OffsetBuffer};
+use arrow_data::transform::MutableArrayData;
 use arrow_schema::{ArrowError, DataType, Field, FieldRef, Fields};
 use arrow_select::dictionary::garbage_collect_any_dictionary;
 use arrow_select::zip::zip;
@@ -27,10 +28,12 @@ pub(super) fn failure(error: ArrowError) -> Error {
     Error::fatal(format!("cannot apply `columns`: {error}"))
 }
 
-/// Applies `scope` to a batch's columns, or to a struct's members.
+/// Applies `scope` to a batch's columns, or to a struct's members. `outer_nulls` marks the rows in which a struct
+/// around them is null. The members may hold any values there.
 pub(super) fn members(
     fields: &Fields,
     arrays: &[ArrayRef],
+    outer_nulls: Option<&NullBuffer>,
     scope: Scope<'_>,
 ) -> Result<Vec<ProjectedColumn>> {
     let mut members: Vec<ProjectedColumn> = Vec::with_capacity(fields.len());
@@ -38,14 +41,16 @@ pub(super) fn members(
     for (field, array) in fields.iter().zip(arrays) {
         let Some(kept) = rule_for(field, scope) else { continue };
         let left = match kept.inside {
-            Some(scope) => inside(field, array, scope)?,
+            Some(scope) => inside(field, array, outer_nulls, scope)?,
             None => Some((field.clone(), array.clone())),
         };
         let Some((field, array)) = left else { continue };
         let field = kept.new_name.as_ref().map_or(field.clone(), |name| renamed(&field, name));
         let member = ProjectedColumn { field, array, has_rename: kept.has_rename() };
         match *by_name.entry(member.field.name().clone()).or_insert(members.len()) {
-            earlier if earlier < members.len() => members[earlier] = joined(&members[earlier], &member)?,
+            earlier if earlier < members.len() => {
+                members[earlier] = joined(&members[earlier], &member, outer_nulls)?
+            }
             _ => members.push(member),
         }
     }
@@ -54,9 +59,14 @@ pub(super) fn members(
 
 /// Combines two columns that now have the same name, as when some records have a field's old name and some
 /// its new one. Fails if a row has both, or if their types differ.
-fn joined(one: &ProjectedColumn, other: &ProjectedColumn) -> Result<ProjectedColumn> {
+fn joined(
+    one: &ProjectedColumn,
+    other: &ProjectedColumn,
+    outer_nulls: Option<&NullBuffer>,
+) -> Result<ProjectedColumn> {
     let has_value = |it: &ProjectedColumn| {
-        it.array.logical_nulls().map_or(BooleanBuffer::new_set(it.array.len()), NullBuffer::into_inner)
+        NullBuffer::union(it.array.logical_nulls().as_ref(), outer_nulls)
+            .map_or(BooleanBuffer::new_set(it.array.len()), NullBuffer::into_inner)
     };
     let (in_one, in_other) = (has_value(one), has_value(other));
     let (field, array) = if in_one.count_set_bits() == 0 && !other.array.data_type().is_null() {
@@ -95,7 +105,12 @@ fn renamed(field: &Field, name: &str) -> FieldRef {
 }
 
 /// Applies `scope` to the fields inside a column. Returns `None` if nothing of the column is left.
-fn inside(field: &FieldRef, array: &ArrayRef, scope: Scope<'_>) -> Result<Option<(FieldRef, ArrayRef)>> {
+fn inside(
+    field: &FieldRef,
+    array: &ArrayRef,
+    outer_nulls: Option<&NullBuffer>,
+    scope: Scope<'_>,
+) -> Result<Option<(FieldRef, ArrayRef)>> {
     use DataType::*;
     let mut field = Field::clone(field);
     let array = match array.data_type() {
@@ -104,14 +119,14 @@ fn inside(field: &FieldRef, array: &ArrayRef, scope: Scope<'_>) -> Result<Option
             Some(Arc::new(json_texts(array, scope)?) as ArrayRef)
         }
         Struct(fields) => {
-            let left = structs(array.as_struct(), scope)?;
+            let left = structs(array.as_struct(), outer_nulls, scope)?;
             // An object that has had no member so far has lost none, so it stays.
             (left.num_columns() > 0 || fields.is_empty() && scope.keeps_others).then(|| Arc::new(left) as _)
         }
         List(item) => items(array, item, scope, List)?,
         LargeList(item) => items(array, item, scope, LargeList)?,
-        ListView(item) => items(array, item, scope, ListView)?,
-        LargeListView(item) => items(array, item, scope, LargeListView)?,
+        ListView(item) => items(&without_unused_items(array)?, item, scope, ListView)?,
+        LargeListView(item) => items(&without_unused_items(array)?, item, scope, LargeListView)?,
         FixedSizeList(item, size) => items(array, item, scope, |item| FixedSizeList(item, *size))?,
         RunEndEncoded(ends, item) => items(array, item, scope, |item| RunEndEncoded(ends.clone(), item))?,
         Dictionary(keys, values) => {
@@ -133,11 +148,25 @@ fn cannot_reach(column: &str, what: &str) -> Error {
     Error::fatal(format!("`columns` names a field inside `{column}`, and cannot reach into {what}"))
 }
 
-pub(super) fn structs(array: &StructArray, scope: Scope<'_>) -> Result<StructArray> {
-    let left = members(array.fields(), array.columns(), scope)?;
+pub(super) fn structs(
+    array: &StructArray,
+    outer_nulls: Option<&NullBuffer>,
+    scope: Scope<'_>,
+) -> Result<StructArray> {
+    let nulls = NullBuffer::union(array.nulls(), outer_nulls);
+    let left = members(array.fields(), array.columns(), nulls.as_ref(), scope)?;
     let (fields, arrays): (Vec<_>, _) = left.into_iter().map(|member| (member.field, member.array)).unzip();
     StructArray::try_new_with_length(fields.into(), arrays, array.nulls().cloned(), array.len())
         .map_err(failure)
+}
+
+/// Copies a list view with only the items of its own rows. A selection of its rows still has all the items, and
+/// the others must not count against those rows.
+fn without_unused_items(view: &ArrayRef) -> Result<ArrayRef> {
+    let data = view.to_data();
+    let mut copy = MutableArrayData::new(vec![&data], false, data.len());
+    copy.try_extend(0, 0, data.len()).map_err(failure)?;
+    Ok(make_array(copy.freeze()))
 }
 
 /// Applies `scope` to the items of a container, which are its last child. `container` makes its new type.
@@ -150,7 +179,7 @@ fn items(
     let data = array.to_data();
     let mut children = data.child_data().to_vec();
     let Some(items) = children.pop() else { return Ok(None) };
-    let Some((item, items)) = inside(item, &make_array(items), scope)? else { return Ok(None) };
+    let Some((item, items)) = inside(item, &make_array(items), None, scope)? else { return Ok(None) };
     children.push(items.to_data());
     let data = data.into_builder().data_type(container(item)).child_data(children).build();
     Ok(Some(make_array(data.map_err(failure)?)))

@@ -114,10 +114,10 @@ impl Projector {
         scope.applies_renames = applies_renames;
         let whole = table.batch.clone();
         let fields = whole.schema_ref().fields();
-        let left = arrays::members(fields, whole.columns(), scope)?;
+        let left = arrays::members(fields, whole.columns(), None, scope)?;
         let column = |it: &arrays::ProjectedColumn| (it.field.clone(), it.array.clone());
         table.batch = with_columns(&whole, left.iter().map(column))?;
-        let old = arrays::members(fields, whole.columns(), Scope::of_record(&self.replaced, true))?;
+        let old = arrays::members(fields, whole.columns(), None, Scope::of_record(&self.replaced, true))?;
         let renamed = left.iter().filter(|it| it.has_rename).map(column);
         table.unprojected = Some(with_columns(&whole, old.iter().map(column).chain(renamed))?);
 
@@ -128,7 +128,7 @@ impl Projector {
             // A message's key, headers and time are not fields of its record, so only `drop` applies to them.
             let mut scope = Scope::of_record(&self.rules, true);
             scope.applies_renames = false;
-            *messages = arrays::structs(messages, scope)?;
+            *messages = arrays::structs(messages, None, scope)?;
         }
         Ok(table)
     }

@@ -1,9 +1,11 @@
 //! An egress's `columns`, and a Parquet sink's `rescue`, for the rows and the batches of a host.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use millpond::arrow_array::Array;
-use millpond::{Builder, Egress, Json, Row, json_lines};
+use millpond::arrow_array::{Array, ArrayRef, Int64Array, ListViewArray, RecordBatch, StructArray};
+use millpond::arrow_schema::{DataType, Field};
+use millpond::{Ack, Builder, Delivery, Egress, Flush, Json, Row, json_lines};
 use serde_json::{Value, json};
 
 use crate::recorder::Recorder;
@@ -53,6 +55,10 @@ fn written(columns: &[(&str, &str)], has_log: bool) -> Vec<Value> {
     assert!(!format!("{flushes:?}").contains("secret"));
     let columns = flushes.iter().flat_map(|flush| flush.tables()).flat_map(|table| table.batch.columns());
     columns.for_each(|column| column.to_data().validate_full().unwrap());
+    json_rows(&flushes)
+}
+
+fn json_rows(flushes: &[Flush]) -> Vec<Value> {
     let lines = Vec::from_iter(flushes.iter().flat_map(|flush| json_lines(flush).unwrap()));
     serde_json::Deserializer::from_slice(&lines).into_iter().map(Result::unwrap).collect()
 }
@@ -110,4 +116,38 @@ fn a_parquet_sink_rescues_the_batches_of_a_host() {
     }
     let report = pipeline.close().unwrap();
     assert_eq!((report.egress[0].delivered, report.rescued), (4, 2));
+}
+
+/// Structs with the members `old` and `new`, which are null where `is_valid` is false.
+fn old_and_new(old: [Option<i64>; 3], new: [Option<i64>; 3], is_valid: [bool; 3]) -> ArrayRef {
+    let fields = ["old", "new"].map(|name| Field::new(name, DataType::Int64, true));
+    let members = [old, new].map(|values| Arc::new(Int64Array::from_iter(values)) as ArrayRef);
+    Arc::new(StructArray::new(fields.to_vec().into(), members.into(), Some(is_valid.to_vec().into())))
+}
+
+/// Pushes the column `c`, and renames `c.old` to `new`. Returns the rows written, and whether close succeeded.
+fn renamed(column: ArrayRef) -> (Vec<Value>, bool) {
+    let recorder = Recorder::default();
+    let egress = Egress::sink(recorder.sink()).set("columns.rename.c.old", "new");
+    let pipeline = Builder::new().add_egress(egress).open().unwrap();
+    let batch = RecordBatch::try_from_iter([("c", column)]).unwrap();
+    pipeline.publisher().unwrap().push(Delivery::new("t", batch, Ack::none())).unwrap();
+    let is_complete = pipeline.close().is_ok();
+    (json_rows(&recorder.flushes()), is_complete)
+}
+
+#[test]
+fn values_under_a_null_struct_do_not_clash_in_a_rename() {
+    let users = old_and_new([Some(1), Some(0), None], [None, Some(0), Some(2)], [true, false, true]);
+    let expected = vec![json!({"c": {"new": 1}}), json!({}), json!({"c": {"new": 2}})];
+    assert_eq!(renamed(users), (expected, true));
+}
+
+#[test]
+fn a_clash_in_a_list_view_costs_only_its_own_row() {
+    let items = old_and_new([Some(1), Some(2), None], [None, Some(3), Some(4)], [true; 3]);
+    let item = Arc::new(Field::new("item", items.data_type().clone(), true));
+    let lists = ListViewArray::new(item, vec![0, 1, 2].into(), vec![1; 3].into(), items, None);
+    let expected = vec![json!({"c": [{"new": 1}]}), json!({"c": [{"new": 4}]})];
+    assert_eq!(renamed(Arc::new(lists)), (expected, false));
 }
