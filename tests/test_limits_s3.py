@@ -66,7 +66,7 @@ def upload(millpond, store, paths, max_file_bytes, **options):
 
 def test_an_object_ends_at_max_file_bytes_in_constant_memory(millpond, store, monkeypatch):
     count = int(os.environ.get("MILLPOND_OBJECT_MIB", "512")) // 8
-    monkeypatch.setattr(conftest, "TIMEOUT_SECONDS", conftest.PATIENCE + count // 4)
+    monkeypatch.setattr(conftest, "TIMEOUT_SECONDS", conftest.TIMEOUT_SECONDS + count // 4)
     part = "".join(f"{n:01023}\n" for n in range(8 * 1024))
     upload(millpond, store, [millpond.write("part", part)] * (count + 1), count * 8 * MIB)
     whole = (8 * MIB, zlib.crc32(part.encode()))

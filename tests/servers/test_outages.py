@@ -110,8 +110,12 @@ def test_neither_a_long_fetch_nor_a_pause_of_the_source_is_an_outage(servers, st
 def test_while_the_store_is_away_no_offset_moves_and_then_all_goes_on(outage, lake, streams, millpond, size):
     topic = outage.topic(3)
     # The outage is longer than the time after which a member that does not poll is evicted.
-    patience = {"max.poll.interval.ms": 3000, "group.protocol": "consumer", "heartbeat.interval.ms": None}
-    source = topic.input(patience | {"queued.max.messages.kbytes": 4096})
+    short_poll_limit = {
+        "max.poll.interval.ms": 3000,
+        "group.protocol": "consumer",
+        "heartbeat.interval.ms": None,
+    }
+    source = topic.input(short_poll_limit | {"queued.max.messages.kbytes": 4096})
     sink = lake.output(max_file_age=0.2, drain_stall_seconds=120, **SMALL_QUEUE)
     process = streams.start(source, sink)
     hasty = streams.start({"type": "stdin"}, lake.output(max_file_age=0.1, drain_stall_seconds=2))
