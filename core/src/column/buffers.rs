@@ -78,14 +78,8 @@ impl GrowingBuffer {
         unsafe {
             for &(start, len) in runs {
                 let mut at = at;
-                let value = |at: usize| map(start.add(at).cast::<T>().read_unaligned());
-                // Four at a time, since the loop would cost as much as the values.
-                while at + 3 * stride < len {
-                    to.cast::<[U; 4]>().write_unaligned([0, 1, 2, 3].map(|item| value(at + item * stride)));
-                    (to, at) = (to.add(4), at + 4 * stride);
-                }
                 while at < len {
-                    to.write_unaligned(value(at));
+                    to.write_unaligned(map(start.add(at).cast::<T>().read_unaligned()));
                     (to, at) = (to.add(1), at + stride);
                 }
             }

@@ -188,16 +188,11 @@ impl StructBuffers {
         own: &mut ColumnBuffers,
     ) {
         let (mut runs, before) = ([(std::ptr::null(), 0); GROUP], self.rows);
-        let (mut list_bytes, mut list_items) = (0, 0);
         // SAFETY: Each run holds the items of one list, and each column is read at its own width.
         unsafe {
             for (run, frame) in runs.iter_mut().zip(frames) {
                 *run = frame.inner(column.place, plan).0.bytes();
-                // Dividing is slow, and neighbouring lists often have the same length.
-                if run.1 != list_bytes {
-                    (list_bytes, list_items) = (run.1, run.1 / plan.size);
-                }
-                self.rows += list_items;
+                self.rows += (run.1 as u32 / plan.size as u32) as usize;
                 own.offsets.bytes.push(self.rows as i32);
             }
             let runs = &runs[..frames.len()];
