@@ -91,7 +91,7 @@ def same_table(_source: Path, ours: Path, peer: Path) -> bool:
 
 
 def present(value: Any) -> Any:
-    """`value` without the nulls and empty objects that columns do not tell from missing fields."""
+    """Removes nulls and empty objects from `value`, because columns store them like missing fields."""
     if isinstance(value, dict):
         return {key: kept for key, member in value.items() if (kept := present(member)) is not None} or None
     return [present(item) for item in value] if isinstance(value, list) else value

@@ -91,7 +91,7 @@ def parcel(order: int) -> dict[str, Any]:
 
 
 def queueing(app: SimulationContext) -> None:
-    """Orders queue for packers, in a task of desflow's. Each makes three events."""
+    """A desflow task in which orders queue for packers. Each order makes three events."""
     app.add_resource("packers", current_cap=12, max_cap=12)
     app.add_service("packing", dist="exponential", rate=1.0)
 

@@ -7,7 +7,7 @@ use arrow_schema::DataType;
 /// The rows seen, and a sum that depends on every byte and on the order of columns and batches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Digest {
-    /// How many rows.
+    /// The number of rows.
     pub rows: usize,
     sum: u64,
 }

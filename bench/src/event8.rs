@@ -15,7 +15,7 @@ use millpond_ffi::*;
 
 use crate::member::Member;
 
-/// The rows of one batch.
+/// The number of rows in one batch.
 pub const BATCH_ROWS: usize = 8192;
 
 /// Text as C passes it.
@@ -24,7 +24,7 @@ pub const BATCH_ROWS: usize = 8192;
 pub struct Text {
     /// The first byte.
     pub ptr: *const u8,
-    /// How many bytes.
+    /// The length in bytes.
     pub len: usize,
 }
 
@@ -53,9 +53,9 @@ impl Text {
 pub struct Event8 {
     /// Nanoseconds since 1970.
     pub ts: i64,
-    /// Counts the rows.
+    /// The number of the row.
     pub id: i64,
-    /// Has up to two decimals.
+    /// A price with up to two decimal places.
     pub price: f64,
     /// Null unless `has_fee` is 1.
     pub fee: f64,
@@ -74,7 +74,7 @@ pub struct Event8 {
 const _: () = assert!(size_of::<Event8>() == 72 || size_of::<usize>() < 8);
 
 impl Event8 {
-    /// Its layout.
+    /// The fields of the struct.
     pub fn members() -> Vec<Member> {
         let member = |name: &CStr, kind, offset| Member { name: name.into(), kind, offset, valid: None };
         let valid = Some(offset_of!(Self, has_fee));
@@ -99,7 +99,7 @@ pub struct Events {
 
 // SAFETY: the rows point only into `text`, which never changes.
 unsafe impl Send for Events {}
-// SAFETY: as for `Send`.
+// SAFETY: the rows and their text are never changed, so any number of threads may read them.
 unsafe impl Sync for Events {}
 
 impl Events {
@@ -108,7 +108,7 @@ impl Events {
         let mut rng = Rng::with_seed(8);
         let symbols: Vec<String> =
             (0..200).map(|_| (0..rng.usize(5..=11)).map(|_| rng.uppercase()).collect()).collect();
-        // With room for the longest rows, the text never moves.
+        // The capacity allows for the longest rows, so the text is never reallocated.
         let mut text = String::with_capacity(count * (11 + 20));
         let mut keep = |value: &str| {
             let ptr = text.as_ptr().wrapping_add(text.len());
@@ -144,7 +144,7 @@ impl Events {
         &self.text
     }
 
-    /// What a field of one of these rows points to.
+    /// The text that a field of one of these rows points to.
     pub fn text(&self, text: Text) -> &str {
         &self.text[text.ptr.addr() - self.text.as_ptr().addr()..][..text.len]
     }

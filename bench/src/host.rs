@@ -1,4 +1,4 @@
-//! Millpond as a C program has it, with a sink that reads every byte.
+//! Calls Millpond through its C ABI, with a sink that reads every byte.
 
 use std::hint::black_box;
 use std::ptr::{null, null_mut};
@@ -11,7 +11,7 @@ use crate::digest::Digest;
 use crate::event8::BATCH_ROWS;
 use crate::member::Member;
 
-/// The batches that may wait between the two threads, for Millpond and for its peers.
+/// The number of batches that may wait between the two threads, for Millpond and for its peers.
 pub const QUEUED_BATCHES: usize = 4;
 
 /// An egress whose sink reads every byte into `digest`.
@@ -69,22 +69,22 @@ impl<T> Host<T> {
         host
     }
 
-    /// A call for each row. The compiler cannot see into it, as it cannot into a shared library.
+    /// Publishes one row in each call. The call cannot be inlined, like a call into a shared library.
     pub fn publish(&mut self, rows: &[T]) {
         let call: unsafe extern "C" fn(_, _, _, _) -> _ = black_box(millpond_publish);
         for row in rows {
-            // SAFETY: the handles are alive, and the rows are of the layout.
+            // SAFETY: the handles are alive, and the rows have the declared layout.
             let status =
                 unsafe { call(self.publisher, self.layout.as_ref(), (&raw const *row).cast(), None) };
             assert!(status == MILLPOND_OK);
         }
     }
 
-    /// A call for each 256 rows.
+    /// Publishes 256 rows in each call.
     pub fn publish_many(&mut self, rows: &[T]) {
         for rows in rows.chunks(256) {
             let (first, stride) = (rows.as_ptr().cast(), size_of::<T>());
-            // SAFETY: as in `publish`.
+            // SAFETY: the handles are alive, and the rows have the declared layout.
             let status = unsafe {
                 millpond_publish_many(
                     self.publisher,
@@ -106,7 +106,7 @@ impl<T> Host<T> {
 impl<T> Drop for Host<T> {
     /// The pipeline closes after this, and so waits for its sinks.
     fn drop(&mut self) {
-        // SAFETY: the handles are this host's.
+        // SAFETY: this host owns the handles, and does not use them again.
         unsafe {
             millpond_publisher_free(Some(Box::from_raw(self.publisher)));
             millpond_layout_free(Some(Box::from_raw(self.layout)));

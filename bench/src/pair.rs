@@ -1,7 +1,7 @@
 //! Times Millpond and a peer in turns.
 //!
 //! A shared machine's speed swings from second to second. Two runs that follow each other see
-//! about the same machine, so the median of their ratios holds still where the times do not.
+//! about the same speed, so the median of their ratios is steadier than their times.
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};
@@ -13,16 +13,16 @@ const MIN_PAIRS: usize = 5;
 /// The wall time, and the processor time of all the process's threads.
 #[derive(Clone, Copy, Debug)]
 pub struct Times {
-    /// By the clock on the wall.
+    /// The elapsed time.
     pub wall: Duration,
-    /// On all cores together.
+    /// The processor time on all cores together.
     pub cpu: Duration,
 }
 
 /// The processor time of all the process's threads so far.
 pub fn cpu_time() -> Duration {
     let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the call writes one `timespec`, to a pointer that leads to one.
+    // SAFETY: the call writes one `timespec`, and the pointer is valid for that write.
     assert_eq!(unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut now) }, 0);
     Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
 }
@@ -34,12 +34,12 @@ fn timed<T>(run: &mut impl FnMut() -> T) -> (Times, T) {
     (Times { wall: start.elapsed(), cpu: cpu_time() - cpu }, output)
 }
 
-/// One of the two that are compared.
+/// One side of a comparison.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
     /// Millpond.
     Ours,
-    /// What it is measured against.
+    /// The tool that Millpond is measured against.
     Peer,
 }
 
@@ -101,7 +101,7 @@ impl Pair {
         Self { rows, sides: Box::new((ours, peer, equal)) }
     }
 
-    /// The rows of one run.
+    /// The number of rows in one run.
     pub fn rows(&self) -> usize {
         self.rows
     }
@@ -111,7 +111,7 @@ impl Pair {
         self.sides.time(side)
     }
 
-    /// Warms up and measures. Gives nothing if the outputs differ, before or afterwards.
+    /// Warms up and measures. Returns `None` if the outputs differ, before or afterwards.
     pub fn measure(&mut self) -> Option<Measured> {
         if !self.sides.agree() {
             return None;

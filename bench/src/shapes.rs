@@ -56,7 +56,7 @@ impl<const I: usize, const F: usize, const T: usize> Mixed<I, F, T> {
         (0..I + F + T).map(|index| format!("field_{index}"))
     }
 
-    /// Its layout.
+    /// The fields of the struct.
     pub fn members() -> Vec<Member> {
         let run =
             |kind, first: usize, width: usize, count| (0..count).map(move |at| (kind, first + width * at));
@@ -72,7 +72,7 @@ impl<const I: usize, const F: usize, const T: usize> Mixed<I, F, T> {
         Self::names().zip(places).map(member).collect()
     }
 
-    /// `rows` as Arrow.
+    /// Converts `rows` to an Arrow batch.
     pub fn batch(rows: &[Self]) -> RecordBatch {
         let integers =
             |at| Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| row.integers[at]))) as ArrayRef;

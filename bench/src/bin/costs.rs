@@ -1,4 +1,4 @@
-//! What the calling thread pays, how soon a row reaches its sink, and what memory and idle time cost.
+//! Measures the time of a publish call, the latency to a sink, peak memory, and idle processor time.
 
 use std::sync::Arc;
 use std::sync::mpsc::channel;
@@ -64,7 +64,7 @@ fn idle(name: &str) {
     );
 }
 
-/// The most memory that the process has had, where the system says.
+/// The peak resident memory of the process, if the system reports it.
 fn peak_memory() -> Option<String> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     Some(status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.trim().into())

@@ -21,7 +21,7 @@ struct Reading {
     sensor: &'static str,
 }
 
-/// `run` says how many rows were published.
+/// `run` returns the number of rows that it published.
 fn print(what: &str, count: usize, mut run: impl FnMut() -> usize) {
     let mut times = Vec::from_iter((0..RUNS).map(|_| {
         let start = Instant::now();

@@ -38,7 +38,7 @@ fn pair(lines: Vec<u8>, schema: &Schema) -> Pair {
     Pair::new(rows, move || decode(&lines), peer, |ours, peer| ours == peer)
 }
 
-/// Finds the ends of the lines as well, as a source does.
+/// The time includes splitting the input into lines, which a source also has to do.
 fn decode(lines: &[u8]) -> Vec<RecordBatch> {
     let mut decoder = Decoder::new(&DecodeOptions::default());
     let mut start = 0;

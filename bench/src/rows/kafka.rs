@@ -18,12 +18,12 @@ use millpond_connectors::kafka::rdkafka::{ClientConfig, ClientContext, Message, 
 use crate::event8::{BATCH_ROWS, Events};
 use crate::pair::Pair;
 
-/// Names the broker, which must have both topics. `bench/kafka` sees to that.
+/// The variable with the broker's address. `bench/kafka` sets it, and creates both topics.
 const BROKER: &str = "MILLPOND_BENCH_BROKER";
 const TOPICS: [&str; 2] = ["bench-millpond", "bench-peer"];
 const ROWS: usize = 24 * BATCH_ROWS;
 const POLL_TIMEOUT: Duration = Duration::from_secs(30);
-/// The peer takes in reports after this many messages.
+/// The peer polls for delivery reports after this many messages.
 const POLL_EVERY: usize = 1024;
 
 #[derive(Default)]
@@ -102,7 +102,7 @@ fn send(producer: &BaseProducer<Acknowledged>, messages: &[Vec<u8>]) {
     }
 }
 
-/// The messages of the last run, as the broker has them.
+/// Reads the messages of the last run back from the broker.
 fn last_run(consumer: &BaseConsumer, topic: &str) -> Vec<Option<Vec<u8>>> {
     let mut partition = TopicPartitionList::new();
     partition.add_partition_offset(topic, 0, Offset::OffsetTail(ROWS as i64)).expect("the offset is sound");

@@ -130,7 +130,7 @@ fn plain(inputs: &[RecordBatch]) -> RecordBatch {
 /// arrow-rs with all that depends on the schemas worked out beforehand.
 struct Tuned {
     schema: SchemaRef,
-    /// For each input schema, where it has each merged column.
+    /// For each input schema, the position of each merged column in that schema.
     plans: Vec<(SchemaRef, Vec<Option<usize>>)>,
     nulls: Vec<ArrayRef>,
 }

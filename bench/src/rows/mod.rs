@@ -15,7 +15,7 @@ use crate::shapes::{Mixed, long_text, narrow, wide};
 
 /// One benchmark.
 pub struct Row {
-    /// What `ratios` calls it.
+    /// The name that selects it in `ratios`.
     pub name: &'static str,
     /// What Millpond is measured against.
     pub peer: &'static str,

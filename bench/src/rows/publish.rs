@@ -21,7 +21,7 @@ use crate::shapes::Mixed;
 
 /// A run goes this many times over the rows of two batches.
 const ROUNDS: usize = 64;
-/// The rows of one run.
+/// The number of rows in one run.
 pub const RUN_ROWS: usize = ROUNDS * 2 * BATCH_ROWS;
 
 /// The rows that a run repeats.

@@ -149,7 +149,7 @@ pub(super) fn pair() -> Pair {
         let pipeline = Pipeline::open(options).expect("the options are right");
         let layout = pipeline.layout("books").expect("the row is right");
         let mut publisher = pipeline.publisher().expect("it is open");
-        // A call for each row that the compiler cannot see into, as the peer has.
+        // Like the peer, each row is published by a call that cannot be inlined.
         let call: fn(&mut Publisher, &Layout<Book>, &Book) -> bool = black_box(publish);
         (0..ROUNDS).flat_map(|_| &books).for_each(|book| assert!(call(&mut publisher, &layout, book)));
         drop((publisher, pipeline));

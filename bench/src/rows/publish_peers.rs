@@ -20,7 +20,7 @@ pub(super) trait Builders {
 
     fn new() -> Self;
 
-    /// Says whether the batch is full, or nothing if a text is not UTF-8.
+    /// Returns whether the batch is full, or `None` if a text is not UTF-8.
     ///
     /// # Safety
     /// The row's text is readable.
@@ -97,7 +97,7 @@ impl<const I: usize, const F: usize, const T: usize> Builders for MixedBuilders<
     type Row = Mixed<I, F, T>;
 
     fn new() -> Self {
-        // A lone text is the long one.
+        // A shape with only one text is the shape with long text.
         let text_bytes = BATCH_ROWS * if T == 1 { 320 } else { 20 };
         Self {
             integers: [(); I].map(|()| Int64Builder::with_capacity(BATCH_ROWS)),
@@ -139,13 +139,13 @@ struct Caller<B> {
 }
 
 impl<B: Builders> Caller<B> {
-    /// Says whether the row was taken.
+    /// Returns whether the row was accepted.
     ///
     /// # Safety
     /// The row's text is readable.
     #[inline(always)]
     unsafe fn append(&mut self, row: &B::Row) -> bool {
-        // SAFETY: the condition is the same.
+        // SAFETY: this function requires that the row's text is readable.
         match unsafe { self.builders.append(row) } {
             Some(false) => true,
             Some(true) => self.batches.send(take(&mut self.builders, &self.schema)).is_ok(),
@@ -166,7 +166,7 @@ fn run<B: Builders>(schema: SchemaRef, rounds: usize, round: impl Fn(&mut Caller
     sink.join().expect("the sink ends")
 }
 
-/// A C call for each row.
+/// Appends one row in each call, through the C calling convention.
 pub(super) fn builders<B: Builders>(rows: &[B::Row], schema: SchemaRef, rounds: usize) -> Digest {
     extern "C" fn append<B: Builders>(caller: &mut Caller<B>, row: &B::Row) -> bool {
         // SAFETY: the text of a benchmark's rows lives as long as they do.
@@ -176,7 +176,7 @@ pub(super) fn builders<B: Builders>(rows: &[B::Row], schema: SchemaRef, rounds: 
     run(schema, rounds, |caller| rows.iter().for_each(|row| assert!(append(caller, row))))
 }
 
-/// A call for each slice of 256 rows, with the builders inlined in its loop.
+/// Appends 256 rows in each call, with the builders inlined in its loop.
 pub(super) fn builders_by_slice<B: Builders>(rows: &[B::Row], schema: SchemaRef, rounds: usize) -> Digest {
     fn append<B: Builders>(caller: &mut Caller<B>, rows: &[B::Row]) -> bool {
         // SAFETY: the text of a benchmark's rows lives as long as they do.

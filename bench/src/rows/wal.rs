@@ -16,21 +16,21 @@ use crate::event8::{BATCH_ROWS, Event8, Events};
 use crate::host::{Host, QUEUED_BATCHES, reading};
 use crate::pair::Pair;
 
-/// Few enough that the whole run fits the log, which keeps every row.
+/// This is small enough that a whole run fits in the log, which keeps every row.
 const ROUNDS: usize = 256;
 
-/// A folder in the system's temporary one, which is removed with it.
+/// A temporary folder, which is removed when this value is dropped.
 pub struct Scratch(pub PathBuf);
 
 impl Scratch {
-    /// Makes it.
+    /// Creates the folder.
     pub fn create() -> Self {
         let path = std::env::temp_dir().join(format!("millpond-bench-{:016x}", fastrand::u64(..)));
         fs::create_dir(&path).expect("the temporary folder can be written");
         Self(path)
     }
 
-    /// The size of the files in it.
+    /// The total size of the files in the folder.
     fn bytes(&self) -> u64 {
         let files = fs::read_dir(&self.0).expect("the folder is there");
         files.map(|file| file.and_then(|file| file.metadata()).expect("the file is there").len()).sum()
@@ -53,7 +53,7 @@ pub fn logged(folder: &Path, sync: SyncMode, publish: impl FnOnce(&mut Host<Even
     *digest.lock().expect("no panic")
 }
 
-/// A row's frame as the log has it: head, kind, layout, the words, the ends and the text.
+/// Writes a row in the log's format: head, kind, layout, fixed-size fields, text ends and text.
 #[inline(always)]
 fn frame(row: &Event8, sequence: u64, frame: &mut Vec<u8>) {
     // SAFETY: the rows' text belongs to their `Events`.
@@ -70,7 +70,7 @@ fn frame(row: &Event8, sequence: u64, frame: &mut Vec<u8>) {
     frame[..8].copy_from_slice(&head.to_le_bytes());
 }
 
-/// It only writes: nothing reads the frames back, and what it has buffered would not survive a kill.
+/// The peer only writes. Nothing reads its frames back, and its buffer would not survive a kill.
 fn buffered(events: &Events, folder: &Path) -> usize {
     let mut file = BufWriter::with_capacity(64 << 10, File::create(folder.join("frames")).expect("a file"));
     let (interval, mut synced, mut bytes, mut rows) =
@@ -81,7 +81,7 @@ fn buffered(events: &Events, folder: &Path) -> usize {
             file.write_all(&bytes).expect("room on the disk");
             rows += 1;
         }
-        // The log too syncs at close.
+        // The log also syncs at close.
         if synced.elapsed() >= interval || round == ROUNDS {
             file.flush().and_then(|()| file.get_ref().sync_data()).expect("a sync");
             synced = Instant::now();
