@@ -42,33 +42,33 @@ TEST(a_sink_sees_each_table_in_order_and_may_keep_its_batch) {
 typedef struct {
     millpond_ticket *_Atomic ticket;
     atomic_int polls, syncs, closes;
-} keeper;
+} ticket_holder;
 
 static millpond_error *keep_ticket(uintptr_t self, millpond_flush *flush) {
     millpond_ticket *ticket = millpond_flush_take_ticket(flush);
     CHECK(ticket && !millpond_flush_take_ticket(flush));
-    ((keeper *)self)->ticket = ticket;
+    ((ticket_holder *)self)->ticket = ticket;
     return NULL;
 }
 
 static millpond_error *poll_thrice(uintptr_t self, int64_t *again_ns) {
-    if (++((keeper *)self)->polls < 3) *again_ns = MILLISECOND;
+    if (++((ticket_holder *)self)->polls < 3) *again_ns = MILLISECOND;
     return NULL;
 }
 
 static millpond_error *confirm_held(uintptr_t self) {
-    ((keeper *)self)->syncs++;
-    millpond_ticket_confirm(atomic_exchange(&((keeper *)self)->ticket, NULL));
+    ((ticket_holder *)self)->syncs++;
+    millpond_ticket_confirm(atomic_exchange(&((ticket_holder *)self)->ticket, NULL));
     return NULL;
 }
 
 static millpond_error *count_close(uintptr_t self) {
-    ((keeper *)self)->closes++;
+    ((ticket_holder *)self)->closes++;
     return NULL;
 }
 
 /* A pipeline whose sink holds the ticket of three rows, which `ack` covers. */
-static rig holding(keeper *sink, witness *ack, const char *error_output) {
+static rig holding(ticket_holder *sink, ack_recorder *ack, const char *error_output) {
     millpond_config *config =
         configure(one_sink, SINK(sink, keep_ticket, poll_thrice, confirm_held, count_close, NULL));
     OK(millpond_config_set(config, "egress.mine.batch_size", "3", ERR));
@@ -79,15 +79,15 @@ static rig holding(keeper *sink, witness *ack, const char *error_output) {
     rig on = open_rig(config);
     host_batch batch;
     make_batch(&batch, "a", (int32_t[]){1, 2, 3}, 3);
-    OK(push_batch(&on, &batch, witnessed(ack), MILLPOND_COPY));
+    OK(push_batch(&on, &batch, recording_ack(ack), MILLPOND_COPY));
     WAIT_UNTIL(sink->ticket && sink->polls >= 3);
     CHECK(!ack->calls[0]);
     return on;
 }
 
 TEST(a_sink_that_keeps_its_ticket_confirms_at_a_barrier) {
-    keeper sink = {0};
-    witness ack = {0};
+    ticket_holder sink = {0};
+    ack_recorder ack = {0};
     rig on = holding(&sink, &ack, NULL);
     OK(millpond_publisher_flush(on.publisher, ERR));
     SAME(ack.calls, "cd");
@@ -97,8 +97,8 @@ TEST(a_sink_that_keeps_its_ticket_confirms_at_a_barrier) {
 }
 
 TEST(rejected_and_discarded_rows_are_counted_from_any_thread) {
-    keeper sink = {0};
-    witness ack = {0};
+    ticket_holder sink = {0};
+    ack_recorder ack = {0};
     rig on = holding(&sink, &ack, "rejected.ndjson");
     millpond_ticket *ticket = atomic_exchange(&sink.ticket, NULL);
     OK(millpond_ticket_reject(ticket, "too odd", "three", 5, ERR));
@@ -116,8 +116,8 @@ TEST(rejected_and_discarded_rows_are_counted_from_any_thread) {
 
 TEST(a_ticket_that_is_failed_or_freed_aborts_its_deliveries) {
     for (int freed = 0; freed < 2; freed++) {
-        static keeper sinks[2];
-        witness ack = {0};
+        static ticket_holder sinks[2];
+        ack_recorder ack = {0};
         rig on = holding(&sinks[freed], &ack, NULL);
         millpond_ticket *ticket = atomic_exchange(&sinks[freed].ticket, NULL);
         freed ? millpond_ticket_free(ticket) : millpond_ticket_fail(ticket, "the disk left");

@@ -4,14 +4,14 @@
 TEST(a_pushed_batch_is_committed_and_released_once_and_a_copied_one_stays_with_the_host) {
     recorder seen = {0};
     rig on = recorded_rig(&seen, "");
-    witness first = {0}, second = {0};
+    ack_recorder first = {0}, second = {0};
     host_batch moved, copied;
     int32_t values[] = {3};
     make_batch(&moved, "a", (int32_t[]){1, 2}, 2);
     make_batch(&copied, "b", values, 1);
     FAILS(push_batch(&on, &moved, NULL, 2), MILLPOND_INVALID, "flags");
-    OK(push_batch(&on, &moved, witnessed(&first), 0));
-    OK(push_batch(&on, &copied, witnessed(&second), MILLPOND_COPY));
+    OK(push_batch(&on, &moved, recording_ack(&first), 0));
+    OK(push_batch(&on, &copied, recording_ack(&second), MILLPOND_COPY));
     values[0] = -1;
     CHECK(!moved.array.release && copied.array.release);
     FAILS(push_batch(&on, &moved, NULL, 0), MILLPOND_INVALID, "released");
@@ -76,8 +76,9 @@ TEST(a_stream_is_pushed_up_to_its_end_or_its_failure_and_each_array_is_released_
 }
 
 TEST(a_failed_commit_in_a_composite_undoes_those_before_it_and_aborts_the_rest) {
-    witness seen[3] = {[1] = {.commit_fails = true}};
-    millpond_ack *members[] = {witnessed(&seen[0]), witnessed(&seen[1]), witnessed(&seen[2])}, *all;
+    ack_recorder seen[3] = {[1] = {.commit_fails = true}};
+    millpond_ack *members[] = {recording_ack(&seen[0]), recording_ack(&seen[1]), recording_ack(&seen[2])};
+    millpond_ack *all;
     FAILS(millpond_ack_composite((millpond_ack *[]){members[0], members[0]}, 2, &all, ERR), MILLPOND_INVALID,
           "twice");
     OK(millpond_ack_composite(members, 3, &all, ERR));
@@ -88,8 +89,8 @@ TEST(a_failed_commit_in_a_composite_undoes_those_before_it_and_aborts_the_rest) 
 }
 
 TEST(a_split_ack_aborts_if_either_half_does) {
-    witness seen = {0};
-    millpond_ack *half = witnessed(&seen), *other;
+    ack_recorder seen = {0};
+    millpond_ack *half = recording_ack(&seen), *other;
     OK(millpond_ack_split(half, &other, ERR));
     OK(millpond_ack_commit(half, ERR));
     SAME(seen.calls, "");
@@ -130,10 +131,10 @@ TEST(a_batcher_emits_at_its_count_and_one_ack_then_settles_all) {
     make_batch(&b, "b", (int32_t[]){3}, 1);
     make_batch(&clash, "a", (float[]){1}, 1);
     clash.field.format = "f";
-    witness seen[2] = {0};
+    ack_recorder seen[2] = {0};
     millpond_pushed fate;
-    millpond_ack *second = witnessed(&seen[1]), *both;
-    OK(offer(batcher, &a, witnessed(&seen[0]), 0, &fate));
+    millpond_ack *second = recording_ack(&seen[1]), *both;
+    OK(offer(batcher, &a, recording_ack(&seen[0]), 0, &fate));
     CHECK(fate == MILLPOND_PUSHED_DEFERRED);
     FAILS(offer(batcher, &clash, second, 1, NULL), MILLPOND_CONFLICT, "column `a`");
     CHECK(clash.array.release && clash.releases == 0);
@@ -174,10 +175,10 @@ TEST(a_batcher_emits_at_its_deadline_and_freeing_it_aborts_what_is_left) {
     OK(millpond_batcher_new(&settings, &log, &batcher, ERR));
     host_batch batch;
     make_batch(&batch, "a", (int32_t[]){1}, 1);
-    witness seen = {0};
+    ack_recorder seen = {0};
     int64_t deadline;
     FAILS(offer(batcher, &batch, NULL, -1, NULL), MILLPOND_INVALID, "negative");
-    OK(offer(batcher, &batch, witnessed(&seen), 7, NULL));
+    OK(offer(batcher, &batch, recording_ack(&seen), 7, NULL));
     OK(millpond_batcher_tick(batcher, 106, ERR));
     OK(millpond_batcher_deadline(batcher, &deadline, ERR));
     CHECK(deadline == 107);

@@ -181,8 +181,8 @@ TEST(after_close_calls_fail_and_the_report_stays_the_same) {
     CHECK(seen.destroyed == 1);
 
     millpond_publisher *late;
-    witness ack = {0};
-    millpond_ack *refused = witnessed(&ack);
+    ack_recorder ack = {0};
+    millpond_ack *refused = recording_ack(&ack);
     host_batch batch;
     make_batch(&batch, "n", (int32_t[]){5}, 1);
     FAILS(publish_number(&on, 3), MILLPOND_CLOSED, "closed");

@@ -4,8 +4,8 @@
 static void accepted(host_batch *batch, const char *lines) {
     recorder seen = {0};
     rig on = recorded_rig(&seen, "");
-    witness ack = {0};
-    OK(push_batch(&on, batch, witnessed(&ack), 0));
+    ack_recorder ack = {0};
+    OK(push_batch(&on, batch, recording_ack(&ack), 0));
     free_rig(&on);
     SAME(seen.lines, lines);
     SAME(ack.calls, "cd");

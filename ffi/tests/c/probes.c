@@ -18,8 +18,8 @@ millpond_sink recording(recorder *into) {
                            .destroy = destroy_recorder};
 }
 
-static witness *note(uintptr_t user_data, const char *letter) {
-    witness *self = (witness *)user_data;
+static ack_recorder *note(uintptr_t user_data, const char *letter) {
+    ack_recorder *self = (ack_recorder *)user_data;
     strcat(self->calls, letter);
     return self;
 }
@@ -30,14 +30,14 @@ static millpond_error *on_commit(uintptr_t user_data) {
 }
 
 static void on_abort(uintptr_t user_data, const millpond_error *reason) {
-    witness *self = note(user_data, "a");
+    ack_recorder *self = note(user_data, "a");
     snprintf(self->reason, sizeof self->reason, "%s", millpond_error_message(reason));
 }
 
 static void on_undo(uintptr_t user_data) { note(user_data, "u"); }
 static void on_destroy(uintptr_t user_data) { note(user_data, "d")->done = true; }
 
-millpond_ack *witnessed(witness *by) {
+millpond_ack *recording_ack(ack_recorder *by) {
     const millpond_ack_hooks hooks = {sizeof hooks, (uintptr_t)by, on_commit, on_abort, on_undo, on_destroy};
     millpond_ack *ack;
     OK(millpond_ack_new(&hooks, &ack, ERR));

@@ -23,9 +23,9 @@ typedef struct {
     char calls[8], reason[256];
     bool commit_fails;
     atomic_bool done;
-} witness;
+} ack_recorder;
 
-millpond_ack *witnessed(witness *by);
+millpond_ack *recording_ack(ack_recorder *by);
 
 typedef struct {
     int32_t n;

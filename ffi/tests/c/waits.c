@@ -112,10 +112,10 @@ TEST(a_queue_that_stays_full_is_a_stall_that_names_the_sink) {
 TEST(cancel_aborts_what_is_held_and_is_not_a_failure) {
     recorder seen = {0};
     rig on = recorded_rig(&seen, "");
-    witness ack = {0};
+    ack_recorder ack = {0};
     host_batch batch;
     make_batch(&batch, "n", (int32_t[]){1, 2}, 2);
-    OK(push_batch(&on, &batch, witnessed(&ack), 0));
+    OK(push_batch(&on, &batch, recording_ack(&ack), 0));
     millpond_report *report;
     OK(millpond_pipeline_cancel(on.pipeline, &report, ERR));
     CHECK(report->egress[0]->lost == 2 && report->egress[0]->status == MILLPOND_CANCELLED);
