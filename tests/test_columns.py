@@ -2,6 +2,7 @@
 
 import json
 
+import polars as pl
 import pyarrow.parquet as pq
 import pytest
 
@@ -170,6 +171,15 @@ def test_a_record_with_both_names_goes_to_error_output_without_its_dropped_field
     (rejected,) = millpond.lines("bad")
     assert json.loads(rejected["raw"]) == {"a": 2, "b": 3}
     assert "gives two fields the name `b`" in rejected["error"]
+
+
+@pytest.mark.parametrize("log", [{}, {"durability": {"path": "wal"}}], ids=["no log", "log"])
+def test_a_record_with_both_names_is_kept_out_of_a_delta_table_and_is_not_replayed(millpond, log):
+    egress = {"type": "delta", "path": "table", "columns": RENAME}
+    for records in (CLASHING, [{"a": 5}]):
+        run(millpond, records, egress, error_output={"type": "jsonl", "path": "bad"}, **log)
+    assert sorted(pl.read_delta(str(millpond.folder / "table"))["b"]) == [1, 4, 5]
+    assert [json.loads(rejected["raw"]) for rejected in millpond.lines("bad")] == [{"a": 2, "b": 3}]
 
 
 @pytest.mark.parametrize(

@@ -106,6 +106,8 @@ def test_a_report_on_standard_output_follows_the_rows(millpond):
     ("arguments", "cause"),
     [
         ("pipe", "--to"),
+        ("pipe --to stdout --rejects {bad", "--rejects: at column 1 of the template"),
+        ("pipe --to jsonl:out --rejects out", "--rejects: another egress already appends to `out`"),
         ("pipe --to parqet:lake/", "--to parqet:lake/: unknown sink type `parqet`; did you mean `parquet`?"),
         ("pipe --to lake/", "starts with a type"),
         ("pipe --to parquet", "`path` is missing"),
