@@ -16,7 +16,7 @@ type Report struct {
 	Unrouted  uint64         // Published records that no egress took.
 	Rejected  uint64         // Input that never became a record, and went to error_output.
 	Egress    []EgressReport // A report for each egress. That of error_output comes last.
-	Complete  bool           // Every record was delivered, dead-lettered or dropped on purpose, and no sink failed.
+	Complete  bool           // Every record was delivered, dead-lettered or dropped on purpose, and no sink or log failed.
 
 	Expired     uint64 // Kafka messages that retention removed before they were read.
 	Rescued     uint64 // Rows that have a value in the column _rescued.

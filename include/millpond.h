@@ -908,7 +908,8 @@ typedef struct {
      */
     size_t egress_count;
     /**
-     * Whether every record was delivered, dead-lettered or dropped on purpose, and no sink failed.
+     * Whether every record was delivered, dead-lettered or dropped on purpose, no sink failed, and no
+     * write-ahead log lost synced data. If it is false, `summary` says why.
      */
     bool complete;
     /**

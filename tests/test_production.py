@@ -44,6 +44,7 @@ def test_the_text_keeps_the_naming_rules_and_the_manual_lists_every_metric(millp
     service.send(10)
     metrics = service.wait_for(lambda m: m("egress_written_bytes_total", egress=name) == 90)
     assert 0 < metrics("log_size_bytes", path="wal") < metrics("log_max_bytes") == 256 << 10
+    assert metrics("log_lost_bytes") == 0
     manual = (root / "docs/production.md").read_text()
     for family in metrics.families:
         assert family.type in ("counter", "gauge") and family.documentation and family.samples

@@ -14,6 +14,7 @@ import duckdb
 import hosts
 import pytest
 from capped import MIB, capped
+from service import Service, stream
 
 HOST = """
 durability: {path: wal, sync: SYNC, max_bytes: 2MiB}
@@ -184,6 +185,16 @@ def test_drain_passes_over_damage_only_when_told_to(millpond, retained):
     )
     assert retained.endswith(done.stdout) and done.stdout.count("\n") >= 10000
     assert "passed over damage" in done.stderr
+
+
+def test_a_service_shows_in_its_metrics_that_the_synced_end_of_its_log_was_lost(millpond, retained):
+    last = max((millpond.folder / "wal").glob("*.wal"))
+    last.write_bytes(last.read_bytes()[:-1])
+    egress = {"name": "out", "type": "jsonl", "path": "out"}
+    service = Service(millpond, stream(egress, durability={"path": "wal"}))
+    lost = service.metrics()("log_lost_bytes", path="wal")
+    service.finish(status=1)
+    assert lost > 0 and f"at least {lost:.0f} synced bytes lost" in service.log()
 
 
 def test_drain_names_a_missing_log_and_a_missing_section(millpond):

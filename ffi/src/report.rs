@@ -96,7 +96,8 @@ pub struct millpond_report {
     pub egress: *const *const millpond_egress_report,
     /// The number of items in `egress`.
     pub egress_count: usize,
-    /// Whether every record was delivered, dead-lettered or dropped on purpose, and no sink failed.
+    /// Whether every record was delivered, dead-lettered or dropped on purpose, no sink failed, and no
+    /// write-ahead log lost synced data. If it is false, `summary` says why.
     pub complete: bool,
     /// The whole report on one line, for people to read.
     pub summary: *const c_char,

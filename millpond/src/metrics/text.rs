@@ -119,7 +119,10 @@ impl ReportCollector {
         family(encoder, ("log_size_bytes", "The size of the write-ahead log.", MetricType::Gauge), sizes)?;
         let limits = logs().map(|(labels, log)| (labels, ConstGauge::new(log.max_bytes)));
         let help = "The size of the write-ahead log at which publish waits.";
-        family(encoder, ("log_max_bytes", help, MetricType::Gauge), limits)
+        family(encoder, ("log_max_bytes", help, MetricType::Gauge), limits)?;
+        let losses = logs().map(|(labels, log)| (labels, ConstGauge::new(log.lost_bytes)));
+        let help = "Synced bytes that were missing or damaged when the write-ahead log was opened.";
+        family(encoder, ("log_lost_bytes", help, MetricType::Gauge), losses)
     }
 
     fn encode_lag(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
