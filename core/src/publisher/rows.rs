@@ -67,13 +67,13 @@ impl Publisher {
     /// for `drain_stall_seconds`.
     #[inline]
     pub fn publish<T: Row>(&mut self, layout: &Layout<T>, row: &T) -> Result<()> {
-        self.publish_alone(&layout.raw().0, lend(&row.cells()), false, true)
+        self.publish_row(&layout.raw().0, lend(&row.cells()), &mut PublishCall::new(true))
     }
 
     /// Like [`Self::publish`], but fails with `Full` instead of waiting.
     #[inline]
     pub fn try_publish<T: Row>(&mut self, layout: &Layout<T>, row: &T) -> Result<()> {
-        self.publish_alone(&layout.raw().0, lend(&row.cells()), false, false)
+        self.publish_row(&layout.raw().0, lend(&row.cells()), &mut PublishCall::new(false))
     }
 
     /// Publishes rows in order, up to the first that fails.
@@ -110,16 +110,6 @@ impl Publisher {
             return Ok(());
         }
         publish_through_scratch(self.copier, self, layout, &{ row }, call)
-    }
-
-    /// Publishes the only row of a call. The call's state is built only if the row needs scratch memory.
-    #[inline(always)]
-    fn publish_alone(&mut self, layout: &Declared, row: RawRows, live: bool, waits: bool) -> Result<()> {
-        if self.place(layout, row, live) {
-            return Ok(());
-        }
-        let mut call = PublishCall { live, ..PublishCall::new(waits) };
-        publish_through_scratch(self.copier, self, layout, &{ row }, &mut call)
     }
 
     /// Publishes structs in a host's memory. Unless `waits`, a full queue is an error.
@@ -163,7 +153,7 @@ impl Publisher {
     /// Publishes a simulation's row, before it goes `live` or after.
     #[inline(always)]
     pub(crate) fn publish_simulated(&mut self, layout: &Declared, row: RawRows, live: bool) -> Result<()> {
-        self.publish_alone(layout, row, live, true)
+        self.publish_row(layout, row, &mut PublishCall { live, ..PublishCall::new(true) })
     }
 
     /// Stages the first of `rows` directly into a ring, and returns whether the row was accepted.
