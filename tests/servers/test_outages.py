@@ -49,7 +49,8 @@ def test_while_the_broker_is_away_nothing_is_acknowledged_and_then_all_goes_on(
     file = streams.file({"type": "stdin"}, abandoned.output(drain_stall_seconds=2))
     hasty = millpond.start("run", file, "--report", "hasty.json")
     reader = streams.start(read.input(), lake.output(max_file_age=0.2))
-    quitter = streams.start(read.input(group=read.group + "-2", max_outage=1), {"type": "drop"})
+    # A stopping broker may fall silent before it closes its connections. The limit must outlast that.
+    quitter = streams.start(read.input(group=read.group + "-2", max_outage=8), {"type": "drop"})
     for process in (writer, hasty):
         process.stdin.write(b'{"n":-1}\n')
         process.stdin.flush()
