@@ -15,12 +15,26 @@ from conftest import TIMEOUT_SECONDS
 
 import millpond
 
+#: The start of a program whose sink has taken one record, and holds it until `released` is set.
 STUCK = """
-import sys, threading, time
-released = threading.Event()
+import contextlib, pathlib, threading, time
+entered, released = threading.Event(), threading.Event()
+def stuck(flush):
+    entered.set()
+    released.wait()
 builder = millpond.Builder().with_batching(batch_size=1, max_queued_batches=1, drain_stall_seconds=1000)
-builder.add_egress(lambda flush: released.wait()).with_simulation(lag_monitor_interval=None)
+builder.add_egress(stuck).with_simulation(lag_monitor_interval=None)
 pipeline = builder.open()
+pipeline.publish("t", {"n": 0})
+entered.wait()
+
+# `open` ran on a thread called millpond-wait, and the threads that it started bear that name until they first
+# run. The test takes the name as a sign that the program is blocked, so none of those may be left.
+while True:
+    with contextlib.suppress(OSError):
+        if all(name.read_text() != "millpond-wait\\n" for name in pathlib.Path("/proc/self/task").glob("*/comm")):
+            break
+    time.sleep(0.001)
 """
 
 
@@ -48,7 +62,6 @@ def wait_until_blocked(process):
 )
 def test_ctrl_c_ends_a_wait_and_nothing_that_was_accepted_is_lost(start, call):
     process = start(f"""{STUCK}
-pipeline.publish("t", {{"n": 0}})
 accepted = 1
 try:
     print("ready")
@@ -64,11 +77,11 @@ except KeyboardInterrupt:
 
 
 def test_ctrl_c_at_exit_gives_up_a_stuck_sink_and_logs_the_loss(start):
-    process = start(STUCK + "pipeline.publish('t', {'n': 0}); print('ready')")
+    process = start(STUCK + "print('ready')")
     assert process.stdout.readline() == "ready\n"
     wait_until_blocked(process)
     process.send_signal(signal.SIGINT)
-    assert '"lambda"' in process.communicate(timeout=TIMEOUT_SECONDS)[1]
+    assert '"stuck"' in process.communicate(timeout=TIMEOUT_SECONDS)[1]
     assert process.returncode == 0
 
 
