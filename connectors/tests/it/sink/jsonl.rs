@@ -68,7 +68,8 @@ fn a_flush_that_spans_files_is_confirmed_only_with_the_last_of_them() {
     let mut running = fixture.run(fixture.jsonl("lake/", |options| options.rolling.max_file_rows = Some(4)));
     running.push("t", ids(0..3));
     running.push("t", ids(3..9));
-    wait_until(|| fixture.files().len() == 2 && fixture.open_files() == 1);
+    // The files get their names before their folder is synced, and only then is a flush confirmed.
+    wait_until(|| fixture.files().len() == 2 && fixture.open_files() == 1 && running.stats().delivered > 0);
     assert_eq!(running.stats().delivered, 3);
     running.finish();
     assert_eq!((fixture.rows_per_file(), fixture.ids()), (vec![4, 4, 1], Vec::from_iter(0..9)));
