@@ -66,7 +66,7 @@ def proxy(servers):
                 return got.status
 
             if status := server.meddle(self.command, self.path, pass_on):
-                if status != reply["status"]:
+                if status != reply.get("status"):
                     reply.update(headers=[("ETag", '"1"'), ("Content-Length", "0")], body=b"")
                 self.send_response_only(status)
                 for name, value in reply["headers"]:
@@ -215,6 +215,29 @@ def test_a_store_that_ignores_the_condition_of_a_put_is_refused(table, streams, 
     proxy.meddle = meddle
     said = streams.run(streams.lines([{"n": 1}]), table.output(endpoint=proxy.url), status=2).stderr
     assert "conditional puts" in said and not table.lake.objects()
+
+
+def test_an_internal_error_at_any_request_of_the_start_is_tried_again(table, streams, proxy):
+    source = streams.lines([{"n": 1}])
+    streams.run(source, table.output())
+
+    def run_with_an_error_at(failing):
+        """Returns how many requests the run made. The table has the file already, so the run only starts."""
+        requests = itertools.count()
+        proxy.meddle = lambda _, __, pass_on: 500 if next(requests) == failing else pass_on()
+        streams.run(source, table.output(endpoint=proxy.url))
+        return next(requests)
+
+    for failing in range(run_with_an_error_at(None)):
+        assert run_with_an_error_at(failing) > failing
+    assert (table.numbers(), table.version()) == ([1], 0)
+
+
+def test_a_store_that_keeps_failing_is_reported_after_the_connect_timeout(table, streams, proxy):
+    proxy.meddle = lambda method, _, pass_on: 500 if method == "PUT" else pass_on()
+    sink = table.output(endpoint=proxy.url, connect_timeout=1)
+    said = streams.run(streams.lines([{"n": 1}]), sink, status=2).stderr
+    assert re.search("error: .*cannot write.*500 Internal Server Error", said) and not table.lake.objects()
 
 
 def test_a_topic_that_is_made_again_is_a_new_source(servers, table, streams, millpond):

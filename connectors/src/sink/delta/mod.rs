@@ -32,9 +32,10 @@ mod table;
 mod tables;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow_schema::{Schema, SchemaRef};
-use millpond_core::{Logger, Result, Sink, Template};
+use millpond_core::{ErrorKind, Logger, Result, Sink, Stopwatch, Template};
 
 use self::catalog::DeltaCatalog;
 use self::log::DeltaLog;
@@ -52,6 +53,8 @@ use super::{disk, s3};
 use crate::recorded;
 use crate::source::Output;
 
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
 /// Opens a `delta` sink. A store or a table that it cannot write to is refused here.
 pub fn delta(options: &DeltaOptions, log: &Logger) -> Result<Box<dyn Sink>> {
     options.check()?;
@@ -63,7 +66,7 @@ pub fn delta(options: &DeltaOptions, log: &Logger) -> Result<Box<dyn Sink>> {
     };
     let mut tables = OpenTables::new(options, StorageRoot::open(options, log)?);
     if files.s3.connect_timeout.is_some() {
-        tables.open_now().map_err(disk::at_open)?;
+        retry_at_open(options, || tables.open_now()).map_err(disk::at_open)?;
     }
     let catalog = DeltaCatalog::new(tables, options.max_partitions, log);
     Ok(FileSink::whole(Lake::new(catalog, &files, Spool::new(root)?), store, log))
@@ -73,7 +76,24 @@ pub fn delta(options: &DeltaOptions, log: &Logger) -> Result<Box<dyn Sink>> {
 fn existing_log(options: &DeltaOptions, table: &str) -> Result<Option<DeltaLog>> {
     let storage =
         StorageRoot::open(options, &Logger::new(|_, _| {}))?.existing_table(&options.folder_of(table))?;
-    storage.map(|storage| DeltaLog::open(storage, options.app_id(), &options.log_cache)).transpose()
+    let Some(storage) = storage else { return Ok(None) };
+    retry_at_open(options, || DeltaLog::open(storage.clone(), options.app_id(), &options.log_cache)).map(Some)
+}
+
+/// Repeats `attempt` after each transient error, for up to `connect_timeout`. The engine retries only once
+/// the sink is open.
+fn retry_at_open<T>(options: &DeltaOptions, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let (timeout, waited) = (options.s3.connect_timeout.unwrap_or_default(), Stopwatch::start());
+    loop {
+        match attempt() {
+            Err(error)
+                if error.kind() == ErrorKind::Transient && waited.elapsed() + RETRY_PAUSE < timeout =>
+            {
+                std::thread::sleep(RETRY_PAUSE);
+            }
+            outcome => return outcome,
+        }
+    }
 }
 
 impl SinkSettings for DeltaOptions {
